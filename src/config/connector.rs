@@ -1,0 +1,178 @@
+//! What a connector's file means, once it has been checked.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::format::Formats;
+use crate::kafka::settings::KafkaClientSettings;
+use crate::message::Metadata;
+use crate::pulsar::settings::PulsarSettings;
+use crate::pulsar::{Compression, TopicName};
+use crate::registry::RegistrySettings;
+use crate::table::TableSettings;
+
+#[derive(Clone, Debug)]
+pub struct Connector {
+    pub tenant: String,
+    pub namespace: String,
+    pub name: String,
+    /// Group members in this process.
+    pub parallelism: usize,
+    pub guarantee: Guarantee,
+    pub source: Source,
+    pub formats: Formats,
+    pub registry: Option<RegistrySettings>,
+    pub metadata: Metadata,
+    pub target: TopicTemplate,
+    pub routing: Routing,
+    pub producer: ProducerSettings,
+    pub pulsar: PulsarSettings,
+    pub create_topic: Option<CreateTopic>,
+    pub errors: ErrorPolicy,
+    pub table: Option<TableSettings>,
+}
+
+impl Connector {
+    /// The Pulsar topic that `kafka_topic` is copied to.
+    pub fn target_of(&self, kafka_topic: &str) -> Result<TopicName, String> {
+        self.target.expand(kafka_topic, &self.source.topics)
+    }
+
+    /// Where the bad records of `kafka_topic` go, under `errors.policy: dead-letter`.
+    pub fn dead_letter_topic_of(&self, kafka_topic: &str) -> Result<Option<TopicName>, String> {
+        match &self.errors {
+            ErrorPolicy::Stop | ErrorPolicy::Skip => Ok(None),
+            ErrorPolicy::DeadLetter(topic) => {
+                topic.expand(kafka_topic, &self.source.topics).map(Some)
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guarantee {
+    AtMostOnce,
+    AtLeastOnce,
+    EffectivelyOnce,
+}
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub client: KafkaClientSettings,
+    pub group_id: String,
+    pub topics: Topics,
+    pub start: Start,
+    /// The longest that a confirmed record waits for its offset to be committed.
+    pub commit_interval: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub enum Topics {
+    Named(Vec<String>),
+    /// Anchored at both ends.
+    Pattern(regex::Regex),
+}
+
+impl Topics {
+    pub fn includes(&self, topic: &str) -> bool {
+        match self {
+            Self::Named(names) => names.iter().any(|name| name == topic),
+            Self::Pattern(pattern) => !is_internal(topic) && pattern.is_match(topic),
+        }
+    }
+}
+
+/// Kafka's own topics, and the state and outbox topics of tables, start with two underscores.
+fn is_internal(topic: &str) -> bool {
+    topic.starts_with("__")
+}
+
+/// Where a group with no offsets at all starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Earliest,
+    Latest,
+}
+
+/// A Pulsar topic name that may hold `{topic}` and `{1}`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicTemplate(pub String);
+
+impl TopicTemplate {
+    pub fn expand(&self, kafka_topic: &str, topics: &Topics) -> Result<TopicName, String> {
+        let group = match topics {
+            Topics::Pattern(pattern) => pattern.captures(kafka_topic).and_then(|all| all.get(1)),
+            Topics::Named(_) => None,
+        };
+        let group = group.map_or("", |group| group.as_str());
+        self.0.replace("{topic}", kafka_topic).replace("{1}", group).parse()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Routing {
+    Key,
+    Partition,
+}
+
+#[derive(Clone, Debug)]
+pub struct ProducerSettings {
+    pub compression: Compression,
+    /// `None` sends each message alone.
+    pub batching: Option<Batching>,
+    pub chunking: bool,
+    pub initial_subscription: Option<String>,
+    /// `maxPendingMessages` and its kin: a cap on unconfirmed messages, beside the byte budget.
+    pub max_pending_messages: Option<usize>,
+    /// Shown in the broker's statistics for each producer.
+    pub properties: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Batching {
+    pub max_delay: Duration,
+    pub max_messages: usize,
+    pub max_bytes: usize,
+    /// A batch holds only consecutive messages of one key.
+    pub key_based: bool,
+}
+
+impl Default for Batching {
+    fn default() -> Self {
+        Self {
+            max_delay: Duration::from_millis(5),
+            max_messages: 1000,
+            max_bytes: 256 * 1024,
+            key_based: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum ErrorPolicy {
+    Stop,
+    Skip,
+    DeadLetter(TopicTemplate),
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateTopic {
+    pub partitions: NewPartitions,
+    pub retention: Option<Retention>,
+    /// A name of Pulsar's `SchemaCompatibilityStrategy`.
+    pub schema_compatibility: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NewPartitions {
+    /// Zero makes a topic that is not partitioned.
+    Count(u32),
+    AsInKafka,
+}
+
+/// In Pulsar's units, where -1 is no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retention {
+    pub minutes: i64,
+    pub megabytes: i64,
+}

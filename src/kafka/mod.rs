@@ -1,0 +1,3 @@
+//! Consuming, committing and Java-to-librdkafka settings.
+
+pub mod settings;

@@ -1,0 +1,4 @@
+//! Java's Kafka properties as librdkafka's.
+
+#[derive(Clone, Debug)]
+pub struct KafkaClientSettings {}

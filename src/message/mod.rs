@@ -1,0 +1,5 @@
+//! Key, KeyValue, headers and origin: record to message, and back.
+
+mod model;
+
+pub use model::*;

@@ -1,0 +1,4 @@
+//! Where Pulsar is, and how to log in.
+
+#[derive(Clone, Debug)]
+pub struct PulsarSettings {}

@@ -1,0 +1,93 @@
+//! Topic names.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// A topic in full: `persistent://tenant/namespace/name`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TopicName {
+    pub persistent: bool,
+    pub tenant: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl TopicName {
+    /// The topic behind partition `index`. A topic of 0 partitions is not partitioned.
+    pub fn partition(&self, index: u32, partitions: u32) -> Self {
+        match partitions {
+            0 => self.clone(),
+            _ => Self { name: format!("{}-partition-{index}", self.name), ..self.clone() },
+        }
+    }
+
+    pub fn domain(&self) -> &'static str {
+        if self.persistent { "persistent" } else { "non-persistent" }
+    }
+}
+
+impl FromStr for TopicName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let invalid = |why: &str| {
+            format!(
+                "{text:?} is not a Pulsar topic: {why}. Write persistent://TENANT/NAMESPACE/TOPIC, \
+                 TENANT/NAMESPACE/TOPIC or TOPIC"
+            )
+        };
+        let (domain, path) = text.split_once("://").map_or((None, text), |(d, p)| (Some(d), p));
+        let persistent = match domain {
+            None | Some("persistent") => true,
+            Some("non-persistent") => false,
+            Some(_) => return Err(invalid("the part before :// is unknown")),
+        };
+        let (tenant, namespace, name) = match path.split('/').collect::<Vec<_>>()[..] {
+            [name] if domain.is_none() => ("public", "default", name),
+            [tenant, namespace, name] => (tenant, namespace, name),
+            _ => return Err(invalid("it needs three parts")),
+        };
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_=:.".contains(c);
+        if [tenant, namespace, name].iter().any(|part| matches!(part.trim(), "" | "." | "..")) {
+            return Err(invalid("a part is empty"));
+        }
+        if !tenant.chars().chain(namespace.chars()).all(is_allowed) {
+            return Err(invalid("tenants and namespaces take only letters, digits and -_=:."));
+        }
+        if name.contains(char::is_control) {
+            return Err(invalid("it holds a control character"));
+        }
+        Ok(Self {
+            persistent,
+            tenant: tenant.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        })
+    }
+}
+
+impl fmt::Display for TopicName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}/{}/{}", self.domain(), self.tenant, self.namespace, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_names_are_completed() {
+        let full = |text: &str| text.parse::<TopicName>().unwrap().to_string();
+        assert_eq!(full("orders"), "persistent://public/default/orders");
+        assert_eq!(full("a/b/c"), "persistent://a/b/c");
+        assert_eq!(full("non-persistent://a/b/c"), "non-persistent://a/b/c");
+    }
+
+    #[test]
+    fn malformed_names_are_refused() {
+        for text in ["", "a/b", "persistent://orders", "x://a/b/c", "a//c", "a b/c/d", "a/../c"] {
+            assert!(text.parse::<TopicName>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! A Kafka record, borrowed from whatever buffer holds it.
+
+/// One record of a Kafka partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp: Option<Timestamp>,
+    pub key: Option<&'a [u8]>,
+    /// `None` is a tombstone.
+    pub value: Option<&'a [u8]>,
+    pub headers: &'a [Header<'a>],
+}
+
+/// One header. Kafka does not check that the name is UTF-8.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header<'a> {
+    pub name: &'a [u8],
+    pub value: Option<&'a [u8]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timestamp {
+    pub unix_ms: i64,
+    pub kind: TimestampKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimestampKind {
+    CreateTime,
+    LogAppendTime,
+}
+
+/// Why a record can never be sent as configured.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+pub struct BadRecord {
+    /// A short name from a fixed set, such as `invalid_json`. It is a metric label.
+    pub kind: &'static str,
+    pub cause: String,
+}
+
+impl BadRecord {
+    pub fn new(kind: &'static str, cause: impl Into<String>) -> Self {
+        Self { kind, cause: cause.into() }
+    }
+}

@@ -1,0 +1,1 @@
+//! Workers that wire Kafka, formats and Pulsar together.

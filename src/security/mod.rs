@@ -1,0 +1,1 @@
+//! Secrets, key stores, TLS and OAuth, for every client.

@@ -1,6 +1,8 @@
 //! Pulsar's binary protocol and admin API.
 
+pub mod admin;
 mod compression;
+pub mod reader;
 pub mod settings;
 mod topic;
 

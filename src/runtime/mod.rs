@@ -1,1 +1,3 @@
 //! Workers that wire Kafka, formats and Pulsar together.
+
+pub mod preflight;

@@ -1,0 +1,1 @@
+//! What the commands around a migration do: preview, status, verify and the rest.

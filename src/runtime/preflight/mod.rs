@@ -1,0 +1,1 @@
+//! Tries the servers of a connector before it runs.

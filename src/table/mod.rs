@@ -1,4 +1,7 @@
 //! Rows, the `changelog` and `join` operators, and their store.
 
-#[derive(Clone, Debug)]
-pub enum TableSettings {}
+mod check;
+mod settings;
+
+pub use check::Mistake;
+pub use settings::*;

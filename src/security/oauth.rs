@@ -1,0 +1,216 @@
+//! OAuth 2 client credentials.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use parking_lot::Mutex;
+use reqwest::{RequestBuilder, StatusCode};
+use serde_json::Value;
+use url::Url;
+
+use super::{AccessError, Secret, Tls, http_client, http_failure, redact, without_login};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REPLY_BYTES: usize = 1 << 20;
+/// For a token that does not say when it ends.
+const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
+const MAX_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OAuthSettings {
+    pub endpoint: TokenEndpoint,
+    pub client_id: String,
+    pub client_secret: Secret,
+    pub authentication: ClientAuthentication,
+    pub scope: Option<String>,
+    pub audience: Option<String>,
+    pub tls: Tls,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum TokenEndpoint {
+    Known(Url),
+    /// Named by this issuer's `.well-known/openid-configuration`.
+    OfIssuer(Url),
+}
+
+/// Where the client's id and secret go. Kafka's clients use the header, and Pulsar's the form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientAuthentication {
+    BasicHeader,
+    Form,
+}
+
+#[derive(Clone, Debug)]
+pub struct Token {
+    pub value: Secret,
+    pub expires: SystemTime,
+}
+
+/// Clones share one cached token.
+#[derive(Clone, Debug)]
+pub struct OAuthClient {
+    settings: Arc<OAuthSettings>,
+    /// With the time to replace it.
+    cached: Arc<Mutex<Option<(Token, Instant)>>>,
+    fetching: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl std::fmt::Debug for TokenEndpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (Self::Known(url) | Self::OfIssuer(url)) = self;
+        f.write_str(&without_login(url))
+    }
+}
+
+impl Token {
+    /// Ends at the earlier of `lifetime` and the token's own `exp`, if it is a JWT.
+    pub fn new(value: Secret, lifetime: Option<Duration>) -> Self {
+        let now = SystemTime::now();
+        let claimed = claim(&value, "exp")
+            .and_then(|exp| Duration::try_from_secs_f64(exp.as_f64()?).ok())
+            .and_then(|exp| UNIX_EPOCH.checked_add(exp));
+        let told = lifetime.map(|lifetime| now + lifetime.min(MAX_LIFETIME));
+        let expires = claimed.into_iter().chain(told).min().unwrap_or(now + ASSUMED_LIFETIME);
+        Self { value, expires }
+    }
+
+    pub fn subject(&self) -> Option<String> {
+        Some(claim(&self.value, "sub")?.as_str()?.into())
+    }
+}
+
+fn claim(token: &Secret, name: &str) -> Option<Value> {
+    let payload = token.expose().split('.').nth(1)?.trim_end_matches('=');
+    let claims: Value =
+        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?).ok()?;
+    claims.get(name).cloned()
+}
+
+impl OAuthClient {
+    pub fn new(settings: OAuthSettings) -> Self {
+        Self { settings: settings.into(), cached: Arc::default(), fetching: Arc::default() }
+    }
+
+    pub fn settings(&self) -> &OAuthSettings {
+        &self.settings
+    }
+
+    /// A token is replaced halfway through its life, but serves on while the issuer is down.
+    pub async fn token(&self) -> Result<Token, AccessError> {
+        let _one_at_a_time = self.fetching.lock().await;
+        let cached = self.cached.lock().clone();
+        let valid = cached.filter(|(token, _)| token.expires > SystemTime::now());
+        if let Some((token, _)) = valid.as_ref().filter(|(_, due)| Instant::now() < *due) {
+            return Ok(token.clone());
+        }
+        let token = match (self.fetch().await, valid) {
+            (Ok(token), _) | (Err(AccessError::Unreachable(_)), Some((token, _))) => token,
+            (Err(error), _) => return Err(error),
+        };
+        let left = token.expires.duration_since(SystemTime::now()).unwrap_or_default();
+        *self.cached.lock() = Some((token.clone(), Instant::now() + left.min(MAX_LIFETIME) / 2));
+        Ok(token)
+    }
+
+    /// For librdkafka's callback, which may or may not be called inside a runtime.
+    pub fn token_blocking(&self) -> Result<Token, AccessError> {
+        let failed = |why: String| AccessError::Unreachable(format!("no OAuth token: {why}"));
+        let fetch = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.map_err(|error| failed(error.to_string()))?.block_on(self.token())
+        };
+        std::thread::scope(|scope| scope.spawn(fetch).join())
+            .unwrap_or_else(|_| Err(failed("the request panicked".into())))
+    }
+
+    /// Call it when a server has refused the token.
+    pub fn forget(&self) {
+        self.cached.lock().take();
+    }
+
+    async fn fetch(&self) -> Result<Token, AccessError> {
+        let settings = &*self.settings;
+        let server = format!("the OAuth issuer {:?}", settings.endpoint);
+        let lacks = |field: &str| AccessError::Refused(format!("{server} sent no usable {field}"));
+        let http = http_client(&settings.tls, TIMEOUT).map_err(AccessError::Refused)?;
+        let endpoint = match &settings.endpoint {
+            TokenEndpoint::Known(url) => url.clone(),
+            TokenEndpoint::OfIssuer(issuer) => {
+                let base = issuer.as_str().trim_end_matches('/');
+                let request = http.get(format!("{base}/.well-known/openid-configuration"));
+                let reply = ask(&server, request).await?;
+                reply["token_endpoint"]
+                    .as_str()
+                    .and_then(|text| Url::parse(text).ok())
+                    .filter(|url| url.scheme() == "https" || url.scheme() == issuer.scheme())
+                    .ok_or_else(|| lacks("token_endpoint"))?
+            }
+        };
+        let (id, secret) = (settings.client_id.as_str(), settings.client_secret.expose());
+        let mut form = vec![("grant_type", "client_credentials")];
+        form.extend(settings.scope.as_deref().map(|scope| ("scope", scope)));
+        form.extend(settings.audience.as_deref().map(|audience| ("audience", audience)));
+        let mut request = http.post(endpoint);
+        match settings.authentication {
+            ClientAuthentication::BasicHeader => request = request.basic_auth(id, Some(secret)),
+            ClientAuthentication::Form => {
+                form.extend([("client_id", id), ("client_secret", secret)])
+            }
+        }
+        let reply = ask(&server, request.form(&form)).await?;
+        let value = reply["access_token"].as_str().filter(|token| !token.is_empty());
+        let seconds = &reply["expires_in"];
+        let seconds = seconds.as_u64().or_else(|| seconds.as_str()?.parse().ok());
+        let value = Secret::new(value.ok_or_else(|| lacks("access_token"))?);
+        Ok(Token::new(value, seconds.map(Duration::from_secs)))
+    }
+}
+
+async fn ask(server: &str, request: RequestBuilder) -> Result<Value, AccessError> {
+    let failed = |error| http_failure(server, error);
+    let mut response = request.header("accept", "application/json").send().await.map_err(failed)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(failed)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_REPLY_BYTES {
+            return Err(AccessError::Refused(format!("{server} sent a reply of over 1 MiB")));
+        }
+    }
+    let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let status = response.status();
+    if status.is_success() {
+        return Ok(reply);
+    }
+    // Only the standard's code is shown: descriptions have been known to repeat the secret.
+    let code = reply["error"].as_str().map(|code| format!(" ({:.60})", redact(code)));
+    let answer = format!("{server} answered {status}{}", code.unwrap_or_default());
+    let is_passing = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
+    Err(if status.is_server_error() || is_passing {
+        AccessError::Unreachable(answer)
+    } else {
+        AccessError::Refused(format!("{answer}. Check the URL, the client's id and its secret"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_ends_at_the_earlier_of_its_two_ends() {
+        let jwt =
+            |claims: &str| Secret::new(format!("e30.{}.", BASE64_URL_SAFE_NO_PAD.encode(claims)));
+        let hour = Duration::from_secs(3600);
+        let early = Token::new(jwt(r#"{"exp":1000,"sub":"alice"}"#), Some(hour));
+        assert_eq!(early.expires, UNIX_EPOCH + Duration::from_secs(1000));
+        assert_eq!(early.subject().as_deref(), Some("alice"));
+        for claims in [r#"{"exp":99999999999}"#, r#"{"exp":1e300}"#, r#"{"exp":-1}"#, "[]"] {
+            let left =
+                Token::new(jwt(claims), Some(hour)).expires.duration_since(SystemTime::now());
+            assert_eq!(left.unwrap().as_secs_f64().round(), 3600.0, "{claims}");
+        }
+    }
+}

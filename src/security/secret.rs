@@ -1,0 +1,104 @@
+//! Passwords and tokens, kept out of everything that is printed.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+const HIDDEN: &str = "[hidden]";
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// Every secret still in use, for [`redact`].
+static LIVE: Mutex<Vec<Weak<str>>> = Mutex::new(Vec::new());
+
+/// Text that neither `Debug` nor `Display` shows.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Secret(Arc<str>);
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        let text: Arc<str> = text.into().into();
+        if is_distinctive(&text) {
+            let mut live = LIVE.lock();
+            live.retain(|secret| secret.strong_count() > 0);
+            live.push(Arc::downgrade(&text));
+        }
+        Self(text)
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(HIDDEN)
+    }
+}
+
+impl fmt::Display for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(HIDDEN)
+    }
+}
+
+/// Blanking a password such as `kafka` wherever that word occurs would give it away.
+fn is_distinctive(text: &str) -> bool {
+    text.len() >= 12 || (text.len() >= 6 && !text.bytes().all(|byte| byte.is_ascii_lowercase()))
+}
+
+/// Blanks the secrets in text that others wrote: a server's reply, a library's log line, a panic.
+pub fn redact(text: &str) -> Cow<'_, str> {
+    let mut found: Vec<Arc<str>> =
+        LIVE.lock().iter().filter_map(Weak::upgrade).filter(|s| text.contains(&**s)).collect();
+    // One secret may hold another.
+    found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    found.iter().fold(Cow::Borrowed(text), |text, secret| text.replace(&**secret, HIDDEN).into())
+}
+
+/// A token or password in a file, less the white space around it.
+pub fn read_secret_file(path: &Path) -> Result<Secret, String> {
+    match std::str::from_utf8(&read_file(path)?).map(str::trim) {
+        Ok("") => Err(format!("{} is empty", path.display())),
+        Ok(text) => Ok(Secret::new(text)),
+        Err(_) => Err(format!("{} is not text", path.display())),
+    }
+}
+
+pub(super) fn read_file(path: &Path) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(format!("{} is over 16 MiB, too large for a key or token", path.display()));
+    }
+    Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn formatting_hides_it() {
+        let secret = Secret::new("abc");
+        assert_eq!(format!("{secret} {secret:?}"), "[hidden] [hidden]");
+    }
+
+    #[test]
+    fn a_secret_that_holds_another_is_blanked_whole() {
+        let _both = [Secret::new("inner-1"), Secret::new("the-inner-1-and-more")];
+        assert_eq!(redact("a the-inner-1-and-more b inner-1"), "a [hidden] b [hidden]");
+    }
+
+    #[test]
+    fn a_common_word_is_not_given_away() {
+        let _secret = Secret::new("password");
+        assert_eq!(redact("wrong password"), "wrong password");
+    }
+}

@@ -1,0 +1,58 @@
+"""Fixtures. A module that overrides `servers` points all the others at its own set."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from harness.bridge import Bridge
+from harness.kafka import Kafka
+from harness.proxy import Proxy
+from harness.pulsar import Pulsar
+from harness.registry import Registry
+from harness.servers import NAMES, Servers
+
+
+@pytest.fixture(scope="session")
+def servers() -> Servers:
+    """The shared set, which no test may stop or reconfigure."""
+    shared = Servers()
+    if down := [name for name in NAMES if not shared.serves(name)]:
+        pytest.fail(f"not running: {', '.join(down)}. Run `scripts/servers start`", pytrace=False)
+    return shared
+
+
+@pytest.fixture(scope="module")
+def kafka(servers: Servers) -> Kafka:
+    return Kafka(servers.kafka)
+
+
+@pytest.fixture(scope="module")
+def pulsar(servers: Servers) -> Pulsar:
+    return Pulsar(servers.pulsar, servers.admin)
+
+
+@pytest.fixture(scope="module")
+def registry(servers: Servers) -> Registry:
+    return Registry(servers.registry)
+
+
+@pytest.fixture
+def bridge(servers: Servers, tmp_path: Path) -> Iterator[Bridge]:
+    with Bridge(servers, tmp_path) as bridge:
+        yield bridge
+    for process in bridge.processes:
+        print(f"--- bridge {process.pid}\n{process.log[-6000:]}")
+
+
+@pytest.fixture
+def kafka_proxy(servers: Servers) -> Iterator[Proxy]:
+    """A client that starts from this proxy's address stays behind it."""
+    with Proxy(servers.ports.kafka_behind_proxy, servers.ports.kafka_proxy) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def pulsar_proxy(servers: Servers) -> Iterator[Proxy]:
+    """A client stays behind this proxy if it also has `listenerName: proxied`."""
+    with Proxy(servers.ports.pulsar, servers.ports.pulsar_proxy) as proxy:
+        yield proxy

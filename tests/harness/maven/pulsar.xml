@@ -1,0 +1,46 @@
+<!-- A Pulsar broker, which brings the Java client and the Pulsar IO runtime with it. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>kafka2pulsar.tests</groupId>
+  <artifactId>pulsar</artifactId>
+  <version>0</version>
+  <!-- Turns off the two repositories that Pulsar's parent adds: Central has all that a broker needs. -->
+  <repositories>
+    <repository>
+      <id>confluent</id>
+      <url>file:off</url>
+      <releases><enabled>false</enabled></releases>
+      <snapshots><enabled>false</enabled></snapshots>
+    </repository>
+    <repository>
+      <id>maven.restlet.org</id>
+      <url>file:off</url>
+      <releases><enabled>false</enabled></releases>
+      <snapshots><enabled>false</enabled></snapshots>
+    </repository>
+  </repositories>
+  <dependencyManagement>
+    <dependencies>
+      <dependency>
+        <groupId>org.apache.pulsar</groupId>
+        <artifactId>pulsar</artifactId>
+        <version>${server.version}</version>
+        <type>pom</type>
+        <scope>import</scope>
+      </dependency>
+    </dependencies>
+  </dependencyManagement>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.pulsar</groupId>
+      <artifactId>pulsar-broker</artifactId>
+      <version>${server.version}</version>
+      <exclusions>
+        <exclusion>
+          <groupId>org.apache.pulsar</groupId>
+          <artifactId>jetcd-core-shaded</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
+  </dependencies>
+</project>

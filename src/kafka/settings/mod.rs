@@ -1,4 +1,133 @@
 //! Java's Kafka properties as librdkafka's.
 
-#[derive(Clone, Debug)]
-pub struct KafkaClientSettings {}
+mod context;
+mod login;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod tuning;
+
+use std::collections::BTreeMap;
+
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+
+pub use context::Context;
+pub use login::{Bearer, Login};
+use transport::Encryption;
+use tuning::Tuning;
+
+use crate::security::Finding;
+
+type Properties = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default)]
+pub struct KafkaClientSettings {
+    bootstrap_servers: String,
+    instance_id: Option<String>,
+    encryption: Option<Encryption>,
+    login: Option<Login>,
+    tuning: Tuning,
+}
+
+impl KafkaClientSettings {
+    /// Opens the key stores that the protocol uses, and no socket.
+    pub fn from_java(properties: &Properties) -> (Self, Vec<Finding>) {
+        let mut findings = Vec::new();
+        let bootstrap_servers = bootstrap_servers(properties, &mut findings);
+        let protocol = get(properties, "security.protocol").unwrap_or("PLAINTEXT").to_uppercase();
+        if !["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"].contains(&protocol.as_str()) {
+            let message = format!("{protocol} is not PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL");
+            findings.push(Finding::error("security.protocol", message));
+        }
+        let encryption =
+            protocol.ends_with("SSL").then(|| Encryption::from_java(properties, &mut findings));
+        let login = if protocol.starts_with("SASL") {
+            Login::from_java(properties).map_err(|finding| findings.push(finding)).ok()
+        } else {
+            findings.extend(login::unused(properties));
+            None
+        };
+        let tuning = Tuning::from_java(properties, &mut findings);
+        let instance_id = get(properties, "group.instance.id").map(String::from);
+        (Self { bootstrap_servers, instance_id, encryption, login, tuning }, findings)
+    }
+
+    pub fn bootstrap_servers(&self) -> &str {
+        &self.bootstrap_servers
+    }
+
+    /// `group.instance.id` for the group member numbered `member` in this process. It is left out
+    /// of [`Self::client_config`], because clients that share an id fence each other.
+    pub fn instance_id(&self, member: usize) -> Option<String> {
+        let id = self.instance_id.as_ref()?;
+        Some(if member == 0 { id.clone() } else { format!("{id}-{member}") })
+    }
+
+    /// For a consumer, producer or admin client. The user's properties beat `defaults`, except
+    /// that they can only lower the buffers that `defaults` sizes.
+    pub fn client_config(&self, defaults: &[(&str, &str)]) -> Result<ClientConfig, String> {
+        let mut config: ClientConfig = self.tuning.over(defaults).into_iter().collect();
+        config.set("bootstrap.servers", &self.bootstrap_servers);
+        let protocol = match (&self.login, &self.encryption) {
+            (None, None) => "plaintext",
+            (None, Some(_)) => "ssl",
+            (Some(_), None) => "sasl_plaintext",
+            (Some(_), Some(_)) => "sasl_ssl",
+        };
+        config.set("security.protocol", protocol);
+        if let Some(encryption) = &self.encryption {
+            encryption.configure(&mut config)?;
+        }
+        if let Some(login) = &self.login {
+            login.configure(&mut config);
+        }
+        if config.get("debug").is_some() {
+            config.set_log_level(RDKafkaLogLevel::Debug);
+        }
+        Ok(config)
+    }
+
+    pub fn context(&self) -> Context {
+        let bearer = match &self.login {
+            Some(Login::Bearer(bearer)) => Some(bearer.clone()),
+            _ => None,
+        };
+        Context::new(&self.bootstrap_servers, bearer)
+    }
+
+    /// Changes when a store does. librdkafka reads them once, so the client must then be replaced.
+    pub fn files_stamp(&self) -> u64 {
+        self.encryption.as_ref().map_or(0, Encryption::stamp)
+    }
+}
+
+/// Java takes an empty value for an unset one.
+fn get<'a>(properties: &'a Properties, name: &str) -> Option<&'a str> {
+    properties.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+}
+
+/// Java ignores a listener's name in front of an address. librdkafka takes it for the protocol.
+fn bootstrap_servers(properties: &Properties, findings: &mut Vec<Finding>) -> String {
+    let list = get(properties, "bootstrap.servers").or(get(properties, "metadata.broker.list"));
+    let servers: Vec<&str> = list
+        .unwrap_or_default()
+        .split(|c: char| c == ',' || c.is_whitespace())
+        .filter(|server| !server.is_empty())
+        .map(|server| server.split_once("://").map_or(server, |(_, address)| address))
+        .collect();
+    let is_address = |server: &&str| {
+        let (host, port) = match server.rsplit_once(':') {
+            Some(parts) if !server.ends_with(']') => parts,
+            _ => (*server, "9092"),
+        };
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._[]:%".contains(c);
+        !host.is_empty() && host.chars().all(is_allowed) && port.parse::<u16>().is_ok_and(|p| p > 0)
+    };
+    if list.is_some() && (servers.is_empty() || !servers.iter().all(is_address)) {
+        findings
+            .push(Finding::error("bootstrap.servers", "must be HOST:PORT, or several with commas"));
+        return String::new();
+    }
+    servers.join(",")
+}

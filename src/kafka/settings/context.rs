@@ -1,0 +1,134 @@
+//! What librdkafka calls back: logs, errors and requests for a token.
+
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use parking_lot::Mutex;
+use rdkafka::ClientContext;
+use rdkafka::client::OAuthToken;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use tracing::{debug, info, warn};
+
+use super::Bearer;
+use crate::security::{AccessError, redact};
+
+/// Clones share what has been seen. librdkafka calls back only while its client is polled.
+#[derive(Clone)]
+pub struct Context {
+    servers: Arc<str>,
+    bearer: Option<Bearer>,
+    seen: Arc<Mutex<Seen>>,
+}
+
+#[derive(Default)]
+struct Seen {
+    refusal: Option<String>,
+    last_error: Option<String>,
+}
+
+impl Context {
+    pub(super) fn new(servers: &str, bearer: Option<Bearer>) -> Self {
+        Self { servers: servers.into(), bearer, seen: Arc::default() }
+    }
+
+    /// A refused login, certificate or right, as one line. It is the caller's to report.
+    pub fn take_refusal(&self) -> Option<String> {
+        self.seen.lock().refusal.take()
+    }
+
+    pub fn last_error(&self) -> Option<String> {
+        self.seen.lock().last_error.clone()
+    }
+
+    /// A token for a client that is not polled, and so never asks. `None` under other logins.
+    pub fn oauth_token(&self) -> Option<Result<OAuthToken, AccessError>> {
+        let token = self.bearer.as_ref()?.token().inspect_err(|error| self.note(error));
+        Some(token.map(|token| {
+            let expires = token.expires.duration_since(UNIX_EPOCH).unwrap_or_default();
+            OAuthToken {
+                token: token.value.expose().into(),
+                principal_name: token.subject().unwrap_or_else(|| "kafka2pulsar".into()),
+                lifetime_ms: i64::try_from(expires.as_millis()).unwrap_or(i64::MAX),
+            }
+        }))
+    }
+
+    fn note(&self, error: &AccessError) {
+        let mut seen = self.seen.lock();
+        seen.last_error = Some(error.to_string());
+        match error {
+            AccessError::Refused(line) => seen.refusal = Some(line.clone()),
+            AccessError::Unreachable(line) => warn!("{line}"),
+        }
+    }
+
+    fn classify(&self, code: RDKafkaErrorCode, reason: &str) -> Option<AccessError> {
+        use RDKafkaErrorCode as Code;
+        // librdkafka writes "sasl_ssl://HOST:PORT/ID: CAUSE (after 3ms in state AUTH_REQ)".
+        let reason = redact(reason.rsplit_once(" (after ").map_or(reason, |(start, _)| start));
+        let (server, cause) = reason
+            .split_once(": ")
+            .filter(|(name, _)| name.contains('/') && !name.contains(' '))
+            .map_or((&*self.servers, &*reason), |(name, cause)| {
+                let address = name.rsplit("://").next().unwrap_or(name);
+                (address.split('/').next().unwrap_or(address), cause)
+            });
+        let refused =
+            |what: &str| AccessError::Refused(format!("Kafka at {server} {what}: {cause}"));
+        Some(match code {
+            Code::AllBrokersDown | Code::PartitionEOF => return None,
+            // Already noted, with its own cause.
+            _ if cause.starts_with("Failed to acquire SASL OAUTHBEARER token") => return None,
+            _ if cause.contains("certificate verify failed") => AccessError::Refused(format!(
+                "the certificate of Kafka at {server} is not trusted, or is not for that host \
+                 name (certificate verify failed). Check ssl.truststore.location and the address"
+            )),
+            _ if cause.contains(" alert ") => refused("refused our TLS certificate or settings"),
+            // "Local:" marks a link that broke during the login.
+            Code::Authentication | Code::SaslAuthenticationFailed if !cause.contains("Local: ") => {
+                if let Some(Bearer::Issuer(client)) = &self.bearer {
+                    client.forget();
+                }
+                refused("refused the login")
+            }
+            Code::TopicAuthorizationFailed
+            | Code::GroupAuthorizationFailed
+            | Code::ClusterAuthorizationFailed
+            | Code::TransactionalIdAuthorizationFailed => refused("denied a right"),
+            _ => AccessError::Unreachable(format!("Kafka at {server}: {cause}")),
+        })
+    }
+}
+
+impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        use RDKafkaLogLevel as Level;
+        // The first three come again as errors. CONFWARN is a consumer's property on a producer.
+        let is_noise = matches!(facility, "FAIL" | "ERROR" | "OAUTHBEARER" | "CONFWARN");
+        match level {
+            // Sent only when the user's `debug` property asks for them.
+            Level::Debug => info!(target: "librdkafka", "{facility}: {message}"),
+            Level::Notice | Level::Info => debug!(target: "librdkafka", "{facility}: {message}"),
+            _ if is_noise => debug!(target: "librdkafka", "{facility}: {message}"),
+            _ => warn!(target: "librdkafka", "{facility}: {message}"),
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        debug!(target: "librdkafka", "{error}: {reason}");
+        if let Some(error) = error.rdkafka_error_code().and_then(|code| self.classify(code, reason))
+        {
+            self.note(&error);
+        }
+    }
+
+    fn generate_oauth_token(
+        &self,
+        _: Option<&str>,
+    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        Ok(self.oauth_token().ok_or("the login is not OAUTHBEARER")??)
+    }
+}

@@ -1,4 +1,161 @@
 //! Where Pulsar is, and how to log in.
 
+mod address;
+mod auth;
+
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use url::Url;
+
+pub use crate::security::AccessError;
+use crate::security::{Finding, Identity, Store, Tls, is_tls_refusal};
+pub use address::Address;
+use auth::Auth;
+pub use auth::Credentials;
+
+const DEFAULT_SERVICE_URL: &str = "pulsar://localhost:6650";
+const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The keys under `pulsar:`.
+#[derive(Clone, Default)]
+pub struct PulsarOptions {
+    pub service_url: Option<String>,
+    pub admin_url: Option<String>,
+    pub auth_plugin: Option<String>,
+    /// A map is passed as JSON.
+    pub auth_params: Option<String>,
+    pub tls_trust_certs_file_path: Option<String>,
+    pub tls_allow_insecure_connection: Option<bool>,
+    pub tls_hostname_verification_enable: Option<bool>,
+    /// With the next, a client certificate for the link when the login is of another kind.
+    pub tls_certificate_file_path: Option<String>,
+    pub tls_key_file_path: Option<String>,
+    pub listener_name: Option<String>,
+}
+
 #[derive(Clone, Debug)]
-pub struct PulsarSettings {}
+pub struct PulsarSettings {
+    /// Never empty.
+    pub service: Vec<Address>,
+    pub admin_url: Option<Url>,
+    pub listener_name: Option<String>,
+    pub tls: Tls,
+    auth: Auth,
+}
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+impl PulsarSettings {
+    /// Opens the certificate files if a URL uses TLS, and no socket. Findings name their key.
+    pub fn new(options: PulsarOptions) -> Result<Self, Vec<Finding>> {
+        let mut findings = Vec::new();
+        let mut report = |key: &str, message: String| findings.push(Finding::error(key, message));
+        let url = given(&options.service_url).unwrap_or(DEFAULT_SERVICE_URL);
+        let service =
+            Address::list(url).map_err(|why| report("serviceUrl", why)).unwrap_or_default();
+        let admin_url = given(&options.admin_url)
+            .and_then(|text| admin_url(text).map_err(|why| report("adminUrl", why)).ok());
+        let (auth, mut identity) =
+            Auth::new(given(&options.auth_plugin), given(&options.auth_params))
+                .map_err(|finding| report(&finding.property, finding.message))
+                .unwrap_or((Auth::None, None));
+        let is_service_encrypted = service.iter().any(|address| address.tls);
+        if identity.is_some() && !service.is_empty() && !is_service_encrypted {
+            report("authPlugin", "a TLS login needs a pulsar+ssl:// serviceUrl".into());
+        }
+        let identity_key = if identity.is_some() { "authParams" } else { "tlsKeyFilePath" };
+        match (given(&options.tls_certificate_file_path), given(&options.tls_key_file_path)) {
+            (Some(certificates), Some(key)) => {
+                let (certificates, key) = (Store::file(certificates), Store::file(key));
+                identity.get_or_insert(Identity { certificates, key, key_password: None });
+            }
+            (Some(_), None) => report("tlsCertificateFilePath", "needs tlsKeyFilePath too".into()),
+            (None, Some(_)) => report("tlsKeyFilePath", "needs tlsCertificateFilePath too".into()),
+            (None, None) => {}
+        }
+        let mut tls = Tls::default();
+        if is_service_encrypted || admin_url.as_ref().is_some_and(|url| url.scheme() == "https") {
+            tls = Tls {
+                trust: given(&options.tls_trust_certs_file_path).map(Store::file),
+                identity,
+                verify_certificate: options.tls_allow_insecure_connection != Some(true),
+                verify_host_name: options.tls_hostname_verification_enable != Some(false),
+            };
+        }
+        if let Err(why) = tls.trust_pem() {
+            report("tlsTrustCertsFilePath", why);
+        }
+        if let Err(why) = tls.identity_pem() {
+            report(identity_key, why);
+        }
+        if !findings.is_empty() {
+            return Err(findings);
+        }
+        let listener_name = given(&options.listener_name).map(String::from);
+        Ok(Self { service, admin_url, listener_name, tls, auth })
+    }
+
+    pub async fn dial(&self, address: &Address) -> Result<Box<dyn Stream>, AccessError> {
+        let unreachable = |cause: &dyn std::fmt::Display| {
+            AccessError::Unreachable(format!("cannot reach Pulsar at {address}: {cause}"))
+        };
+        let open = async {
+            let socket = TcpStream::connect((address.host.as_str(), address.port)).await;
+            let socket = socket.map_err(|error| unreachable(&error))?;
+            socket.set_nodelay(true).map_err(|error| unreachable(&error))?;
+            if !address.tls {
+                return Ok(Box::new(socket) as Box<dyn Stream>);
+            }
+            let connector = self.tls.connector().map_err(AccessError::Refused)?;
+            let connector = tokio_native_tls::TlsConnector::from(connector);
+            match connector.connect(&address.host, socket).await {
+                Ok(stream) => Ok(Box::new(stream) as Box<dyn Stream>),
+                Err(error) => Err(link_failure(address, &error)),
+            }
+        };
+        let outcome = tokio::time::timeout(DIAL_TIMEOUT, open).await;
+        outcome.unwrap_or_else(|_| Err(unreachable(&"no answer in 10 s")))
+    }
+
+    /// Reads files again, and renews an OAuth token that is due.
+    pub async fn credentials(&self) -> Result<Option<Credentials>, AccessError> {
+        self.auth.credentials().await
+    }
+}
+
+/// Sorts a failed handshake, read or write. Under TLS 1.3 a broker refuses our certificate only
+/// after the handshake, so the first read can be a refusal too.
+pub fn link_failure(address: &Address, error: &dyn std::error::Error) -> AccessError {
+    let text = error.to_string();
+    if !is_tls_refusal(error) {
+        AccessError::Unreachable(format!("cannot reach Pulsar at {address}: {text}"))
+    } else if text.contains("certificate verify failed") {
+        // OpenSSL's own reason, such as "hostname mismatch", comes last and in brackets.
+        let why = text.rsplit_once(" (").map_or(&*text, |(_, why)| why.trim_end_matches(')'));
+        AccessError::Refused(format!(
+            "the certificate of Pulsar at {address} is not trusted: {why}. Check \
+             tlsTrustCertsFilePath and the host name"
+        ))
+    } else {
+        let line = format!("Pulsar at {address} refused our TLS certificate or settings: {text}");
+        AccessError::Refused(line)
+    }
+}
+
+fn given(option: &Option<String>) -> Option<&str> {
+    option.as_deref().map(str::trim).filter(|text| !text.is_empty())
+}
+
+fn admin_url(text: &str) -> Result<Url, String> {
+    match Url::parse(text) {
+        Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+            Err("must hold no login: use authPlugin and authParams".into())
+        }
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        _ => Err("must be one http:// or https:// URL, such as http://pulsar:8080".into()),
+    }
+}

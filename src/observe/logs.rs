@@ -1,0 +1,163 @@
+//! The log on standard error. Every line passes here, so this is where secrets are blanked,
+//! control characters escaped and repeats held back.
+
+use std::fmt::{Debug, Write as _};
+use std::io::{IsTerminal, Write as _};
+use std::sync::LazyLock;
+use std::time::{Instant, SystemTime};
+
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Subscriber, span};
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{EnvFilter, Layer};
+
+use super::flood::Flood;
+use crate::security::redact;
+use crate::text::printable;
+
+static FLOOD: LazyLock<Mutex<Flood>> = LazyLock::new(Mutex::default);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    Plain,
+    Json,
+}
+
+/// `filter` is a level, or directives such as `info,librdkafka=debug`. Panics are logged too.
+pub fn init(format: LogFormat, filter: &str) -> Result<(), String> {
+    let invalid =
+        || format!("{filter:?} is not a log level: use error, warn, info, debug or trace");
+    // A bare word would be taken for a target, and silence everything else.
+    let is_level = |word: &str| word.parse::<tracing::level_filters::LevelFilter>().is_ok();
+    if !filter.split(',').all(|part| part.contains('=') || is_level(part)) {
+        return Err(invalid());
+    }
+    // The table cache reports its routine work at info.
+    let quiet = if filter == "info" { ",fjall=warn,lsm_tree=warn" } else { "" };
+    let filter = EnvFilter::try_new(format!("{filter}{quiet}")).map_err(|_| invalid())?;
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let subscriber = tracing_subscriber::registry().with(filter).with(Printer { format, colour });
+    subscriber.try_init().map_err(|error| error.to_string())?;
+    std::panic::set_hook(Box::new(|panic| {
+        let trace = std::backtrace::Backtrace::capture();
+        match trace.status() {
+            std::backtrace::BacktraceStatus::Captured => tracing::error!(%trace, "{panic}"),
+            _ => tracing::error!("{panic}"),
+        }
+    }));
+    Ok(())
+}
+
+/// Tells of the lines that are still held back. Call it before the process ends.
+pub fn flush() {
+    let held: Vec<_> = FLOOD.lock().drain().collect();
+    for (line, count) in held {
+        tracing::warn!("{count} lines were held back, the last being: {line}");
+    }
+}
+
+struct Printer {
+    format: LogFormat,
+    colour: bool,
+}
+
+#[derive(Clone, Default)]
+struct Fields(Map<String, Value>);
+
+impl Fields {
+    fn put(&mut self, field: &Field, value: impl Into<Value>) {
+        // The bridge from the `log` crate adds file, line and the like.
+        if !field.name().starts_with("log.") {
+            self.0.insert(field.name().into(), value.into());
+        }
+    }
+
+    fn plain(&self) -> String {
+        let mut text = String::new();
+        for (name, value) in &self.0 {
+            let _ = match value {
+                Value::String(value) => write!(text, " {name}={value}"),
+                other => write!(text, " {name}={other}"),
+            };
+        }
+        text
+    }
+}
+
+impl Visit for Fields {
+    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
+        self.record_str(field, &format!("{value:?}"));
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.put(field, printable(&redact(value)));
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.put(field, value);
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.put(field, value);
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        self.put(field, value);
+    }
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Printer {
+    fn on_new_span(&self, new: &span::Attributes<'_>, id: &span::Id, context: Context<'_, S>) {
+        let mut fields = Fields::default();
+        new.record(&mut fields);
+        if let Some(span) = context.span(id) {
+            span.extensions_mut().insert(fields);
+        }
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        let mut fields = Fields::default();
+        for span in context.event_scope(event).into_iter().flat_map(|scope| scope.from_root()) {
+            fields.0.extend(span.extensions().get::<Fields>().cloned().unwrap_or_default().0);
+        }
+        let source = format!("{}{}", event.metadata().name(), fields.plain());
+        event.record(&mut fields);
+        let message = match fields.0.shift_remove("message") {
+            Some(Value::String(message)) => message,
+            _ => String::new(),
+        };
+        let level = *event.metadata().level();
+        if level <= Level::WARN {
+            let line = format!("{message}{}", fields.plain());
+            match FLOOD.lock().admit(&source, &line, Instant::now()) {
+                None => return,
+                Some(0) => {}
+                Some(held) => fields.0.extend([("held_back".into(), held.into())]),
+            }
+        }
+        // A closed standard error must not stop the copying.
+        let _ = std::io::stderr().write_all(self.line(level, message, fields).as_bytes());
+    }
+}
+
+impl Printer {
+    fn line(&self, level: Level, message: String, fields: Fields) -> String {
+        let time = humantime::format_rfc3339_millis(SystemTime::now());
+        if self.format == LogFormat::Json {
+            let head =
+                [("time", time.to_string()), ("level", level.to_string()), ("message", message)];
+            let head = head.into_iter().map(|(name, value)| (name.to_string(), value.into()));
+            return format!("{}\n", Value::Object(head.chain(fields.0).collect()));
+        }
+        let (on, off) = match level {
+            Level::ERROR if self.colour => ("\x1b[31m", "\x1b[0m"),
+            Level::WARN if self.colour => ("\x1b[33m", "\x1b[0m"),
+            _ => ("", ""),
+        };
+        format!("{time} {on}{level:>5}{off} {message}{}\n", fields.plain())
+    }
+}

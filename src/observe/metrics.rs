@@ -1,0 +1,160 @@
+//! `/metrics`, made afresh from the connectors' state at each scrape.
+
+use std::fmt;
+use std::time::UNIX_EPOCH;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::registry::Registry;
+
+use super::monitor::{Counts, Instance, Monitor};
+use super::status::Snapshot;
+
+type Labels = Vec<(&'static str, String)>;
+type Sample = (Labels, u64);
+/// A name, less a counter's `_total`; its help; its kind; and how to read it.
+type Metric<Read> = (&'static str, &'static str, MetricType, Read);
+type OfInstance = fn(&Snapshot, usize, &Instance) -> u64;
+type OfConnector = fn(&Snapshot) -> Vec<Sample>;
+
+const PULSAR_IO: [Metric<OfInstance>; 5] = [
+    ("received", "Records read from Kafka", Counter, |_, _, it| it.counts.received),
+    ("written", "Messages that Pulsar confirmed", Counter, |_, _, it| it.counts.written),
+    ("source_exceptions", "Bad records", Counter, |_, _, it| it.bad.values().sum()),
+    ("system_exceptions", "Failures of the connector", Counter, |connector, id, _| {
+        if id == 0 { connector.life.failures } else { 0 }
+    }),
+    ("last_invocation", "When a record was last read, in Unix milliseconds", Gauge, |_, _, it| {
+        let since = it.last_received.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        since.map_or(0, |since| since.as_millis() as u64)
+    }),
+];
+
+const OURS: [Metric<OfConnector>; 10] = [
+    ("connector_up", "1 while the connector runs and reaches its servers", Gauge, |it| {
+        vec![(vec![], it.why_not_ready().is_none().into())]
+    }),
+    ("lag_records", "Records in Kafka that Pulsar has not confirmed", Gauge, |it| {
+        let sample = |((topic, partition), lag): ((&str, i32), u64)| {
+            (vec![("topic", topic.into()), ("partition", partition.to_string())], lag)
+        };
+        it.lag().into_iter().map(sample).collect()
+    }),
+    ("in_flight_bytes", "Bytes that wait for Pulsar's confirmation", Gauge, |it| {
+        vec![(vec![], it.in_flight())]
+    }),
+    ("bad_records", "Records that could not be sent as configured", Counter, |it| {
+        it.bad().into_iter().map(|(cause, count)| (vec![("cause", cause.into())], count)).collect()
+    }),
+    ("written_bytes", "Bytes that Pulsar confirmed", Counter, |it| total(it, |c| c.written_bytes)),
+    ("reconnects", "Connections opened again", Counter, |it| total(it, |c| c.reconnects)),
+    ("expired_records", "Records that Kafka removed before they were read", Counter, |it| {
+        total(it, |c| c.lost_to_retention)
+    }),
+    ("dropped_messages", "Messages given up under ATMOST_ONCE", Counter, |it| {
+        total(it, |c| c.dropped)
+    }),
+    ("replayed_messages", "Messages skipped because Pulsar had them", Counter, |it| {
+        total(it, |c| c.replayed)
+    }),
+    ("stale_rows", "Rows ignored for a lower sequence than the stored one", Counter, |it| {
+        total(it, |c| c.stale_rows)
+    }),
+];
+
+pub fn render(monitor: &Monitor) -> Result<String, fmt::Error> {
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(monitor.clone()));
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry)?;
+    Ok(text)
+}
+
+impl Collector for Monitor {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let connectors = Snapshot::of_all(self);
+        for (name, help, kind, read) in PULSAR_IO {
+            let samples = connectors.iter().flat_map(|connector| {
+                connector.instances.iter().enumerate().map(move |(id, instance)| {
+                    (instance_labels(connector, id), read(connector, id, instance))
+                })
+            });
+            family(&mut encoder, &format!("pulsar_source_{name}"), help, kind, samples)?;
+        }
+        for (name, help, kind, read) in OURS {
+            let samples = connectors.iter().flat_map(|connector| {
+                let label = move |(more, value)| ([labels(connector), more].concat(), value);
+                read(connector).into_iter().map(label)
+            });
+            family(&mut encoder, &format!("kafka2pulsar_{name}"), help, kind, samples)?;
+        }
+        let version = [(vec![("version", env!("CARGO_PKG_VERSION").into())], 1)];
+        family(&mut encoder, "kafka2pulsar_build_info", "The version", Gauge, version)?;
+
+        let help = "Time from reading a batch to Pulsar's confirmation";
+        let name = "kafka2pulsar_delivery_latency_seconds";
+        let mut latency = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
+        for connector in &connectors {
+            connector.connector.latency.encode(latency.encode_family(&labels(connector))?)?;
+        }
+        Ok(())
+    }
+}
+
+fn family(
+    encoder: &mut DescriptorEncoder,
+    name: &str,
+    help: &str,
+    kind: MetricType,
+    samples: impl IntoIterator<Item = Sample>,
+) -> fmt::Result {
+    let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+    for (labels, value) in samples {
+        let mut sample = family.encode_family(&labels)?;
+        match kind {
+            Counter => ConstCounter::new(value).encode(sample)?,
+            _ => sample.encode_gauge(&i64::try_from(value).unwrap_or(i64::MAX))?,
+        }
+    }
+    Ok(())
+}
+
+fn total(connector: &Snapshot, count: fn(&Counts) -> u64) -> Vec<Sample> {
+    vec![(vec![], connector.total(count))]
+}
+
+/// As in Pulsar IO, `namespace` includes the tenant.
+fn labels(snapshot: &Snapshot) -> Labels {
+    let connector = &snapshot.connector;
+    vec![
+        ("tenant", connector.tenant.clone()),
+        ("namespace", format!("{}/{}", connector.tenant, connector.namespace)),
+        ("name", connector.name.clone()),
+    ]
+}
+
+fn instance_labels(snapshot: &Snapshot, id: usize) -> Labels {
+    let connector = &snapshot.connector;
+    let fqfn = format!("{}/{}/{}", connector.tenant, connector.namespace, connector.name);
+    let more = vec![("instance_id", id.to_string()), ("cluster", "local".into()), ("fqfn", fqfn)];
+    [labels(snapshot), more].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_stay_text_in_labels() {
+        let monitor = Monitor::new();
+        let worker = monitor.watch("t", "n", "a\"\\\nb").worker();
+        worker.bad("json");
+        let text = render(&monitor).unwrap();
+        let labels = r#"tenant="t",namespace="t/n",name="a\"\\\nb""#;
+        let line = format!("kafka2pulsar_bad_records_total{{{labels},cause=\"json\"}} 1\n");
+        assert!(text.contains(&line), "{text}");
+        assert!(text.contains("# TYPE pulsar_source_received_total counter\n"), "{text}");
+    }
+}

@@ -1,0 +1,226 @@
+//! What workers report, a batch at a time, for the probes and metrics to read.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use serde::Serialize;
+
+use crate::config::Connector;
+use crate::security::redact;
+
+#[derive(Clone, Debug, Default)]
+pub struct Monitor {
+    connectors: Arc<Mutex<Vec<ConnectorMonitor>>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ConnectorMonitor(pub(super) Arc<Watched>);
+
+/// One thread's reports. Its counts outlive it, and the rest is withdrawn when it is dropped.
+#[derive(Debug)]
+pub struct WorkerMonitor {
+    instance: Arc<Mutex<Instance>>,
+    latency: Histogram,
+}
+
+#[derive(Debug)]
+pub(super) struct Watched {
+    pub tenant: String,
+    pub namespace: String,
+    pub name: String,
+    pub latency: Histogram,
+    pub life: Mutex<Life>,
+    pub instances: Mutex<Vec<Arc<Mutex<Instance>>>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Life {
+    pub state: State,
+    pub failures: u64,
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum State {
+    #[default]
+    Starting,
+    Running,
+    Failed,
+    Finished,
+}
+
+/// A place that one worker after another fills: Pulsar IO's `instance_id`.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Instance {
+    pub counts: Counts,
+    pub bad: BTreeMap<&'static str, u64>,
+    pub last_received: Option<SystemTime>,
+    pub worker: Option<Worker>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Counts {
+    pub received: u64,
+    pub written: u64,
+    pub written_bytes: u64,
+    pub lost_to_retention: u64,
+    pub dropped: u64,
+    pub replayed: u64,
+    pub stale_rows: u64,
+    pub reconnects: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Worker {
+    pub beat: Instant,
+    pub waiting_for: Option<String>,
+    pub in_flight: u64,
+    pub lag: BTreeMap<String, BTreeMap<i32, u64>>,
+}
+
+impl Monitor {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn connector(&self, connector: &Connector) -> ConnectorMonitor {
+        self.watch(&connector.tenant, &connector.namespace, &connector.name)
+    }
+
+    pub(super) fn watch(&self, tenant: &str, namespace: &str, name: &str) -> ConnectorMonitor {
+        let monitor = ConnectorMonitor(Arc::new(Watched {
+            tenant: tenant.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+            latency: Histogram::new(exponential_buckets(0.001, 2.0, 16)),
+            life: Mutex::default(),
+            instances: Mutex::new(vec![Arc::default()]),
+        }));
+        self.connectors.lock().push(monitor.clone());
+        monitor
+    }
+
+    pub(super) fn connectors(&self) -> Vec<ConnectorMonitor> {
+        self.connectors.lock().clone()
+    }
+}
+
+impl ConnectorMonitor {
+    pub fn started(&self) {
+        self.0.life.lock().state = State::Running;
+    }
+
+    pub fn failed(&self, cause: &str) {
+        let mut life = self.0.life.lock();
+        life.state = State::Failed;
+        life.failures += 1;
+        life.last_error = Some(redact(cause).into());
+    }
+
+    pub fn finished(&self) {
+        self.0.life.lock().state = State::Finished;
+    }
+
+    /// The worker is not ready until it reports `waiting_for(None)`.
+    pub fn worker(&self) -> WorkerMonitor {
+        let mut instances = self.0.instances.lock();
+        let vacant = instances.iter().find(|instance| instance.lock().worker.is_none()).cloned();
+        let instance = vacant.unwrap_or_else(|| {
+            let added = Arc::default();
+            instances.push(Arc::clone(&added));
+            added
+        });
+        instance.lock().worker = Some(Worker {
+            beat: Instant::now(),
+            waiting_for: Some("its first connections".into()),
+            in_flight: 0,
+            lag: BTreeMap::new(),
+        });
+        WorkerMonitor { instance, latency: self.0.latency.clone() }
+    }
+}
+
+impl WorkerMonitor {
+    /// The worker's loop is turning, whether or not its servers answer.
+    pub fn beat(&self) {
+        self.update(|worker| worker.beat = Instant::now());
+    }
+
+    pub fn waiting_for(&self, what: Option<String>) {
+        let what = what.map(|text| redact(&text).into());
+        self.update(|worker| worker.waiting_for = what);
+    }
+
+    pub fn received(&self, records: u64) {
+        if records > 0 {
+            let mut instance = self.instance.lock();
+            instance.counts.received += records;
+            instance.last_received = Some(SystemTime::now());
+        }
+    }
+
+    /// Pulsar confirmed a batch, `latency` after its first record was read.
+    pub fn written(&self, messages: u64, bytes: u64, latency: Duration) {
+        self.latency.observe(latency.as_secs_f64());
+        let counts = &mut self.instance.lock().counts;
+        counts.written += messages;
+        counts.written_bytes += bytes;
+    }
+
+    pub fn bad(&self, kind: &'static str) {
+        *self.instance.lock().bad.entry(kind).or_default() += 1;
+    }
+
+    pub fn lost_to_retention(&self, records: u64) {
+        self.instance.lock().counts.lost_to_retention += records;
+    }
+
+    /// Given up on, under `ATMOST_ONCE`.
+    pub fn dropped(&self, messages: u64) {
+        self.instance.lock().counts.dropped += messages;
+    }
+
+    /// Skipped, because Pulsar had them already.
+    pub fn replayed(&self, messages: u64) {
+        self.instance.lock().counts.replayed += messages;
+    }
+
+    pub fn stale_rows(&self, rows: u64) {
+        self.instance.lock().counts.stale_rows += rows;
+    }
+
+    pub fn reconnected(&self) {
+        self.instance.lock().counts.reconnects += 1;
+    }
+
+    pub fn in_flight(&self, bytes: u64) {
+        self.update(|worker| worker.in_flight = bytes);
+    }
+
+    /// `None` withdraws a partition that the worker no longer holds.
+    pub fn lag(&self, topic: &str, partition: i32, lag: Option<u64>) {
+        self.update(|worker| {
+            let partitions = worker.lag.entry(topic.into()).or_default();
+            match lag {
+                Some(lag) => partitions.insert(partition, lag),
+                None => partitions.remove(&partition),
+            };
+        });
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Worker)) {
+        if let Some(worker) = &mut self.instance.lock().worker {
+            change(worker);
+        }
+    }
+}
+
+impl Drop for WorkerMonitor {
+    fn drop(&mut self) {
+        self.instance.lock().worker = None;
+    }
+}

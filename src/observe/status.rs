@@ -1,0 +1,140 @@
+//! A connector at one moment, and the verdicts drawn from it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::monitor::{Counts, Instance, Life, Monitor, State, Watched, Worker};
+
+/// Longer than any call that a worker blocks in.
+const STUCK_AFTER: Duration = Duration::from_secs(120);
+
+pub struct Snapshot {
+    pub connector: Arc<Watched>,
+    pub life: Life,
+    pub instances: Vec<Instance>,
+}
+
+impl Snapshot {
+    pub fn of_all(monitor: &Monitor) -> Vec<Self> {
+        let take = |connector: Arc<Watched>| {
+            let life = connector.life.lock().clone();
+            let instances = connector.instances.lock().iter().map(|it| it.lock().clone()).collect();
+            Self { connector, life, instances }
+        };
+        monitor.connectors().into_iter().map(|monitor| take(monitor.0)).collect()
+    }
+
+    pub fn why_unhealthy(&self, now: Instant) -> Option<String> {
+        let silence = self.workers().map(|worker| now - worker.beat).max()?;
+        (silence > STUCK_AFTER).then(|| format!("a worker is stuck for {} s", silence.as_secs()))
+    }
+
+    pub fn why_not_ready(&self) -> Option<String> {
+        match self.life.state {
+            State::Finished => None,
+            State::Failed => Some(format!("failed: {}", self.life.last_error.as_deref()?)),
+            State::Running if self.workers().next().is_some() => {
+                self.waiting_for().first().map(|what| format!("waiting: {what}"))
+            }
+            State::Running | State::Starting => Some("starting".into()),
+        }
+    }
+
+    pub fn total(&self, count: impl Fn(&Counts) -> u64) -> u64 {
+        self.instances.iter().map(|instance| count(&instance.counts)).sum()
+    }
+
+    pub fn in_flight(&self) -> u64 {
+        self.workers().map(|worker| worker.in_flight).sum()
+    }
+
+    pub fn bad(&self) -> BTreeMap<&'static str, u64> {
+        let mut causes = BTreeMap::new();
+        for (cause, count) in self.instances.iter().flat_map(|instance| &instance.bad) {
+            *causes.entry(*cause).or_default() += count;
+        }
+        causes
+    }
+
+    /// One entry a partition, although two workers may both report it during a rebalance.
+    pub fn lag(&self) -> BTreeMap<(&str, i32), u64> {
+        let topics = self.workers().flat_map(|worker| &worker.lag);
+        topics
+            .flat_map(|(topic, lags)| lags.iter().map(|(number, lag)| ((&**topic, *number), *lag)))
+            .collect()
+    }
+
+    pub fn to_json(&self) -> Value {
+        let lag = self.lag();
+        let partition =
+            |((topic, partition), lag)| json!({"topic": topic, "partition": partition, "lag": lag});
+        json!({
+            "tenant": self.connector.tenant,
+            "namespace": self.connector.namespace,
+            "name": self.connector.name,
+            "state": self.life.state,
+            "ready": self.why_not_ready().is_none(),
+            "waitingFor": self.waiting_for(),
+            "workers": self.workers().count(),
+            "failures": self.life.failures,
+            "lastError": self.life.last_error,
+            "received": self.total(|counts| counts.received),
+            "written": self.total(|counts| counts.written),
+            "badRecords": self.bad(),
+            "inFlightBytes": self.in_flight(),
+            "lag": lag.values().sum::<u64>(),
+            "partitions": lag.into_iter().map(partition).collect::<Vec<_>>(),
+        })
+    }
+
+    fn workers(&self) -> impl Iterator<Item = &Worker> {
+        self.instances.iter().filter_map(|instance| instance.worker.as_ref())
+    }
+
+    fn waiting_for(&self) -> Vec<&str> {
+        self.workers().filter_map(|worker| worker.waiting_for.as_deref()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn readiness_follows_the_connector_and_each_worker() {
+        let monitor = Monitor::new();
+        let connector = monitor.watch("t", "n", "c");
+        let verdict = || Snapshot::of_all(&monitor)[0].why_not_ready();
+        connector.started();
+        assert_eq!(verdict().as_deref(), Some("starting"));
+        let workers = [connector.worker(), connector.worker()];
+        workers[0].waiting_for(None);
+        workers[1].waiting_for(Some("Kafka".into()));
+        assert_eq!(verdict().as_deref(), Some("waiting: Kafka"));
+        workers[1].waiting_for(None);
+        assert_eq!(verdict(), None);
+        connector.failed("no");
+        assert_eq!(verdict().as_deref(), Some("failed: no"));
+    }
+
+    #[test]
+    fn a_worker_leaves_its_counts_and_nothing_else() {
+        let monitor = Monitor::new();
+        let connector = monitor.watch("t", "n", "c");
+        let later = Instant::now() + STUCK_AFTER * 2;
+        for _ in 0..2 {
+            let worker = connector.worker();
+            worker.received(3);
+            worker.in_flight(9);
+            worker.lag("orders", 0, Some(5));
+            assert!(Snapshot::of_all(&monitor)[0].why_unhealthy(later).is_some());
+        }
+        let snapshot = &Snapshot::of_all(&monitor)[0];
+        assert_eq!((snapshot.total(|counts| counts.received), snapshot.instances.len()), (6, 1));
+        assert_eq!((snapshot.in_flight(), snapshot.lag().len()), (0, 0));
+        assert_eq!(snapshot.why_unhealthy(later), None);
+    }
+}

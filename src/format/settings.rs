@@ -1,5 +1,7 @@
 //! Which formats a connector reads, and how.
 
+use super::Charset;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Formats {
     pub key: Format,
@@ -10,6 +12,66 @@ pub struct Formats {
     pub line_delimiter: Option<String>,
     pub endianness: Endianness,
     pub json_schema_type: JsonSchemaType,
+}
+
+impl Formats {
+    /// These two formats, with every other setting at its default.
+    pub fn new(key: Format, value: Format) -> Self {
+        Self {
+            key,
+            value,
+            key_value_encoding: KeyValueEncoding::Auto,
+            key_charset: Charset::Utf8,
+            value_charset: Charset::Utf8,
+            line_delimiter: None,
+            endianness: Endianness::Big,
+            json_schema_type: JsonSchemaType::Json,
+        }
+    }
+
+    pub fn of(&self, side: Side) -> Format {
+        match side {
+            Side::Key => self.key,
+            Side::Value => self.value,
+        }
+    }
+
+    pub fn charset_of(&self, side: Side) -> Charset {
+        match side {
+            Side::Key => self.key_charset,
+            Side::Value => self.value_charset,
+        }
+    }
+
+    /// The delimiter, if it splits this side.
+    pub fn delimiter_of(&self, side: Side) -> Option<&str> {
+        let is_text = matches!(self.value, Format::String | Format::LossyString | Format::Variant);
+        let splits = side == Side::Value && is_text;
+        self.line_delimiter.as_deref().filter(|delimiter| splits && !delimiter.is_empty())
+    }
+}
+
+/// Which half of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Key,
+    Value,
+}
+
+impl Side {
+    /// The subject that Confluent's serializers register this side of `topic` under.
+    pub fn subject(self, topic: &str) -> String {
+        format!("{topic}-{self}")
+    }
+}
+
+impl std::fmt::Display for Side {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Key => "key",
+            Self::Value => "value",
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +94,83 @@ pub enum Format {
     Variant,
 }
 
+const KAFKA: &str = "org.apache.kafka.common.serialization";
+
+const SHORT_NAMES: [(&str, Format); 14] = [
+    ("bytes", Format::Bytes),
+    ("string", Format::String),
+    ("uuid", Format::Uuid),
+    ("short", Format::Short),
+    ("int", Format::Int),
+    ("long", Format::Long),
+    ("float", Format::Float),
+    ("double", Format::Double),
+    ("boolean", Format::Boolean),
+    ("avro", Format::Avro),
+    ("protobuf", Format::Protobuf),
+    ("json-schema", Format::JsonSchema),
+    ("json", Format::Json),
+    ("variant", Format::Variant),
+];
+
+/// Package, class and format.
+const CLASSES: [(&str, &str, Format); 18] = [
+    (KAFKA, "ByteArrayDeserializer", Format::Bytes),
+    (KAFKA, "ByteBufferDeserializer", Format::Bytes),
+    (KAFKA, "BytesDeserializer", Format::Bytes),
+    (KAFKA, "StringDeserializer", Format::String),
+    (KAFKA, "UUIDDeserializer", Format::Uuid),
+    (KAFKA, "ShortDeserializer", Format::Short),
+    (KAFKA, "IntegerDeserializer", Format::Int),
+    (KAFKA, "LongDeserializer", Format::Long),
+    (KAFKA, "FloatDeserializer", Format::Float),
+    (KAFKA, "DoubleDeserializer", Format::Double),
+    (KAFKA, "BooleanDeserializer", Format::Boolean),
+    ("io.confluent.kafka.serializers", "KafkaAvroDeserializer", Format::Avro),
+    ("io.confluent.kafka.serializers.protobuf", "KafkaProtobufDeserializer", Format::Protobuf),
+    ("io.confluent.kafka.serializers.json", "KafkaJsonSchemaDeserializer", Format::JsonSchema),
+    ("io.confluent.kafka.serializers", "KafkaJsonDeserializer", Format::Json),
+    ("org.apache.kafka.connect.json", "JsonDeserializer", Format::Json),
+    ("org.springframework.kafka.support.serializer", "JsonDeserializer", Format::Json),
+    ("org.springframework.kafka.support.serializer", "JacksonJsonDeserializer", Format::Json),
+];
+
 impl Format {
+    /// Takes a short name in any letter case, or a class with or without its package. A class of
+    /// another package is refused: it may frame its bytes in another way.
+    pub fn from_name(name: &str) -> Result<Self, String> {
+        let name = name.trim();
+        let (package, class) = name.rsplit_once('.').map_or((None, name), |(p, c)| (Some(p), c));
+        let by_short_name = SHORT_NAMES.iter().find(|(short, _)| short.eq_ignore_ascii_case(name));
+        let by_class = CLASSES.iter().find(|known| {
+            known.1.eq_ignore_ascii_case(class) && package.is_none_or(|package| package == known.0)
+        });
+        by_short_name.map(|known| known.1).or(by_class.map(|known| known.2)).ok_or_else(|| {
+            let shorts = SHORT_NAMES.iter().map(|known| (known.0, known.0.to_owned()));
+            let classes = CLASSES.iter().map(|known| (known.1, format!("{}.{}", known.0, known.1)));
+            let nearest = shorts
+                .chain(classes)
+                .map(|(known, in_full)| (strsim::damerau_levenshtein(known, class), in_full))
+                .min_by_key(|(distance, _)| *distance)
+                .filter(|(distance, _)| *distance <= 2)
+                .map_or(String::new(), |(_, known)| format!(" Did you mean {known}?"));
+            format!(
+                "{name:?} is not a known format.{nearest} The formats are {}, or the class of \
+                 their Kafka or Confluent deserializer",
+                Self::names().join(", ")
+            )
+        })
+    }
+
+    /// The short names.
+    pub fn names() -> Vec<&'static str> {
+        SHORT_NAMES.iter().map(|known| known.0).collect()
+    }
+
+    pub fn name(self) -> &'static str {
+        SHORT_NAMES.iter().find(|known| known.1 == self).map_or("string", |known| known.0)
+    }
+
     pub fn needs_registry(self) -> bool {
         matches!(self, Self::Avro | Self::Protobuf | Self::JsonSchema)
     }
@@ -47,11 +185,6 @@ pub enum KeyValueEncoding {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Charset {
-    Utf8,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Endianness {
     Big,
     Little,
@@ -63,4 +196,23 @@ pub enum JsonSchemaType {
     Json,
     String,
     Bytes,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_format_is_named_by_class_or_short_name() {
+        for name in ["long", "LONG", "LongDeserializer", &format!("{KAFKA}.LongDeserializer")] {
+            assert_eq!(Format::from_name(name), Ok(Format::Long), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_class_of_another_package_is_refused_with_the_nearest_name() {
+        let error = Format::from_name("com.acme.KafkaAvroDeserializer").unwrap_err();
+        assert!(error.contains("mean io.confluent.kafka.serializers.KafkaAvroDeserializer?"));
+        assert!(error.contains("json-schema, json, variant"));
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::format::Reuse;
 use crate::schema::Schema;
 
 #[derive(Clone, Copy, Debug)]
@@ -45,8 +46,18 @@ pub struct Properties {
 
 impl Properties {
     pub fn clear(&mut self) {
-        self.text.clear();
-        self.ends.clear();
+        self.text.reset();
+        self.ends.reset();
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// Keeps the first `count` properties.
+    pub(super) fn truncate(&mut self, count: usize) {
+        self.ends.truncate(count);
+        self.text.truncate(self.ends.last().map_or(0, |&(_, value_end)| value_end));
     }
 
     pub fn push(&mut self, name: &str, value: &str) {

@@ -1,0 +1,114 @@
+//! Avro from a registry. A record's bytes are copied; a top-level primitive becomes Pulsar's own
+//! type, and a top-level union its branch.
+
+mod defaults;
+mod inline;
+mod scalar;
+pub mod varint;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use self::inline::Definitions;
+use self::scalar::Scalar;
+use super::primitive;
+use crate::registry::RegisteredSchema;
+use crate::schema::{Schema, SchemaKind};
+
+/// `registered` as one JSON text's worth of schema that Pulsar accepts: references are inlined,
+/// invalid defaults removed and invalid namespaces mended. All else is kept, in its order.
+pub fn self_contained(registered: &RegisteredSchema) -> Result<Value, String> {
+    let (root, definitions) = Definitions::parse(registered)?;
+    definitions.inline(&root)
+}
+
+/// How the bodies of one registered schema become payloads.
+#[derive(Debug)]
+pub(super) struct AvroLayout {
+    is_union: bool,
+    branches: Vec<Branch>,
+}
+
+#[derive(Debug)]
+struct Branch {
+    body: Body,
+    schema: Option<Arc<Schema>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Body {
+    Null,
+    Copied,
+    Scalar(Scalar),
+}
+
+/// A payload and its schema, which BYTES lacks.
+type Typed<'a> = (&'a [u8], Option<&'a Arc<Schema>>);
+
+impl AvroLayout {
+    pub(super) fn new(registered: &RegisteredSchema, origin: &str) -> Result<Self, String> {
+        let (root, definitions) = Definitions::parse(registered)?;
+        let is_union = root.is_array();
+        let branches = root.as_array().map_or(std::slice::from_ref(&root), Vec::as_slice);
+        let branch = |schema| Ok(Branch::new(&definitions.inline(schema)?, is_union, origin));
+        Ok(Self { is_union, branches: branches.iter().map(branch).collect::<Result<_, String>>()? })
+    }
+
+    /// `None` is Avro's null.
+    #[inline]
+    pub(super) fn read<'a>(
+        &'a self,
+        mut body: &'a [u8],
+        scratch: &'a mut [u8; 8],
+    ) -> Result<Option<Typed<'a>>, &'static str> {
+        let index = if self.is_union { varint::read(&mut body) } else { Some(0) };
+        let branch = index
+            .and_then(|index| self.branches.get(usize::try_from(index).ok()?))
+            .ok_or("it names no branch of the union")?;
+        let payload = match branch.body {
+            Body::Null if body.is_empty() => return Ok(None),
+            Body::Null => return Err("bytes follow its null"),
+            Body::Copied => body,
+            Body::Scalar(scalar) => {
+                scalar.read(body, scratch).ok_or("it is not one value of the schema's type")?
+            }
+        };
+        Ok(Some((payload, branch.schema.as_ref())))
+    }
+
+    /// The schema of the first branch that is not null.
+    pub(super) fn first_schema(&self) -> Option<&Arc<Schema>> {
+        self.branches.iter().find(|branch| branch.body != Body::Null)?.schema.as_ref()
+    }
+}
+
+impl Branch {
+    fn new(schema: &Value, in_union: bool, origin: &str) -> Self {
+        let mut bare = schema;
+        while let Some(inner) = bare.get("type") {
+            bare = inner;
+        }
+        let type_name = bare.as_str().unwrap_or("union");
+        match (type_name, Scalar::from_name(type_name)) {
+            ("null", _) => Self { body: Body::Null, schema: None },
+            // Confluent writes top-level bytes with no length before them.
+            ("bytes", _) if !in_union => Self { body: Body::Copied, schema: None },
+            (_, Some(scalar)) => Self {
+                body: Body::Scalar(scalar),
+                schema: scalar.kind().map(|kind| primitive::schema(kind, origin)),
+            },
+            (_, None) => {
+                let name = schema["name"].as_str().unwrap_or(type_name);
+                let schema = Schema {
+                    kind: SchemaKind::Avro,
+                    name: name.rsplit('.').next().unwrap_or(name).to_owned(),
+                    data: schema.to_string().into_bytes(),
+                    properties: Default::default(),
+                    origin: origin.to_owned(),
+                };
+                Self { body: Body::Copied, schema: Some(Arc::new(schema)) }
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! What a registered schema means for the bodies written with it.
+
+use std::sync::Arc;
+
+use super::Format;
+use super::avro::AvroLayout;
+use crate::registry::RegisteredSchema;
+use crate::schema::Schema;
+
+#[derive(Debug)]
+pub(super) enum Layout {
+    Avro(AvroLayout),
+    Json,
+}
+
+impl Layout {
+    pub(super) fn new(
+        format: Format,
+        schema: &RegisteredSchema,
+        origin: &str,
+    ) -> Result<Self, String> {
+        match format {
+            Format::Avro => AvroLayout::new(schema, origin).map(Self::Avro),
+            Format::Protobuf => Err("Protobuf is not supported".into()),
+            _ => Ok(Self::Json),
+        }
+    }
+
+    /// The schema to declare for a null, when no record has told better.
+    pub(super) fn first_schema(&mut self) -> Option<Arc<Schema>> {
+        match self {
+            Self::Avro(avro) => avro.first_schema().cloned(),
+            Self::Json => None,
+        }
+    }
+}

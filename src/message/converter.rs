@@ -1,0 +1,244 @@
+//! A Kafka record to the Pulsar messages that carry it.
+
+use std::sync::Arc;
+use std::thread::Thread;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::headers::HeaderWriter;
+use super::key_value::{self, Encoding, KeyPlace, PairSchemas};
+use super::{ConvertError, HeaderForm, Key, Message, Metadata, Properties, property};
+use crate::format::{Charset, Declared, Decoder, Formats, Reuse, Side};
+use crate::record::{BadRecord, Record, TimestampKind};
+use crate::registry::Registry;
+use crate::schema::Schema;
+
+const DEAD_LETTER_METADATA: Metadata = Metadata {
+    topic: true,
+    partition: true,
+    offset: true,
+    schema_id: false,
+    timestamp_type: false,
+    headers: Some(HeaderForm::List),
+};
+
+/// Converts the records of one Kafka topic on one thread. It never blocks, and once its buffers
+/// have grown and its schemas are known, it neither allocates nor locks.
+#[derive(Debug)]
+pub struct Converter {
+    metadata: Metadata,
+    key_place: KeyPlace,
+    /// The charset of a `string` key.
+    text_key: Option<Charset>,
+    key: Decoder,
+    value: Decoder,
+    pair_schemas: PairSchemas,
+    header_writer: HeaderWriter,
+    properties: Properties,
+    key_text: String,
+    inline_payload: Vec<u8>,
+}
+
+impl Converter {
+    /// `wake` is unparked when a [`ConvertError::Pending`] record is worth another try.
+    pub fn new(
+        formats: &Formats,
+        metadata: Metadata,
+        registry: Option<Registry>,
+        kafka_topic: &str,
+        wake: Thread,
+    ) -> Self {
+        let decoder =
+            |side| Decoder::new(formats, side, registry.clone(), kafka_topic, wake.clone());
+        Self {
+            metadata,
+            key_place: formats.key_place(),
+            text_key: formats.has_string_key().then_some(formats.key_charset),
+            key: decoder(Side::Key),
+            value: decoder(Side::Value),
+            pair_schemas: PairSchemas::default(),
+            header_writer: HeaderWriter::default(),
+            properties: Properties::default(),
+            key_text: String::new(),
+            inline_payload: Vec::new(),
+        }
+    }
+
+    /// Checks the whole record, so that taking its messages cannot fail.
+    pub fn convert<'a>(&'a mut self, record: &Record<'a>) -> Result<Messages<'a>, ConvertError> {
+        let value = self.value.read(record.value, record.headers)?;
+        let mut schema = value.declared.schema();
+        let mut key_schema_id = None;
+        let mut inline = None;
+        let key = match self.key_place {
+            KeyPlace::Text => text_key(record.key, self.text_key, &mut self.key_text),
+            KeyPlace::Binary => binary_key(record.key, &mut self.key_text),
+            KeyPlace::Pair(encoding) => {
+                if record.key.is_none() && value.payload.is_some() {
+                    self.key.presume_schema()?;
+                }
+                let key = self.key.read(record.key, record.headers)?;
+                key_schema_id = key.schema_id;
+                // A guess at a tombstone's schema would be stored, and could bar the true one.
+                let is_known = |declared: &Declared| !matches!(declared, Declared::Unknown);
+                schema = (is_known(key.declared) && is_known(value.declared))
+                    .then(|| self.pair_schemas.get(key.declared, value.declared, encoding));
+                match encoding {
+                    Encoding::Separated if key.payload.is_none() => Key::Null,
+                    Encoding::Separated => binary_key(key.payload, &mut self.key_text),
+                    Encoding::Inline => {
+                        inline = Some((key.payload, &mut self.inline_payload));
+                        let charset = self.text_key.map(|_| Charset::Utf8);
+                        text_key(key.payload, charset, &mut self.key_text)
+                    }
+                }
+            }
+        };
+
+        let properties = &mut self.properties;
+        write_origin(self.metadata, record, properties);
+        if self.metadata.schema_id {
+            if let Some(id) = key_schema_id {
+                properties.push(property::KEY_SCHEMA_ID, id);
+            }
+            if let Some(id) = value.schema_id {
+                properties.push(property::VALUE_SCHEMA_ID, id);
+            }
+        }
+        if let Some(form) = self.metadata.headers {
+            self.header_writer.write(form, record.headers, properties);
+        }
+        Ok(Messages {
+            key,
+            value: value.payload,
+            line_ends: value.line_ends,
+            inline,
+            shared_properties: properties.count(),
+            properties,
+            event_time_ms: event_time(record),
+            schema,
+        })
+    }
+
+    /// The record as Kafka has it, with the cause among its properties.
+    pub fn dead_letter<'a>(&'a mut self, record: &Record<'a>, bad: &BadRecord) -> Message<'a> {
+        write_origin(DEAD_LETTER_METADATA, record, &mut self.properties);
+        self.header_writer.write(HeaderForm::List, record.headers, &mut self.properties);
+        self.properties.push(property::ERROR, &bad.cause);
+        Message {
+            key: text_key(record.key, Some(Charset::Utf8), &mut self.key_text),
+            payload: record.value,
+            properties: &self.properties,
+            event_time_ms: event_time(record),
+            schema: None,
+        }
+    }
+}
+
+/// The messages of one record: one, or one a line.
+#[derive(Debug)]
+pub struct Messages<'a> {
+    key: Key<'a>,
+    value: Option<&'a [u8]>,
+    line_ends: Option<&'a [usize]>,
+    /// The key's half of an INLINE payload, and the buffer to build that in.
+    inline: Option<(Option<&'a [u8]>, &'a mut Vec<u8>)>,
+    properties: &'a mut Properties,
+    shared_properties: usize,
+    event_time_ms: Option<u64>,
+    schema: Option<&'a Arc<Schema>>,
+}
+
+impl Messages<'_> {
+    /// Zero for a value of only blank lines.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.line_ends.map_or(1, <[usize]>::len)
+    }
+
+    /// `index` must be below [`Self::len`].
+    #[inline]
+    pub fn get(&mut self, index: usize) -> Message<'_> {
+        let mut payload = self.value;
+        if let (Some(lines), Some(ends)) = (self.value, self.line_ends) {
+            let start = index.checked_sub(1).map_or(0, |previous| ends[previous]);
+            payload = Some(&lines[start..ends[index]]);
+            self.properties.truncate(self.shared_properties);
+            self.properties.push(property::LINE, itoa::Buffer::new().format(index));
+        }
+        // A tombstone stays empty under INLINE too: compaction deletes only on an empty payload.
+        if let (Some((key, pair)), Some(_)) = (&mut self.inline, payload) {
+            pair.reset();
+            key_value::write_half(*key, pair);
+            key_value::write_half(payload, pair);
+            payload = Some(pair);
+        }
+        Message {
+            key: self.key,
+            payload,
+            properties: self.properties,
+            event_time_ms: self.event_time_ms,
+            schema: self.schema,
+        }
+    }
+}
+
+/// The key as text if it is text in `charset`, and else as it is.
+#[inline]
+fn text_key<'a>(
+    key: Option<&'a [u8]>,
+    charset: Option<Charset>,
+    buffer: &'a mut String,
+) -> Key<'a> {
+    match (key, charset) {
+        (Some(bytes), Some(Charset::Utf8)) => {
+            str::from_utf8(bytes).map_or_else(|_| binary_key(key, buffer), Key::Text)
+        }
+        (Some(bytes), Some(charset)) => {
+            buffer.reset();
+            match charset.decode(bytes, buffer) {
+                Ok(()) => Key::Text(buffer),
+                Err(_) => binary_key(key, buffer),
+            }
+        }
+        _ => binary_key(key, buffer),
+    }
+}
+
+fn binary_key<'a>(key: Option<&[u8]>, buffer: &'a mut String) -> Key<'a> {
+    let Some(bytes) = key else { return Key::Absent };
+    buffer.reset();
+    BASE64_STANDARD.encode_string(bytes, buffer);
+    Key::Base64(buffer)
+}
+
+/// Starts `properties` afresh.
+#[inline]
+fn write_origin(metadata: Metadata, record: &Record<'_>, properties: &mut Properties) {
+    // In the Java connector's form, a header of the same name takes the property's place.
+    let is_free = |name: &str| {
+        metadata.headers != Some(HeaderForm::Java)
+            || record.headers.iter().all(|header| header.name != name.as_bytes())
+    };
+    properties.clear();
+    if metadata.topic && is_free(property::TOPIC) {
+        properties.push(property::TOPIC, record.topic);
+    }
+    if metadata.partition && is_free(property::PARTITION) {
+        properties.push(property::PARTITION, itoa::Buffer::new().format(record.partition));
+    }
+    if metadata.offset && is_free(property::OFFSET) {
+        properties.push(property::OFFSET, itoa::Buffer::new().format(record.offset));
+    }
+    if let (true, Some(timestamp)) = (metadata.timestamp_type, record.timestamp) {
+        let kind = match timestamp.kind {
+            TimestampKind::CreateTime => "CreateTime",
+            TimestampKind::LogAppendTime => "LogAppendTime",
+        };
+        properties.push(property::TIMESTAMP_TYPE, kind);
+    }
+}
+
+fn event_time(record: &Record<'_>) -> Option<u64> {
+    u64::try_from(record.timestamp?.unix_ms).ok()
+}

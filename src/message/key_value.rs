@@ -1,0 +1,109 @@
+//! Where the key goes, and Pulsar's KeyValue schema and payload.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use crate::format::{Declared, Format, Formats, KeyValueEncoding, Side};
+use crate::schema::{Schema, SchemaKind};
+
+/// What `keyValueEncoding` comes to for a key format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum KeyPlace {
+    /// The message key, as text where it is text.
+    Text,
+    /// The message key, as Kafka's bytes.
+    Binary,
+    Pair(Encoding),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Encoding {
+    Separated,
+    Inline,
+}
+
+impl Formats {
+    pub(super) fn key_place(&self) -> KeyPlace {
+        match self.key_value_encoding {
+            KeyValueEncoding::Auto if self.has_string_key() => KeyPlace::Text,
+            KeyValueEncoding::Auto | KeyValueEncoding::Separated => {
+                KeyPlace::Pair(Encoding::Separated)
+            }
+            KeyValueEncoding::Inline => KeyPlace::Pair(Encoding::Inline),
+            KeyValueEncoding::None => KeyPlace::Binary,
+        }
+    }
+
+    pub(super) fn has_string_key(&self) -> bool {
+        matches!(self.key, Format::String | Format::LossyString)
+    }
+
+    /// The schema of every message, which BYTES lacks. The outer `None`: only records tell.
+    pub fn fixed_schema(&self) -> Option<Option<Arc<Schema>>> {
+        let known = |side| Some(Declared::of(self, side)).filter(|it| *it != Declared::Unknown);
+        let value = known(Side::Value)?;
+        Some(match self.key_place() {
+            KeyPlace::Text | KeyPlace::Binary => value.schema().cloned(),
+            KeyPlace::Pair(encoding) => Some(pair_schema(&known(Side::Key)?, &value, encoding)),
+        })
+    }
+}
+
+/// The KeyValue schema of each pair of schemas that has been seen.
+#[derive(Debug, Default)]
+pub(super) struct PairSchemas {
+    /// The parts are held so that their addresses, which identify them, are never reused.
+    pairs: Vec<(Arc<Schema>, [Declared; 2])>,
+    places: HashMap<[usize; 2], usize>,
+    recent: Option<([usize; 2], usize)>,
+}
+
+impl PairSchemas {
+    #[inline]
+    pub(super) fn get(
+        &mut self,
+        key: &Declared,
+        value: &Declared,
+        encoding: Encoding,
+    ) -> &Arc<Schema> {
+        let addresses =
+            [key, value].map(|part| part.schema().map_or(0, |it| Arc::as_ptr(it).addr()));
+        let place = match self.recent {
+            Some((recent, place)) if recent == addresses => place,
+            _ => *self.places.entry(addresses).or_insert_with(|| {
+                self.pairs.push((pair_schema(key, value, encoding), [key.clone(), value.clone()]));
+                self.pairs.len() - 1
+            }),
+        };
+        self.recent = Some((addresses, place));
+        &self.pairs[place].0
+    }
+}
+
+/// Byte for byte what the Java client registers, since Pulsar tells KeyValues apart by a hash.
+fn pair_schema(key: &Declared, value: &Declared, encoding: Encoding) -> Arc<Schema> {
+    let encoding = match encoding {
+        Encoding::Separated => "SEPARATED",
+        Encoding::Inline => "INLINE",
+    };
+    let mut properties = BTreeMap::from([("kv.encoding.type".to_owned(), encoding.to_owned())]);
+    let mut data = Vec::new();
+    let mut origins = Vec::new();
+    for (side, part) in [(Side::Key, key.schema()), (Side::Value, value.schema())] {
+        let (name, kind) =
+            part.map_or(("ByteBuffer", "BYTES"), |it| (&it.name, it.kind.java_name()));
+        for (property, text) in [("name", name), ("type", kind), ("properties", "{}")] {
+            properties.insert(format!("{side}.schema.{property}"), text.to_owned());
+        }
+        write_half(Some(part.map_or(&[], |part| &part.data)), &mut data);
+        origins.push(part.map_or(format!("the bytes {side} schema"), |part| part.origin.clone()));
+    }
+    let (kind, name, origin) = (SchemaKind::KeyValue, "KeyValue".into(), origins.join(" with "));
+    Arc::new(Schema { kind, name, data, properties, origin })
+}
+
+/// Appends one half of an INLINE payload or of a KeyValue schema's data.
+pub(super) fn write_half(half: Option<&[u8]>, output: &mut Vec<u8>) {
+    output.extend(half.map_or(-1, |bytes| bytes.len() as i32).to_be_bytes());
+    output.extend_from_slice(half.unwrap_or_default());
+}

@@ -1,0 +1,19 @@
+//! The names of the properties that the bridge adds.
+
+/// No header may pose as one of these.
+pub const RESERVED_PREFIX: &str = "__kafka_";
+
+pub const TOPIC: &str = "__kafka_topic";
+pub const PARTITION: &str = "__kafka_partition";
+pub const OFFSET: &str = "__kafka_offset";
+pub const TIMESTAMP_TYPE: &str = "__kafka_timestamp_type";
+pub const KEY_SCHEMA_ID: &str = "__kafka_key_schema_id";
+pub const VALUE_SCHEMA_ID: &str = "__kafka_value_schema_id";
+pub const LINE: &str = "__kafka_line";
+pub const ERROR: &str = "__kafka_error";
+
+pub const HEADERS: &str = "__kafka_headers";
+pub const NULL_HEADERS: &str = "__kafka_null_headers";
+pub const BASE64_HEADERS: &str = "__kafka_base64_headers";
+/// Goes before a header's name that has the reserved prefix, under `headers`.
+pub const HEADER_PREFIX: &str = "__kafka_header.";

@@ -1,0 +1,173 @@
+//! One GET, tried at each of a registry's URLs, and what its status means.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use reqwest::header::{ACCEPT, RETRY_AFTER};
+use reqwest::{Client, Response, StatusCode};
+use schema_registry_converter::schema_registry_common::RawError;
+use serde::de::DeserializeOwned;
+
+use super::login::Login;
+use super::settings::{RegistrySettings, Server};
+use crate::security::{AccessError, http_builder, http_failure, redact, without_login};
+use crate::text::{error_chain, printable};
+
+const MAX_REPLY_BYTES: usize = 16 << 20;
+const ACCEPTED: &str = "application/vnd.schemaregistry.v1+json, application/json";
+
+#[derive(Debug)]
+pub(super) struct Failure {
+    pub error: AccessError,
+    pub retry_after: Option<Duration>,
+}
+
+impl From<AccessError> for Failure {
+    fn from(error: AccessError) -> Self {
+        Self { error, retry_after: None }
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Reply<T> {
+    Found(T),
+    /// A 404 with one of the registry's own codes for a missing subject, version or schema.
+    Missing,
+    /// Any other 404 of the registry's, which a wrong path in the URL gives too.
+    NoSuchPath,
+}
+
+#[derive(Debug)]
+pub(super) struct Http {
+    settings: RegistrySettings,
+    /// With the stamp of the stores that it was built from.
+    client: Mutex<(u64, Client)>,
+    /// The server that answered last.
+    preferred: AtomicUsize,
+}
+
+impl Http {
+    pub(super) fn new(settings: &RegistrySettings) -> Result<Self, String> {
+        let client = Mutex::new((settings.tls.stamp(), build_client(settings)?));
+        Ok(Self { settings: settings.clone(), client, preferred: AtomicUsize::new(0) })
+    }
+
+    pub(super) fn name(&self) -> String {
+        format!("the schema registry at {}", self.settings.address())
+    }
+
+    /// Only a schema ends the search early: a replica that lags may lack what another has.
+    pub(super) async fn get<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> Result<Reply<T>, Failure> {
+        let servers = &self.settings.servers;
+        let first = self.preferred.load(Ordering::Relaxed);
+        let mut outcomes = Vec::new();
+        for index in (first..servers.len()).chain(0..first) {
+            let outcome = self.get_from(&servers[index], path, query).await;
+            if let Ok(Reply::Found(_)) = outcome {
+                self.preferred.store(index, Ordering::Relaxed);
+                return outcome;
+            }
+            outcomes.push(outcome);
+        }
+        // The servers share one store, so one that is down does not outweigh one that answered.
+        let rank = |outcome: &Result<Reply<T>, Failure>| match outcome {
+            Ok(Reply::Missing) => 0,
+            Ok(_) => 1,
+            Err(Failure { error: AccessError::Unreachable(_), .. }) => 2,
+            Err(_) => 3,
+        };
+        outcomes.into_iter().min_by_key(rank).unwrap_or(Ok(Reply::NoSuchPath))
+    }
+
+    async fn get_from<T: DeserializeOwned>(
+        &self,
+        server: &Server,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> Result<Reply<T>, Failure> {
+        let name = format!("the schema registry at {}", without_login(&server.url));
+        let mut url = server.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(path);
+        }
+        let send = async || {
+            let request = self.client()?.get(url.clone()).query(query).header(ACCEPT, ACCEPTED);
+            server.login.sign(request).await?.send().await.map_err(|e| http_failure(&name, e))
+        };
+        let mut response = send().await?;
+        if let (StatusCode::UNAUTHORIZED, Login::OAuth(issuer)) = (response.status(), &server.login)
+        {
+            issuer.forget();
+            response = send().await?;
+        }
+
+        let (status, retry_after) = (response.status(), retry_after(&response));
+        let body = read_body(&name, response).await?;
+        if status.is_success() {
+            // A proxy's maintenance page comes with 200 as often as not.
+            return serde_json::from_slice(&body).map(Reply::Found).map_err(|_| {
+                AccessError::Unreachable(format!("{name} sent a reply that is not a registry's"))
+                    .into()
+            });
+        }
+        let error = serde_json::from_slice::<RawError>(&body).ok();
+        let detail =
+            error.as_ref().map(|it| format!(" ({:.200})", printable(&redact(&it.message))));
+        let answer = format!("{name} answered {status}{}", detail.unwrap_or_default());
+        let error = match (status.as_u16(), error.map(|error| error.error_code)) {
+            (404, Some(40_401..=40_499)) => return Ok(Reply::Missing),
+            (404, Some(_)) => return Ok(Reply::NoSuchPath),
+            // Not the registry's own 404: a proxy says this while nothing is behind it.
+            (404, None) => AccessError::Unreachable(format!("{answer}. Check schema.registry.url")),
+            (408 | 429 | 500.., _) => AccessError::Unreachable(answer),
+            (401 | 403, _) => AccessError::Refused(format!(
+                "{answer}. Check the basic.auth.* or bearer.auth.* properties, and the login's \
+                 right to read schemas"
+            )),
+            _ => AccessError::Refused(format!("{answer}. Check schema.registry.url")),
+        };
+        Err(Failure { error, retry_after })
+    }
+
+    fn client(&self) -> Result<Client, AccessError> {
+        let stamp = self.settings.tls.stamp();
+        let mut client = self.client.lock();
+        if client.0 != stamp {
+            *client = (stamp, build_client(&self.settings).map_err(AccessError::Refused)?);
+        }
+        Ok(client.1.clone())
+    }
+}
+
+fn build_client(settings: &RegistrySettings) -> Result<Client, String> {
+    let mut builder = http_builder(&settings.tls, settings.timeout)?
+        .connect_timeout(settings.connect_timeout)
+        .default_headers(settings.headers.clone());
+    if let Some(proxy) = &settings.proxy {
+        builder = builder.proxy(reqwest::Proxy::all(proxy.clone()).map_err(|e| error_chain(&e))?);
+    }
+    builder.build().map_err(|error| error_chain(&error))
+}
+
+async fn read_body(server: &str, mut response: Response) -> Result<Vec<u8>, AccessError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| http_failure(server, error))? {
+        if body.len() + chunk.len() > MAX_REPLY_BYTES {
+            return Err(AccessError::Refused(format!("{server} sent a reply of over 16 MiB")));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// The header holds seconds or a date.
+fn retry_after(response: &Response) -> Option<Duration> {
+    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.parse().ok().map(Duration::from_secs).or_else(until)
+}

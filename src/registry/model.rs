@@ -1,0 +1,58 @@
+//! What is asked of a registry, and what it gives.
+
+use std::fmt;
+use std::str::FromStr;
+
+use uuid::Uuid;
+
+use super::SchemaType;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SchemaId {
+    Number(i32),
+    Guid(Uuid),
+}
+
+impl fmt::Display for SchemaId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Guid(guid) => guid.fmt(f),
+        }
+    }
+}
+
+impl FromStr for SchemaId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let id = text.parse().map(Self::Number).or_else(|_| text.parse().map(Self::Guid));
+        id.map_err(|_| format!("{text:?} is not a schema id"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Query {
+    /// Ids are unique only within a context, and the subject tells the registry which.
+    pub subject: String,
+    /// `None` asks for the subject's latest version.
+    pub id: Option<SchemaId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RegisteredSchema {
+    pub kind: SchemaType,
+    /// As the registry gave it.
+    pub text: String,
+    /// All that it refers to, directly or not, each once and the nearest first.
+    pub references: Vec<Reference>,
+    /// Describes a rule that changes records after they are serialized.
+    pub opaque_rule: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reference {
+    /// An Avro type's full name, or the path that a Protobuf file is imported by.
+    pub name: String,
+    pub text: String,
+}

@@ -1,0 +1,243 @@
+//! The properties of Confluent's registry client.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use url::Url;
+
+use super::login::Login;
+use crate::security::{Finding, Secret, Tls, without_login};
+
+const PREFIX: &str = "schema.registry.";
+const URL: &str = "schema.registry.url";
+const HEADER_PREFIX: &str = "request.header.";
+const CLOUD_HEADERS: [(&str, &str); 2] = [
+    ("bearer.auth.logical.cluster", "target-sr-cluster"),
+    ("bearer.auth.identity.pool.id", "confluent-identity-pool-id"),
+];
+const CONNECTION_NAMES: [&str; 5] =
+    ["url", "proxy.host", "proxy.port", "http.connect.timeout.ms", "http.read.timeout.ms"];
+
+/// These tune Java's caches, retries and generated classes. No record's bytes depend on them.
+const HARMLESS_NAMES: [&str; 18] = [
+    "auto.register.schemas",
+    "avro.reflection.allow.null",
+    "avro.use.logical.type.converters",
+    "bearer.auth.cache.expiry.buffer.seconds",
+    "bearer.auth.scope.claim.name",
+    "bearer.auth.sub.claim.name",
+    "derive.type",
+    "latest.cache.size",
+    "latest.cache.ttl.sec",
+    "max.retries",
+    "max.schemas.per.subject",
+    "normalize.schemas",
+    "retries.max.wait.ms",
+    "retries.wait.ms",
+    "specific.avro.reader",
+    "url.randomize",
+    "key.subject.name.strategy",
+    "value.subject.name.strategy",
+];
+
+#[derive(Clone, Debug)]
+pub struct RegistrySettings {
+    pub(super) servers: Vec<Server>,
+    pub(super) tls: Tls,
+    pub(super) headers: HeaderMap,
+    pub(super) proxy: Option<Url>,
+    pub(super) connect_timeout: Duration,
+    pub(super) timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Server {
+    /// With no user or password.
+    pub url: Url,
+    pub login: Login,
+}
+
+impl RegistrySettings {
+    /// Whether `property` is the registry client's, and so not Kafka's.
+    pub fn owns(property: &str) -> bool {
+        [PREFIX, HEADER_PREFIX, "basic.auth.", "bearer.auth."]
+            .iter()
+            .any(|it| property.starts_with(it))
+            || property != "url" && CONNECTION_NAMES.contains(&property)
+            || HARMLESS_NAMES.contains(&property)
+    }
+
+    /// Takes all the consumer's properties, since a login may be inherited from Kafka's. Gives
+    /// nothing without `schema.registry.url`.
+    pub fn from_properties(properties: &BTreeMap<String, String>) -> (Option<Self>, Vec<Finding>) {
+        let mut reader = Reader { properties, findings: Vec::new() };
+        let Some(urls) = properties.get(URL).filter(|urls| !urls.trim().is_empty()) else {
+            return (None, Vec::new());
+        };
+        reader.report_unknown_names();
+        let (tls, findings) = Tls::from_java(PREFIX, properties);
+        reader.findings.extend(findings);
+        let settings = Self {
+            servers: reader.servers(urls, &tls),
+            tls,
+            headers: reader.headers(),
+            proxy: reader.proxy(),
+            connect_timeout: reader.duration("http.connect.timeout.ms", Duration::from_secs(5)),
+            timeout: reader.duration("http.read.timeout.ms", Duration::from_secs(20)),
+        };
+        (Some(settings), reader.findings)
+    }
+
+    /// The URLs, fit to print.
+    pub fn address(&self) -> String {
+        self.servers.iter().map(|server| without_login(&server.url)).collect::<Vec<_>>().join(",")
+    }
+}
+
+pub(super) struct Reader<'a> {
+    pub properties: &'a BTreeMap<String, String>,
+    findings: Vec<Finding>,
+}
+
+impl<'a> Reader<'a> {
+    /// Each name may also be written after `schema.registry.`.
+    pub(super) fn get(&self, name: &str) -> Option<&'a str> {
+        let value = self.properties.get(&self.spelling(name))?.trim();
+        (!value.is_empty()).then_some(value)
+    }
+
+    pub(super) fn spelling(&self, name: &str) -> String {
+        Some(format!("{PREFIX}{name}"))
+            .filter(|prefixed| self.properties.contains_key(prefixed))
+            .unwrap_or_else(|| name.into())
+    }
+
+    fn error(&mut self, name: &str, message: &str) {
+        self.findings.push(Finding::error(self.spelling(name), message));
+    }
+
+    fn servers(&mut self, urls: &str, tls: &Tls) -> Vec<Server> {
+        let login = Login::from_properties(self, tls).unwrap_or_else(|finding| {
+            self.findings.push(finding);
+            None
+        });
+        let server = |text: &str| {
+            let mut url =
+                Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+            let login = login.clone().unwrap_or_else(|| Login::from_url(&url));
+            url.set_username("").and(url.set_password(None)).ok()?;
+            Some(Server { url, login })
+        };
+        let texts = urls.split(',').map(str::trim).filter(|text| !text.is_empty());
+        let servers = texts.map(server).collect::<Option<Vec<_>>>().unwrap_or_default();
+        if servers.is_empty() {
+            self.error("url", "must be http:// or https:// URLs, with commas between them");
+        }
+        servers
+    }
+
+    fn headers(&mut self) -> HeaderMap {
+        let custom = self.properties.keys().filter_map(|property| {
+            let property = property.strip_prefix(PREFIX).unwrap_or(property);
+            Some((property, property.strip_prefix(HEADER_PREFIX)?))
+        });
+        let mut headers = HeaderMap::new();
+        for (property, name) in CLOUD_HEADERS.into_iter().chain(custom) {
+            let Some(value) = self.get(property) else { continue };
+            match (HeaderName::try_from(name), sensitive(&Secret::new(value))) {
+                (Ok(name), Some(value)) => _ = headers.insert(name, value),
+                _ => self.error(property, "cannot be sent as an HTTP header"),
+            }
+        }
+        headers
+    }
+
+    fn proxy(&mut self) -> Option<Url> {
+        let (host, port) = (self.get("proxy.host")?, self.get("proxy.port").unwrap_or_default());
+        let url =
+            port.parse::<u16>().ok().and_then(|port| format!("http://{host}:{port}").parse().ok());
+        if url.is_none() {
+            self.error("proxy.host", "must be a host name, with its port in proxy.port");
+        }
+        url
+    }
+
+    fn duration(&mut self, name: &str, default: Duration) -> Duration {
+        match self.get(name).map(str::parse::<u32>) {
+            None | Some(Ok(0)) => default,
+            Some(Ok(milliseconds)) => Duration::from_millis(milliseconds.into()),
+            Some(Err(_)) => {
+                self.error(name, "must be a number of milliseconds");
+                default
+            }
+        }
+    }
+
+    fn report_unknown_names(&mut self) {
+        let tls_names = Tls::JAVA_NAMES.map(|name| format!("ssl.{name}"));
+        let known = (CONNECTION_NAMES.into_iter().chain(HARMLESS_NAMES).chain(Login::NAMES))
+            .chain(CLOUD_HEADERS.map(|(property, _)| property))
+            .chain(tls_names.iter().map(String::as_str));
+        for property in self.properties.keys().filter(|name| RegistrySettings::owns(name)) {
+            let name = property.strip_prefix(PREFIX).unwrap_or(property);
+            let prefix = &property[..property.len() - name.len()];
+            let distances = known.clone().map(|it| (strsim::damerau_levenshtein(it, name), it));
+            let hint = match distances.min() {
+                _ if name.starts_with(HEADER_PREFIX) => continue,
+                Some((0, _)) => continue,
+                Some((..=3, nearest)) => format!(". Did you mean {prefix}{nearest}?"),
+                _ => String::new(),
+            };
+            let message = format!("is not a property of the schema registry's client here{hint}");
+            let is_default_tls = matches!(name, "ssl.protocol" | "ssl.enabled.protocols");
+            let is_error = !is_default_tls && (name.contains("auth.") || name.starts_with("ssl."));
+            self.findings.push(Finding { property: property.clone(), is_error, message });
+        }
+    }
+}
+
+/// A header's value that `Debug` hides.
+pub(super) fn sensitive(text: &Secret) -> Option<HeaderValue> {
+    let mut value = HeaderValue::try_from(text.expose()).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(pairs: &[(&str, &str)]) -> (Option<RegistrySettings>, Vec<Finding>) {
+        RegistrySettings::from_properties(
+            &pairs.iter().map(|&(k, v)| (k.into(), v.into())).collect(),
+        )
+    }
+
+    #[test]
+    fn no_login_or_header_is_ever_shown() {
+        let (settings, findings) = read(&[
+            (URL, "https://me:hunter%32@a:8081/x/, http://b"),
+            ("request.header.X-Key", "hunter2"),
+        ]);
+        assert_eq!(findings, []);
+        let settings = settings.unwrap();
+        assert_eq!(settings.address(), "https://a:8081/x,http://b");
+        assert!(!format!("{settings:?}").contains("hunter"));
+    }
+
+    #[test]
+    fn each_mistake_is_reported_under_the_name_that_was_written() {
+        let (_, findings) = read(&[
+            (URL, "registry:8081"),
+            ("schema.registry.basic.auth.credentials.source", "USER_INFO"),
+            ("basic.auth.user.inf", "a:b"),
+            ("http.read.timeout.ms", "soon"),
+        ]);
+        let errors: Vec<_> =
+            findings.iter().filter(|it| it.is_error).map(|it| &it.property).collect();
+        let source = "schema.registry.basic.auth.credentials.source";
+        assert_eq!(errors, ["basic.auth.user.inf", source, URL, "http.read.timeout.ms"]);
+        assert!(findings[0].message.contains("Did you mean basic.auth.user.info?"));
+    }
+}

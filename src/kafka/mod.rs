@@ -1,3 +1,50 @@
 //! Consuming, committing and Java-to-librdkafka settings.
 
+mod client;
+mod error;
+#[allow(unsafe_code)]
+mod ffi;
+mod member;
+mod probe;
 pub mod settings;
+
+use std::fmt;
+
+pub use client::Buffers;
+pub use error::{Error, ErrorCode};
+pub use ffi::{Fetched, Item, ItemKind};
+pub use member::{Commit, GroupEvent, Member};
+pub use probe::Probe;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TopicPartition {
+    pub topic: String,
+    pub partition: i32,
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "topic {} partition {}", self.topic, self.partition)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicInfo {
+    pub name: String,
+    /// Changes when the topic is re-created. Zero on brokers before 2.8, which have no ids.
+    pub id: u128,
+    pub partitions: i32,
+}
+
+impl TopicInfo {
+    pub fn each_partition(&self) -> impl Iterator<Item = TopicPartition> {
+        (0..self.partitions).map(|partition| TopicPartition { topic: self.name.clone(), partition })
+    }
+}
+
+/// A group's place in one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Committed {
+    pub offset: i64,
+    pub metadata: String,
+}

@@ -1,0 +1,258 @@
+//! One librdkafka consumer, set up so that records and group events come through separate queues.
+//! Its owner can then stop taking records and still answer the group.
+
+use std::collections::VecDeque;
+use std::error::Error as StdError;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::Thread;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::client::OAuthToken;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+
+use super::ffi::Handle;
+use super::settings::{self, KafkaClientSettings};
+use super::{Error, ErrorCode, TopicPartition};
+
+/// How much one consumer may hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Buffers {
+    queued_bytes: usize,
+    queued_records: usize,
+    fetch_bytes: usize,
+}
+
+impl Buffers {
+    /// What librdkafka allocates beside a record's own bytes.
+    const BYTES_A_RECORD: usize = 400;
+
+    /// A fetch is counted compressed and lands whole on a queue that may be nearly full, so it
+    /// gets a small share. More than these caps buys no speed, even over a distance.
+    pub fn within(bytes: usize) -> Self {
+        Self {
+            queued_bytes: (bytes / 8).clamp(32 << 10, 8 << 20),
+            queued_records: (bytes / 8 / Self::BYTES_A_RECORD).clamp(100, 20_000),
+            fetch_bytes: (bytes / 32).clamp(16 << 10, 4 << 20),
+        }
+    }
+}
+
+pub(super) enum Notice {
+    Assign(Vec<TopicPartition>),
+    Revoke(Vec<TopicPartition>),
+    /// The partitions of a commit that failed, or an error for all of them.
+    Committed(Result<Vec<(TopicPartition, ErrorCode)>, ErrorCode>),
+    Error(ErrorCode, String),
+}
+
+pub(super) struct Context {
+    base: settings::Context,
+    notices: Mutex<VecDeque<Notice>>,
+    /// While set, a rebalance waits for the owner's answer.
+    pub defers_rebalances: AtomicBool,
+}
+
+pub(super) struct Client {
+    pub handle: Handle<Context>,
+    pub servers: String,
+}
+
+impl Client {
+    pub fn new(
+        settings: &KafkaClientSettings,
+        group_id: &str,
+        buffers: Buffers,
+        wake: Thread,
+    ) -> Result<Self, Error> {
+        let fetch_bytes = buffers.fetch_bytes.to_string();
+        let defaults = [
+            ("client.id", "kafka2pulsar"),
+            ("isolation.level", "read_committed"),
+            ("check.crcs", "true"),
+            ("queued.max.messages.kbytes", &(buffers.queued_bytes / 1024).to_string()),
+            ("queued.min.messages", &buffers.queued_records.to_string()),
+            ("fetch.max.bytes", &fetch_bytes),
+            ("max.partition.fetch.bytes", &fetch_bytes),
+            // librdkafka wants this no larger than the fetch. It limits only what is produced.
+            ("message.max.bytes", "16384"),
+            // Large enough for any record that a broker holds. The fetch size sets the norm.
+            ("receive.message.max.bytes", "2147483647"),
+            ("fetch.queue.backoff.ms", "5"),
+            // A partition that resumes, and any request, waits behind the fetch in progress.
+            ("fetch.wait.max.ms", "200"),
+            ("topic.metadata.refresh.interval.ms", "10000"),
+            ("reconnect.backoff.max.ms", "2000"),
+            ("socket.keepalive.enable", "true"),
+            ("socket.timeout.ms", "30000"),
+            ("socket.nagle.disable", "true"),
+        ];
+        let mut config = settings.client_config(&defaults).map_err(Error::Refused)?;
+        if config.get("group.protocol").is_none_or(|name| name.eq_ignore_ascii_case("classic")) {
+            config.set("group.protocol", "classic");
+            if config.get("partition.assignment.strategy").is_none() {
+                config.set("partition.assignment.strategy", "cooperative-sticky");
+            }
+        }
+        config
+            .set("group.id", group_id)
+            .set("enable.auto.commit", "false")
+            .set("enable.auto.offset.store", "false")
+            .set("enable.partition.eof", "true")
+            .set("auto.offset.reset", "earliest");
+        let context = Context {
+            base: settings.context(),
+            notices: Mutex::default(),
+            defers_rebalances: AtomicBool::new(false),
+        };
+        let servers = settings.bootstrap_servers().to_owned();
+        let consumer = config.create_with_context(context).map_err(|error| {
+            // The other variants' text would repeat the property's value, which may be a secret.
+            let why = match error {
+                KafkaError::ClientConfig(_, why, _, _) | KafkaError::ClientCreation(why) => why,
+                other => other.to_string(),
+            };
+            Error::Refused(format!("the client for Kafka at {servers} cannot be set up: {why}"))
+        })?;
+        Ok(Self { handle: Handle::new(consumer, wake), servers })
+    }
+
+    pub fn consumer(&self) -> &BaseConsumer<Context> {
+        self.handle.consumer()
+    }
+
+    pub fn context(&self) -> &Context {
+        self.consumer().context()
+    }
+
+    /// Runs the callbacks that are due: logs, tokens, errors and group events.
+    pub fn serve(&self) {
+        for _ in 0..=self.handle.events_waiting() {
+            // Errors reach the context too, with their text.
+            drop(self.consumer().poll(Duration::ZERO));
+        }
+    }
+
+    pub fn next_notice(&self) -> Option<Notice> {
+        self.context().notices.lock().pop_front()
+    }
+
+    pub fn take_refusal(&self) -> Option<Error> {
+        self.context().base.take_refusal().map(Error::Refused)
+    }
+
+    /// The error for a failure to do `action`, which follows the word "cannot".
+    pub fn error(&self, action: &str, code: ErrorCode) -> Error {
+        let is_silence = matches!(
+            code,
+            ErrorCode::OperationTimedOut
+                | ErrorCode::TimedOutQueue
+                | ErrorCode::BrokerTransportFailure
+                | ErrorCode::AllBrokersDown
+        );
+        let why = self.context().base.last_error().filter(|_| is_silence);
+        let why = why.unwrap_or_else(|| code.to_string());
+        Error::Failed { code, what: format!("cannot {action} on Kafka at {}: {why}", self.servers) }
+    }
+
+    pub fn checked<T>(&self, action: &str, result: KafkaResult<T>) -> Result<T, Error> {
+        result.map_err(|error| self.error(action, code_of(&error)))
+    }
+}
+
+pub(super) fn code_of(error: &KafkaError) -> ErrorCode {
+    error.rdkafka_error_code().unwrap_or(ErrorCode::Fail)
+}
+
+pub(super) fn list_of<'a>(
+    places: impl IntoIterator<Item = (&'a TopicPartition, Offset)>,
+) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    for (at, offset) in places {
+        // Only a negative concrete offset fails, and that leaves the entry without one.
+        let _ = list.add_partition(&at.topic, at.partition).set_offset(offset);
+    }
+    list
+}
+
+pub(super) fn unassign(consumer: &BaseConsumer<Context>, list: &TopicPartitionList) -> KafkaResult<()> {
+    match consumer.rebalance_protocol() {
+        RebalanceProtocol::Cooperative => consumer.incremental_unassign(list),
+        _ => consumer.unassign(),
+    }
+}
+
+pub(super) fn assign(consumer: &BaseConsumer<Context>, list: &TopicPartitionList) -> KafkaResult<()> {
+    match consumer.rebalance_protocol() {
+        RebalanceProtocol::Cooperative => consumer.incremental_assign(list),
+        _ => consumer.assign(list),
+    }
+}
+
+impl Context {
+    /// Errors that nobody collects must not pile up.
+    const MAX_ERRORS_KEPT: usize = 64;
+}
+
+impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = settings::Context::ENABLE_REFRESH_OAUTH_TOKEN;
+
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.base.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let mut notices = self.notices.lock();
+        if notices.len() < Self::MAX_ERRORS_KEPT {
+            notices.push_back(Notice::Error(code_of(&error), reason.to_owned()));
+        }
+        drop(notices);
+        self.base.error(error, reason);
+    }
+
+    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn StdError>> {
+        self.base.generate_oauth_token(config)
+    }
+}
+
+impl ConsumerContext for Context {
+    fn rebalance(
+        &self,
+        consumer: &BaseConsumer<Self>,
+        kind: RDKafkaRespErr,
+        list: &mut TopicPartitionList,
+    ) {
+        let is_assignment = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        if !self.defers_rebalances.load(Ordering::Relaxed) {
+            // The member is leaving: it takes nothing more, and lets go of the rest.
+            let _ = match is_assignment {
+                true => assign(consumer, &TopicPartitionList::new()),
+                false => unassign(consumer, list),
+            };
+            return;
+        }
+        let partitions = list.elements().iter().map(TopicPartition::of).collect();
+        let notice = if is_assignment { Notice::Assign } else { Notice::Revoke };
+        self.notices.lock().push_back(notice(partitions));
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, list: &TopicPartitionList) {
+        let failed = || {
+            let entries = list.elements();
+            let failures = entries.iter().filter_map(|entry| Some((entry, entry.error().err()?)));
+            failures.map(|(entry, error)| (TopicPartition::of(entry), code_of(&error))).collect()
+        };
+        let result = result.map(|()| failed()).map_err(|error| code_of(&error));
+        self.notices.lock().push_back(Notice::Committed(result));
+    }
+}
+
+impl TopicPartition {
+    pub(super) fn of(entry: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>) -> Self {
+        Self { topic: entry.topic().to_owned(), partition: entry.partition() }
+    }
+}

@@ -1,0 +1,177 @@
+//! Blocking questions to Kafka, and reading without joining a group.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::Offset;
+use rdkafka::consumer::{CommitMode, Consumer};
+
+use super::client::{Client, list_of};
+use super::member::commit_list;
+use super::settings::KafkaClientSettings;
+use super::{Buffers, Commit, Committed, Error, ErrorCode, Fetched, TopicInfo, TopicPartition};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Each call makes one attempt of a few seconds. Retrying is the caller's choice.
+#[derive(Clone)]
+pub struct Probe {
+    pub(super) client: Arc<Client>,
+    /// A member's events are served by its own thread, never by a probe that shares its client.
+    pub(super) serves_events: bool,
+}
+
+impl Probe {
+    /// `group_id` is used only by [`Self::commit`]. The calling thread is unparked when records
+    /// arrive.
+    pub fn new(settings: &KafkaClientSettings, group_id: &str, buffers: Buffers) -> Result<Self, Error> {
+        let client = Client::new(settings, group_id, buffers, std::thread::current())?;
+        Ok(Self { client: Arc::new(client), serves_events: true })
+    }
+
+    /// Serves logs and token refreshes, and reports a refused login.
+    pub fn serve(&self) -> Result<(), Error> {
+        if !self.serves_events {
+            return Ok(());
+        }
+        self.client.serve();
+        while self.client.next_notice().is_some() {}
+        self.client.take_refusal().map_or(Ok(()), Err)
+    }
+
+    fn ask<T>(&self, action: &str, ask: impl FnOnce() -> Result<T, ErrorCode>) -> Result<T, Error> {
+        self.serve()?;
+        ask().or_else(|code| self.serve().and(Err(self.client.error(action, code))))
+    }
+
+    /// The names of all topics that we may see, sorted.
+    pub fn topic_names(&self) -> Result<Vec<String>, Error> {
+        let metadata = self.ask("list topics", || coded(self.client.consumer().fetch_metadata(None, TIMEOUT)))?;
+        let mut names: Vec<_> = metadata.topics().iter().map(|topic| topic.name().to_owned()).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    /// Those of the topics that exist, sorted by name. It never creates one.
+    pub fn describe(&self, names: &[impl AsRef<str>]) -> Result<Vec<TopicInfo>, Error> {
+        let mut names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
+        names.sort_unstable();
+        names.dedup();
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let described = self.ask("describe topics", || self.client.handle.describe_topics(&names, TIMEOUT))?;
+        let mut topics = Vec::new();
+        for topic in described {
+            match topic {
+                Ok(topic) => topics.push(topic),
+                Err((_, ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopic)) => {}
+                Err((name, code)) => return Err(self.client.error(&format!("describe topic {name}"), code)),
+            }
+        }
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(topics)
+    }
+
+    /// The topics that a connector reads today.
+    pub fn describe_matching(&self, topics: &crate::config::Topics) -> Result<Vec<TopicInfo>, Error> {
+        match topics {
+            crate::config::Topics::Named(names) => self.describe(names),
+            pattern => {
+                let mut names = self.topic_names()?;
+                names.retain(|name| pattern.includes(name));
+                self.describe(&names)
+            }
+        }
+    }
+
+    /// The first offset that each partition still holds, in the order asked.
+    pub fn starts(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, Error> {
+        self.list_offsets(partitions, Offset::Beginning)?.into_iter().collect::<Option<_>>().ok_or_else(|| self.no_offset())
+    }
+
+    /// The offset after the last one that can be read. An open transaction holds it back, unless
+    /// `isolation.level` is `read_uncommitted`.
+    pub fn ends(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, Error> {
+        self.list_offsets(partitions, Offset::End)?.into_iter().collect::<Option<_>>().ok_or_else(|| self.no_offset())
+    }
+
+    /// The first offset of each partition whose timestamp is at least `unix_ms`, if there is one.
+    pub fn offsets_at(&self, partitions: &[TopicPartition], unix_ms: i64) -> Result<Vec<Option<i64>>, Error> {
+        self.list_offsets(partitions, Offset::Offset(unix_ms.max(0)))
+    }
+
+    fn no_offset(&self) -> Error {
+        self.client.error("list offsets", ErrorCode::OffsetNotAvailable)
+    }
+
+    fn list_offsets(&self, partitions: &[TopicPartition], time: Offset) -> Result<Vec<Option<i64>>, Error> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.ask("list offsets", || {
+            let asked = list_of(partitions.iter().map(|at| (at, time)));
+            let answers = coded(self.client.consumer().offsets_for_times(asked, TIMEOUT))?;
+            let mut offsets = HashMap::new();
+            for answer in answers.elements() {
+                coded(answer.error())?;
+                if let Offset::Offset(offset) = answer.offset() {
+                    offsets.insert(TopicPartition::of(&answer), offset);
+                }
+            }
+            Ok(partitions.iter().map(|at| offsets.get(at).copied()).collect())
+        })
+    }
+
+    /// Every offset that `group` has, in any topic.
+    pub fn committed(&self, group: &str) -> Result<HashMap<TopicPartition, Committed>, Error> {
+        let action = format!("read the offsets of group {group}");
+        self.ask(&action, || match self.client.handle.group_offsets(group, TIMEOUT) {
+            Err(ErrorCode::GroupIdNotFound) => Ok(HashMap::new()),
+            offsets => Ok(offsets?.into_iter().collect()),
+        })
+    }
+
+    /// Commits from outside the group, which Kafka allows only while the group has no members.
+    /// Reads the offsets back, because librdkafka hides the failure of some partitions.
+    pub fn commit(&self, group: &str, commits: &[Commit]) -> Result<(), Error> {
+        let action = format!("commit offsets of group {group}");
+        self.ask(&action, || coded(self.client.consumer().commit(&commit_list(commits), CommitMode::Sync)))?;
+        let stored = self.committed(group)?;
+        match commits.iter().all(|(at, wanted)| stored.get(at).is_some_and(|it| it.offset == wanted.offset)) {
+            true => Ok(()),
+            false => Err(self.client.error(&action, ErrorCode::Partial)),
+        }
+    }
+
+    /// Reads these partitions from these offsets, in place of any before. An offset that is out of
+    /// range becomes the partition's first.
+    pub fn read(&self, from: &[(TopicPartition, i64)]) -> Result<(), Error> {
+        self.ask("read partitions", || {
+            from.iter().try_for_each(|(at, _)| self.client.handle.divert(at))?;
+            let list = list_of(from.iter().map(|(at, offset)| (at, Offset::Offset(*offset))));
+            coded(self.client.consumer().assign(&list))
+        })
+    }
+
+    /// Adds what has arrived to `fetched`. If that leaves it empty, waits up to `patience`.
+    pub fn fetch(&self, fetched: &mut Fetched, patience: Duration) -> Result<(), Error> {
+        self.serve()?;
+        self.client.handle.take(fetched);
+        if fetched.front().is_none() && !patience.is_zero() {
+            std::thread::park_timeout(patience);
+            self.client.handle.take(fetched);
+        }
+        Ok(())
+    }
+
+    /// For what this type does not wrap. Do not poll it.
+    pub fn consumer(&self) -> &impl Consumer<impl rdkafka::consumer::ConsumerContext> {
+        self.client.consumer()
+    }
+}
+
+fn coded<T>(result: rdkafka::error::KafkaResult<T>) -> Result<T, ErrorCode> {
+    result.map_err(|error| super::client::code_of(&error))
+}

@@ -1,0 +1,130 @@
+//! One opening of a producer on one partition. It never reconnects: what to send again, and under
+//! which ids, is for the caller to decide.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use pulsar::proto;
+
+use super::connection::Connection;
+use super::frame::{Envelope, Frame, Incoming, command, encode_command};
+use super::schemas::{key_values, to_wire};
+use super::{Client, Error, SchemaVersion, TopicName};
+use crate::schema::Schema;
+
+#[derive(Clone, Debug)]
+pub struct ProducerOptions {
+    pub topic: TopicName,
+    pub name: String,
+    pub schema: Option<Arc<Schema>>,
+    pub initial_subscription: Option<String>,
+    pub properties: BTreeMap<String, String>,
+}
+
+/// What the broker says to a producer.
+#[derive(Debug)]
+pub enum Reply {
+    /// The frame with this lowest id is stored.
+    Stored(u64),
+    /// The frame with this lowest id was dropped, because the broker has stored that id or a
+    /// higher one. It says nothing of the frame's other ids.
+    Duplicate(u64),
+    /// A frame was not stored. Those behind it may be.
+    Refused(Error),
+    /// The producer is gone, and the fate of its frames in flight is unknown.
+    Closed(Error),
+}
+
+/// Closes when dropped.
+pub struct Producer {
+    connection: Connection,
+    id: u64,
+    name: String,
+    mark: Option<u64>,
+}
+
+impl Producer {
+    pub async fn open(
+        client: &Client,
+        options: &ProducerOptions,
+        mut on_reply: impl FnMut(Reply) + Send + 'static,
+    ) -> Result<Self, Error> {
+        let connection = client.owner_of(&options.topic).await?;
+        let id = connection.new_id();
+        // Made before the request, so that a failed or cancelled opening is closed too.
+        let mut producer = Self { connection, id, name: options.name.clone(), mark: None };
+        let connection = &producer.connection;
+        let broker = connection.broker().to_owned();
+        connection.listen(id, Box::new(move |heard| on_reply(reply(&broker, heard))))?;
+
+        let request = |request_id| {
+            command!(Producer, producer: proto::CommandProducer {
+                topic: options.topic.to_string(),
+                producer_id: id,
+                request_id,
+                producer_name: Some(options.name.clone()),
+                metadata: key_values(&options.properties),
+                schema: options.schema.as_deref().map(to_wire),
+                initial_subscription_name: options.initial_subscription.clone(),
+                ..Default::default()
+            })
+        };
+        let success = connection.request(request).await?.producer_success;
+        let success = success.ok_or_else(|| connection.unexpected())?;
+        producer.mark = u64::try_from(success.last_sequence_id()).ok();
+        Ok(producer)
+    }
+
+    /// The highest id that the broker had taken under this name when the producer opened.
+    pub fn mark(&self) -> Option<u64> {
+        self.mark
+    }
+
+    /// The most bytes that a frame may take beside the producer's name, under a limit on frames.
+    pub fn room_under(&self, frame_limit: usize) -> usize {
+        frame_limit.min(self.connection.max_message_bytes()).saturating_sub(self.name.len())
+    }
+
+    pub fn envelope<'a>(&'a self, schema_version: Option<&'a SchemaVersion>) -> Envelope<'a> {
+        Envelope { producer_id: self.id, producer_name: &self.name, schema_version }
+    }
+
+    pub fn send(&self, frame: Frame) {
+        self.connection.send(frame.bytes);
+    }
+
+    /// Ends the connection, for a broker that answers pings but not frames.
+    pub fn abort_connection(&self) {
+        self.connection.abort();
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        self.connection.stop_listening(self.id);
+        let close = proto::CommandCloseProducer {
+            producer_id: self.id,
+            request_id: self.connection.new_id(),
+        };
+        self.connection.send(encode_command(&command!(CloseProducer, close_producer: close)));
+    }
+}
+
+fn reply(broker: &str, heard: Result<Incoming, Error>) -> Reply {
+    let command = match heard {
+        Ok(incoming) => incoming.command,
+        Err(error) => return Reply::Closed(error),
+    };
+    if let Some(receipt) = &command.send_receipt {
+        return match &receipt.message_id {
+            Some(id) if id.ledger_id == u64::MAX && id.entry_id == u64::MAX => {
+                Reply::Duplicate(receipt.sequence_id)
+            }
+            _ => Reply::Stored(receipt.sequence_id),
+        };
+    }
+    match &command.send_error {
+        Some(refusal) => Reply::Refused(Error::server(broker, refusal.error, &refusal.message)),
+        None => Reply::Closed(Error::Unreachable(format!("Pulsar at {broker} closed the producer"))),
+    }
+}

@@ -15,7 +15,7 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
-use super::ffi::Handle;
+use super::ffi::{Handle, WakingQueue};
 use super::settings::{self, KafkaClientSettings};
 use super::{Error, ErrorCode, TopicPartition};
 
@@ -50,7 +50,7 @@ pub(super) enum Notice {
     Error(ErrorCode, String),
 }
 
-pub(super) struct Context {
+pub struct Context {
     base: settings::Context,
     notices: Mutex<VecDeque<Notice>>,
     /// While set, a rebalance waits for the owner's answer.
@@ -59,6 +59,7 @@ pub(super) struct Context {
 
 pub(super) struct Client {
     pub handle: Handle<Context>,
+    pub records: WakingQueue,
     pub servers: String,
 }
 
@@ -79,7 +80,7 @@ impl Client {
             ("fetch.max.bytes", &fetch_bytes),
             ("max.partition.fetch.bytes", &fetch_bytes),
             // librdkafka wants this no larger than the fetch. It limits only what is produced.
-            ("message.max.bytes", "16384"),
+            ("message.max.bytes", "1000"),
             // Large enough for any record that a broker holds. The fetch size sets the norm.
             ("receive.message.max.bytes", "2147483647"),
             ("fetch.queue.backoff.ms", "5"),
@@ -118,7 +119,8 @@ impl Client {
             };
             Error::Refused(format!("the client for Kafka at {servers} cannot be set up: {why}"))
         })?;
-        Ok(Self { handle: Handle::new(consumer, wake), servers })
+        let handle = Handle::new(consumer, wake);
+        Ok(Self { records: handle.new_queue(), handle, servers })
     }
 
     pub fn consumer(&self) -> &BaseConsumer<Context> {

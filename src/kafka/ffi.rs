@@ -58,40 +58,78 @@ unsafe fn bytes<'a>(pointer: *const c_char) -> &'a [u8] {
 
 type Queue = Owned<c::rd_kafka_queue_t>;
 
-/// A consumer with a queue for its records. It wakes a thread when records or events arrive.
-pub(super) struct Handle<C: ConsumerContext> {
-    // Fields drop in order: the queues must go before the consumer, and that before `wake`.
-    records: Queue,
-    events: Queue,
-    consumer: Arc<BaseConsumer<C>>,
+/// A queue that unparks a thread when something arrives in it.
+pub struct WakingQueue {
+    // Fields drop in order: the queue must go before its consumer.
+    queue: Queue,
     wake: Box<Thread>,
+    consumer: Arc<dyn Send + Sync>,
 }
 
 // SAFETY: librdkafka's queues take a lock in every call.
-unsafe impl<C: ConsumerContext> Send for Handle<C> {}
+unsafe impl Send for WakingQueue {}
 // SAFETY: as above.
-unsafe impl<C: ConsumerContext> Sync for Handle<C> {}
+unsafe impl Sync for WakingQueue {}
 
-impl<C: ConsumerContext + 'static> Handle<C> {
-    /// `consumer` must have a group id, which gives it an event queue.
-    pub fn new(consumer: BaseConsumer<C>, wake: Thread) -> Self {
+impl WakingQueue {
+    /// `consumer` must have a group id, or it has no event queue for `open` to give.
+    fn new<C: ConsumerContext + 'static>(
+        consumer: &Arc<BaseConsumer<C>>,
+        open: unsafe extern "C" fn(*mut c::rd_kafka_t) -> *mut c::rd_kafka_queue_t,
+        wake: Thread,
+    ) -> Self {
         unsafe extern "C" fn unpark(_: *mut c::rd_kafka_t, thread: *mut c_void) {
-            // SAFETY: it is `Handle::wake`, which outlives librdkafka's threads' use of it.
+            // SAFETY: it is `wake`, and `Drop` removes this callback before that is freed.
             unsafe { &*thread.cast::<Thread>() }.unpark();
         }
-        let client = consumer.client().native_ptr();
-        // SAFETY: the client is alive, and each call gives us a reference to a queue.
-        let [records, events] = unsafe {
-            [c::rd_kafka_queue_new(client), c::rd_kafka_queue_get_consumer(client)]
-                .map(|queue| Owned::new(queue, c::rd_kafka_queue_destroy).expect("a group id"))
-        };
-        let handle = Self { records, events, consumer: Arc::new(consumer), wake: Box::new(wake) };
-        for queue in [&handle.records, &handle.events] {
-            let thread = ptr::from_ref(&*handle.wake).cast_mut().cast();
-            // SAFETY: `Drop` removes the callback before `wake` is freed.
-            unsafe { c::rd_kafka_queue_cb_event_enable(queue.get(), Some(unpark), thread) };
+        // SAFETY: the client is alive, and `open` gives us a reference to a queue.
+        let queue = unsafe { Owned::new(open(consumer.client().native_ptr()), c::rd_kafka_queue_destroy) };
+        let queue = queue.expect("the consumer has a group id");
+        let this = Self { queue, wake: Box::new(wake), consumer: consumer.clone() };
+        let thread = ptr::from_ref(&*this.wake).cast_mut().cast();
+        // SAFETY: the queue is alive, and see `unpark`.
+        unsafe { c::rd_kafka_queue_cb_event_enable(this.queue.get(), Some(unpark), thread) };
+        this
+    }
+
+    /// Adds what has been fetched to `fetched`, without waiting.
+    pub fn take(&self, fetched: &mut Fetched) {
+        // Items from an earlier consumer must go before the hold on that consumer does.
+        if fetched.source.as_ref().is_none_or(|source| !Arc::ptr_eq(source, &self.consumer)) {
+            fetched.items.clear();
+            fetched.source = Some(self.consumer.clone());
         }
-        handle
+        let mut messages = [ptr::null_mut(); Fetched::AT_ONCE];
+        // SAFETY: the array has the room that we say it has.
+        let count = unsafe {
+            c::rd_kafka_consume_batch_queue(self.queue.get(), 0, messages.as_mut_ptr(), messages.len())
+        };
+        let messages = messages.into_iter().take(usize::try_from(count).unwrap_or(0));
+        fetched.items.extend(messages.filter_map(NonNull::new).map(Item));
+    }
+}
+
+impl Drop for WakingQueue {
+    fn drop(&mut self) {
+        // SAFETY: the queue is alive. The call takes the lock under which callbacks run.
+        unsafe { c::rd_kafka_queue_cb_event_enable(self.queue.get(), None, ptr::null_mut()) };
+    }
+}
+
+/// A consumer whose events wake a thread.
+pub(super) struct Handle<C: ConsumerContext> {
+    events: WakingQueue,
+    consumer: Arc<BaseConsumer<C>>,
+}
+
+impl<C: ConsumerContext + 'static> Handle<C> {
+    pub fn new(consumer: BaseConsumer<C>, wake: Thread) -> Self {
+        let consumer = Arc::new(consumer);
+        Self { events: WakingQueue::new(&consumer, c::rd_kafka_queue_get_consumer, wake), consumer }
+    }
+
+    pub fn new_queue(&self) -> WakingQueue {
+        WakingQueue::new(&self.consumer, c::rd_kafka_queue_new, (*self.events.wake).clone())
     }
 
     pub fn consumer(&self) -> &BaseConsumer<C> {
@@ -104,40 +142,24 @@ impl<C: ConsumerContext + 'static> Handle<C> {
 
     pub fn events_waiting(&self) -> usize {
         // SAFETY: the queue is alive.
-        unsafe { c::rd_kafka_queue_length(self.events.get()) }
+        unsafe { c::rd_kafka_queue_length(self.events.queue.get()) }
     }
 
-    /// Sends the partition's records to our queue. Must precede each assignment of it.
-    pub fn divert(&self, at: &TopicPartition) -> Result<(), ErrorCode> {
+    /// Sends the partition's records to a queue of ours. Must precede each assignment of it.
+    pub fn divert(&self, at: &TopicPartition, to: &WakingQueue) -> Result<(), ErrorCode> {
         let topic = CString::new(at.topic.as_str()).map_err(|_| ErrorCode::InvalidTopic)?;
         // SAFETY: the client and both queues are alive, and we are given the partition's.
         unsafe {
             let queue = c::rd_kafka_queue_get_partition(self.client(), topic.as_ptr(), at.partition);
             let queue = Owned::new(queue, c::rd_kafka_queue_destroy);
-            c::rd_kafka_queue_forward(queue.ok_or(ErrorCode::UnknownPartition)?.get(), self.records.get());
+            c::rd_kafka_queue_forward(queue.ok_or(ErrorCode::UnknownPartition)?.get(), to.queue.get());
         }
         Ok(())
     }
 
-    /// Adds what has been fetched to `fetched`, without waiting.
-    pub fn take(&self, fetched: &mut Fetched) {
-        // Items from an earlier consumer must go before the hold on that consumer does.
-        if fetched.source.as_ref().is_none_or(|source| !ptr::addr_eq(&**source, &*self.consumer)) {
-            fetched.items.clear();
-            fetched.source = Some(self.consumer.clone());
-        }
-        let mut messages = [ptr::null_mut(); Fetched::AT_ONCE];
-        // SAFETY: the array has the room that we say it has.
-        let count = unsafe {
-            c::rd_kafka_consume_batch_queue(self.records.get(), 0, messages.as_mut_ptr(), messages.len())
-        };
-        let messages = messages.into_iter().take(usize::try_from(count).unwrap_or(0));
-        fetched.items.extend(messages.filter_map(NonNull::new).map(Item));
-    }
-
     /// Starts a commit whose outcome, partition by partition, reaches the context.
     pub fn commit(&self, offsets: &TopicPartitionList) -> Result<(), ErrorCode> {
-        let (client, queue) = (self.client(), self.events.get());
+        let (client, queue) = (self.client(), self.events.queue.get());
         // SAFETY: all three are alive, and librdkafka copies the list.
         check(unsafe { c::rd_kafka_commit_queue(client, offsets.ptr(), queue, None, ptr::null_mut()) })
     }
@@ -246,15 +268,6 @@ impl<C: ConsumerContext + 'static> Handle<C> {
                 }
             }
             Ok(offsets)
-        }
-    }
-}
-
-impl<C: ConsumerContext> Drop for Handle<C> {
-    fn drop(&mut self) {
-        for queue in [&self.records, &self.events] {
-            // SAFETY: the queue is alive. The call takes the lock under which callbacks run.
-            unsafe { c::rd_kafka_queue_cb_event_enable(queue.get(), None, ptr::null_mut()) };
         }
     }
 }

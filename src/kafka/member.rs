@@ -96,7 +96,7 @@ impl Member {
     /// began by itself could move the position after our seek.
     fn accept(&self, partitions: &[TopicPartition]) -> Result<(), Error> {
         for at in partitions {
-            self.client.handle.divert(at).map_err(|code| self.client.error(&format!("read {at}"), code))?;
+            self.client.handle.divert(at, &self.client.records).map_err(|code| self.client.error(&format!("read {at}"), code))?;
         }
         self.pause(partitions)?;
         let list = list_of(partitions.iter().map(|at| (at, Offset::Offset(0))));
@@ -130,7 +130,7 @@ impl Member {
 
     #[inline]
     pub fn fetch(&self, fetched: &mut Fetched) {
-        self.client.handle.take(fetched);
+        self.client.records.take(fetched);
     }
 
     /// The outcome comes as [`GroupEvent::Committed`].

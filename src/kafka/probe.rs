@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::Offset;
-use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 
-use super::client::{Client, list_of};
+use super::client::{Client, Context, list_of};
 use super::member::commit_list;
 use super::settings::KafkaClientSettings;
-use super::{Buffers, Commit, Committed, Error, ErrorCode, Fetched, TopicInfo, TopicPartition};
+use super::{Buffers, Commit, Committed, Error, ErrorCode, Fetched, TopicInfo, TopicPartition, WakingQueue};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -148,8 +148,23 @@ impl Probe {
     /// Reads these partitions from these offsets, in place of any before. An offset that is out of
     /// range becomes the partition's first.
     pub fn read(&self, from: &[(TopicPartition, i64)]) -> Result<(), Error> {
+        self.read_into(from, std::iter::repeat(&self.client.records))
+    }
+
+    /// Like [`Self::read`], with a queue for each partition. Each queue may fill the buffers.
+    pub fn read_apart(&self, from: &[(TopicPartition, i64)]) -> Result<Vec<WakingQueue>, Error> {
+        let queues: Vec<_> = from.iter().map(|_| self.client.handle.new_queue()).collect();
+        self.read_into(from, queues.iter())?;
+        Ok(queues)
+    }
+
+    fn read_into<'a>(
+        &self,
+        from: &[(TopicPartition, i64)],
+        queues: impl Iterator<Item = &'a WakingQueue>,
+    ) -> Result<(), Error> {
         self.ask("read partitions", || {
-            from.iter().try_for_each(|(at, _)| self.client.handle.divert(at))?;
+            from.iter().zip(queues).try_for_each(|((at, _), queue)| self.client.handle.divert(at, queue))?;
             let list = list_of(from.iter().map(|(at, offset)| (at, Offset::Offset(*offset))));
             coded(self.client.consumer().assign(&list))
         })
@@ -158,16 +173,16 @@ impl Probe {
     /// Adds what has arrived to `fetched`. If that leaves it empty, waits up to `patience`.
     pub fn fetch(&self, fetched: &mut Fetched, patience: Duration) -> Result<(), Error> {
         self.serve()?;
-        self.client.handle.take(fetched);
+        self.client.records.take(fetched);
         if fetched.front().is_none() && !patience.is_zero() {
             std::thread::park_timeout(patience);
-            self.client.handle.take(fetched);
+            self.client.records.take(fetched);
         }
         Ok(())
     }
 
     /// For what this type does not wrap. Do not poll it.
-    pub fn consumer(&self) -> &impl Consumer<impl rdkafka::consumer::ConsumerContext> {
+    pub fn consumer(&self) -> &BaseConsumer<Context> {
         self.client.consumer()
     }
 }

@@ -118,7 +118,7 @@ impl Client {
         let slot = self.0.connections.lock().entry(route.clone()).or_default().clone();
         let mut slot = slot.lock().await;
         if let Some(Attempt { ended, outcome }) = &*slot
-            && outcome.as_ref().map_or(*ended > asked, Connection::is_open)
+            && outcome.as_ref().map_or(ended > &asked, Connection::is_open)
         {
             return outcome.clone();
         }

@@ -1,0 +1,105 @@
+//! What may be committed, and what a commit's success allows. One commit is under way at a time.
+
+use slotmap::SecondaryMap;
+
+use super::partition::{Partition, Phase};
+use super::rules::Rule;
+use super::{Action, Checkpoint, Delivery, PartitionId};
+
+#[derive(Debug, Default)]
+pub(super) struct Commits {
+    is_due: bool,
+    under_way: Option<Vec<Entry>>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    partition: PartitionId,
+    checkpoint: Checkpoint,
+    /// Whether the partition's producers were all open when this was sent, and still are.
+    is_claim: bool,
+}
+
+impl Commits {
+    pub fn void_claim(&mut self, id: PartitionId) {
+        for entry in self.under_way.iter_mut().flatten().filter(|entry| entry.partition == id) {
+            entry.is_claim = false;
+        }
+    }
+}
+
+impl<F> Delivery<F> {
+    /// Commits whatever has changed, as soon as no other commit is under way.
+    pub fn commit_soon(&mut self) {
+        self.commits.is_due = true;
+    }
+
+    pub fn is_committing(&self) -> bool {
+        self.commits.under_way.is_some()
+    }
+
+    pub(super) fn start_commit(&mut self) -> Option<Action<F>> {
+        if self.is_committing() || !std::mem::take(&mut self.commits.is_due) {
+            return None;
+        }
+        let unconfirmed = self.first_unconfirmed_offsets();
+        let (mut entries, mut finished) = (Vec::new(), Vec::new());
+        for (id, partition) in &self.partitions {
+            let is_claim = partition.phase == Phase::Claiming;
+            match self.committable(partition, unconfirmed.get(id).copied()) {
+                Some(checkpoint) if is_claim || Some(checkpoint) != partition.committed => {
+                    entries.push(Entry { partition: id, checkpoint, is_claim });
+                }
+                _ if partition.phase == Phase::Leaving => finished.push(id),
+                _ => {}
+            }
+        }
+        finished.into_iter().for_each(|id| self.remove(id));
+        if !entries.is_empty() {
+            let checkpoints = entries.iter().map(|entry| (entry.partition, entry.checkpoint));
+            self.actions.push_back(Action::Commit(checkpoints.collect()));
+            self.commits.under_way = Some(entries);
+        }
+        self.actions.pop_front()
+    }
+
+    fn first_unconfirmed_offsets(&self) -> SecondaryMap<PartitionId, i64> {
+        let mut offsets = SecondaryMap::<PartitionId, i64>::new();
+        let contents = self.producers.values().flat_map(|producer| producer.unconfirmed());
+        for span in contents.flat_map(|contents| &contents.spans) {
+            let first = offsets.get(span.partition).map_or(span.first_offset, |&it| it.min(span.first_offset));
+            offsets.insert(span.partition, first);
+        }
+        offsets
+    }
+
+    fn committable(&self, partition: &Partition, unconfirmed: Option<i64>) -> Option<Checkpoint> {
+        let position = partition.position?;
+        let offset = if self.commits_first() {
+            position.offset.max(partition.taken_until)
+        } else {
+            let unconfirmed = unconfirmed.filter(|_| Rule::CommitAfterReceipt.holds());
+            [unconfirmed, partition.rewind].into_iter().flatten().fold(position.offset, i64::min)
+        };
+        Some(Checkpoint { offset, ..position })
+    }
+
+    /// A failed commit is tried again at once, so the caller should wait before it reports one.
+    pub fn commit_ended(&mut self, succeeded: bool) {
+        for entry in self.commits.under_way.take().into_iter().flatten() {
+            let Some(partition) = self.partitions.get_mut(entry.partition) else { continue };
+            // A commit that failed may have been stored all the same.
+            partition.committed = succeeded.then_some(entry.checkpoint);
+            if !succeeded || partition.phase == Phase::Leaving {
+                self.commits.is_due = true;
+            } else if entry.is_claim {
+                self.read(entry.partition, Phase::Flowing);
+            }
+        }
+        if self.commits_first() {
+            for producer in self.producers.keys().collect::<Vec<_>>() {
+                self.send_queued(producer);
+            }
+        }
+    }
+}

@@ -1,0 +1,415 @@
+//! A Kafka partition from its assignment to its release.
+
+use super::rules::Rule;
+use super::{Action, Checkpoint, Delivery, PartitionId, ProducerId, Proof, Report, Side, TargetId};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Assignment {
+    pub target: TargetId,
+    pub dead_letters: Option<TargetId>,
+    pub fingerprint: u64,
+}
+
+/// What Kafka holds about a partition.
+#[derive(Clone, Copy, Debug)]
+pub struct Stored {
+    pub committed_offset: Option<i64>,
+    /// The commit's metadata, if it is ours.
+    pub checkpoint: Option<Checkpoint>,
+    pub topic_id: u128,
+    pub log_start: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// Waits for [`Stored`], and for its targets' partition counts.
+    Loading,
+    /// Is read with no producers, until a record shows which schema they need.
+    Peeking,
+    Opening,
+    /// Waits for a commit that was asked for after every producer had opened.
+    Claiming,
+    Flowing,
+    /// Is paused, and waits until nothing of it is in flight.
+    Settling,
+    /// Waits for its last commit.
+    Leaving,
+}
+
+/// The way from one Kafka partition to one Pulsar partition.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Lane {
+    pub producer: Option<ProducerId>,
+    /// Ids up to this need no sending, whatever is read again. Ids start at 1.
+    pub done: u64,
+    /// Ids up to this are at the broker, as far as the open producer was told.
+    pub mark: u64,
+    /// Whether the broker has stored a frame under the present name, and so owes a mark.
+    pub has_stored: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Partition {
+    pub assignment: Assignment,
+    pub phase: Phase,
+    /// An answer to [`Action::Load`] that is not applied yet.
+    pub stored: Option<Stored>,
+    /// Its offset is that of the next record to take. `None` until first loaded.
+    pub position: Option<Checkpoint>,
+    pub committed: Option<Checkpoint>,
+    /// One a Pulsar partition, then one for dead letters if there are any.
+    pub lanes: Vec<Lane>,
+    /// How many of its spans, sealed or not, have no receipt.
+    pub outstanding: usize,
+    pub side: Side,
+    /// The first offset of any frame that was given up.
+    pub rewind: Option<i64>,
+    /// Under `ATMOST_ONCE`, the offset to commit: past all that may have been sent.
+    pub taken_until: i64,
+    /// Nothing has been read since the last [`Action::Read`].
+    pub just_sought: bool,
+    pub peeks: bool,
+    pub must_reload: bool,
+    /// Its generation changed, so its producers have the wrong names.
+    pub must_reopen: bool,
+    pub must_leave: bool,
+}
+
+impl Partition {
+    pub fn is_read(&self) -> bool {
+        matches!(self.phase, Phase::Flowing | Phase::Peeking)
+    }
+
+    /// The highest id that any lane is known, or said, to hold.
+    pub fn highest_id(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.done.max(lane.mark)).max().unwrap_or(0)
+    }
+
+    /// Dead letters go to their topic's first partition, so that its count never matters.
+    pub fn destination(&self, lane: usize) -> (TargetId, u32) {
+        match self.assignment.dead_letters {
+            Some(dead_letters) if lane + 1 == self.lanes.len() => (dead_letters, 0),
+            _ => (self.assignment.target, lane as u32),
+        }
+    }
+}
+
+impl<F> Delivery<F> {
+    pub fn assign(&mut self, assignment: Assignment) -> PartitionId {
+        let id = self.partitions.insert(Partition {
+            assignment,
+            phase: Phase::Loading,
+            stored: None,
+            position: None,
+            committed: None,
+            lanes: Vec::new(),
+            outstanding: 0,
+            side: Side::Target,
+            rewind: None,
+            taken_until: 0,
+            just_sought: true,
+            peeks: self.settings.peeks,
+            must_reload: false,
+            must_reopen: false,
+            must_leave: false,
+        });
+        self.actions.push_back(Action::Load(id));
+        id
+    }
+
+    pub fn loaded(&mut self, id: PartitionId, stored: Stored) {
+        if let Some(partition) = self.partitions.get_mut(id).filter(|it| it.phase == Phase::Loading) {
+            partition.stored = Some(stored);
+            self.step(id);
+        }
+    }
+
+    /// Zero is a topic that is not partitioned.
+    pub fn count_pulsar_partitions(&mut self, target: TargetId, count: u32) {
+        let Some(known) = self.targets[target.0].partitions.replace(count) else {
+            return self.partition_ids().into_iter().for_each(|id| self.step(id));
+        };
+        if !has_grown(known, count) && known != count {
+            // The topic was made anew in another shape, so its producers lead nowhere.
+            let producers = self.producers.iter().filter(|(_, it)| it.target == target);
+            for producer in producers.map(|(id, _)| id).collect::<Vec<_>>() {
+                self.close(producer);
+            }
+        }
+    }
+
+    /// Reports the id that the partition's topic has now.
+    pub fn see_topic_id(&mut self, id: PartitionId, topic_id: u128) {
+        if let Some(partition) = self.partitions.get_mut(id)
+            && partition.position.is_some_and(|position| position.topic_id != topic_id)
+            && partition.phase != Phase::Loading
+        {
+            partition.must_reload = true;
+            self.interrupt(id);
+        }
+    }
+
+    /// Stops reading, delivers and commits what was read, then releases the partition.
+    pub fn release(&mut self, id: PartitionId) {
+        if let Some(partition) = self.partitions.get_mut(id).filter(|it| !it.must_leave) {
+            partition.must_leave = true;
+            self.interrupt(id);
+        }
+    }
+
+    /// Gives up what is in flight, so that the partition can commit what was confirmed and go.
+    pub fn give_up(&mut self, id: PartitionId) {
+        self.release(id);
+        let carriers = self.producers.iter().filter(|(_, producer)| producer.carries(id));
+        for producer in carriers.map(|(producer, _)| producer).collect::<Vec<_>>() {
+            self.close(producer);
+        }
+    }
+
+    /// Forgets a partition that another member owns already. Nothing more is sent or committed.
+    pub fn lose(&mut self, id: PartitionId) {
+        if !Rule::DropWhenLost.holds() {
+            return self.release(id);
+        }
+        if let Some(partition) = self.partitions.get_mut(id) {
+            // In this phase, closing a producer starts nothing new.
+            (partition.phase, partition.must_leave) = (Phase::Leaving, true);
+            self.give_up(id);
+            self.remove(id);
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.partitions.is_empty() && !self.is_committing()
+    }
+
+    /// Whether the partition is being read, or about to be.
+    pub fn is_running(&self, id: PartitionId) -> bool {
+        self.partitions.get(id).is_some_and(Partition::is_read)
+    }
+
+    /// Whether every record taken so far has its receipts, and nothing is left to check.
+    pub fn is_settled(&self, id: PartitionId) -> bool {
+        self.partitions.get(id).is_some_and(|it| it.is_read() && !it.just_sought && it.outstanding == 0)
+    }
+
+    /// The offset of the next record to take.
+    pub fn position(&self, id: PartitionId) -> Option<i64> {
+        Some(self.partitions.get(id)?.position?.offset)
+    }
+
+    pub fn committed_offset(&self, id: PartitionId) -> Option<i64> {
+        Some(self.partitions.get(id)?.committed?.offset)
+    }
+
+    /// Pauses the partition and lets it settle. It then goes through all that precedes reading.
+    pub(super) fn interrupt(&mut self, id: PartitionId) {
+        let Some(partition) = self.partitions.get_mut(id) else { return };
+        match partition.phase {
+            Phase::Settling | Phase::Leaving => return,
+            Phase::Loading if !partition.must_leave => return,
+            Phase::Flowing | Phase::Peeking => self.actions.push_back(Action::Pause(id)),
+            Phase::Loading | Phase::Opening | Phase::Claiming => {}
+        }
+        partition.phase = Phase::Settling;
+        self.commits.void_claim(id);
+        self.ask_to_seal(id);
+        self.step(id);
+    }
+
+    /// Moves the partition on as far as it can go.
+    pub(super) fn step(&mut self, id: PartitionId) {
+        let Some(partition) = self.partitions.get(id) else { return };
+        match partition.phase {
+            Phase::Loading => self.finish_loading(id),
+            Phase::Opening if self.are_lanes_open(id) => self.finish_opening(id),
+            Phase::Settling if partition.outstanding == 0 => self.finish_settling(id),
+            _ => {}
+        }
+    }
+
+    fn finish_loading(&mut self, id: PartitionId) {
+        let Partition { assignment, stored, position, .. } = self.partitions[id];
+        let count = |target: TargetId| self.targets[target.0].partitions;
+        let (Some(stored), Some(pulsar_partitions)) = (stored, count(assignment.target)) else { return };
+        if assignment.dead_letters.is_some_and(|target| count(target).is_none()) {
+            return;
+        }
+        let fresh = Checkpoint {
+            offset: stored.committed_offset.unwrap_or(stored.log_start),
+            generation: self.new_generation(),
+            topic_id: stored.topic_id,
+            leader_epoch: None,
+            pulsar_partitions,
+            fingerprint: assignment.fingerprint,
+        };
+        // On a reload, what this process knows is newer than what it has committed.
+        let (mut start, report) = match position {
+            Some(known) => resume(Some(known), Checkpoint { offset: known.offset, ..fresh }, &stored),
+            None => resume(stored.checkpoint, fresh, &stored),
+        };
+        self.actions.extend(report.map(|report| Action::Report(id, report)));
+        if start.offset < stored.log_start {
+            let expired = Report::Expired { from: start.offset, to: stored.log_start };
+            self.actions.push_back(Action::Report(id, expired));
+            start.offset = stored.log_start;
+        }
+
+        let partition = &mut self.partitions[id];
+        partition.stored = None;
+        if position.is_none() {
+            partition.committed = stored.checkpoint.filter(|it| Some(it.offset) == stored.committed_offset);
+        }
+        if position.is_some_and(|known| known.generation == start.generation) {
+            partition.position = Some(start);
+        } else {
+            self.start_afresh(id, start);
+        }
+        self.start(id);
+    }
+
+    /// Forgets all that is known of the partition's lanes. Nothing may be in flight.
+    pub(super) fn start_afresh(&mut self, id: PartitionId, start: Checkpoint) {
+        self.close_lanes(id);
+        let partition = &mut self.partitions[id];
+        let dead_letter_lanes = usize::from(partition.assignment.dead_letters.is_some());
+        partition.lanes = vec![Lane::default(); start.pulsar_partitions.max(1) as usize + dead_letter_lanes];
+        partition.position = Some(start);
+        partition.taken_until = start.offset;
+    }
+
+    /// Takes a new generation at the present offset, routed by the present partition count.
+    pub(super) fn renew(&mut self, id: PartitionId, change: impl FnOnce(&mut Checkpoint)) {
+        let Some(mut start) = self.partitions[id].position else { return };
+        start.generation = self.new_generation();
+        change(&mut start);
+        self.start_afresh(id, start);
+    }
+
+    fn start(&mut self, id: PartitionId) {
+        let partition = &self.partitions[id];
+        if partition.peeks {
+            return self.read(id, Phase::Peeking);
+        }
+        if let Some((stored, actual)) = self.other_partition_count(id)
+            && !has_grown(stored, actual)
+        {
+            self.reroute(id, actual);
+        }
+        self.partitions[id].phase = Phase::Opening;
+        self.open_lanes(id);
+        self.step(id);
+    }
+
+    fn finish_opening(&mut self, id: PartitionId) {
+        if let Some(count) = self.due_partition_count(id) {
+            self.reroute(id, count);
+            return self.start(id);
+        }
+        if !Rule::ClaimBeforeSending.holds() {
+            return self.read(id, Phase::Flowing);
+        }
+        self.partitions[id].phase = Phase::Claiming;
+        self.commit_soon();
+    }
+
+    pub(super) fn read(&mut self, id: PartitionId, phase: Phase) {
+        let partition = &mut self.partitions[id];
+        let Some(Checkpoint { offset, leader_epoch, .. }) = partition.position else { return };
+        (partition.phase, partition.just_sought) = (phase, true);
+        self.actions.push_back(Action::Read { partition: id, offset, leader_epoch });
+    }
+
+    fn finish_settling(&mut self, id: PartitionId) {
+        let partition = &mut self.partitions[id];
+        if let Some((position, rewind)) = partition.position.as_mut().zip(partition.rewind.take()) {
+            position.offset = position.offset.min(rewind);
+        }
+        if partition.must_leave {
+            partition.phase = Phase::Leaving;
+            return self.commit_soon();
+        }
+        if std::mem::take(&mut partition.must_reopen) {
+            self.close_lanes(id);
+        }
+        let partition = &mut self.partitions[id];
+        if std::mem::take(&mut partition.must_reload) {
+            partition.phase = Phase::Loading;
+            return self.actions.push_back(Action::Load(id));
+        }
+        self.start(id);
+    }
+
+    pub(super) fn remove(&mut self, id: PartitionId) {
+        self.close_lanes(id);
+        self.partitions.remove(id);
+        self.actions.push_back(Action::Released(id));
+    }
+
+    /// The count that the partition routes by and the one that its target has, if they differ.
+    #[inline]
+    fn other_partition_count(&self, id: PartitionId) -> Option<(u32, u32)> {
+        let partition = &self.partitions[id];
+        let stored = partition.position?.pulsar_partitions;
+        let actual = self.targets[partition.assignment.target.0].partitions?;
+        (stored != actual).then_some((stored, actual))
+    }
+
+    /// The count to switch to, once no record from here on can be in a lane already.
+    #[inline]
+    pub(super) fn due_partition_count(&self, id: PartitionId) -> Option<u32> {
+        let (stored, actual) = self.other_partition_count(id)?;
+        let partition = &self.partitions[id];
+        let is_past_marks = || {
+            let next = partition.position.map_or(0, |position| self.sequence_id(position.offset, 0));
+            next > partition.highest_id() || !Rule::KeepCountUntilPastMarks.holds()
+        };
+        (!has_grown(stored, actual) || !self.settings.pins_partition_count && is_past_marks()).then_some(actual)
+    }
+
+    fn reroute(&mut self, id: PartitionId, pulsar_partitions: u32) {
+        self.renew(id, |start| start.pulsar_partitions = pulsar_partitions);
+        self.actions.push_back(Action::Report(id, Report::Rerouted { pulsar_partitions }));
+    }
+
+    /// Lets go of the partition's producers, of which none may carry its records.
+    fn close_lanes(&mut self, id: PartitionId) {
+        for lane in &mut self.partitions[id].lanes {
+            (lane.mark, lane.has_stored) = (0, false);
+            if let Some(producer) = lane.producer.take()
+                && self.producers.get(producer).is_some_and(|it| it.lane.is_some())
+            {
+                self.producers.remove(producer);
+                self.actions.push_back(Action::Close(producer));
+            }
+        }
+        for target in &mut self.targets {
+            if matches!(target.deduplication, Proof::Sought(seeker, _) if seeker == id) {
+                target.deduplication = Proof::Missing;
+            }
+        }
+    }
+}
+
+/// Pulsar can only add partitions, and only to a partitioned topic.
+fn has_grown(before: u32, after: u32) -> bool {
+    0 < before && before < after
+}
+
+/// Where to start: from `known` if all that it was committed under still holds, else from `fresh`.
+fn resume(known: Option<Checkpoint>, fresh: Checkpoint, stored: &Stored) -> (Checkpoint, Option<Report>) {
+    let taken_over = stored.committed_offset.map(|offset| Report::TakenOver { offset });
+    let Some(known) = known else { return (fresh, taken_over) };
+    if known.offset != fresh.offset && Rule::RenewOnOtherOffset.holds() {
+        return (fresh, taken_over);
+    }
+    // Brokers without topic ids give zero, and an upgrade gives the same topic an id.
+    let has_both_ids = known.topic_id != 0 && fresh.topic_id != 0;
+    if has_both_ids && known.topic_id != fresh.topic_id && Rule::RenewOnOtherTopic.holds() {
+        return (Checkpoint { offset: stored.log_start, ..fresh }, Some(Report::TopicRecreated));
+    }
+    if known.fingerprint != fresh.fingerprint && Rule::RenewOnOtherFingerprint.holds() {
+        return (Checkpoint { leader_epoch: known.leader_epoch, ..fresh }, taken_over);
+    }
+    (Checkpoint { offset: fresh.offset, topic_id: fresh.topic_id, ..known }, None)
+}

@@ -1,0 +1,228 @@
+//! The steps that each record takes: admission, a lane and a sequence id for each of its
+//! messages, and the advance past it.
+
+use super::partition::Phase;
+use super::producer::Span;
+use super::rules::Rule;
+use super::{Action, Delivery, PartitionId, ProducerId, Report};
+
+const INDEX_BITS: u32 = 22;
+pub const MAX_MESSAGES_A_RECORD: usize = 1 << INDEX_BITS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    Take,
+    /// Learn the record's schema, call [`Delivery::peeked`], and drop the record.
+    Peek,
+    /// Offer the record again after the next event.
+    Wait,
+    /// The partition is paused, and will be read again from the right place.
+    Drop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Target,
+    DeadLetters,
+}
+
+/// Where one message goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    pub producer: ProducerId,
+    pub sequence_id: u64,
+    /// The broker's mark covers the message, so it is left out of the batch. If the batch is still
+    /// empty when it is sealed, the last such message is sent alone, to prove the mark.
+    pub is_below_mark: bool,
+    span: Span,
+}
+
+impl Slot {
+    /// A broker that recovers takes its mark from any chunk, so only the last may raise it.
+    pub fn chunk_sequence_id(&self, is_last: bool) -> u64 {
+        self.sequence_id - u64::from(!is_last && Rule::EarlyChunksKeepMark.holds())
+    }
+}
+
+impl<F> Delivery<F> {
+    /// One more than the offset, so that every id has a previous one.
+    #[inline]
+    pub(super) fn sequence_id(&self, offset: i64, index: usize) -> u64 {
+        let id = offset as u64 + 1;
+        if self.settings.splits_records { id << INDEX_BITS | index as u64 } else { id }
+    }
+
+    /// The highest offset whose ids the broker's signed 64 bits can hold.
+    pub fn max_offset(&self) -> i64 {
+        (if self.settings.splits_records { i64::MAX >> INDEX_BITS } else { i64::MAX }) - 1
+    }
+
+    /// Whether the partition's next record can be sent now. A record may be offered many times.
+    #[inline]
+    pub fn admit(&mut self, id: PartitionId, offset: i64, leader_epoch: Option<i32>) -> Admission {
+        if !self.reach(id, offset) {
+            return Admission::Drop;
+        }
+        let partition = &self.partitions[id];
+        if partition.phase == Phase::Peeking {
+            return Admission::Peek;
+        }
+        let epoch_of = |checkpoint: &Option<super::Checkpoint>| checkpoint.as_ref().and_then(|it| it.leader_epoch);
+        if leader_epoch != epoch_of(&partition.position) {
+            return self.enter_epoch(id, offset, leader_epoch);
+        }
+        if leader_epoch != epoch_of(&partition.committed) && self.drains_between_epochs() {
+            self.commit_soon();
+            return Admission::Wait;
+        }
+        if self.due_partition_count(id).is_some() {
+            self.interrupt(id);
+            return Admission::Drop;
+        }
+        Admission::Take
+    }
+
+    /// Reports that the partition has no record before `offset` that was not offered. Returns
+    /// whether it is still being read.
+    #[inline]
+    pub fn reach(&mut self, id: PartitionId, offset: i64) -> bool {
+        let Some(partition) = self.partitions.get_mut(id).filter(|it| it.is_read()) else { return false };
+        let Some(position) = &mut partition.position else { return false };
+        if offset < position.offset && Rule::RenewOnRewoundLog.holds() {
+            self.go_back(id, offset);
+            return false;
+        }
+        if offset > position.offset {
+            self.actions.push_back(Action::Report(id, Report::Gap { from: position.offset, to: offset }));
+        }
+        position.offset = offset;
+        partition.just_sought = false;
+        true
+    }
+
+    /// librdkafka goes back when the log was truncated or made anew, but can also repeat records
+    /// around a rebalance. Only going back straight after a seek shows that the log changed.
+    #[cold]
+    fn go_back(&mut self, id: PartitionId, offset: i64) {
+        if self.partitions[id].just_sought {
+            self.renew_after_truncation(id, offset);
+        }
+        self.partitions[id].must_reload = true;
+        self.interrupt(id);
+    }
+
+    fn renew_after_truncation(&mut self, id: PartitionId, offset: i64) {
+        self.renew(id, |start| (start.offset, start.leader_epoch) = (offset, None));
+        self.actions.push_back(Action::Report(id, Report::Truncated { offset }));
+    }
+
+    /// So that a commit's epoch is that of every record that may be in a lane beyond its offset.
+    #[inline]
+    fn drains_between_epochs(&self) -> bool {
+        self.deduplicates() && Rule::CommitBeforeNewEpoch.holds()
+    }
+
+    #[cold]
+    fn enter_epoch(&mut self, id: PartitionId, offset: i64, leader_epoch: Option<i32>) -> Admission {
+        if self.drains_between_epochs() && !self.drain(id) {
+            return Admission::Wait;
+        }
+        let is_in_a_lane = self.sequence_id(offset, 0) <= self.partitions[id].highest_id();
+        if is_in_a_lane && Rule::RenewOnEpochBelowMark.holds() {
+            if !self.drain(id) {
+                return Admission::Wait;
+            }
+            self.renew_after_truncation(id, offset);
+            self.interrupt(id);
+            return Admission::Drop;
+        }
+        if let Some(position) = &mut self.partitions[id].position {
+            position.leader_epoch = leader_epoch;
+        }
+        self.admit(id, offset, leader_epoch)
+    }
+
+    /// Whether all that the partition sent has its receipt. If not, hurries it.
+    fn drain(&mut self, id: PartitionId) -> bool {
+        self.ask_to_seal(id);
+        self.partitions[id].outstanding == 0
+    }
+
+    /// The schema is known now, so producers can open.
+    pub fn peeked(&mut self, id: PartitionId) {
+        self.partitions[id].peeks = false;
+        self.interrupt(id);
+    }
+
+    /// Whether the admitted record may go to `side` now. A mark on one side then proves that every
+    /// earlier record is on some side, even if it would be judged otherwise today.
+    #[inline]
+    pub fn turn_to(&mut self, id: PartitionId, side: Side) -> bool {
+        if self.partitions[id].side != side && Rule::BarrierBetweenSides.holds() && !self.drain(id) {
+            return false;
+        }
+        self.partitions[id].side = side;
+        true
+    }
+
+    /// The count that the partition's keys are routed by: at least 1.
+    #[inline]
+    pub fn pulsar_partitions(&self, id: PartitionId) -> u32 {
+        self.partitions[id].position.as_ref().map_or(1, |position| position.pulsar_partitions.max(1))
+    }
+
+    /// A producer of the admitted record's partition on `side`, to ask about limits.
+    pub fn any_producer(&self, id: PartitionId, side: Side) -> Option<ProducerId> {
+        let lanes = &self.partitions[id].lanes;
+        if side == Side::Target { lanes.first() } else { lanes.last() }?.producer
+    }
+
+    /// The slot for message `index` of the admitted record, or `None` if it was delivered before.
+    /// `pulsar_partition` is ignored for dead letters.
+    #[inline]
+    pub fn slot(&self, id: PartitionId, pulsar_partition: u32, index: usize) -> Option<Slot> {
+        let partition = &self.partitions[id];
+        let offset = partition.position.as_ref()?.offset;
+        let lane_index = match partition.side {
+            Side::Target => pulsar_partition as usize,
+            Side::DeadLetters => partition.lanes.len() - 1,
+        };
+        let lane = &partition.lanes[lane_index];
+        let last_id = self.sequence_id(offset, index);
+        let is_below_mark = last_id <= lane.mark && Rule::SkipBelowMark.holds();
+        if last_id <= lane.done || is_below_mark && !Rule::ProveSkippedRecords.holds() {
+            return None;
+        }
+        let producer = lane.producer.expect("a flowing partition has all its producers");
+        let sequence_id = if self.deduplicates() { last_id } else { self.producers[producer].next_sequence_id };
+        let span = Span { partition: id, lane: lane_index, first_offset: offset, last_offset: offset, last_id };
+        Some(Slot { producer, sequence_id, is_below_mark, span })
+    }
+
+    /// Records that the slot's message is now in its producer's unsealed batch.
+    #[inline]
+    pub fn fill(&mut self, slot: &Slot) {
+        let partition = &mut self.partitions[slot.span.partition];
+        partition.taken_until = partition.taken_until.max(slot.span.last_offset + 1);
+        let producer = &mut self.producers[slot.producer];
+        producer.next_sequence_id += 1;
+        producer.filling.messages += usize::from(!slot.is_below_mark);
+        match producer.filling.spans.last_mut() {
+            Some(span) if span.partition == slot.span.partition => {
+                (span.last_offset, span.last_id) = (slot.span.last_offset, slot.span.last_id);
+            }
+            _ => {
+                producer.filling.spans.push(slot.span);
+                partition.outstanding += 1;
+            }
+        }
+    }
+
+    /// Moves past the admitted record, all of whose messages have been filled in.
+    #[inline]
+    pub fn advance(&mut self, id: PartitionId) {
+        if let Some(position) = &mut self.partitions[id].position {
+            position.offset += 1;
+        }
+    }
+}

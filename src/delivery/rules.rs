@@ -1,0 +1,59 @@
+//! The rules that the guarantees rest on, by name. The simulation lifts each in turn and must then
+//! fail, which shows that it can see the fault that the rule prevents.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// An offset is committed only when all before it has a receipt.
+    CommitAfterReceipt,
+    /// A frame larger than any that its producer has had stored goes alone. The broker stores what
+    /// follows a frame that it refuses for its size, and its mark then hides the hole.
+    LargerFrameAlone,
+    /// After a producer opens, a commit proves that the partition is ours before anything is sent.
+    ClaimBeforeSending,
+    /// A lost partition's unsent records are dropped, and its producers closed.
+    DropWhenLost,
+    /// Metadata committed with another offset starts a new generation: the group was reset.
+    RenewOnOtherOffset,
+    /// Another topic id starts a new generation, from the start of the log.
+    RenewOnOtherTopic,
+    /// Another target, routing or splitting starts a new generation.
+    RenewOnOtherFingerprint,
+    /// A refusal with frames behind it starts a new generation.
+    RenewPastRefusal,
+    /// A log that ends or diverges before our position starts a new generation.
+    RenewOnRewoundLog,
+    /// So does a record of a new leader epoch at or below a mark.
+    RenewOnEpochBelowMark,
+    /// All is drained and committed before a new epoch's records are sent.
+    CommitBeforeNewEpoch,
+    /// The stored Pulsar partition count is kept until past every mark.
+    KeepCountUntilPastMarks,
+    /// No frame straddles the mark: the broker compares only its lowest id.
+    SkipBelowMark,
+    /// A mark can fall, so records below it count only after a receipt of the same opening.
+    ProveSkippedRecords,
+    /// A partition's outputs have their receipts before it switches to or from dead letters.
+    BarrierBetweenSides,
+    /// All chunks but the last carry the previous sequence id.
+    EarlyChunksKeepMark,
+    /// A producer is reopened after the first receipt, to see that the broker keeps a mark.
+    ProveDeduplication,
+    /// Under `ATMOST_ONCE`, a frame waits until its offsets are committed.
+    CommitBeforeSending,
+}
+
+#[cfg(test)]
+thread_local! {
+    pub static LIFTED: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) };
+}
+
+impl Rule {
+    /// Always, outside the simulation.
+    #[inline]
+    pub fn holds(self) -> bool {
+        #[cfg(test)]
+        return LIFTED.get() != Some(self);
+        #[cfg(not(test))]
+        true
+    }
+}

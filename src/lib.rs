@@ -23,3 +23,5 @@ mod security;
 mod stage;
 mod table;
 mod text;
+
+pub use message::{HeadersError, KafkaHeader, kafka_headers};

@@ -28,7 +28,9 @@ pub struct Checkpoint {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("its commit metadata is of format {0}, from a later release. Run that release, or reset the group's offsets")]
+#[error(
+    "its commit metadata is of format {0}, from a later release. Run that release, or reset the group's offsets"
+)]
 pub struct LaterFormat(u32);
 
 const PREFIX: &str = "kafka2pulsar/";
@@ -39,7 +41,9 @@ impl Checkpoint {
     pub fn parse(metadata: &str) -> Result<Option<Self>, LaterFormat> {
         let mut words = metadata.strip_prefix(PREFIX).unwrap_or_default().split(' ');
         match words.next().and_then(|format| format.parse().ok()) {
-            Some(FORMAT) => Ok(Self::from_fields(&words.filter_map(|word| word.split_once('=')).collect())),
+            Some(FORMAT) => {
+                Ok(Self::from_fields(&words.filter_map(|word| word.split_once('=')).collect()))
+            }
             Some(later) if later > FORMAT => Err(LaterFormat(later)),
             _ => Ok(None),
         }
@@ -60,7 +64,8 @@ impl Checkpoint {
 
 impl fmt::Display for Checkpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { offset, generation, topic_id, leader_epoch, pulsar_partitions, fingerprint } = self;
+        let Self { offset, generation, topic_id, leader_epoch, pulsar_partitions, fingerprint } =
+            self;
         let epoch = leader_epoch.unwrap_or(-1);
         write!(
             f,

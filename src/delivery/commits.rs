@@ -67,7 +67,9 @@ impl<F> Delivery<F> {
         let mut offsets = SecondaryMap::<PartitionId, i64>::new();
         let contents = self.producers.values().flat_map(|producer| producer.unconfirmed());
         for span in contents.flat_map(|contents| &contents.spans) {
-            let first = offsets.get(span.partition).map_or(span.first_offset, |&it| it.min(span.first_offset));
+            let first = offsets
+                .get(span.partition)
+                .map_or(span.first_offset, |&it| it.min(span.first_offset));
             offsets.insert(span.partition, first);
         }
         offsets

@@ -26,7 +26,8 @@ impl<F> Delivery<F> {
         let mut frames = frames.into_iter().peekable();
         while let Some(frame) = frames.next() {
             let is_last = frames.peek().is_none();
-            let contents = if is_last { std::mem::take(&mut producer.filling) } else { Contents::default() };
+            let contents =
+                if is_last { std::mem::take(&mut producer.filling) } else { Contents::default() };
             self.load.bytes += frame.size;
             self.load.messages += contents.messages;
             producer.queued.push_back((frame, contents));
@@ -40,7 +41,11 @@ impl<F> Delivery<F> {
     pub(super) fn send_queued(&mut self, id: ProducerId) {
         while self.may_send(&self.producers[id]) {
             let producer = &mut self.producers[id];
-            let Some((Frame { body, size, lowest_sequence_id }, contents)) = producer.queued.pop_front() else { break };
+            let Some((Frame { body, size, lowest_sequence_id }, contents)) =
+                producer.queued.pop_front()
+            else {
+                break;
+            };
             producer.in_flight.push_back((Frame { body: (), size, lowest_sequence_id }, contents));
             self.actions.push_back(Action::Send(id, body));
         }
@@ -57,7 +62,8 @@ impl<F> Delivery<F> {
         {
             return false;
         }
-        let is_committed = |id, offset| self.committed_offset(id).is_some_and(|committed| committed > offset);
+        let is_committed =
+            |id, offset| self.committed_offset(id).is_some_and(|committed| committed > offset);
         !(self.commits_first() && Rule::CommitBeforeSending.holds())
             || contents.spans.iter().all(|span| is_committed(span.partition, span.last_offset))
     }
@@ -75,7 +81,8 @@ impl<F> Delivery<F> {
         let (Receipt::Stored(sequence_id) | Receipt::Duplicate(sequence_id)) = receipt;
         let is_duplicate = matches!(receipt, Receipt::Duplicate(_));
         let is_due = |(frame, contents): &mut (Frame<()>, Contents)| {
-            frame.lowest_sequence_id == sequence_id && (contents.is_probe() == is_duplicate || !Rule::SkipBelowMark.holds())
+            frame.lowest_sequence_id == sequence_id
+                && (contents.is_probe() == is_duplicate || !Rule::SkipBelowMark.holds())
         };
         if !producer.in_flight.front_mut().is_some_and(is_due) {
             // The broker's mark is not what it said, so it may hide records that it does not have.
@@ -103,7 +110,9 @@ impl<F> Delivery<F> {
 
         let proof = &mut self.targets[target.0].deduplication;
         match lane.filter(|_| *proof == Proof::Missing && contents.messages > 0) {
-            Some((partition, lane)) if !self.partitions[partition].must_leave && Rule::ProveDeduplication.holds() => {
+            Some((partition, lane))
+                if !self.partitions[partition].must_leave && Rule::ProveDeduplication.holds() =>
+            {
                 *proof = Proof::Sought(partition, lane);
                 self.close(id);
             }
@@ -126,7 +135,9 @@ impl<F> Delivery<F> {
                 self.load.bytes -= frame.size;
                 self.load.messages -= contents.messages;
                 producer.filling.spans.extend(contents.spans);
-            } else if let Some((partition, _)) = producer.lane.filter(|_| Rule::RenewPastRefusal.holds()) {
+            } else if let Some((partition, _)) =
+                producer.lane.filter(|_| Rule::RenewPastRefusal.holds())
+            {
                 self.distrust_marks(partition);
             }
         }

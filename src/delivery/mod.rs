@@ -73,9 +73,19 @@ pub enum Action<F> {
     /// Stop reading the partition.
     Pause(PartitionId),
     /// Forget the records held of it, and read from this offset.
-    Read { partition: PartitionId, offset: i64, leader_epoch: Option<i32> },
+    Read {
+        partition: PartitionId,
+        offset: i64,
+        leader_epoch: Option<i32>,
+    },
     /// Answer with [`Delivery::opened`]. `failures` counts the target's since its last receipt.
-    Open { producer: ProducerId, target: TargetId, index: u32, name: ProducerName, failures: u32 },
+    Open {
+        producer: ProducerId,
+        target: TargetId,
+        index: u32,
+        name: ProducerName,
+        failures: u32,
+    },
     /// Close the producer, and drop its unsealed batch.
     Close(ProducerId),
     /// Seal the producer's batch now.
@@ -102,18 +112,32 @@ pub struct ProducerName {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Report {
     /// These offsets gave no record. That is loss only as far as they are below the log's start.
-    Gap { from: i64, to: i64 },
+    Gap {
+        from: i64,
+        to: i64,
+    },
     /// Retention removed these offsets before they were read.
-    Expired { from: i64, to: i64 },
+    Expired {
+        from: i64,
+        to: i64,
+    },
     TopicRecreated,
-    Truncated { offset: i64 },
+    Truncated {
+        offset: i64,
+    },
     /// The group's offset was not committed by this connector as it is configured now.
-    TakenOver { offset: i64 },
+    TakenOver {
+        offset: i64,
+    },
     /// The broker may have stored a frame past one that it refused.
     StoredPastRefusal,
-    Rerouted { pulsar_partitions: u32 },
+    Rerouted {
+        pulsar_partitions: u32,
+    },
     /// `ATMOST_ONCE` gave up on messages whose fate is unknown.
-    Dropped { messages: usize },
+    Dropped {
+        messages: usize,
+    },
 }
 
 #[derive(Debug, Default)]

@@ -118,7 +118,8 @@ impl<F> Delivery<F> {
     }
 
     pub fn loaded(&mut self, id: PartitionId, stored: Stored) {
-        if let Some(partition) = self.partitions.get_mut(id).filter(|it| it.phase == Phase::Loading) {
+        if let Some(partition) = self.partitions.get_mut(id).filter(|it| it.phase == Phase::Loading)
+        {
             partition.stored = Some(stored);
             self.step(id);
         }
@@ -190,7 +191,9 @@ impl<F> Delivery<F> {
 
     /// Whether every record taken so far has its receipts, and nothing is left to check.
     pub fn is_settled(&self, id: PartitionId) -> bool {
-        self.partitions.get(id).is_some_and(|it| it.is_read() && !it.just_sought && it.outstanding == 0)
+        self.partitions
+            .get(id)
+            .is_some_and(|it| it.is_read() && !it.just_sought && it.outstanding == 0)
     }
 
     /// The offset of the next record to take.
@@ -231,7 +234,9 @@ impl<F> Delivery<F> {
     fn finish_loading(&mut self, id: PartitionId) {
         let Partition { assignment, stored, position, .. } = self.partitions[id];
         let count = |target: TargetId| self.targets[target.0].partitions;
-        let (Some(stored), Some(pulsar_partitions)) = (stored, count(assignment.target)) else { return };
+        let (Some(stored), Some(pulsar_partitions)) = (stored, count(assignment.target)) else {
+            return;
+        };
         if assignment.dead_letters.is_some_and(|target| count(target).is_none()) {
             return;
         }
@@ -245,7 +250,9 @@ impl<F> Delivery<F> {
         };
         // On a reload, what this process knows is newer than what it has committed.
         let (mut start, report) = match position {
-            Some(known) => resume(Some(known), Checkpoint { offset: known.offset, ..fresh }, &stored),
+            Some(known) => {
+                resume(Some(known), Checkpoint { offset: known.offset, ..fresh }, &stored)
+            }
             None => resume(stored.checkpoint, fresh, &stored),
         };
         self.actions.extend(report.map(|report| Action::Report(id, report)));
@@ -258,7 +265,8 @@ impl<F> Delivery<F> {
         let partition = &mut self.partitions[id];
         partition.stored = None;
         if position.is_none() {
-            partition.committed = stored.checkpoint.filter(|it| Some(it.offset) == stored.committed_offset);
+            partition.committed =
+                stored.checkpoint.filter(|it| Some(it.offset) == stored.committed_offset);
         }
         if position.is_some_and(|known| known.generation == start.generation) {
             partition.position = Some(start);
@@ -273,7 +281,8 @@ impl<F> Delivery<F> {
         self.close_lanes(id);
         let partition = &mut self.partitions[id];
         let dead_letter_lanes = usize::from(partition.assignment.dead_letters.is_some());
-        partition.lanes = vec![Lane::default(); start.pulsar_partitions.max(1) as usize + dead_letter_lanes];
+        partition.lanes =
+            vec![Lane::default(); start.pulsar_partitions.max(1) as usize + dead_letter_lanes];
         partition.position = Some(start);
         partition.taken_until = start.offset;
     }
@@ -361,10 +370,12 @@ impl<F> Delivery<F> {
         let (stored, actual) = self.other_partition_count(id)?;
         let partition = &self.partitions[id];
         let is_past_marks = || {
-            let next = partition.position.map_or(0, |position| self.sequence_id(position.offset, 0));
+            let next =
+                partition.position.map_or(0, |position| self.sequence_id(position.offset, 0));
             next > partition.highest_id() || !Rule::KeepCountUntilPastMarks.holds()
         };
-        (!has_grown(stored, actual) || !self.settings.pins_partition_count && is_past_marks()).then_some(actual)
+        (!has_grown(stored, actual) || !self.settings.pins_partition_count && is_past_marks())
+            .then_some(actual)
     }
 
     fn reroute(&mut self, id: PartitionId, pulsar_partitions: u32) {
@@ -397,7 +408,11 @@ fn has_grown(before: u32, after: u32) -> bool {
 }
 
 /// Where to start: from `known` if all that it was committed under still holds, else from `fresh`.
-fn resume(known: Option<Checkpoint>, fresh: Checkpoint, stored: &Stored) -> (Checkpoint, Option<Report>) {
+fn resume(
+    known: Option<Checkpoint>,
+    fresh: Checkpoint,
+    stored: &Stored,
+) -> (Checkpoint, Option<Report>) {
     let taken_over = stored.committed_offset.map(|offset| Report::TakenOver { offset });
     let Some(known) = known else { return (fresh, taken_over) };
     if known.offset != fresh.offset && Rule::RenewOnOtherOffset.holds() {

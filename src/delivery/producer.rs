@@ -5,7 +5,9 @@ use std::collections::VecDeque;
 use smallvec::SmallVec;
 
 use super::partition::Phase;
-use super::{Action, Delivery, Frame, PartitionId, ProducerId, ProducerName, Proof, Report, TargetId};
+use super::{
+    Action, Delivery, Frame, PartitionId, ProducerId, ProducerName, Proof, Report, TargetId,
+};
 
 /// A run of one Kafka partition's messages within a frame.
 #[derive(Clone, Copy, Debug)]
@@ -81,7 +83,8 @@ impl<F> Delivery<F> {
         }
         let shared = &mut self.targets[target.0].shared;
         shared.resize(shared.len().max(index as usize + 1), None);
-        if let Some(producer) = shared[index as usize].filter(|&it| self.producers.contains_key(it)) {
+        if let Some(producer) = shared[index as usize].filter(|&it| self.producers.contains_key(it))
+        {
             return producer;
         }
         // A new name each time, or a topic with deduplication would drop what we count afresh.
@@ -91,7 +94,13 @@ impl<F> Delivery<F> {
         producer
     }
 
-    fn open(&mut self, target: TargetId, index: u32, name: ProducerName, lane: Option<(PartitionId, usize)>) -> ProducerId {
+    fn open(
+        &mut self,
+        target: TargetId,
+        index: u32,
+        name: ProducerName,
+        lane: Option<(PartitionId, usize)>,
+    ) -> ProducerId {
         let producer = self.producers.insert(Producer {
             target,
             lane,
@@ -159,7 +168,10 @@ impl<F> Delivery<F> {
         let users = producer.lane.map_or_else(|| self.partition_ids(), |(user, _)| vec![user]);
         for user in users {
             let partition = &mut self.partitions[user];
-            let Some(lane) = partition.lanes.iter_mut().find(|lane| lane.producer == Some(id)) else { continue };
+            let Some(lane) = partition.lanes.iter_mut().find(|lane| lane.producer == Some(id))
+            else {
+                continue;
+            };
             (lane.producer, lane.mark) = (None, 0);
             match partition.phase {
                 Phase::Settling => self.step(user),

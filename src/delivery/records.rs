@@ -67,7 +67,9 @@ impl<F> Delivery<F> {
         if partition.phase == Phase::Peeking {
             return Admission::Peek;
         }
-        let epoch_of = |checkpoint: &Option<super::Checkpoint>| checkpoint.as_ref().and_then(|it| it.leader_epoch);
+        let epoch_of = |checkpoint: &Option<super::Checkpoint>| {
+            checkpoint.as_ref().and_then(|it| it.leader_epoch)
+        };
         if leader_epoch != epoch_of(&partition.position) {
             return self.enter_epoch(id, offset, leader_epoch);
         }
@@ -86,14 +88,17 @@ impl<F> Delivery<F> {
     /// whether it is still being read.
     #[inline]
     pub fn reach(&mut self, id: PartitionId, offset: i64) -> bool {
-        let Some(partition) = self.partitions.get_mut(id).filter(|it| it.is_read()) else { return false };
+        let Some(partition) = self.partitions.get_mut(id).filter(|it| it.is_read()) else {
+            return false;
+        };
         let Some(position) = &mut partition.position else { return false };
         if offset < position.offset && Rule::RenewOnRewoundLog.holds() {
             self.go_back(id, offset);
             return false;
         }
         if offset > position.offset {
-            self.actions.push_back(Action::Report(id, Report::Gap { from: position.offset, to: offset }));
+            self.actions
+                .push_back(Action::Report(id, Report::Gap { from: position.offset, to: offset }));
         }
         position.offset = offset;
         partition.just_sought = false;
@@ -123,7 +128,12 @@ impl<F> Delivery<F> {
     }
 
     #[cold]
-    fn enter_epoch(&mut self, id: PartitionId, offset: i64, leader_epoch: Option<i32>) -> Admission {
+    fn enter_epoch(
+        &mut self,
+        id: PartitionId,
+        offset: i64,
+        leader_epoch: Option<i32>,
+    ) -> Admission {
         if self.drains_between_epochs() && !self.drain(id) {
             return Admission::Wait;
         }
@@ -158,7 +168,8 @@ impl<F> Delivery<F> {
     /// earlier record is on some side, even if it would be judged otherwise today.
     #[inline]
     pub fn turn_to(&mut self, id: PartitionId, side: Side) -> bool {
-        if self.partitions[id].side != side && Rule::BarrierBetweenSides.holds() && !self.drain(id) {
+        if self.partitions[id].side != side && Rule::BarrierBetweenSides.holds() && !self.drain(id)
+        {
             return false;
         }
         self.partitions[id].side = side;
@@ -168,7 +179,10 @@ impl<F> Delivery<F> {
     /// The count that the partition's keys are routed by: at least 1.
     #[inline]
     pub fn pulsar_partitions(&self, id: PartitionId) -> u32 {
-        self.partitions[id].position.as_ref().map_or(1, |position| position.pulsar_partitions.max(1))
+        self.partitions[id]
+            .position
+            .as_ref()
+            .map_or(1, |position| position.pulsar_partitions.max(1))
     }
 
     /// A producer of the admitted record's partition on `side`, to ask about limits.
@@ -194,8 +208,15 @@ impl<F> Delivery<F> {
             return None;
         }
         let producer = lane.producer.expect("a flowing partition has all its producers");
-        let sequence_id = if self.deduplicates() { last_id } else { self.producers[producer].next_sequence_id };
-        let span = Span { partition: id, lane: lane_index, first_offset: offset, last_offset: offset, last_id };
+        let sequence_id =
+            if self.deduplicates() { last_id } else { self.producers[producer].next_sequence_id };
+        let span = Span {
+            partition: id,
+            lane: lane_index,
+            first_offset: offset,
+            last_offset: offset,
+            last_id,
+        };
         Some(Slot { producer, sequence_id, is_below_mark, span })
     }
 

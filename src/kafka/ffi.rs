@@ -83,7 +83,8 @@ impl WakingQueue {
             unsafe { &*thread.cast::<Thread>() }.unpark();
         }
         // SAFETY: the client is alive, and `open` gives us a reference to a queue.
-        let queue = unsafe { Owned::new(open(consumer.client().native_ptr()), c::rd_kafka_queue_destroy) };
+        let queue =
+            unsafe { Owned::new(open(consumer.client().native_ptr()), c::rd_kafka_queue_destroy) };
         let queue = queue.expect("the consumer has a group id");
         let this = Self { queue, wake: Box::new(wake), consumer: consumer.clone() };
         let thread = ptr::from_ref(&*this.wake).cast_mut().cast();
@@ -102,7 +103,12 @@ impl WakingQueue {
         let mut messages = [ptr::null_mut(); Fetched::AT_ONCE];
         // SAFETY: the array has the room that we say it has.
         let count = unsafe {
-            c::rd_kafka_consume_batch_queue(self.queue.get(), 0, messages.as_mut_ptr(), messages.len())
+            c::rd_kafka_consume_batch_queue(
+                self.queue.get(),
+                0,
+                messages.as_mut_ptr(),
+                messages.len(),
+            )
         };
         let messages = messages.into_iter().take(usize::try_from(count).unwrap_or(0));
         fetched.items.extend(messages.filter_map(NonNull::new).map(Item));
@@ -150,9 +156,13 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         let topic = CString::new(at.topic.as_str()).map_err(|_| ErrorCode::InvalidTopic)?;
         // SAFETY: the client and both queues are alive, and we are given the partition's.
         unsafe {
-            let queue = c::rd_kafka_queue_get_partition(self.client(), topic.as_ptr(), at.partition);
+            let queue =
+                c::rd_kafka_queue_get_partition(self.client(), topic.as_ptr(), at.partition);
             let queue = Owned::new(queue, c::rd_kafka_queue_destroy);
-            c::rd_kafka_queue_forward(queue.ok_or(ErrorCode::UnknownPartition)?.get(), to.queue.get());
+            c::rd_kafka_queue_forward(
+                queue.ok_or(ErrorCode::UnknownPartition)?.get(),
+                to.queue.get(),
+            );
         }
         Ok(())
     }
@@ -161,7 +171,9 @@ impl<C: ConsumerContext + 'static> Handle<C> {
     pub fn commit(&self, offsets: &TopicPartitionList) -> Result<(), ErrorCode> {
         let (client, queue) = (self.client(), self.events.queue.get());
         // SAFETY: all three are alive, and librdkafka copies the list.
-        check(unsafe { c::rd_kafka_commit_queue(client, offsets.ptr(), queue, None, ptr::null_mut()) })
+        check(unsafe {
+            c::rd_kafka_commit_queue(client, offsets.ptr(), queue, None, ptr::null_mut())
+        })
     }
 
     /// The start of the partition's log, as of the last fetch.
@@ -170,7 +182,13 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         let (mut low, mut high) = (-1, -1);
         // SAFETY: the client is alive, and the pointers are to locals.
         let code = unsafe {
-            c::rd_kafka_get_watermark_offsets(self.client(), topic.as_ptr(), at.partition, &mut low, &mut high)
+            c::rd_kafka_get_watermark_offsets(
+                self.client(),
+                topic.as_ptr(),
+                at.partition,
+                &mut low,
+                &mut high,
+            )
         };
         (check(code).is_ok() && low >= 0).then_some(low)
     }
@@ -190,10 +208,16 @@ impl<C: ConsumerContext + 'static> Handle<C> {
             let options = Owned::new(options, c::rd_kafka_AdminOptions_destroy);
             let (queue, options) = queue.zip(options).ok_or(ErrorCode::Fail)?;
             let mut why = [0; 256];
-            check(c::rd_kafka_AdminOptions_set_request_timeout(options.get(), millis, why.as_mut_ptr(), why.len()))?;
+            check(c::rd_kafka_AdminOptions_set_request_timeout(
+                options.get(),
+                millis,
+                why.as_mut_ptr(),
+                why.len(),
+            ))?;
             start(options.get(), queue.get());
             let event = c::rd_kafka_queue_poll(queue.get(), millis.saturating_add(1000));
-            let event = Owned::new(event, c::rd_kafka_event_destroy).ok_or(ErrorCode::OperationTimedOut)?;
+            let event =
+                Owned::new(event, c::rd_kafka_event_destroy).ok_or(ErrorCode::OperationTimedOut)?;
             check(c::rd_kafka_event_error(event.get()))?;
             Ok(event)
         }
@@ -210,8 +234,10 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
         // SAFETY: the names are copied, and all that is read belongs to `event`, which outlives it.
         unsafe {
-            let topics = c::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
-            let topics = Owned::new(topics, c::rd_kafka_TopicCollection_destroy).ok_or(ErrorCode::Fail)?;
+            let topics =
+                c::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+            let topics =
+                Owned::new(topics, c::rd_kafka_TopicCollection_destroy).ok_or(ErrorCode::Fail)?;
             let event = self.admin(timeout, |options, queue| {
                 c::rd_kafka_DescribeTopics(self.client(), topics.get(), options, queue);
             })?;
@@ -219,8 +245,11 @@ impl<C: ConsumerContext + 'static> Handle<C> {
             let result = c::rd_kafka_event_DescribeTopics_result(event.get());
             let described = c::rd_kafka_DescribeTopics_result_topics(result, &mut count);
             let described = slice(described, count).unwrap_or_default().iter().map(|&topic| {
-                let name = String::from_utf8_lossy(bytes(c::rd_kafka_TopicDescription_name(topic))).into_owned();
-                if let Err(code) = check(c::rd_kafka_error_code(c::rd_kafka_TopicDescription_error(topic))) {
+                let name = String::from_utf8_lossy(bytes(c::rd_kafka_TopicDescription_name(topic)))
+                    .into_owned();
+                if let Err(code) =
+                    check(c::rd_kafka_error_code(c::rd_kafka_TopicDescription_error(topic)))
+                {
                     return Err((name, code));
                 }
                 let id = c::rd_kafka_TopicDescription_topic_id(topic);
@@ -245,9 +274,16 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         // SAFETY: the request is copied, and all that is read belongs to `event`, which outlives it.
         unsafe {
             let request = c::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), ptr::null());
-            let request = Owned::new(request, c::rd_kafka_ListConsumerGroupOffsets_destroy).ok_or(ErrorCode::Fail)?;
+            let request = Owned::new(request, c::rd_kafka_ListConsumerGroupOffsets_destroy)
+                .ok_or(ErrorCode::Fail)?;
             let event = self.admin(timeout, |options, queue| {
-                c::rd_kafka_ListConsumerGroupOffsets(self.client(), &mut request.get(), 1, options, queue);
+                c::rd_kafka_ListConsumerGroupOffsets(
+                    self.client(),
+                    &mut request.get(),
+                    1,
+                    options,
+                    queue,
+                );
             })?;
             let mut count = 0;
             let result = c::rd_kafka_event_ListConsumerGroupOffsets_result(event.get());
@@ -262,7 +298,8 @@ impl<C: ConsumerContext + 'static> Handle<C> {
                 if entry.offset >= 0 {
                     let topic = String::from_utf8_lossy(bytes(entry.topic)).into_owned();
                     let metadata = slice(entry.metadata.cast::<u8>(), entry.metadata_size);
-                    let metadata = String::from_utf8_lossy(metadata.unwrap_or_default()).into_owned();
+                    let metadata =
+                        String::from_utf8_lossy(metadata.unwrap_or_default()).into_owned();
                     let at = TopicPartition { topic, partition: entry.partition };
                     offsets.push((at, Committed { offset: entry.offset, metadata }));
                 }
@@ -273,7 +310,10 @@ impl<C: ConsumerContext + 'static> Handle<C> {
 }
 
 /// Gives each entry, in order, the leader epoch that librdkafka checks for truncation on a seek.
-pub(super) fn set_leader_epochs(list: &mut TopicPartitionList, epochs: impl Iterator<Item = Option<i32>>) {
+pub(super) fn set_leader_epochs(
+    list: &mut TopicPartitionList,
+    epochs: impl Iterator<Item = Option<i32>>,
+) {
     for (index, epoch) in (0..list.count()).zip(epochs) {
         // SAFETY: the list is ours alone, and the index is within it.
         unsafe {
@@ -380,7 +420,10 @@ impl Item {
 
     /// Appends the record's headers. librdkafka parses them on demand, at a cost.
     #[inline]
-    pub fn headers<'a>(&'a self, headers: &mut SmallVec<[Header<'a>; 16]>) -> Result<(), ErrorCode> {
+    pub fn headers<'a>(
+        &'a self,
+        headers: &mut SmallVec<[Header<'a>; 16]>,
+    ) -> Result<(), ErrorCode> {
         let mut list = ptr::null_mut();
         // SAFETY: the list, and the names and values in it, live as long as the message.
         unsafe {
@@ -417,7 +460,15 @@ impl Item {
             RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME => Some(TimestampKind::LogAppendTime),
         };
         let timestamp = kind.filter(|_| unix_ms >= 0).map(|kind| Timestamp { unix_ms, kind });
-        Record { topic, partition: message.partition, offset: message.offset, timestamp, key, value, headers }
+        Record {
+            topic,
+            partition: message.partition,
+            offset: message.offset,
+            timestamp,
+            key,
+            value,
+            headers,
+        }
     }
 }
 

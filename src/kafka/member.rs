@@ -20,7 +20,10 @@ pub enum GroupEvent {
     Assigned(Vec<TopicPartition>),
     /// The group waits until [`Member::release`] is called. Lost partitions have another owner
     /// already, and cannot be committed.
-    Revoked { partitions: Vec<TopicPartition>, lost: bool },
+    Revoked {
+        partitions: Vec<TopicPartition>,
+        lost: bool,
+    },
     Committed(Result<(), Error>),
     Error(Error),
 }
@@ -33,7 +36,11 @@ pub struct Member {
 
 impl Member {
     /// The calling thread is unparked when records or events arrive.
-    pub fn new(settings: &KafkaClientSettings, group_id: &str, buffers: Buffers) -> Result<Self, Error> {
+    pub fn new(
+        settings: &KafkaClientSettings,
+        group_id: &str,
+        buffers: Buffers,
+    ) -> Result<Self, Error> {
         let client = Client::new(settings, group_id, buffers, std::thread::current())?;
         client.context().defers_rebalances.store(true, Ordering::Relaxed);
         Ok(Self { client: Arc::new(client), revoking: None })
@@ -55,7 +62,8 @@ impl Member {
     /// Must be called regularly: it is what keeps the member in its group.
     pub fn events(&mut self) -> Vec<GroupEvent> {
         self.client.serve();
-        let mut events: Vec<_> = self.client.take_refusal().map(GroupEvent::Error).into_iter().collect();
+        let mut events: Vec<_> =
+            self.client.take_refusal().map(GroupEvent::Error).into_iter().collect();
         while let Some(notice) = self.client.next_notice() {
             events.push(self.event(notice));
         }
@@ -96,7 +104,10 @@ impl Member {
     /// began by itself could move the position after our seek.
     fn accept(&self, partitions: &[TopicPartition]) -> Result<(), Error> {
         for at in partitions {
-            self.client.handle.divert(at, &self.client.records).map_err(|code| self.client.error(&format!("read {at}"), code))?;
+            self.client
+                .handle
+                .divert(at, &self.client.records)
+                .map_err(|code| self.client.error(&format!("read {at}"), code))?;
         }
         self.pause(partitions)?;
         let list = list_of(partitions.iter().map(|at| (at, Offset::Offset(0))));
@@ -123,7 +134,8 @@ impl Member {
         let mut list = list_of(from.iter().map(|&(at, offset, _)| (at, Offset::Offset(offset))));
         ffi::set_leader_epochs(&mut list, from.iter().map(|&(_, _, epoch)| epoch));
         let consumer = self.client.consumer();
-        let list = self.client.checked("seek", consumer.seek_partitions(list, Duration::from_secs(5)))?;
+        let list =
+            self.client.checked("seek", consumer.seek_partitions(list, Duration::from_secs(5)))?;
         list.elements().iter().try_for_each(|entry| self.client.checked("seek", entry.error()))?;
         self.client.checked("resume partitions", consumer.resume(&list))
     }
@@ -144,9 +156,18 @@ impl Member {
         self.client.handle.cached_log_start(at)
     }
 
-    pub fn fetch_error(&self, at: &TopicPartition, offset: i64, code: ErrorCode, why: &str) -> Error {
+    pub fn fetch_error(
+        &self,
+        at: &TopicPartition,
+        offset: i64,
+        code: ErrorCode,
+        why: &str,
+    ) -> Error {
         let servers = &self.client.servers;
-        Error::Failed { code, what: format!("cannot read {at} at offset {offset} on Kafka at {servers}: {why}") }
+        Error::Failed {
+            code,
+            what: format!("cannot read {at} at offset {offset} on Kafka at {servers}: {why}"),
+        }
     }
 
     /// Leaves the group, so that the others need not wait for our session to expire.
@@ -175,7 +196,8 @@ impl Drop for Member {
 }
 
 pub(super) fn commit_list(commits: &[Commit]) -> TopicPartitionList {
-    let list = list_of(commits.iter().map(|(at, committed)| (at, Offset::Offset(committed.offset))));
+    let list =
+        list_of(commits.iter().map(|(at, committed)| (at, Offset::Offset(committed.offset))));
     for (mut entry, (_, committed)) in list.elements().into_iter().zip(commits) {
         if !committed.metadata.is_empty() {
             entry.set_metadata(&committed.metadata);

@@ -10,7 +10,9 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use super::client::{Client, Context, list_of};
 use super::member::commit_list;
 use super::settings::KafkaClientSettings;
-use super::{Buffers, Commit, Committed, Error, ErrorCode, Fetched, TopicInfo, TopicPartition, WakingQueue};
+use super::{
+    Buffers, Commit, Committed, Error, ErrorCode, Fetched, TopicInfo, TopicPartition, WakingQueue,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -25,7 +27,11 @@ pub struct Probe {
 impl Probe {
     /// `group_id` is used only by [`Self::commit`]. The calling thread is unparked when records
     /// arrive.
-    pub fn new(settings: &KafkaClientSettings, group_id: &str, buffers: Buffers) -> Result<Self, Error> {
+    pub fn new(
+        settings: &KafkaClientSettings,
+        group_id: &str,
+        buffers: Buffers,
+    ) -> Result<Self, Error> {
         let client = Client::new(settings, group_id, buffers, std::thread::current())?;
         Ok(Self { client: Arc::new(client), serves_events: true })
     }
@@ -47,8 +53,10 @@ impl Probe {
 
     /// The names of all topics that we may see, sorted.
     pub fn topic_names(&self) -> Result<Vec<String>, Error> {
-        let metadata = self.ask("list topics", || coded(self.client.consumer().fetch_metadata(None, TIMEOUT)))?;
-        let mut names: Vec<_> = metadata.topics().iter().map(|topic| topic.name().to_owned()).collect();
+        let metadata = self
+            .ask("list topics", || coded(self.client.consumer().fetch_metadata(None, TIMEOUT)))?;
+        let mut names: Vec<_> =
+            metadata.topics().iter().map(|topic| topic.name().to_owned()).collect();
         names.sort();
         Ok(names)
     }
@@ -61,13 +69,16 @@ impl Probe {
         if names.is_empty() {
             return Ok(Vec::new());
         }
-        let described = self.ask("describe topics", || self.client.handle.describe_topics(&names, TIMEOUT))?;
+        let described =
+            self.ask("describe topics", || self.client.handle.describe_topics(&names, TIMEOUT))?;
         let mut topics = Vec::new();
         for topic in described {
             match topic {
                 Ok(topic) => topics.push(topic),
                 Err((_, ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopic)) => {}
-                Err((name, code)) => return Err(self.client.error(&format!("describe topic {name}"), code)),
+                Err((name, code)) => {
+                    return Err(self.client.error(&format!("describe topic {name}"), code));
+                }
             }
         }
         topics.sort_by(|a, b| a.name.cmp(&b.name));
@@ -75,7 +86,10 @@ impl Probe {
     }
 
     /// The topics that a connector reads today.
-    pub fn describe_matching(&self, topics: &crate::config::Topics) -> Result<Vec<TopicInfo>, Error> {
+    pub fn describe_matching(
+        &self,
+        topics: &crate::config::Topics,
+    ) -> Result<Vec<TopicInfo>, Error> {
         match topics {
             crate::config::Topics::Named(names) => self.describe(names),
             pattern => {
@@ -88,17 +102,27 @@ impl Probe {
 
     /// The first offset that each partition still holds, in the order asked.
     pub fn starts(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, Error> {
-        self.list_offsets(partitions, Offset::Beginning)?.into_iter().collect::<Option<_>>().ok_or_else(|| self.no_offset())
+        self.list_offsets(partitions, Offset::Beginning)?
+            .into_iter()
+            .collect::<Option<_>>()
+            .ok_or_else(|| self.no_offset())
     }
 
     /// The offset after the last one that can be read. An open transaction holds it back, unless
     /// `isolation.level` is `read_uncommitted`.
     pub fn ends(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, Error> {
-        self.list_offsets(partitions, Offset::End)?.into_iter().collect::<Option<_>>().ok_or_else(|| self.no_offset())
+        self.list_offsets(partitions, Offset::End)?
+            .into_iter()
+            .collect::<Option<_>>()
+            .ok_or_else(|| self.no_offset())
     }
 
     /// The first offset of each partition whose timestamp is at least `unix_ms`, if there is one.
-    pub fn offsets_at(&self, partitions: &[TopicPartition], unix_ms: i64) -> Result<Vec<Option<i64>>, Error> {
+    pub fn offsets_at(
+        &self,
+        partitions: &[TopicPartition],
+        unix_ms: i64,
+    ) -> Result<Vec<Option<i64>>, Error> {
         self.list_offsets(partitions, Offset::Offset(unix_ms.max(0)))
     }
 
@@ -106,7 +130,11 @@ impl Probe {
         self.client.error("list offsets", ErrorCode::OffsetNotAvailable)
     }
 
-    fn list_offsets(&self, partitions: &[TopicPartition], time: Offset) -> Result<Vec<Option<i64>>, Error> {
+    fn list_offsets(
+        &self,
+        partitions: &[TopicPartition],
+        time: Offset,
+    ) -> Result<Vec<Option<i64>>, Error> {
         if partitions.is_empty() {
             return Ok(Vec::new());
         }
@@ -137,9 +165,14 @@ impl Probe {
     /// Reads the offsets back, because librdkafka hides the failure of some partitions.
     pub fn commit(&self, group: &str, commits: &[Commit]) -> Result<(), Error> {
         let action = format!("commit offsets of group {group}");
-        self.ask(&action, || coded(self.client.consumer().commit(&commit_list(commits), CommitMode::Sync)))?;
+        self.ask(&action, || {
+            coded(self.client.consumer().commit(&commit_list(commits), CommitMode::Sync))
+        })?;
         let stored = self.committed(group)?;
-        match commits.iter().all(|(at, wanted)| stored.get(at).is_some_and(|it| it.offset == wanted.offset)) {
+        match commits
+            .iter()
+            .all(|(at, wanted)| stored.get(at).is_some_and(|it| it.offset == wanted.offset))
+        {
             true => Ok(()),
             false => Err(self.client.error(&action, ErrorCode::Partial)),
         }
@@ -164,7 +197,9 @@ impl Probe {
         queues: impl Iterator<Item = &'a WakingQueue>,
     ) -> Result<(), Error> {
         self.ask("read partitions", || {
-            from.iter().zip(queues).try_for_each(|((at, _), queue)| self.client.handle.divert(at, queue))?;
+            from.iter()
+                .zip(queues)
+                .try_for_each(|((at, _), queue)| self.client.handle.divert(at, queue))?;
             let list = list_of(from.iter().map(|(at, offset)| (at, Offset::Offset(*offset))));
             coded(self.client.consumer().assign(&list))
         })

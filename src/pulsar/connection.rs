@@ -64,9 +64,10 @@ impl Connection {
             let limit = handshake(&settings, behind, &mut reader, &mut writer).await?;
             Ok::<_, Error>((reader, writer, limit))
         };
-        let (mut reader, writer, max_message_bytes) = timeout(HANDSHAKE_TIMEOUT, greeting)
-            .await
-            .map_err(|_| unreachable(&broker, "it does not answer the handshake"))??;
+        let (mut reader, writer, max_message_bytes) =
+            timeout(HANDSHAKE_TIMEOUT, greeting)
+                .await
+                .map_err(|_| unreachable(&broker, "it does not answer the handshake"))??;
         reader.max_bytes = max_message_bytes + FRAME_PADDING_BYTES;
 
         let (outgoing, queue) = mpsc::unbounded_channel();

@@ -125,6 +125,8 @@ fn reply(broker: &str, heard: Result<Incoming, Error>) -> Reply {
     }
     match &command.send_error {
         Some(refusal) => Reply::Refused(Error::server(broker, refusal.error, &refusal.message)),
-        None => Reply::Closed(Error::Unreachable(format!("Pulsar at {broker} closed the producer"))),
+        None => {
+            Reply::Closed(Error::Unreachable(format!("Pulsar at {broker} closed the producer")))
+        }
     }
 }

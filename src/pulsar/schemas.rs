@@ -119,6 +119,9 @@ fn from_wire(schema: proto::Schema, topic: &TopicName) -> Option<Schema> {
 pub(super) fn key_values<'a>(
     pairs: impl IntoIterator<Item = (&'a String, &'a String)>,
 ) -> Vec<proto::KeyValue> {
-    let pair = |(key, value): (&String, &String)| proto::KeyValue { key: key.clone(), value: value.clone() };
+    let pair = |(key, value): (&String, &String)| proto::KeyValue {
+        key: key.clone(),
+        value: value.clone(),
+    };
     pairs.into_iter().map(pair).collect()
 }

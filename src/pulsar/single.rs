@@ -23,7 +23,8 @@ impl<'a> Single<'a> {
     pub fn new(message: &Message<'a>, compressor: &'a mut Compressor) -> Self {
         let plain = message.payload.unwrap_or_default();
         let (codec, payload) = compressor.compress(plain);
-        let property = |(key, value): (&str, &str)| KeyValue { key: key.into(), value: value.into() };
+        let property =
+            |(key, value): (&str, &str)| KeyValue { key: key.into(), value: value.into() };
         let metadata = MessageMetadata {
             properties: message.properties.iter().map(property).collect(),
             partition_key: message.key.text().map(str::to_owned),

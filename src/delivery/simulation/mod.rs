@@ -1,0 +1,1 @@
+//! Drives the state machine against models of Kafka and Pulsar, through seeded schedules of faults.

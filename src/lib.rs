@@ -24,4 +24,5 @@ mod stage;
 mod table;
 mod text;
 
+pub use cli::main;
 pub use message::{HeadersError, KafkaHeader, kafka_headers};

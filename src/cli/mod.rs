@@ -1,1 +1,109 @@
-//! One file a command.
+//! The command line. One file a command.
+
+mod check;
+mod common;
+mod localrun;
+mod output;
+mod run;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::common::Common;
+use crate::observe::logs;
+use crate::security::redact;
+use crate::text::printable;
+
+const NAME: &str = env!("CARGO_PKG_NAME");
+
+/// Copies Kafka topics into Apache Pulsar.
+#[derive(Parser)]
+#[command(name = NAME, version, args_override_self = true)]
+#[command(after_help = "Exit codes: 0 done, 1 the job failed, 2 bad usage or configuration.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run connectors, one for each file
+    Run(run::Run),
+    /// Run one connector, with the flags of `pulsar-admin sources localrun`
+    Localrun(Box<localrun::Localrun>),
+    /// Report every mistake in connectors' files
+    Check(check::Check),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Why a command did not end well. `None` where it has said why already.
+enum Failure {
+    Job(Option<String>),
+    Usage(Option<String>),
+}
+
+impl From<String> for Failure {
+    fn from(cause: String) -> Self {
+        Self::Job(Some(cause))
+    }
+}
+
+/// Runs the command that the process was started with.
+#[doc(hidden)]
+pub fn main() -> ExitCode {
+    let Cli { command, common } = Cli::parse_from(respell(std::env::args_os().collect()));
+    let result = common.start_logs().and_then(|()| match command {
+        Command::Run(run) => run.execute(&common),
+        Command::Localrun(localrun) => localrun.execute(&common),
+        Command::Check(check) => check.execute(&common),
+        Command::Completions { shell } => completions(shell),
+    });
+    logs::flush();
+    let (code, cause) = match result {
+        Ok(()) => (0, None),
+        Err(Failure::Job(cause)) => (1, cause),
+        Err(Failure::Usage(cause)) => (2, cause),
+    };
+    if let Some(cause) = cause {
+        output::note(format_args!("error: {}", printable(&redact(&cause))));
+    }
+    ExitCode::from(code)
+}
+
+/// `pulsar-admin` has two spellings that clap cannot describe: `sources localrun`, and `-st`.
+fn respell(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    if let [_, group, command, ..] = &arguments[..]
+        && (group == "sources" || group == "source")
+        && command == "localrun"
+    {
+        arguments.remove(1);
+    }
+    for argument in arguments.iter_mut().skip_while(|argument| *argument != "localrun") {
+        let rest = argument.to_str().and_then(|argument| argument.strip_prefix("-st"));
+        if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with('=')) {
+            *argument = format!("--schema-type{rest}").into();
+        }
+    }
+    arguments
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), NAME, &mut script);
+    output::line(String::from_utf8_lossy(&script).trim_end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_flags_share_a_spelling() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,5 +1,29 @@
 //! Files and flags to one checked, typed [`Connector`]. Java's spellings end here.
+//!
+//! Text becomes a tree that remembers its lines (`yaml`), takes in defaults, flags and secrets
+//! (`layers`), is made to fit the types of `keys` (`conform`), and is given its meaning (`build`).
 
+mod build;
+mod conform;
 mod connector;
+mod files;
+mod keys;
+mod layers;
+mod load;
+mod problem;
+#[cfg(test)]
+mod published;
+mod report;
+mod shape;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod units;
+mod variables;
+mod yaml;
 
 pub use connector::*;
+pub use layers::{FlagValue, Override};
+pub use load::{Loaded, Loader};
+pub use problem::{Place, Problem, Severity};
+pub use units::parse_size;

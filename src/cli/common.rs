@@ -1,0 +1,95 @@
+//! The flags of every command, and the loading of connectors under them.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use super::{Failure, output};
+use crate::config::{Connector, FlagValue, Loaded, Loader, Override};
+use crate::observe::logs;
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Common {
+    /// A file whose keys lie under those of every connector
+    #[arg(long, global = true, value_name = "FILE")]
+    defaults: Option<PathBuf>,
+    /// Replaces pulsar.serviceUrl
+    #[arg(long, global = true, value_name = "URL")]
+    #[arg(visible_alias = "broker-service-url", alias = "brokerServiceUrl")]
+    pulsar_url: Option<String>,
+    /// Replaces pulsar.adminUrl
+    #[arg(long, global = true, value_name = "URL", alias = "web-service-url")]
+    pulsar_admin_url: Option<String>,
+    /// Replaces topicName
+    #[arg(long, short = 'o', global = true, value_name = "TOPIC", alias = "destinationTopicName")]
+    destination_topic_name: Option<String>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// error, warn, info, debug or trace; or a filter such as info,librdkafka=debug
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    #[arg(env = "KAFKA2PULSAR_LOG_LEVEL")]
+    log_level: String,
+    /// How logs are written to standard error
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    #[arg(env = "KAFKA2PULSAR_LOG_FORMAT")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    #[value(alias = "plain")]
+    Text,
+    Json,
+}
+
+pub fn text_flag(
+    flag: &'static str,
+    path: &'static str,
+    value: &Option<String>,
+) -> Option<Override> {
+    Some(Override { flag, path, value: FlagValue::Text(value.clone()?) })
+}
+
+impl Common {
+    pub(super) fn start_logs(&self) -> Result<(), Failure> {
+        let format = match self.log_format {
+            LogFormat::Text => logs::LogFormat::Plain,
+            LogFormat::Json => logs::LogFormat::Json,
+        };
+        logs::init(format, &self.log_level)
+            .map_err(|cause| Failure::Usage(Some(format!("--log-level: {cause}"))))
+    }
+
+    pub fn load(&self, paths: &[PathBuf], mut overrides: Vec<Override>) -> Loaded {
+        let own = [
+            text_flag("--pulsar-url", "pulsar/serviceUrl", &self.pulsar_url),
+            text_flag("--pulsar-admin-url", "pulsar/adminUrl", &self.pulsar_admin_url),
+            text_flag("--destination-topic-name", "topicName", &self.destination_topic_name),
+        ];
+        overrides.extend(own.into_iter().flatten());
+        let environment = &|name: &str| std::env::var(name).ok();
+        Loader { defaults: self.defaults.as_deref(), overrides: &overrides, environment }
+            .load(paths)
+    }
+
+    /// The connectors, unless any file has a mistake. Mistakes and warnings are printed.
+    pub(super) fn connectors(&self, paths: &[PathBuf]) -> Result<Vec<Connector>, Failure> {
+        self.accept(self.load(paths, Vec::new()))
+    }
+
+    pub(super) fn accept(&self, loaded: Loaded) -> Result<Vec<Connector>, Failure> {
+        for problem in &loaded.problems {
+            match self.log_format {
+                LogFormat::Text => output::note(problem),
+                LogFormat::Json if problem.is_error() => tracing::error!("{problem}"),
+                LogFormat::Json => tracing::warn!("{problem}"),
+            }
+        }
+        if loaded.has_errors() {
+            return Err(Failure::Usage(None));
+        }
+        Ok(loaded.connectors.into_iter().map(|(_, connector)| connector).collect())
+    }
+}

@@ -1,0 +1,69 @@
+//! `run`
+
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::{Common, Failure};
+use crate::config::{Connector, parse_size};
+
+const MIN_MEMORY_LIMIT: usize = 1 << 20;
+
+#[derive(Args)]
+pub struct Run {
+    /// Connectors' files, or directories of *.yaml, *.yml and *.json
+    #[arg(required = true, value_name = "FILE|DIR")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    flags: RunFlags,
+}
+
+#[derive(Args)]
+pub struct RunFlags {
+    /// Deliver and commit all that is in Kafka now, then exit
+    #[arg(long)]
+    until_caught_up: bool,
+    /// Serve /healthz, /readyz, /status and /metrics at HOST:PORT, or at :PORT on every interface
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub http: Option<SocketAddr>,
+    /// Where a changelog or join caches its state
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The most that all connectors together buffer from Kafka and for Pulsar
+    #[arg(long, value_name = "SIZE", default_value = "96MiB", value_parser = memory_limit)]
+    memory_limit: usize,
+}
+
+impl Run {
+    pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
+        self.flags.run(common.connectors(&self.paths)?)
+    }
+}
+
+impl RunFlags {
+    pub(super) fn run(self, connectors: Vec<Connector>) -> Result<(), Failure> {
+        let Self { until_caught_up, http, state_dir, memory_limit } = self;
+        let listen = |address| {
+            TcpListener::bind(address)
+                .map_err(|error| format!("cannot listen on {address}: {error}"))
+        };
+        let http = http.map(listen).transpose()?;
+        let _ = (connectors, until_caught_up, memory_limit, state_dir, http);
+        Err(Failure::Usage(Some("running connectors is not built yet".into())))
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
+    let found = format!("{host}{text}").to_socket_addrs();
+    let first = found.map_err(|error| format!("{error}. Write HOST:PORT or :PORT"))?.next();
+    first.ok_or_else(|| "the host has no address".into())
+}
+
+fn memory_limit(text: &str) -> Result<usize, String> {
+    let bytes = text.parse().or_else(|_| parse_size(text))?;
+    let bytes =
+        usize::try_from(bytes).ok().filter(|bytes| (MIN_MEMORY_LIMIT..=1 << 40).contains(bytes));
+    bytes.ok_or_else(|| "it must be from 1MiB to 1TiB".into())
+}

@@ -1,0 +1,131 @@
+//! The keys that say what a record is, and what its message carries.
+
+use super::kafka::{KEY_ENCODINGS, PROPERTIES};
+use crate::config::keys::{self, Configs, File, MetadataEntry};
+use crate::config::report::Report;
+use crate::format::{Charset, Endianness, Format, Formats, JsonSchemaType, KeyValueEncoding};
+use crate::message::{HeaderForm, Metadata};
+
+const VALUE_CLASS: &str = "configs/valueDeserializationClass";
+
+pub fn formats(file: &File, configs: &Configs, report: &mut Report) -> Option<Formats> {
+    let key = Format::from_name(configs.key_deserialization_class.trim());
+    let key = report.check("configs/keyDeserializationClass", key);
+    let is_string_source = report.check("className", is_string_source(file)).unwrap_or(false);
+    let value = report.check(VALUE_CLASS, value_format(configs, is_string_source));
+
+    let key_charset = key_charset(configs, report);
+    let value_charset = configs.charset.as_deref().map_or(Ok(Charset::Utf8), Charset::from_name);
+    let value_charset = report.check("configs/raw.charset", value_charset);
+    if value.is_some_and(|value| !matches!(value, Format::String | Format::Variant))
+        && !report.is_faulty(VALUE_CLASS)
+    {
+        let message = "applies only where valueDeserializationClass is `variant` or `string`";
+        if value_charset.is_some_and(|charset| charset != Charset::Utf8) {
+            report.error("configs/raw.charset", message);
+        }
+        if configs.line_delimiter.is_some() {
+            report.error("configs/raw.line-delimiter", message);
+        }
+    }
+    Some(Formats {
+        key: key?,
+        value: value?,
+        key_value_encoding: match configs.key_value_encoding {
+            // That source's schema is STRING whatever the key is.
+            keys::KeyValueEncoding::Auto if is_string_source && key != Some(Format::String) => {
+                KeyValueEncoding::None
+            }
+            keys::KeyValueEncoding::Auto => KeyValueEncoding::Auto,
+            keys::KeyValueEncoding::Separated => KeyValueEncoding::Separated,
+            keys::KeyValueEncoding::Inline => KeyValueEncoding::Inline,
+            keys::KeyValueEncoding::None => KeyValueEncoding::None,
+        },
+        key_charset: key_charset?,
+        value_charset: value_charset?,
+        line_delimiter: configs.line_delimiter.as_deref().map(unescape),
+        endianness: match configs.endianness {
+            keys::Endianness::BigEndian => Endianness::Big,
+            keys::Endianness::LittleEndian => Endianness::Little,
+        },
+        json_schema_type: match configs.json_schema_type {
+            keys::JsonSchemaType::Json => JsonSchemaType::Json,
+            keys::JsonSchemaType::String => JsonSchemaType::String,
+            keys::JsonSchemaType::Bytes => JsonSchemaType::Bytes,
+        },
+    })
+}
+
+fn is_string_source(file: &File) -> Result<bool, String> {
+    let Some(class) = file.class_name.as_deref().map(str::trim) else { return Ok(false) };
+    match class.strip_prefix("org.apache.pulsar.io.kafka.").unwrap_or(class) {
+        "KafkaBytesSource" => Ok(false),
+        "KafkaStringSource" => Ok(true),
+        _ => Err(format!(
+            "{class:?} is not supported. The classes are KafkaBytesSource and KafkaStringSource, \
+             of org.apache.pulsar.io.kafka"
+        )),
+    }
+}
+
+fn value_format(configs: &Configs, is_string_source: bool) -> Result<Format, String> {
+    match Format::from_name(configs.value_deserialization_class.trim())? {
+        format if !is_string_source => Ok(format),
+        Format::Bytes | Format::String => Ok(Format::LossyString),
+        _ => Err("KafkaStringSource reads values only as text. Remove `className`".into()),
+    }
+}
+
+fn key_charset(configs: &Configs, report: &mut Report) -> Option<Charset> {
+    let properties = &configs.consumer_config_properties;
+    match KEY_ENCODINGS.iter().find_map(|name| properties.get_key_value(*name)) {
+        Some((name, charset)) => {
+            report.check(&format!("{PROPERTIES}/{name}"), Charset::from_name(charset))
+        }
+        None => Some(Charset::Utf8),
+    }
+}
+
+/// YAML reads `\n` as a line break only in double quotes, but nobody means anything else by it.
+fn unescape(delimiter: &str) -> String {
+    let unescape = |part: &str| part.replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t");
+    delimiter.split("\\\\").map(unescape).collect::<Vec<_>>().join("\\")
+}
+
+pub fn metadata(configs: &Configs, report: &mut Report) -> Metadata {
+    use MetadataEntry::*;
+
+    if let Some(copies) = configs.copy_headers_enabled {
+        if configs.metadata.is_some() {
+            report.error(
+                "configs/metadata",
+                "cannot be combined with `copyHeadersEnabled`. Remove one",
+            );
+        }
+        let headers = copies.then_some(HeaderForm::Java);
+        return Metadata {
+            topic: copies,
+            partition: copies,
+            offset: copies,
+            headers,
+            ..Metadata::default()
+        };
+    }
+    let entries = configs.metadata.as_deref();
+    let entries = entries.unwrap_or(&[Topic, Partition, Offset, SchemaId, HeaderList]);
+    let has = |entry| entries.contains(&entry);
+    let has_list = has(HeaderList) || has(MultiHeaders);
+    if has_list && has(Headers) {
+        let message = "lists both `headers` and `header-list`, which write the same properties. \
+                       Keep `header-list`, which loses nothing, or `headers`";
+        report.error("configs/metadata", message);
+    }
+    Metadata {
+        topic: has(Topic),
+        partition: has(Partition),
+        offset: has(Offset),
+        schema_id: has(SchemaId),
+        timestamp_type: has(TimestampType),
+        headers: has_list.then_some(HeaderForm::List).or(has(Headers).then_some(HeaderForm::Map)),
+    }
+}

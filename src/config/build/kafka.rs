@@ -1,0 +1,192 @@
+//! The keys that say what to read from Kafka, and how to reach it and its registry.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use regex::Regex;
+
+use super::report_finding;
+use crate::config::keys::{Configs, OffsetReset};
+use crate::config::report::Report;
+use crate::config::{Source, Start, Topics};
+use crate::kafka::settings::KafkaClientSettings;
+use crate::registry::RegistrySettings;
+
+pub const PROPERTIES: &str = "configs/consumerConfigProperties";
+
+/// Properties that the Java connector always overrides, with the keys that do set them.
+const OVERRIDDEN: [(&str, &str); 13] = [
+    ("bootstrap.servers", "bootstrapServers"),
+    ("metadata.broker.list", "bootstrapServers"),
+    ("group.id", "groupId"),
+    ("fetch.min.bytes", "fetchMinBytes"),
+    ("enable.auto.commit", "autoCommitEnabled"),
+    ("auto.commit.enable", "autoCommitEnabled"),
+    ("auto.commit.interval.ms", "autoCommitIntervalMs"),
+    ("session.timeout.ms", "sessionTimeoutMs"),
+    ("heartbeat.interval.ms", "heartbeatIntervalMs"),
+    ("auto.offset.reset", "autoOffsetReset"),
+    ("key.deserializer", "keyDeserializationClass"),
+    ("value.deserializer", "valueDeserializationClass"),
+    ("value.deserializer.encoding", "raw.charset"),
+];
+
+/// The charset of string keys. The first beats the second.
+pub const KEY_ENCODINGS: [&str; 2] = ["key.deserializer.encoding", "deserializer.encoding"];
+
+pub fn source(configs: &Configs, topics: Option<Topics>, report: &mut Report) -> Option<Source> {
+    let servers = configs.bootstrap_servers.as_ref().filter(|servers| !servers.is_empty());
+    report.require("configs/bootstrapServers", servers, "Kafka's brokers, as host:port");
+    let group_id = report.require("configs/groupId", configs.group_id.clone(), "a consumer group");
+    if configs.heartbeat_interval_ms >= configs.session_timeout_ms {
+        let (heartbeat, session) = (configs.heartbeat_interval_ms, configs.session_timeout_ms);
+        let message = format!("{heartbeat} must be below sessionTimeoutMs, which is {session}");
+        report.error("configs/heartbeatIntervalMs", message);
+    }
+    let commit_interval = commit_interval(configs, report);
+    let client = client(configs, report);
+    let start = match configs.auto_offset_reset {
+        OffsetReset::Earliest => Start::Earliest,
+        OffsetReset::Latest => Start::Latest,
+    };
+    Some(Source { client, group_id: group_id?, topics: topics?, start, commit_interval })
+}
+
+/// Java checks the interval only when it uses it.
+fn commit_interval(configs: &Configs, report: &mut Report) -> Duration {
+    let given = configs.auto_commit_interval_ms;
+    if given <= 0 && configs.auto_commit_enabled != Some(false) {
+        report.error("configs/autoCommitIntervalMs", "must be above 0");
+    }
+    let milliseconds = if given > 0 { given } else { Configs::commit_interval_ms() };
+    Duration::from_millis(milliseconds.unsigned_abs().into())
+}
+
+fn client(configs: &Configs, report: &mut Report) -> KafkaClientSettings {
+    let mut properties = configs.consumer_config_properties.clone();
+    properties.retain(|name, _| !RegistrySettings::owns(name) && !KEY_ENCODINGS.contains(&&**name));
+    for (property, key) in OVERRIDDEN {
+        if properties.remove(property).is_some() {
+            let message = format!("has no effect here. Use `configs.{key}`");
+            report.warning(&format!("{PROPERTIES}/{property}"), message);
+        }
+    }
+    let mut paths = BTreeMap::from([("bootstrap.servers", "bootstrapServers")]);
+    for (property, key, value) in keys_as_properties(configs) {
+        if let Some(value) = value {
+            properties.insert(property.to_owned(), value);
+            paths.insert(property, key);
+        }
+    }
+    let (client, findings) = KafkaClientSettings::from_java(&properties);
+    for finding in findings {
+        let path = match paths.get(finding.property.as_str()) {
+            Some(key) => format!("configs/{key}"),
+            None => format!("{PROPERTIES}/{}", finding.property),
+        };
+        report_finding(&path, finding, report);
+    }
+    client
+}
+
+fn keys_as_properties(it: &Configs) -> [(&'static str, &'static str, Option<String>); 11] {
+    let joined = |list: &Option<Vec<String>>| list.as_ref().map(|list| list.join(","));
+    [
+        ("bootstrap.servers", "bootstrapServers", joined(&it.bootstrap_servers)),
+        ("fetch.min.bytes", "fetchMinBytes", it.fetch_min_bytes.map(|bytes| bytes.to_string())),
+        ("session.timeout.ms", "sessionTimeoutMs", Some(it.session_timeout_ms.to_string())),
+        (
+            "heartbeat.interval.ms",
+            "heartbeatIntervalMs",
+            Some(it.heartbeat_interval_ms.to_string()),
+        ),
+        ("security.protocol", "securityProtocol", it.security_protocol.clone()),
+        ("sasl.mechanism", "saslMechanism", it.sasl_mechanism.clone()),
+        ("sasl.jaas.config", "saslJaasConfig", it.sasl_jaas_config.clone()),
+        ("ssl.enabled.protocols", "sslEnabledProtocols", joined(&it.ssl_enabled_protocols)),
+        (
+            "ssl.endpoint.identification.algorithm",
+            "sslEndpointIdentificationAlgorithm",
+            it.ssl_endpoint_identification_algorithm.clone(),
+        ),
+        ("ssl.truststore.location", "sslTruststoreLocation", it.ssl_truststore_location.clone()),
+        ("ssl.truststore.password", "sslTruststorePassword", it.ssl_truststore_password.clone()),
+    ]
+}
+
+pub fn registry(
+    configs: &Configs,
+    is_needed: bool,
+    report: &mut Report,
+) -> Option<RegistrySettings> {
+    let mut properties = configs.consumer_config_properties.clone();
+    let keys = keys_as_properties(configs).into_iter();
+    properties.extend(keys.filter_map(|(property, _, value)| Some((property.to_owned(), value?))));
+    let (registry, findings) = RegistrySettings::from_properties(&properties);
+    let is_explained = findings.iter().any(|finding| finding.is_error);
+    for finding in findings {
+        report_finding(&format!("{PROPERTIES}/{}", finding.property), finding, report);
+    }
+    if is_needed && registry.is_none() && !is_explained {
+        let message = "missing. Avro, Protobuf and JSON Schema records need their registry";
+        report.error(&format!("{PROPERTIES}/schema.registry.url"), message);
+    }
+    registry
+}
+
+pub fn topics(configs: &Configs, report: &mut Report) -> Option<Topics> {
+    match (&configs.topic, &configs.topics, &configs.topic_pattern) {
+        (Some(topic), None, None) => {
+            Some(Topics::Named(vec![report.check("configs/topic", topic_name(topic))?]))
+        }
+        (None, Some(topics), None) => {
+            let mut names = Vec::new();
+            for (index, topic) in topics.iter().enumerate() {
+                let name = report.check(&format!("configs/topics/{index}"), topic_name(topic));
+                names.extend(name.filter(|name| !names.contains(name)));
+            }
+            report.require("configs/topics", topics.first(), "at least one Kafka topic")?;
+            Some(Topics::Named(names))
+        }
+        (None, None, Some(pattern)) => {
+            report.check("configs/topicPattern", whole_name_pattern(pattern)).map(Topics::Pattern)
+        }
+        (None, None, None) => {
+            if !report.is_faulty("configs/topics") && !report.is_faulty("configs/topicPattern") {
+                report.error("configs/topic", "missing. Give it, `topics` or `topicPattern`");
+            }
+            None
+        }
+        (.., pattern) => {
+            let path = if pattern.is_some() { "configs/topicPattern" } else { "configs/topics" };
+            report.error(path, "give only one of `topic`, `topics` and `topicPattern`");
+            None
+        }
+    }
+}
+
+/// Checks the name of a Kafka topic.
+pub fn topic_name(name: &str) -> Result<String, String> {
+    let name = name.trim();
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if name.len() <= 249 && !matches!(name, "" | "." | "..") && name.chars().all(is_legal) {
+        return Ok(name.to_owned());
+    }
+    let hint = if name.contains([',', '*', '^']) {
+        ". Several topics go in `topics` or `topicPattern`"
+    } else {
+        ""
+    };
+    Err(format!(
+        "{name:?} is not a Kafka topic: names have up to 249 letters, digits and ._-{hint}"
+    ))
+}
+
+fn whole_name_pattern(pattern: &str) -> Result<Regex, String> {
+    // Alone first, or the brackets added here could pair with stray ones in the pattern.
+    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))).map_err(|error| {
+        let error = error.to_string();
+        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        format!("not a regular expression: {cause}")
+    })
+}

@@ -1,0 +1,69 @@
+//! Well-typed keys to a [`Connector`]: the rules that span keys, and the meaning of each.
+//!
+//! Every part is built before any failure is acted on, so that all mistakes are reported at once.
+
+mod formats;
+mod kafka;
+mod pulsar;
+mod table;
+
+use super::keys::{self, File};
+use super::problem::Severity;
+use super::report::Report;
+use super::{Connector, Guarantee, Routing};
+use crate::format::Format;
+use crate::security::Finding;
+
+pub fn connector(file: &File, file_stem: Option<&str>, report: &mut Report) -> Option<Connector> {
+    let guarantee = match file.processing_guarantees {
+        keys::Guarantee::AtleastOnce => Guarantee::AtLeastOnce,
+        keys::Guarantee::EffectivelyOnce => Guarantee::EffectivelyOnce,
+        keys::Guarantee::AtmostOnce => Guarantee::AtMostOnce,
+    };
+    let pulsar = pulsar::settings(&file.pulsar, report);
+    let create_topic = pulsar::create_topic(file, report);
+    let configs = file.configs.as_ref();
+    let configs = report.require("configs", configs, "bootstrapServers, groupId and topic");
+    let topics = configs.and_then(|configs| kafka::topics(configs, report));
+    let target = pulsar::target(file, topics.as_ref(), guarantee, report);
+    let errors = pulsar::error_policy(file, topics.as_ref(), guarantee, report);
+
+    let configs = configs?;
+    let formats = formats::formats(file, configs, report);
+    let metadata = formats::metadata(configs, report);
+    let table = table::settings(file, configs, topics.as_ref(), formats.as_ref(), report);
+    let mut read = formats.iter().flat_map(|formats| [formats.key, formats.value]);
+    let needs_registry =
+        read.any(Format::needs_registry) || table.iter().any(table::needs_registry);
+    let registry = kafka::registry(configs, needs_registry, report);
+    let source = kafka::source(configs, topics, report)?;
+    let name = file.name.as_deref().or(file_stem).unwrap_or(&source.group_id).to_owned();
+    Some(Connector {
+        producer: pulsar::producer(file, &name),
+        tenant: file.tenant.clone(),
+        namespace: file.namespace.clone(),
+        name,
+        parallelism: file.parallelism as usize,
+        guarantee,
+        source,
+        formats: formats?,
+        registry,
+        metadata,
+        target: target?,
+        routing: match configs.routing {
+            keys::Routing::Key => Routing::Key,
+            keys::Routing::Partition => Routing::Partition,
+        },
+        pulsar: pulsar?,
+        create_topic,
+        errors: errors?,
+        table,
+    })
+}
+
+fn report_finding(path: &str, finding: Finding, report: &mut Report) {
+    if !report.is_faulty(path) {
+        let severity = if finding.is_error { Severity::Error } else { Severity::Warning };
+        report.add(severity, path, finding.message);
+    }
+}

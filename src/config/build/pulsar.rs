@@ -1,0 +1,200 @@
+//! The keys that say where messages go, and how they are sent.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::report_finding;
+use crate::config::keys::{self, BatchBuilder, File, Policy};
+use crate::config::report::Report;
+use crate::config::units::parse_size;
+use crate::config::{
+    Batching, CreateTopic, ErrorPolicy, Guarantee, NewPartitions, ProducerSettings, Retention,
+    TopicTemplate, Topics,
+};
+use crate::pulsar::settings::{PulsarOptions, PulsarSettings};
+use crate::pulsar::{Compression, TopicName};
+
+const MAX_NEW_PARTITIONS: u32 = 10_000;
+
+pub fn settings(keys: &keys::Pulsar, report: &mut Report) -> Option<PulsarSettings> {
+    let service_url = match (keys.service_url.clone(), keys.use_tls) {
+        (url, false) => url,
+        (Some(url), true) => Some(url.replace("pulsar://", "pulsar+ssl://")),
+        (None, true) => Some("pulsar+ssl://localhost:6651".into()),
+    };
+    let options = PulsarOptions {
+        service_url,
+        admin_url: keys.admin_url.clone(),
+        auth_plugin: keys.auth_plugin.clone(),
+        auth_params: keys.auth_params.clone(),
+        tls_trust_certs_file_path: keys.tls_trust_certs_file_path.clone(),
+        tls_allow_insecure_connection: keys.tls_allow_insecure_connection,
+        tls_hostname_verification_enable: keys.tls_hostname_verification_enable,
+        tls_certificate_file_path: keys.tls_certificate_file_path.clone(),
+        tls_key_file_path: keys.tls_key_file_path.clone(),
+        listener_name: keys.listener_name.clone(),
+    };
+    let report_all = |findings: Vec<crate::security::Finding>| {
+        for finding in findings {
+            let path = format!("pulsar/{}", finding.property.trim_start_matches("pulsar."));
+            report_finding(&path, finding, report);
+        }
+    };
+    PulsarSettings::new(options).map_err(report_all).ok()
+}
+
+pub fn target(
+    file: &File,
+    topics: Option<&Topics>,
+    guarantee: Guarantee,
+    report: &mut Report,
+) -> Option<TopicTemplate> {
+    let what = "the Pulsar topic to write, here or with --destination-topic-name";
+    let name = report.require("topicName", file.topic_name.as_deref(), what)?;
+    report.check("topicName", template(name, topics, guarantee))
+}
+
+pub fn error_policy(
+    file: &File,
+    topics: Option<&Topics>,
+    guarantee: Guarantee,
+    report: &mut Report,
+) -> Option<ErrorPolicy> {
+    const PATH: &str = "errors/deadLetterTopic";
+    let target = file.topic_name.as_deref().map(str::trim);
+    let policy = match (file.errors.policy, &file.errors.dead_letter_topic) {
+        (Policy::Stop, _) => ErrorPolicy::Stop,
+        (Policy::Skip, _) => ErrorPolicy::Skip,
+        (Policy::DeadLetter, None) => {
+            return Some(ErrorPolicy::DeadLetter(TopicTemplate(format!("{}-dlq", target?))));
+        }
+        (Policy::DeadLetter, Some(name)) => {
+            if target.is_some_and(|target| target.parse::<TopicName>() == name.trim().parse()) {
+                report.error(PATH, "is the target itself. Name another topic");
+            }
+            return report
+                .check(PATH, template(name, topics, guarantee))
+                .map(ErrorPolicy::DeadLetter);
+        }
+    };
+    if file.errors.dead_letter_topic.is_some() && !report.is_faulty("errors/policy") {
+        report.warning(PATH, "has no effect unless `errors.policy` is `dead-letter`");
+    }
+    Some(policy)
+}
+
+fn template(
+    text: &str,
+    topics: Option<&Topics>,
+    guarantee: Guarantee,
+) -> Result<TopicTemplate, String> {
+    let text = text.trim();
+    let sample = text.replace("{topic}", "topic").replace("{1}", "1");
+    if sample.contains(['{', '}']) {
+        return Err(format!("{text:?} has an unknown placeholder. There are {{topic}} and {{1}}"));
+    }
+    let has_group =
+        |topics: &Topics| matches!(topics, Topics::Pattern(it) if it.captures_len() > 1);
+    if text.contains("{1}") && !topics.is_none_or(has_group) {
+        return Err("{1} needs a `topicPattern` with a group in brackets".into());
+    }
+    if !sample.parse::<TopicName>()?.persistent && guarantee != Guarantee::AtMostOnce {
+        return Err(
+            "a non-persistent topic drops what no consumer is there to take, so it can keep \
+                    no guarantee but ATMOST_ONCE. Use a persistent topic, or set \
+                    `processingGuarantees: ATMOST_ONCE`"
+                .into(),
+        );
+    }
+    Ok(TopicTemplate(text.to_owned()))
+}
+
+pub fn producer(file: &File, name: &str) -> ProducerSettings {
+    let keys = &file.producer_config;
+    let pending = [keys.max_pending_messages_across_partitions, keys.max_pending_messages];
+    let properties = [
+        ("application", "pulsar-source".to_owned()),
+        ("id", format!("{}/{}/{name}", file.tenant, file.namespace)),
+        ("instance_id", "0".to_owned()),
+        ("instance_hostname", host_name()),
+    ];
+    ProducerSettings {
+        compression: match keys.compression_type {
+            keys::Compression::None => Compression::None,
+            keys::Compression::Lz4 => Compression::Lz4,
+            keys::Compression::Zlib => Compression::Zlib,
+            keys::Compression::Zstd => Compression::Zstd,
+            keys::Compression::Snappy => Compression::Snappy,
+        },
+        batching: batching(file),
+        chunking: keys.chunking_enabled,
+        initial_subscription: keys.initial_subscription_name.clone(),
+        max_pending_messages: pending.into_iter().find(|cap| *cap > 0).map(|cap| cap as usize),
+        properties: BTreeMap::from(properties.map(|(name, value)| (name.to_owned(), value))),
+    }
+}
+
+fn host_name() -> String {
+    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
+    name.or_else(|| std::env::var("HOSTNAME").ok()).map_or("unknown".into(), |it| it.trim().into())
+}
+
+fn batching(file: &File) -> Option<Batching> {
+    let keys = &file.producer_config.batching_config;
+    let builder = keys.batch_builder.or(file.batch_builder).or(file.producer_config.batch_builder);
+    let positive = |number: i32| usize::try_from(number).ok().filter(|number| *number > 0);
+    let default = Batching::default();
+    keys.enabled.then(|| Batching {
+        max_delay: positive(keys.batching_max_publish_delay_ms)
+            .map_or(default.max_delay, |delay| Duration::from_millis(delay as u64)),
+        max_messages: positive(keys.batching_max_messages).unwrap_or(default.max_messages),
+        max_bytes: positive(keys.batching_max_bytes).unwrap_or(default.max_bytes),
+        key_based: builder == Some(BatchBuilder::KeyBased),
+    })
+}
+
+pub fn create_topic(file: &File, report: &mut Report) -> Option<CreateTopic> {
+    let keys = file.create_topic.as_ref()?;
+    let what = "Pulsar's admin URL, which `createTopic` needs";
+    report.require("pulsar/adminUrl", file.pulsar.admin_url.as_ref(), what);
+    let partitions = report.check("createTopic/partitions", new_partitions(keys.partitions.trim()));
+    let retention = keys.retention.as_ref().and_then(|keys| retention(keys, report));
+    let name = |rule| Some(serde_yaml::to_value(rule).ok()?.as_str()?.to_owned());
+    let schema_compatibility = keys.schema_compatibility.and_then(name);
+    Some(CreateTopic { partitions: partitions?, retention, schema_compatibility })
+}
+
+fn new_partitions(text: &str) -> Result<NewPartitions, String> {
+    match text.parse() {
+        Ok(count @ 0..=MAX_NEW_PARTITIONS) => Ok(NewPartitions::Count(count)),
+        _ if text.eq_ignore_ascii_case("kafka") => Ok(NewPartitions::AsInKafka),
+        _ => {
+            Err(format!("{text:?} is neither `kafka` nor a number from 0 to {MAX_NEW_PARTITIONS}"))
+        }
+    }
+}
+
+fn retention(keys: &keys::Retention, report: &mut Report) -> Option<Retention> {
+    let minutes = limit(keys.time.as_deref(), |text| {
+        let time = humantime::parse_duration(text);
+        let time =
+            time.map_err(|_| format!("{text:?} is not a time such as 90m, 7d or infinite"))?;
+        Ok(time.as_secs().div_ceil(60))
+    });
+    let megabytes = limit(keys.size.as_deref(), |text| Ok(parse_size(text)?.div_ceil(1 << 20)));
+    let minutes = report.check("createTopic/retention/time", minutes);
+    let megabytes = report.check("createTopic/retention/size", megabytes);
+    Some(Retention { minutes: minutes?, megabytes: megabytes? })
+}
+
+fn limit(text: Option<&str>, parse: fn(&str) -> Result<u64, String>) -> Result<i64, String> {
+    match text.map(str::trim) {
+        None | Some("-1") => Ok(-1),
+        Some(text) if text.eq_ignore_ascii_case("infinite") => Ok(-1),
+        Some(text) => match i32::try_from(parse(text)?) {
+            Ok(0) => Err("must be above 0. Leave `retention` out to keep nothing".into()),
+            Ok(amount) => Ok(amount.into()),
+            Err(_) => Err("is more than Pulsar can count. Write `infinite`".into()),
+        },
+    }
+}

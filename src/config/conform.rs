@@ -1,0 +1,177 @@
+//! Holds a document against its [`Shape`]. What comes out always fits the types of
+//! [`super::keys`]: loose spellings are made strict, and each mistake is reported and left out, so
+//! that one pass finds them all.
+
+use serde_yaml::{Mapping, Value as Yaml};
+
+use super::problem::{folded, nearest};
+use super::report::Report;
+use super::shape::{FILE, Shape};
+use super::tree::{Node, Value, shown_key};
+use super::variables::{Environment, substitute};
+
+pub fn conform(document: &Node, environment: Environment, report: &mut Report) -> Yaml {
+    Conformer { environment, report }.section(document.entries(), &FILE, "")
+}
+
+struct Conformer<'a, 'r> {
+    environment: Environment<'a>,
+    report: &'a mut Report<'r>,
+}
+
+impl Conformer<'_, '_> {
+    fn value(&mut self, node: &Node, shape: &Shape, path: &str) -> Option<Yaml> {
+        let result = match (&node.value, shape) {
+            (Value::Null, _) | (_, Shape::Ignored | Shape::OpenMap) => return None,
+            _ if node.is_unset() => return None,
+            (_, Shape::Refused { why }) => Err(format!("not supported: {why}")),
+            (Value::Text(written), _) => {
+                let text = self.substituted(written, path).filter(|text| !text.is_empty())?;
+                scalar(&text, shape)
+            }
+            (Value::List(items), Shape::List(item)) => {
+                let items = items.iter().enumerate();
+                Ok(items
+                    .filter_map(|(i, it)| self.value(it, item, &format!("{path}/{i}")))
+                    .collect())
+            }
+            (Value::Map(entries), Shape::Section { .. }) => Ok(self.section(entries, shape, path)),
+            (Value::Map(entries), Shape::Properties) => Ok(self.properties(entries, path)),
+            (Value::Map(entries), Shape::TextOrMap) => {
+                let json = serde_json::to_string(&self.properties(entries, path));
+                json.map(Yaml::from).map_err(|error| error.to_string())
+            }
+            _ => Err(mismatch(shape, node.description())),
+        };
+        self.report.check(path, result)
+    }
+
+    fn section(&mut self, entries: &[(String, Node)], shape: &Shape, path: &str) -> Yaml {
+        let mut section = Mapping::new();
+        for (name, node) in entries {
+            let Some(key) = shape.key(name) else {
+                self.unknown_key(name, node, shape, path);
+                continue;
+            };
+            let path = child(path, name);
+            let Some(value) = self.value(node, &key.shape, &path) else { continue };
+            if section.insert(key.name.as_str().into(), value).is_some() {
+                self.report.error(&path, format!("`{}` is given under both its names", key.name));
+            }
+        }
+        section.into()
+    }
+
+    fn unknown_key(&mut self, name: &str, node: &Node, section: &Shape, path: &str) {
+        let flat =
+            node.entries().iter().find_map(|(inner, _)| section.key(&format!("{name}.{inner}")));
+        let hint = match (flat, FILE.search(name), nearest(name, section.names())) {
+            (Some(key), ..) => format!("Write it as one key with a dot: `{}`", key.name),
+            (_, Some(home), _) => {
+                self.report.excuse(&home);
+                format!("It belongs at `{}`", home.replace('/', "."))
+            }
+            (.., Some((meant, true))) => {
+                self.report.excuse(&child(path, meant));
+                format!("Did you mean `{meant}`?")
+            }
+            _ if path == "configs" && name.contains('.') => {
+                "Kafka's own properties go under `consumerConfigProperties`".to_owned()
+            }
+            (.., nearest) => format!("The nearest is `{}`", nearest.map_or("", |(name, _)| name)),
+        };
+        let key = child(path, &shown_key(name)).replace('/', ".");
+        self.report.error_at(&node.place, format!("{key}: unknown key. {hint}"));
+    }
+
+    /// An empty text is kept here: it is how Kafka's host name check is turned off.
+    fn properties(&mut self, entries: &[(String, Node)], path: &str) -> Yaml {
+        let mut properties = Mapping::new();
+        for (name, node) in entries {
+            let path = child(path, name);
+            if shown_key(name) != *name {
+                self.report
+                    .error(&path, "not a property's name. Write `name: value`, with the space");
+            } else if let Some(text) = self.property(node, &path) {
+                properties.insert(name.as_str().into(), text.into());
+            }
+        }
+        properties.into()
+    }
+
+    fn property(&mut self, node: &Node, path: &str) -> Option<String> {
+        match &node.value {
+            Value::Null => None,
+            Value::Text(written) => self.substituted(written, path),
+            Value::List(items) => {
+                let items: Vec<_> = items.iter().filter_map(|it| self.property(it, path)).collect();
+                Some(items.join(","))
+            }
+            Value::Map(_) => {
+                self.report
+                    .error(path, "expected a single value. Write the whole name, with its dots");
+                None
+            }
+        }
+    }
+
+    fn substituted(&mut self, written: &str, path: &str) -> Option<String> {
+        let text = self.report.check(path, substitute(written, self.environment))?;
+        if text != written {
+            self.report.hide(path, written, &text);
+        }
+        Some(text)
+    }
+}
+
+fn child(path: &str, name: &str) -> String {
+    if path.is_empty() { name.to_owned() } else { format!("{path}/{name}") }
+}
+
+fn scalar(text: &str, shape: &Shape) -> Result<Yaml, String> {
+    let word = text.trim();
+    match shape {
+        Shape::Text | Shape::TextOrMap => Ok(text.into()),
+        Shape::Integer { min, max } => match word.replace('_', "").parse::<i64>() {
+            Ok(number) if (*min..=*max).contains(&number) => Ok(number.into()),
+            _ => Err(format!("{word:?} is not a whole number from {min} to {max}")),
+        },
+        Shape::Boolean => match word.to_lowercase().as_str() {
+            "true" | "yes" | "on" => Ok(true.into()),
+            "false" | "no" | "off" => Ok(false.into()),
+            _ => Err(format!("{word:?} is neither true nor false")),
+        },
+        Shape::Choice(choices) => choice(word, choices).map(Yaml::from),
+        Shape::List(item) if !matches!(**item, Shape::Section { .. }) => {
+            let words = text.split(',').map(str::trim).filter(|word| !word.is_empty());
+            words.map(|word| scalar(word, item)).collect()
+        }
+        Shape::Section { shorthand: Some(key), .. } => {
+            Ok(Mapping::from_iter([(key.as_str().into(), text.into())]).into())
+        }
+        _ => Err(mismatch(shape, "a single value")),
+    }
+}
+
+fn choice<'a>(word: &str, choices: &'a [String]) -> Result<&'a str, String> {
+    let known = || choices.iter().map(String::as_str);
+    known().find(|choice| folded(choice) == folded(word)).ok_or_else(|| {
+        let hint = match nearest(word, known()) {
+            Some((meant, true)) => format!("Did you mean {meant}? "),
+            _ => String::new(),
+        };
+        format!("{word:?} is not supported. {hint}The values are {}", choices.join(", "))
+    })
+}
+
+fn mismatch(shape: &Shape, found: &str) -> String {
+    match shape {
+        Shape::List(_) => format!("expected a list, but found {found}"),
+        Shape::Section { .. } | Shape::Properties => {
+            format!("expected keys and values, but found {found}")
+        }
+        _ => format!(
+            "expected a single value, but found {found}. Quote one that starts with `{{` or `[`"
+        ),
+    }
+}

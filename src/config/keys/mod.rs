@@ -1,0 +1,447 @@
+//! Every key of a connector's file. These types are the one source of the parser, the JSON Schema
+//! and the manual's key reference, so their comments are written for users.
+//!
+//! [`super::shape`] reads three extensions: `x-refused` (why a key cannot be honoured), `x-alias`
+//! (a second name) and `x-shorthand` (the key that a section given as a single value stands for).
+
+mod tables;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use tables::*;
+
+/// A value that is never looked at.
+type Unused = Option<serde_json::Value>;
+
+fn number<const N: u32>() -> u32 {
+    N
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct File {
+    /// Names the connector in logs and metrics. Defaults to the file's name without its ending.
+    pub name: Option<String>,
+    /// A label of the metrics. It does not qualify `topicName`.
+    #[serde(default = "File::tenant")]
+    pub tenant: String,
+    /// A label of the metrics. It does not qualify `topicName`.
+    #[serde(default = "File::namespace")]
+    pub namespace: String,
+    /// Required. The Pulsar topic to write. `{topic}` stands for the Kafka topic, and `{1}` for the
+    /// first group of `topicPattern`.
+    pub topic_name: Option<String>,
+    /// What a crash may cost. A `non-persistent://` target allows only `ATMOST_ONCE`.
+    #[serde(default)]
+    pub processing_guarantees: Guarantee,
+    /// How many members of the Kafka group this process runs, a thread each.
+    #[serde(default = "number::<1>")]
+    #[schemars(range(min = 1, max = 256))]
+    pub parallelism: u32,
+    /// The Java connector that the file was written for: `KafkaBytesSource`, the default, or
+    /// `KafkaStringSource`, which sends values as UTF-8 text. The package may be left out.
+    pub class_name: Option<String>,
+    /// Beats `producerConfig.batchBuilder`.
+    pub batch_builder: Option<BatchBuilder>,
+    /// Values for keys of `configs`, which they beat. A map in place of a value means the
+    /// environment variable that has the key's name.
+    #[serde(rename = "secrets")]
+    #[schemars(extend("type" = "object"))]
+    _secrets: Unused,
+    /// What to read from Kafka, and how.
+    pub configs: Option<Configs>,
+    /// Where Pulsar is, and how to log in.
+    #[serde(default)]
+    pub pulsar: Pulsar,
+    /// How messages are sent.
+    #[serde(default)]
+    pub producer_config: Producer,
+    /// Creates a missing target through `pulsar.adminUrl`, with deduplication if the guarantee
+    /// needs it. A topic that exists is left as it is. `{}` takes the defaults.
+    pub create_topic: Option<CreateTopic>,
+    /// What becomes of a record that can never be sent.
+    #[serde(default)]
+    pub errors: Errors,
+    /// Turns upserts into a changelog with retractions. `{}` takes the defaults.
+    pub changelog: Option<Changelog>,
+    /// Joins `configs.topic`, the left table, with other topics. Not together with `changelog`.
+    pub join: Option<Join>,
+    #[serde(rename = "batchSourceConfig")]
+    #[schemars(extend("x-refused" = "Kafka is read as a stream, not in scheduled batches"))]
+    _batch_source_config: Unused,
+    #[serde(flatten)]
+    _worker: WorkerKeys,
+}
+
+impl File {
+    fn tenant() -> String {
+        "public".into()
+    }
+
+    fn namespace() -> String {
+        "default".into()
+    }
+}
+
+/// Keys that matter only to a Pulsar Functions worker, or to an editor.
+#[derive(Deserialize, JsonSchema)]
+struct WorkerKeys {
+    #[serde(rename = "$schema")]
+    _schema: Unused,
+    #[serde(rename = "archive")]
+    _archive: Unused,
+    #[serde(rename = "sourceType")]
+    _source_type: Unused,
+    #[serde(rename = "schemaType")]
+    _schema_type: Unused,
+    #[serde(rename = "serdeClassName")]
+    _serde_class_name: Unused,
+    #[serde(rename = "resources")]
+    _resources: Unused,
+    #[serde(rename = "runtimeFlags")]
+    _runtime_flags: Unused,
+    #[serde(rename = "customRuntimeOptions")]
+    _custom_runtime_options: Unused,
+    #[serde(rename = "logTopic")]
+    _log_topic: Unused,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[expect(clippy::enum_variant_names, reason = "the names are Pulsar's")]
+pub enum Guarantee {
+    #[default]
+    AtleastOnce,
+    EffectivelyOnce,
+    AtmostOnce,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Configs {
+    /// Required. Kafka brokers, each as `host:port`.
+    pub bootstrap_servers: Option<Vec<String>>,
+    /// Required. The consumer group, whose committed offsets are the connector's position.
+    pub group_id: Option<String>,
+    /// The Kafka topic. Give exactly one of `topic`, `topics` and `topicPattern`.
+    pub topic: Option<String>,
+    /// Several Kafka topics.
+    pub topics: Option<Vec<String>>,
+    /// A regular expression that a topic's whole name must match. Topics made later are picked up.
+    /// Names that start with `__` never match.
+    pub topic_pattern: Option<String>,
+    /// Where a group with no offsets at all starts. Later topics, later partitions and offsets out
+    /// of range always start at the earliest.
+    #[serde(default)]
+    pub auto_offset_reset: OffsetReset,
+    /// The format of keys: a deserializer's class, or a short name such as `long`.
+    #[serde(default = "Configs::key_format")]
+    pub key_deserialization_class: String,
+    /// The format of values: a deserializer's class, or a short name such as `avro`.
+    #[serde(default = "Configs::value_format")]
+    pub value_deserialization_class: String,
+    /// How key and value are combined. `AUTO` makes a `string` key the message key, and any other
+    /// a `SEPARATED` KeyValue. `NONE` makes the key's bytes a binary message key.
+    #[serde(default)]
+    pub key_value_encoding: KeyValueEncoding,
+    /// The Pulsar schema that `json`, `json-schema` and `variant` declare.
+    #[serde(default)]
+    pub json_schema_type: JsonSchemaType,
+    /// The charset of a `variant` or `string` value in Kafka, by its Java name. Defaults to UTF-8.
+    #[serde(rename = "raw.charset")]
+    pub charset: Option<String>,
+    /// Splits a `variant` or `string` value into a message a line. `\n`, `\r`, `\t` and `\\` are
+    /// escapes however the value is quoted.
+    #[serde(rename = "raw.line-delimiter")]
+    pub line_delimiter: Option<String>,
+    /// The byte order of the number formats in Kafka.
+    #[serde(default, rename = "raw.endianness")]
+    pub endianness: Endianness,
+    /// What messages carry as properties. Defaults to `topic`, `partition`, `offset`, `schema-id`
+    /// and `header-list`; `[]` is nothing. `multi-headers` is another name for `header-list`.
+    pub metadata: Option<Vec<MetadataEntry>>,
+    /// Gives the Java connector's properties in place of `metadata`: none, or origin and headers in
+    /// base64.
+    pub copy_headers_enabled: Option<bool>,
+    /// `key` hashes keys as the Java connector does, and sends a keyless record to its Kafka
+    /// partition modulo the target's count. `partition` does the latter for every record.
+    #[serde(default)]
+    pub routing: Routing,
+    /// Changes nothing: offsets are committed only once Pulsar has confirmed their records.
+    pub auto_commit_enabled: Option<bool>,
+    /// The longest that a confirmed record waits for its offset to be committed.
+    #[serde(default = "Configs::commit_interval_ms")]
+    pub auto_commit_interval_ms: i32,
+    /// How long Kafka waits for a silent member before it hands its partitions on.
+    #[serde(default = "number::<30000>")]
+    #[schemars(range(min = 1, max = 3_600_000))]
+    pub session_timeout_ms: u32,
+    /// Must be below `sessionTimeoutMs`.
+    #[serde(default = "number::<3000>")]
+    #[schemars(range(min = 1, max = 3_600_000))]
+    pub heartbeat_interval_ms: u32,
+    /// Kafka's `fetch.min.bytes`.
+    #[schemars(range(min = 1, max = 100_000_000))]
+    pub fetch_min_bytes: Option<u32>,
+    /// Kafka's `security.protocol`.
+    pub security_protocol: Option<String>,
+    /// Kafka's `sasl.mechanism`.
+    pub sasl_mechanism: Option<String>,
+    /// Kafka's `sasl.jaas.config`.
+    pub sasl_jaas_config: Option<String>,
+    /// Kafka's `ssl.enabled.protocols`.
+    pub ssl_enabled_protocols: Option<Vec<String>>,
+    /// Kafka's `ssl.endpoint.identification.algorithm`. Empty means unset here: only
+    /// `consumerConfigProperties` can turn the host name check off.
+    pub ssl_endpoint_identification_algorithm: Option<String>,
+    /// Kafka's `ssl.truststore.location`.
+    pub ssl_truststore_location: Option<String>,
+    /// Kafka's `ssl.truststore.password`.
+    pub ssl_truststore_password: Option<String>,
+    /// Properties of the Kafka client, by Java's names or librdkafka's, and of the schema
+    /// registry's client. The keys above beat them.
+    #[serde(default)]
+    pub consumer_config_properties: BTreeMap<String, String>,
+}
+
+impl Configs {
+    fn key_format() -> String {
+        "string".into()
+    }
+
+    fn value_format() -> String {
+        "bytes".into()
+    }
+
+    pub fn commit_interval_ms() -> i32 {
+        1000
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OffsetReset {
+    #[default]
+    Earliest,
+    Latest,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum KeyValueEncoding {
+    #[default]
+    Auto,
+    Separated,
+    Inline,
+    None,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum JsonSchemaType {
+    #[default]
+    Json,
+    String,
+    Bytes,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Endianness {
+    #[default]
+    BigEndian,
+    LittleEndian,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum MetadataEntry {
+    Topic,
+    Partition,
+    Offset,
+    SchemaId,
+    TimestampType,
+    HeaderList,
+    MultiHeaders,
+    Headers,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Routing {
+    #[default]
+    Key,
+    Partition,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Pulsar {
+    /// `pulsar://` or `pulsar+ssl://`, then hosts separated by commas. Defaults to
+    /// `pulsar://localhost:6650`.
+    pub service_url: Option<String>,
+    /// The admin API, as `http://` or `https://`.
+    pub admin_url: Option<String>,
+    /// The class of a Java plugin for token, basic, OAuth2 or TLS logins.
+    pub auth_plugin: Option<String>,
+    /// The plugin's parameters: text in any form that Java takes, or a map.
+    #[schemars(extend("type" = ["string", "object"]))]
+    pub auth_params: Option<String>,
+    /// Uses TLS even though `serviceUrl` starts with `pulsar://`.
+    #[serde(default)]
+    pub use_tls: bool,
+    /// A PEM file of the authorities to trust, in place of the system's.
+    pub tls_trust_certs_file_path: Option<String>,
+    /// Accepts any certificate. Defaults to false.
+    pub tls_allow_insecure_connection: Option<bool>,
+    /// Checks that the certificate names the host. Defaults to true.
+    pub tls_hostname_verification_enable: Option<bool>,
+    /// A client certificate in PEM, for brokers that demand one beside another kind of login.
+    pub tls_certificate_file_path: Option<String>,
+    /// That certificate's private key.
+    pub tls_key_file_path: Option<String>,
+    /// Which of the brokers' advertised listeners to use.
+    pub listener_name: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Producer {
+    /// The codec of each batch.
+    #[serde(default)]
+    pub compression_type: Compression,
+    /// `KEY_BASED` batches only consecutive records of one key, for `Key_Shared` consumers.
+    pub batch_builder: Option<BatchBuilder>,
+    /// A subscription made with the producer, so that Pulsar keeps messages until a consumer comes.
+    pub initial_subscription_name: Option<String>,
+    /// Sends a record over the broker's size limit in chunks. Otherwise it is a bad record.
+    #[serde(default)]
+    pub chunking_enabled: bool,
+    /// Caps unconfirmed messages. With 0 only `--memory-limit` does.
+    #[serde(default)]
+    pub max_pending_messages: u32,
+    /// Beats `maxPendingMessages`, unless it is 0.
+    #[serde(default)]
+    pub max_pending_messages_across_partitions: u32,
+    /// When a batch is sent. A number of 0 or less means the default.
+    #[serde(default)]
+    pub batching_config: Batching,
+    #[serde(rename = "cryptoConfig")]
+    #[schemars(extend("x-refused" = "messages would reach Pulsar unencrypted"))]
+    _crypto_config: Unused,
+    #[serde(rename = "useThreadLocalProducers")]
+    _use_thread_local_producers: Unused,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Compression {
+    #[default]
+    Lz4,
+    None,
+    Zlib,
+    Zstd,
+    Snappy,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum BatchBuilder {
+    Default,
+    KeyBased,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Batching {
+    /// False sends each message alone.
+    pub enabled: bool,
+    /// The longest that a message waits for its batch to fill.
+    pub batching_max_publish_delay_ms: i32,
+    /// The most messages in a batch.
+    pub batching_max_messages: i32,
+    /// The most bytes in a batch, before compression.
+    pub batching_max_bytes: i32,
+    /// Beats both other `batchBuilder` keys.
+    pub batch_builder: Option<BatchBuilder>,
+    #[serde(rename = "roundRobinRouterBatchingPartitionSwitchFrequency")]
+    _switch_frequency: Unused,
+}
+
+impl Default for Batching {
+    fn default() -> Self {
+        let tuned = super::Batching::default();
+        Self {
+            enabled: true,
+            batching_max_publish_delay_ms: tuned.max_delay.as_millis() as i32,
+            batching_max_messages: tuned.max_messages as i32,
+            batching_max_bytes: tuned.max_bytes as i32,
+            batch_builder: None,
+            _switch_frequency: None,
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CreateTopic {
+    /// A number, or `kafka` for as many as the Kafka topic has. 0 makes a topic without partitions.
+    #[serde(default = "CreateTopic::partitions")]
+    pub partitions: String,
+    /// The topic's own rule for new versions of its schema.
+    pub schema_compatibility: Option<Compatibility>,
+    /// How much Pulsar keeps of what every subscription has acknowledged. A single value stands for
+    /// `time`.
+    #[schemars(extend("x-shorthand" = "time"))]
+    pub retention: Option<Retention>,
+}
+
+impl CreateTopic {
+    fn partitions() -> String {
+        "kafka".into()
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Compatibility {
+    AlwaysCompatible,
+    AlwaysIncompatible,
+    Backward,
+    BackwardTransitive,
+    Forward,
+    ForwardTransitive,
+    Full,
+    FullTransitive,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Retention {
+    /// A time with its unit, such as `7d`. Defaults to `infinite`.
+    pub time: Option<String>,
+    /// A size with its unit, such as `10GiB`. Defaults to `infinite`.
+    pub size: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Errors {
+    /// `stop` delivers all before the record and fails. `skip` logs and counts it. `dead-letter`
+    /// sends it whole to `deadLetterTopic`.
+    #[serde(default)]
+    pub policy: Policy,
+    /// Defaults to `topicName` with `-dlq` added. Takes `{topic}` and `{1}` too.
+    pub dead_letter_topic: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Policy {
+    #[default]
+    Stop,
+    Skip,
+    DeadLetter,
+}

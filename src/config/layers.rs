@@ -1,0 +1,122 @@
+//! Defaults, a file and flags, laid on one another to make one document.
+
+use super::problem::{Place, Problem, nearest};
+use super::shape::{self, FILE, Shape};
+use super::tree::{Node, Value, shown_key};
+use super::yaml;
+
+/// A file that has one key of a group takes none of that group from the defaults.
+const ALTERNATIVES: [&[&str]; 3] = [
+    &["topic", "topics", "topicPattern"],
+    &["metadata", "copyHeadersEnabled"],
+    &["changelog", "join"],
+];
+
+/// A flag that replaces one key of the file.
+pub struct Override {
+    pub flag: &'static str,
+    /// Keys separated by slashes.
+    pub path: &'static str,
+    pub value: FlagValue,
+}
+
+pub enum FlagValue {
+    Text(String),
+    /// JSON or YAML.
+    Document(String),
+}
+
+/// One file's text with `overrides` applied, `configs` wrapped and `secrets` moved into it.
+pub fn layer(
+    text: &str,
+    file: &Place,
+    overrides: &[Override],
+    problems: &mut Vec<Problem>,
+) -> Option<Node> {
+    let mut document = yaml::parse(text, file, problems)?;
+    if !matches!(document.value, Value::Map(_)) {
+        let message = format!("expected keys and values, but found {}", document.description());
+        problems.push(Problem::error(&document.place, message));
+        return None;
+    }
+    document.place = file.clone();
+    wrap_bare_configs(&mut document);
+    for Override { flag, path, value } in overrides {
+        let place = Place::whole(flag);
+        let node = match value {
+            FlagValue::Text(text) => Node::text(&place, text),
+            FlagValue::Document(text) => yaml::parse(text, &place, problems)?,
+        };
+        document.set(path, node);
+    }
+    apply_secrets(&mut document, problems);
+    Some(document)
+}
+
+fn wrap_bare_configs(document: &mut Node) {
+    let is_config = |(name, _): &(String, Node)| shape::configs().key(name).is_some();
+    if document.get("configs").is_some() || !document.entries().iter().any(is_config) {
+        return;
+    }
+    let Value::Map(entries) = &mut document.value else { return };
+    let belongs_inside = |(name, _): &mut (String, Node)| {
+        let known = FILE.names().chain(shape::configs().names());
+        nearest(name, known).is_none_or(|(meant, _)| FILE.key(meant).is_none())
+    };
+    let configs = Value::Map(entries.extract_if(.., belongs_inside).collect());
+    entries.push(("configs".into(), Node { place: document.place.clone(), value: configs }));
+}
+
+fn apply_secrets(document: &mut Node, problems: &mut Vec<Problem>) {
+    let Some(secrets) = document.remove("secrets").filter(|node| !node.is_unset()) else { return };
+    let Value::Map(entries) = secrets.value else {
+        let message = format!("secrets: expected a map, but found {}", secrets.description());
+        return problems.push(Problem::error(&secrets.place, message));
+    };
+    let (known, unknown): (Vec<_>, Vec<_>) =
+        entries.into_iter().partition(|(name, _)| shape::configs().key(name).is_some());
+    for (name, node) in known {
+        let value = match node.value {
+            Value::Null => continue,
+            Value::Map(_) => Node::text(&node.place, format!("${{{name}}}")),
+            _ => node,
+        };
+        document.set(&format!("configs/{name}"), value);
+    }
+    // On Kubernetes, Pulsar makes each secret a variable, for the file to use as `${NAME}`.
+    for (name, node) in unknown {
+        if document.mentions(&format!("${{{name}")) {
+            continue;
+        }
+        let unused = format!("secrets: `{}` is not a key of `configs`", shown_key(&name));
+        problems.push(match nearest(&name, shape::configs().names()) {
+            Some((meant, true)) => {
+                Problem::error(&node.place, format!("{unused}. Did you mean `{meant}`?"))
+            }
+            _ => Problem::warning(&node.place, format!("{unused}, and no value refers to it")),
+        });
+    }
+}
+
+/// Gives `own` the keys of `defaults` that it lacks, section by section.
+pub fn underlay(own: &mut Node, defaults: &Node, shape: &Shape) {
+    if matches!(own.value, Value::Null) {
+        return own.clone_from(defaults);
+    }
+    let has = |name: &str| own.get(name).is_some_and(|node| !node.is_unset());
+    let chosen: Vec<_> =
+        ALTERNATIVES.into_iter().filter(|group| group.iter().any(|name| has(name))).collect();
+    let (Value::Map(entries), Shape::Section { .. } | Shape::Properties) = (&mut own.value, shape)
+    else {
+        return;
+    };
+    for (name, default) in defaults.entries() {
+        match entries.iter_mut().find(|(key, _)| key == name) {
+            _ if chosen.iter().any(|group| group.contains(&name.as_str())) => {}
+            Some((_, node)) => {
+                underlay(node, default, shape.key(name).map_or(&Shape::Text, |key| &key.shape));
+            }
+            None => entries.push((name.clone(), default.clone())),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! From paths and flags to connectors, with every mistake found on the way.
+
+use std::path::{Path, PathBuf};
+
+use super::layers::{self, Override};
+use super::problem::{Place, Problem};
+use super::report::Report;
+use super::tree::Node;
+use super::variables::Environment;
+use super::{Connector, Topics, build, conform, files, keys, shape};
+
+pub struct Loader<'a> {
+    pub defaults: Option<&'a Path>,
+    pub overrides: &'a [Override],
+    pub environment: Environment<'a>,
+}
+
+#[derive(Default)]
+pub struct Loaded {
+    /// Those with no mistake of their own.
+    pub connectors: Vec<(Place, Connector)>,
+    pub problems: Vec<Problem>,
+}
+
+impl Loaded {
+    pub fn has_errors(&self) -> bool {
+        self.problems.iter().any(Problem::is_error)
+    }
+}
+
+impl Loader<'_> {
+    /// With no paths, the defaults and flags alone make one connector.
+    pub fn load(&self, paths: &[PathBuf]) -> Loaded {
+        let mut loaded = Loaded::default();
+        let defaults = match self.defaults.map(|path| read(path, &[], &mut loaded.problems)) {
+            Some(None) => return loaded,
+            defaults => defaults.flatten(),
+        };
+        let files = files::find(paths, self.defaults, &mut loaded.problems);
+        for path in files.iter().map(Some).chain(paths.is_empty().then_some(None)) {
+            let mut problems = Vec::new();
+            let connector =
+                self.connector(path.map(PathBuf::as_path), defaults.as_ref(), &mut problems);
+            if let Some((place, connector)) = connector
+                && !problems.iter().any(Problem::is_error)
+            {
+                problems.extend(clash(&place, &connector, &loaded.connectors));
+                loaded.connectors.push((place, connector));
+            }
+            loaded.problems.append(&mut problems);
+        }
+        // A mistake in the defaults or the flags is found once for each file.
+        loaded.problems.sort();
+        loaded.problems.dedup();
+        loaded
+    }
+
+    fn connector(
+        &self,
+        path: Option<&Path>,
+        defaults: Option<&Node>,
+        problems: &mut Vec<Problem>,
+    ) -> Option<(Place, Connector)> {
+        let mut document = match path {
+            Some(path) => read(path, self.overrides, problems)?,
+            None => layers::layer("", &Place::whole("flags"), self.overrides, problems)?,
+        };
+        if let Some(defaults) = defaults {
+            layers::underlay(&mut document, defaults, &shape::FILE);
+        }
+        let mut report = Report::new(&document, problems);
+        let strict = conform::conform(&document, self.environment, &mut report);
+        let file: keys::File = serde_yaml::from_value(strict)
+            .map_err(|error| report.error_at(&document.place, error.to_string()))
+            .ok()?;
+        let stem = path.and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
+        let connector = build::connector(&file, stem.as_deref(), &mut report)?;
+        Some((document.place.clone(), connector))
+    }
+}
+
+fn read(path: &Path, overrides: &[Override], problems: &mut Vec<Problem>) -> Option<Node> {
+    let file = Place::whole(path.display());
+    let text = files::read_text(path)
+        .map_err(|why| problems.push(Problem::error(&file, format!("the file {why}"))))
+        .ok()?;
+    layers::layer(&text, &file, overrides, problems)
+}
+
+/// Why `new` cannot run beside an earlier connector, if it cannot.
+fn clash(place: &Place, new: &Connector, earlier: &[(Place, Connector)]) -> Option<Problem> {
+    earlier.iter().find_map(|(other_place, other)| {
+        let (ours, theirs) = (&new.source, &other.source);
+        let message = if (&new.tenant, &new.namespace, &new.name)
+            == (&other.tenant, &other.namespace, &other.name)
+        {
+            format!("name: {other_place} has the same name. Give each connector its own")
+        } else if ours.group_id == theirs.group_id
+            && ours.client.bootstrap_servers() == theirs.client.bootstrap_servers()
+            && overlap(&ours.topics, &theirs.topics)
+        {
+            format!(
+                "configs.groupId: {other_place} reads the same topic in the same group, so each \
+                 would get only part of it. Give each connector its own group"
+            )
+        } else {
+            return None;
+        };
+        Some(Problem::error(place, message))
+    })
+}
+
+fn overlap(a: &Topics, b: &Topics) -> bool {
+    match (a, b) {
+        (Topics::Named(names), other) | (other, Topics::Named(names)) => {
+            names.iter().any(|name| other.includes(name))
+        }
+        (Topics::Pattern(a), Topics::Pattern(b)) => a.as_str() == b.as_str(),
+    }
+}

@@ -1,0 +1,255 @@
+//! Whole files, from text to connector or to messages.
+
+use std::time::Duration;
+
+use super::*;
+use crate::format::{Format, KeyValueEncoding};
+use crate::message::HeaderForm;
+use crate::table::OperatorSettings;
+
+const MINIMAL: &str =
+    "topicName: out\nconfigs:\n  bootstrapServers: k:9092\n  groupId: g\n  topic: t\n";
+
+fn load_with(text: impl AsRef<[u8]>, defaults: &str, overrides: &[Override]) -> Loaded {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, defaults_file) =
+        (folder.path().join("orders.yaml"), folder.path().join("base.yaml"));
+    std::fs::write(&file, text).unwrap();
+    std::fs::write(&defaults_file, defaults).unwrap();
+    let environment =
+        |name: &str| matches!(name, "SECRET" | "groupId").then(|| "hunter 2".to_owned());
+    Loader { defaults: Some(&defaults_file), overrides, environment: &environment }.load(&[file])
+}
+
+fn only(mut loaded: Loaded) -> Connector {
+    assert_eq!(loaded.problems, []);
+    loaded.connectors.remove(0).1
+}
+
+fn good(text: impl AsRef<[u8]>) -> Connector {
+    only(load_with(text, "", &[]))
+}
+
+/// Each as "line: message".
+fn problems(text: impl AsRef<[u8]>) -> Vec<String> {
+    let line = |it: &Problem| format!("{}: {}", it.place.line.unwrap_or(0), it.message);
+    load_with(text, "", &[]).problems.iter().map(line).collect()
+}
+
+#[test]
+fn a_minimal_file_gets_the_defaults() {
+    let it = good(MINIMAL);
+    assert_eq!((it.name.as_str(), it.parallelism), ("orders", 1));
+    assert_eq!((it.formats.key, it.formats.value), (Format::String, Format::Bytes));
+    assert_eq!(it.guarantee, Guarantee::AtLeastOnce);
+    assert_eq!(it.metadata.headers, Some(HeaderForm::List));
+    assert_eq!(it.producer.batching, Some(Batching::default()));
+    assert_eq!(it.producer.properties["id"], "public/default/orders");
+    assert_eq!(it.target_of("t").unwrap().to_string(), "persistent://public/default/out");
+}
+
+#[test]
+fn loose_spellings_mean_the_same() {
+    let text = "\u{feff}topicName: out\r\nprocessingGuarantees: effectively-once\r\nparallelism: '2'\r\n\
+                configs:\r\n  bootstrapServers: [a:1, b:2]\r\n  groupId: 007\r\n  topics: a, b,a\r\n  \
+                copyHeadersEnabled: 'True'\r\n  consumerConfigProperties: ''\r\n";
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for it in [good(text), good(utf16)] {
+        assert_eq!((it.guarantee, it.parallelism), (Guarantee::EffectivelyOnce, 2));
+        assert_eq!(
+            (it.source.client.bootstrap_servers(), &*it.source.group_id),
+            ("a:1,b:2", "007")
+        );
+        assert!(matches!(&it.source.topics, Topics::Named(names) if names == &["a", "b"]));
+        assert_eq!(it.metadata.headers, Some(HeaderForm::Java));
+    }
+}
+
+#[test]
+fn bare_json_takes_its_target_from_a_flag() {
+    let text = "{\n\t\"bootstrapServers\":\"k:1\",\t\"groupId\":\t\"\\ud83d\\ude00\\/\\\\ud83d\",\"topic\":\"t\"}";
+    let flag = Override { flag: "-o", path: "topicName", value: FlagValue::Text("x".into()) };
+    let it = only(load_with(text, "", &[flag]));
+    assert_eq!((&*it.source.group_id, &*it.target.0), ("😀/\\ud83d", "x"));
+}
+
+#[test]
+fn every_mistake_is_reported_once_with_its_line() {
+    let text = "topicName: a/b\nparallelism: many\nconfigs:\n  bootstrapServer: k:1\n  groupId: g\n  \
+                topic: t\n  routing: partiton\n  heartbeatIntervalMs: 30000\n  serviceUrl: x\n";
+    let found = problems(text);
+    let expected = [
+        "1: topicName: \"a/b\" is not a Pulsar topic",
+        "2: parallelism: \"many\" is not a whole number",
+        "4: configs.bootstrapServer: unknown key. Did you mean `bootstrapServers`?",
+        "7: configs.routing: \"partiton\" is not supported. Did you mean partition?",
+        "8: configs.heartbeatIntervalMs: 30000 must be below",
+        "9: configs.serviceUrl: unknown key. It belongs at `pulsar.serviceUrl`",
+    ];
+    assert_eq!(found.len(), expected.len(), "{found:#?}");
+    for (found, expected) in found.iter().zip(expected) {
+        assert!(found.starts_with(expected), "{found}");
+    }
+}
+
+#[test]
+fn what_cannot_be_honoured_is_refused() {
+    let cases = [
+        ("processingGuarantees: MANUAL", "\"MANUAL\" is not supported"),
+        ("className: org.apache.pulsar.io.kinesis.KinesisSource", "is not supported"),
+        ("batchSourceConfig: {a: b}", "not supported"),
+        ("producerConfig: {cryptoConfig: {encryptionKeys: [k]}}", "unencrypted"),
+        ("  metadata: [headers, multi-headers]", "both `headers` and `header-list`"),
+        ("  metadata: []\n  copyHeadersEnabled: false", "cannot be combined"),
+        ("  topics: [u]", "only one of"),
+        ("  topic: u", "given twice"),
+        ("  raw.line-delimiter: ','", "only where"),
+        ("  raw: {charset: UTF-16}", "`raw.charset`"),
+        ("  valueDeserializationClass: avro", "schema.registry.url: missing"),
+        (
+            "  consumerConfigProperties: {auto.offset.reset: latest}",
+            "Use `configs.autoOffsetReset`",
+        ),
+        ("  sslTruststorePassword: ${NOWHERE}", "NOWHERE is not set"),
+        ("  sslTruststorePassword: !abc", "Quote a value"),
+        ("createTopic: {}", "pulsar.adminUrl: missing"),
+        ("errors: {policy: dead-letter, deadLetterTopic: public/default/out}", "the target itself"),
+        ("errors: {policy: dead-letter, deadLetterTopic: 'non-persistent://a/b/c'}", "ATMOST_ONCE"),
+        ("errors: {policy: dead-letter, deadLetterTopic: 'x-{1}'}", "needs a `topicPattern`"),
+        ("errors: {policy: dead-letter, deadLetterTopic: 'x-{name}'}", "unknown placeholder"),
+        ("secrets: {sslTruststorePasword: x}", "Did you mean `sslTruststorePassword`"),
+        ("changelog: {}\njoin: {}", "not both"),
+        ("---\nname: second", "second document"),
+        ("name: a\0b", "line 6"),
+    ];
+    for (more, expected) in cases {
+        let found = problems(format!("{MINIMAL}{more}\n"));
+        assert!(matches!(&found[..], [only] if only.contains(expected)), "{more}: {found:#?}");
+    }
+}
+
+#[test]
+fn no_message_holds_a_secret() {
+    let cases = [
+        "  sessionTimeoutMs: ${SECRET}",
+        "  metadata: topic,${SECRET}",
+        "  valueDeserializationClass: ${SECRET}",
+        "  consumerConfigProperties: sasl.password=hunter2",
+        "  consumerConfigProperties: {sasl.password:hunter2}",
+        "  sslTruststorePasword: hunter2",
+        "  sslTruststorePassword: [hunter2]",
+        "  sslTruststorePassword: 'hunter2",
+        "  sslTruststorePassword: *hunter2",
+        "pulsar: {authParams:hunter2}",
+        "pulsar: {serviceUrl: '${SECRET}'}",
+        "secrets: hunter2",
+    ];
+    for more in cases {
+        let found = problems(format!("{MINIMAL}{more}\n")).join("\n");
+        assert!(!found.is_empty() && !found.contains("hunter"), "{more}: {found}");
+    }
+}
+
+#[test]
+fn secrets_beat_plain_values() {
+    assert_eq!(good(format!("{MINIMAL}secrets: {{groupId: s}}")).source.group_id, "s");
+    assert_eq!(
+        good(format!("{MINIMAL}secrets: {{groupId: {{path: p}}}}")).source.group_id,
+        "hunter 2"
+    );
+}
+
+#[test]
+fn defaults_lie_under_the_file() {
+    let defaults = "topicName: a/b/{1}\nconfigs: {bootstrapServers: 'k:1', topic: d, groupId: '${UNSET}'}\n\
+                    errors: {policy: dead-letter}";
+    let it = only(load_with("groupId: g\ntopicPattern: shop\\.(.*)|x\nerrors:", defaults, &[]));
+    assert!(it.source.topics.includes("shop.a") && !it.source.topics.includes("ax"));
+    let dead_letters = it.dead_letter_topic_of("shop.orders").unwrap().unwrap();
+    assert_eq!(dead_letters.to_string(), "persistent://a/b/orders-dlq");
+}
+
+#[test]
+fn producer_keys_work_as_in_java() {
+    let it = good(format!(
+        "{MINIMAL}  keyDeserializationClass: long\nclassName: org.apache.pulsar.io.kafka.KafkaStringSource\n\
+         archive: ${{UNSET}}\nbatchBuilder: KEY_BASED\nproducerConfig:\n  batchBuilder: DEFAULT\n  \
+         cryptoConfig: null\n  batchingConfig: {{batchingMaxMessages: 0, batchingMaxPublishDelayMs: 20}}"
+    ));
+    let max_delay = Duration::from_millis(20);
+    assert_eq!(
+        it.producer.batching,
+        Some(Batching { max_delay, key_based: true, ..Batching::default() })
+    );
+    assert_eq!(
+        (it.formats.value, it.formats.key_value_encoding),
+        (Format::LossyString, KeyValueEncoding::None)
+    );
+}
+
+#[test]
+fn retention_is_in_pulsars_units() {
+    let retention = |text: &str| {
+        let more =
+            format!("pulsar: {{adminUrl: 'http://p:8080'}}\ncreateTopic: {{retention: {text}}}");
+        good(format!("{MINIMAL}{more}")).create_topic.unwrap().retention.unwrap()
+    };
+    assert_eq!(retention("7d"), Retention { minutes: 10_080, megabytes: -1 });
+    assert_eq!(retention("{time: 1s, size: 2GiB}"), Retention { minutes: 1, megabytes: 2048 });
+}
+
+#[test]
+fn joined_tables_inherit_from_the_left() {
+    let more = "  valueDeserializationClass: json\njoin:\n  with:\n  - &u {topic: u, foreignKey: f}\n  \
+                - {<<: *u, topic: v, valueDeserializationClass: string}";
+    let table = good(format!("{MINIMAL}{more}")).table.unwrap();
+    let OperatorSettings::Join(join) = table.operator else { panic!("not a join") };
+    let tables: Vec<_> =
+        join.tables().map(|it| (&*it.alias, it.value_format, it.foreign_key.as_deref())).collect();
+    let expected = [
+        ("t", Format::Json, None),
+        ("u", Format::Json, Some("f")),
+        ("v", Format::String, Some("f")),
+    ];
+    assert_eq!(tables, expected);
+}
+
+#[test]
+fn documents_past_a_limit_are_refused() {
+    let tenfold = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(10));
+    let cases = [
+        (format!("a0: &a0 x\n{}", (1..12).map(tenfold).collect::<String>()), "50000 values"),
+        (format!("a0: &a0 {}\n{}", "x".repeat(500_000), tenfold(1)), "4 MiB"),
+        (format!("a: {}{}", "[".repeat(40), "]".repeat(40)), "32 deep"),
+        ("- ".repeat(100_000), "32 deep"),
+        ("a: &a [*a]".into(), "inside the value"),
+        ("#".repeat(2 << 20), "larger than 1 MiB"),
+    ];
+    for (text, expected) in cases {
+        let found = problems(text);
+        assert!(found[0].contains(expected), "{found:?}");
+    }
+}
+
+/// Whatever is put under whichever key, `conform` leaves only what the types can hold.
+#[test]
+fn any_value_under_any_key_is_judged_by_name() {
+    fn paths(shape: &shape::Shape, before: &str) -> Vec<String> {
+        let below = |key: &shape::Key| {
+            let path = format!("{before}{}", key.name);
+            paths(&key.shape, &format!("{path}/")).into_iter().chain([path])
+        };
+        shape.keys().iter().flat_map(below).collect()
+    }
+    for path in paths(&shape::FILE, "") {
+        for value in ["x", "-1", "99999999999", "true", "[x, [y], {z: 1}, ~]", "{a: {b: c}}", "' '"]
+        {
+            let value = FlagValue::Document(value.into());
+            let flag = Override { flag: "--flag", path: path.clone().leak(), value };
+            let loaded = load_with(MINIMAL, "", &[flag]);
+            assert_ne!(loaded.has_errors(), loaded.connectors.len() == 1, "{path}");
+            let is_from_serde = |it: &Problem| it.message.starts_with("invalid ");
+            assert!(!loaded.problems.iter().any(is_from_serde), "{:?}", loaded.problems);
+        }
+    }
+}

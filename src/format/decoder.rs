@@ -141,6 +141,14 @@ impl Decoder {
         };
         let payload = match layout {
             Layout::Json => Some(checked_json(side, framed.body)?),
+            Layout::Protobuf(file) => {
+                let schema = file.schema_at(&framed.indexes).ok_or_else(|| {
+                    let problem = format!("no message has the indexes {:?}", framed.indexes);
+                    misfit("invalid_framing", &problem)
+                })?;
+                self.declared.set(Some(schema));
+                Some(framed.body)
+            }
             Layout::Avro(avro) => {
                 let read = avro.read(framed.body, &mut self.number);
                 let read = read.map_err(|problem| misfit("invalid_avro", problem))?;

@@ -24,13 +24,20 @@ pub struct Framed<'a> {
     pub body: &'a [u8],
 }
 
-/// The value of the header that holds this side's id, if it is not in the prefix.
-pub fn id_header<'a>(side: Side, headers: &[Header<'a>]) -> Option<&'a [u8]> {
-    let name: &[u8] = match side {
-        Side::Key => b"__key_schema_id",
-        Side::Value => b"__value_schema_id",
+/// The id and indexes of this side, if a header holds them and not the prefix.
+#[inline]
+pub(super) fn unframe_header<'a>(
+    side: Side,
+    format: Format,
+    headers: &[Header<'a>],
+) -> Result<Option<Framed<'a>>, BadRecord> {
+    let name = match side {
+        Side::Key => "__key_schema_id",
+        Side::Value => "__value_schema_id",
     };
-    headers.iter().rfind(|header| header.name == name)?.value
+    let header = headers.iter().rfind(|header| header.name == name.as_bytes());
+    let read = header.and_then(|header| header.value).map(|prefix| read_prefix(prefix, format));
+    read.transpose().map_err(|problem| bad(format!("the header {name} {problem}")))
 }
 
 #[inline]
@@ -40,23 +47,24 @@ pub fn unframe<'a>(
     bytes: &'a [u8],
     headers: &[Header<'a>],
 ) -> Result<Framed<'a>, BadRecord> {
-    let bad = |cause: String| BadRecord::new("invalid_framing", cause);
-    match id_header(side, headers) {
-        Some(header) => read_prefix(header, format)
-            .map(|framed| Framed { body: bytes, ..framed })
-            .map_err(|problem| bad(format!("the header __{side}_schema_id {problem}"))),
-        None => read_prefix(bytes, format).map_err(|problem| match other_framing(bytes, headers) {
-            Some(maker) => bad(format!(
-                "the {side} has {maker} framing, and only Confluent's is supported. Set \
-                 {side}DeserializationClass to bytes to copy it as it is"
-            )),
-            None => bad(format!(
-                "the {side} {problem}, so it is not {} from a schema registry. Check \
-                 {side}DeserializationClass",
-                format.name()
-            )),
-        }),
+    if let Some(framed) = unframe_header(side, format, headers)? {
+        return Ok(Framed { body: bytes, ..framed });
     }
+    read_prefix(bytes, format).map_err(|problem| match other_framing(bytes, headers) {
+        Some(maker) => bad(format!(
+            "the {side} has {maker} framing, and only Confluent's is supported. Set \
+             {side}DeserializationClass to bytes to copy it as it is"
+        )),
+        None => bad(format!(
+            "the {side} {problem}, so it is not {} from a schema registry. Check \
+             {side}DeserializationClass",
+            format.name()
+        )),
+    })
+}
+
+fn bad(cause: String) -> BadRecord {
+    BadRecord::new("invalid_framing", cause)
 }
 
 #[inline]

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use super::Format;
 use super::avro::AvroLayout;
+use super::protobuf::ProtobufLayout;
 use crate::registry::RegisteredSchema;
 use crate::schema::Schema;
 
 #[derive(Debug)]
 pub(super) enum Layout {
     Avro(AvroLayout),
+    Protobuf(ProtobufLayout),
     Json,
 }
 
@@ -21,7 +23,7 @@ impl Layout {
     ) -> Result<Self, String> {
         match format {
             Format::Avro => AvroLayout::new(schema, origin).map(Self::Avro),
-            Format::Protobuf => Err("Protobuf is not supported".into()),
+            Format::Protobuf => ProtobufLayout::new(schema, origin).map(Self::Protobuf),
             _ => Ok(Self::Json),
         }
     }
@@ -30,6 +32,7 @@ impl Layout {
     pub(super) fn first_schema(&mut self) -> Option<Arc<Schema>> {
         match self {
             Self::Avro(avro) => avro.first_schema().cloned(),
+            Self::Protobuf(file) => file.schema_at(&[0]).cloned(),
             Self::Json => None,
         }
     }

@@ -107,3 +107,45 @@ pub(super) fn write_half(half: Option<&[u8]>, output: &mut Vec<u8>) {
     output.extend(half.map_or(-1, |bytes| bytes.len() as i32).to_be_bytes());
     output.extend_from_slice(half.unwrap_or_default());
 }
+
+/// The two halves that [`write_half`] wrote.
+pub(super) fn read_halves(mut bytes: &[u8]) -> Result<[Option<&[u8]>; 2], String> {
+    let mut half = || {
+        let (length, rest) = bytes.split_first_chunk()?;
+        let length = usize::try_from(i32::from_be_bytes(*length)).ok();
+        let (half, rest) = rest.split_at_checked(length.unwrap_or(0))?;
+        bytes = rest;
+        Some(length.map(|_| half))
+    };
+    match (half(), half()) {
+        (Some(key), Some(value)) if bytes.is_empty() => Ok([key, value]),
+        _ => Err("the bytes are not the two halves of a KeyValue".into()),
+    }
+}
+
+/// The encoding of a KeyValue schema, and the schemas of its key and value.
+pub(super) fn split_pair_schema(pair: &Schema) -> Result<(Encoding, [Declared; 2]), String> {
+    let property = |name: &str| pair.properties.get(name).map(String::as_str);
+    let part = |side: Side, data: Option<&[u8]>| {
+        let kind = match property(&format!("{side}.schema.type")) {
+            None | Some("BYTES" | "NONE") => return Ok(Declared::Bytes),
+            Some(name) => (0..=SchemaKind::ProtobufNative as i32)
+                .filter_map(SchemaKind::from_wire)
+                .find(|kind| kind.java_name() == name)
+                .ok_or_else(|| format!("the {side} has a schema of type {name:?}"))?,
+        };
+        Ok::<_, String>(Declared::Schema(Arc::new(Schema {
+            kind,
+            name: property(&format!("{side}.schema.name")).unwrap_or_default().into(),
+            data: data.unwrap_or_default().into(),
+            properties: BTreeMap::new(),
+            origin: pair.origin.clone(),
+        })))
+    };
+    let [key, value] = read_halves(&pair.data)?;
+    let encoding = match property("kv.encoding.type") {
+        Some("SEPARATED") => Encoding::Separated,
+        _ => Encoding::Inline,
+    };
+    Ok((encoding, [part(Side::Key, key)?, part(Side::Value, value)?]))
+}

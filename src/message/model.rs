@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use crate::format::Reuse;
 use crate::schema::Schema;
 
@@ -32,6 +34,16 @@ impl<'a> Key<'a> {
         match self {
             Self::Absent | Self::Null => None,
             Self::Text(text) | Self::Base64(text) => Some(text),
+        }
+    }
+
+    pub(super) fn to_bytes(self) -> Result<Option<Vec<u8>>, String> {
+        match self {
+            Self::Absent | Self::Null => Ok(None),
+            Self::Text(text) => Ok(Some(text.into())),
+            Self::Base64(text) => {
+                BASE64_STANDARD.decode(text).map(Some).map_err(|_| "the key is not base64".into())
+            }
         }
     }
 }

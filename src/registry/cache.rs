@@ -101,6 +101,20 @@ impl Registry {
     }
 }
 
+#[cfg(test)]
+impl Registry {
+    /// Has these answers already. Its runtime is gone, so any other look-up stays pending.
+    pub fn with_answers(answers: impl IntoIterator<Item = (Query, Answer)>) -> Self {
+        let url = [("schema.registry.url".into(), "http://registry.invalid".into())].into();
+        let settings = RegistrySettings::from_properties(&url).0.unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let registry = Self::new(&settings, runtime.handle().clone()).unwrap();
+        let entry = |(query, answer)| (query, Entry { answer, waiters: Vec::new(), expires: None });
+        registry.entries.lock().by_query.extend(answers.into_iter().map(entry));
+        registry
+    }
+}
+
 async fn fetch(http: Arc<Http>, entries: Weak<Mutex<Entries>>, query: Query) {
     let mut fetch = Fetch::default();
     let mut pause = FIRST_PAUSE;

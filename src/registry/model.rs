@@ -56,3 +56,13 @@ pub struct Reference {
     pub name: String,
     pub text: String,
 }
+
+#[cfg(test)]
+impl RegisteredSchema {
+    pub fn new(kind: SchemaType, text: &str, references: &[(&str, &str)]) -> Self {
+        let reference =
+            |&(name, text): &(&str, &str)| Reference { name: name.into(), text: text.into() };
+        let references = references.iter().map(reference).collect();
+        Self { kind, text: text.into(), references, opaque_rule: None }
+    }
+}

@@ -180,7 +180,7 @@ impl Inliner<'_> {
 }
 
 /// The full name of the record, enum or fixed that `object` defines.
-fn defined_name(object: &Object, enclosing: &str) -> Option<String> {
+pub(super) fn defined_name(object: &Object, enclosing: &str) -> Option<String> {
     let text = |key: &str| object.get(key)?.as_str();
     matches!(text("type")?, "record" | "error" | "enum" | "fixed").then_some(())?;
     Some(qualify(text("name")?, text("namespace").unwrap_or(enclosing)))

@@ -4,6 +4,8 @@
 mod defaults;
 mod inline;
 mod scalar;
+#[cfg(test)]
+mod tests;
 pub mod varint;
 
 use std::sync::Arc;
@@ -12,7 +14,7 @@ use serde_json::Value;
 
 use self::inline::Definitions;
 use self::scalar::Scalar;
-use super::primitive;
+use super::{Declared, primitive};
 use crate::registry::RegisteredSchema;
 use crate::schema::{Schema, SchemaKind};
 
@@ -77,6 +79,33 @@ impl AvroLayout {
         Ok(Some((payload, branch.schema.as_ref())))
     }
 
+    /// The reverse of [`Self::read`]. The branch is the one that `declared` was made from.
+    pub(super) fn write(
+        &self,
+        payload: Option<&[u8]>,
+        declared: &Declared,
+        output: &mut Vec<u8>,
+    ) -> Result<(), &'static str> {
+        let is_settled = !self.is_union || payload.is_none() || *declared == Declared::Unknown;
+        let wanted = (!is_settled).then(|| declared.schema().map(|schema| type_of(schema)));
+        let mut fitting = self.branches.iter().zip(0..).filter(|(branch, _)| {
+            (branch.body == Body::Null) == payload.is_none()
+                && wanted.as_ref().is_none_or(|it| *it == branch.schema.as_deref().map(type_of))
+        });
+        let (Some((branch, index)), None) = (fitting.next(), fitting.next()) else {
+            return Err("the message's schema picks out no one type of the registered schema");
+        };
+        if self.is_union {
+            varint::write(index, output);
+        }
+        let payload = payload.unwrap_or_default();
+        match branch.body {
+            Body::Null | Body::Copied => output.extend_from_slice(payload),
+            Body::Scalar(scalar) => scalar.write(payload, output).ok_or("its length is wrong")?,
+        }
+        Ok(())
+    }
+
     /// The schema of the first branch that is not null.
     pub(super) fn first_schema(&self) -> Option<&Arc<Schema>> {
         self.branches.iter().find(|branch| branch.body != Body::Null)?.schema.as_ref()
@@ -111,4 +140,11 @@ impl Branch {
             }
         }
     }
+}
+
+/// What tells a union's branches apart, however the broker has spelt the schema.
+fn type_of(schema: &Schema) -> (SchemaKind, Option<String>) {
+    let json: Value = serde_json::from_slice(&schema.data).unwrap_or_default();
+    let name = json.as_object().and_then(|object| inline::defined_name(object, ""));
+    (schema.kind, name.or_else(|| Some(json["type"].as_str()?.to_owned())))
 }

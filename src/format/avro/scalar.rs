@@ -65,4 +65,23 @@ impl Scalar {
             _ => None,
         }
     }
+
+    /// `None` if `payload` has the wrong length.
+    pub(super) fn write(self, payload: &[u8], output: &mut Vec<u8>) -> Option<()> {
+        match (self, payload.len()) {
+            (Self::Int, _) => {
+                varint::write(i32::from_be_bytes(payload.try_into().ok()?).into(), output);
+            }
+            (Self::Long, _) => varint::write(i64::from_be_bytes(payload.try_into().ok()?), output),
+            (Self::Boolean, 1) | (Self::Float, 4) | (Self::Double, 8) => {
+                output.extend(payload.iter().rev());
+            }
+            (Self::String | Self::Bytes, length) => {
+                varint::write(length as i64, output);
+                output.extend_from_slice(payload);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
 }

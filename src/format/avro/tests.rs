@@ -1,0 +1,103 @@
+use serde_json::json;
+
+use super::*;
+use crate::registry::SchemaType;
+
+fn inlined(schema: &Value, references: &[Value]) -> Result<Value, String> {
+    let texts: Vec<_> = references.iter().map(Value::to_string).collect();
+    let references: Vec<_> = texts.iter().map(|text| ("", text.as_str())).collect();
+    self_contained(&RegisteredSchema::new(SchemaType::Avro, &schema.to_string(), &references))
+}
+
+fn record(name: &str, types: &[Value]) -> Value {
+    let field = |(index, of): (usize, _)| json!({"name": format!("f{index}"), "type": of});
+    let fields: Vec<_> = types.iter().enumerate().map(field).collect();
+    json!({"type": "record", "name": name, "fields": fields})
+}
+
+fn in_namespace(mut schema: Value, namespace: &str) -> Value {
+    schema["namespace"] = namespace.into();
+    schema
+}
+
+#[test]
+fn a_schema_with_nothing_to_mend_is_kept_to_the_byte() {
+    let text = r#"{"type":"record","name":"R","connect.name":"r","fields":[{"name":"größe","type":{"type":"long","connect.version":1,"logicalType":"odd"},"default":9007199254740993,"x":[]},{"name":"next","type":["null","R"],"default":null}]}"#;
+    let registered = RegisteredSchema::new(SchemaType::Avro, text, &[]);
+    assert_eq!(self_contained(&registered).unwrap().to_string(), text);
+}
+
+#[test]
+fn a_diamond_defines_its_shared_type_once() {
+    let shared = json!({"type": "fixed", "name": "Id", "namespace": "c", "size": 4});
+    let (left, right) = (record("a.Left", &[json!("c.Id")]), record("b.Right", &[json!("c.Id")]));
+    let root = record("a.Root", &[json!("Left"), json!({"type": "array", "items": "b.Right"})]);
+    let expected = [
+        in_namespace(record("a.Left", std::slice::from_ref(&shared)), "a"),
+        json!({"type": "array", "items": in_namespace(right.clone(), "b")}),
+    ];
+    assert_eq!(inlined(&root, &[left, right, shared]).unwrap(), record("a.Root", &expected));
+}
+
+#[test]
+fn a_type_keeps_its_namespace_wherever_it_is_moved() {
+    let (inner, bare) = (record("Inner", &[]), record("Bare", &[]));
+    let outer = record("x.Outer", std::slice::from_ref(&inner));
+    let root = record("y.Root", &[json!("x.Inner"), json!("x.Outer"), json!({"type": "Bare"})]);
+    let expected = [
+        in_namespace(inner, "x"),
+        in_namespace(record("x.Outer", &[json!("x.Inner")]), "x"),
+        in_namespace(bare.clone(), ""),
+    ];
+    assert_eq!(inlined(&root, &[outer, bare]).unwrap(), record("y.Root", &expected));
+}
+
+#[test]
+fn only_invalid_defaults_are_removed() {
+    let point = json!({"type": "record", "name": "P", "fields": [
+        {"name": "x", "type": "int"}, {"name": "y", "type": "int", "default": 0},
+    ]});
+    let cases = [
+        (json!("string"), json!(null), false),
+        (json!("int"), json!(1_u64 << 40), false),
+        (json!("long"), json!("1"), false),
+        (json!("double"), json!("1.5"), true),
+        (json!("double"), json!("NaN"), true),
+        (json!("double"), json!(""), false),
+        (json!({"type": "string", "logicalType": "uuid"}), json!(""), true),
+        (json!(["null", "string"]), json!(null), true),
+        (json!(["string", "null"]), json!(null), false),
+        (json!({"type": "map", "values": "int"}), json!({"a": "b"}), false),
+        (json!({"type": "array", "items": "int"}), json!([1]), true),
+        (point.clone(), json!({"x": 1}), true),
+        (point, json!({"y": 1}), false),
+    ];
+    for (of, default, is_kept) in cases {
+        let mut schema = record("R", std::slice::from_ref(&of));
+        schema["fields"][0]["default"] = default.clone();
+        let field = &inlined(&schema, &[]).unwrap()["fields"][0];
+        assert_eq!(field.get("default").is_some(), is_kept, "{of} = {default}");
+    }
+}
+
+#[test]
+fn a_namespace_that_pulsar_refuses_is_mended_everywhere() {
+    let schema = |namespace: &str| {
+        let types = [record("Row", &[]), json!(format!("{namespace}.Row"))];
+        in_namespace(record("Envelope", &types), namespace)
+    };
+    assert_eq!(inlined(&schema("my-db.2024"), &[]).unwrap(), schema("my_db._2024"));
+}
+
+#[test]
+fn a_broken_schema_is_an_error() {
+    assert!(inlined(&record("R", &[json!("Gone")]), &[]).unwrap_err().contains("\"Gone\""));
+    let link = |n: usize| record(&format!("R{n}"), &[json!(format!("R{}", n + 1))]);
+    let chain: Vec<_> = (1..1000).map(link).collect();
+    assert!(inlined(&link(0), &chain).unwrap_err().contains("nest deeper"));
+    let nameless = json!({"type": "record", "name": "R", "fields": [1]});
+    for schema in [json!(1), json!({}), json!({"type": "array"}), json!({"type": "enum"}), nameless]
+    {
+        assert!(inlined(&schema, &[]).is_err(), "{schema}");
+    }
+}

@@ -1,1 +1,89 @@
-//! Tries the servers of a connector before it runs.
+//! `check --connect`: tries each server and login, and looks for what would lose data or stop a
+//! run. It sends no message, commits nothing and creates nothing.
+
+mod compatibility;
+mod source;
+mod target;
+
+use serde::Serialize;
+
+use crate::config::Connector;
+use crate::registry::Registry;
+use crate::security::redact;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Ok,
+    Warning,
+    /// A server cannot be reached, or refuses us.
+    Error,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Outcome {
+    pub level: Level,
+    pub subject: &'static str,
+    pub message: String,
+    pub cure: Option<String>,
+}
+
+/// Blocks until every server has answered or timed out.
+pub fn check(connector: &Connector) -> Vec<Outcome> {
+    let mut outcomes = Vec::new();
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    let runtime = match runtime {
+        Ok(runtime) => runtime,
+        Err(error) => {
+            Report::on("process", &mut outcomes).error(error);
+            return outcomes;
+        }
+    };
+    let registry = runtime.block_on(registry(connector, Report::on("registry", &mut outcomes)));
+    let sources = source::check(connector, registry.as_ref(), Report::on("kafka", &mut outcomes));
+    let report = Report::on("pulsar", &mut outcomes);
+    runtime.block_on(target::check(connector, &sources, registry.as_ref(), report));
+    runtime.shutdown_background();
+    outcomes
+}
+
+/// The connector's registry, if it has one that answers.
+async fn registry(connector: &Connector, mut report: Report<'_>) -> Option<Registry> {
+    let settings = connector.registry.as_ref()?;
+    let registry = Registry::new(settings, tokio::runtime::Handle::current());
+    let registry = registry.map_err(|why| report.error(why)).ok()?;
+    registry.probe().await.map_err(|why| report.error(why)).ok()?;
+    report.ok(format!("the registry at {} answers", settings.address()));
+    Some(registry)
+}
+
+struct Report<'a> {
+    subject: &'static str,
+    outcomes: &'a mut Vec<Outcome>,
+}
+
+impl<'a> Report<'a> {
+    fn on(subject: &'static str, outcomes: &'a mut Vec<Outcome>) -> Self {
+        Self { subject, outcomes }
+    }
+
+    fn ok(&mut self, message: String) {
+        self.add(Level::Ok, &message, None);
+    }
+
+    fn warn(&mut self, message: impl AsRef<str>, cure: impl Into<String>) {
+        self.add(Level::Warning, message.as_ref(), Some(cure.into()));
+    }
+
+    fn error(&mut self, error: impl ToString) {
+        self.add(Level::Error, &error.to_string(), None);
+    }
+
+    fn add(&mut self, level: Level, message: &str, cure: Option<String>) {
+        let message = redact(message).into_owned();
+        if !self.outcomes.iter().any(|earlier| earlier.message == message) {
+            self.outcomes.push(Outcome { level, subject: self.subject, message, cure });
+        }
+    }
+}

@@ -53,6 +53,11 @@ impl KafkaClientSettings {
         (Self { bootstrap_servers, instance_id, encryption, login, tuning }, findings)
     }
 
+    /// With these of librdkafka's properties in place of the user's.
+    pub fn with(&self, overrides: &[(&str, &str)]) -> Self {
+        Self { tuning: self.tuning.with(overrides), ..self.clone() }
+    }
+
     pub fn bootstrap_servers(&self) -> &str {
         &self.bootstrap_servers
     }

@@ -131,6 +131,11 @@ impl Tuning {
         Self(tuning)
     }
 
+    pub fn with(&self, overrides: &[(&str, &str)]) -> Self {
+        let overrides = overrides.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+        Self(self.0.clone().into_iter().chain(overrides).collect())
+    }
+
     pub fn over(&self, defaults: &[(&str, &str)]) -> Properties {
         let mut merged = Properties::from([("client.id".into(), "kafka2pulsar".into())]);
         for (name, value) in defaults {

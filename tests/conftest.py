@@ -1,14 +1,17 @@
 """Fixtures. A module that overrides `servers` points all the others at its own set."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pytest
 from harness.bridge import Bridge
+from harness.feed import Feed
 from harness.kafka import Kafka
 from harness.proxy import Proxy
 from harness.pulsar import Pulsar
 from harness.registry import Registry
+from harness.route import AT_LEAST_ONCE, LOSSLESS, Route
 from harness.servers import NAMES, Servers
 
 
@@ -42,6 +45,22 @@ def bridge(servers: Servers, tmp_path: Path) -> Iterator[Bridge]:
         yield bridge
     for process in bridge.processes:
         print(f"--- bridge {process.pid}\n{process.log[-6000:]}")
+
+
+@pytest.fixture
+def new_route(bridge: Bridge, kafka: Kafka, pulsar: Pulsar) -> Callable[..., Route]:
+    """Makes a `Route` from a new Kafka topic of `sources` partitions."""
+
+    def make(guarantee: str = AT_LEAST_ONCE, sources: int = 1, **more: Any) -> Route:
+        return Route(bridge, pulsar, Feed(kafka, sources), guarantee, **more)
+
+    return make
+
+
+@pytest.fixture(params=LOSSLESS)
+def guarantee(request: pytest.FixtureRequest) -> str:
+    """Runs the test under each guarantee that loses nothing."""
+    return str(request.param)
 
 
 @pytest.fixture

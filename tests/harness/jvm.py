@@ -101,13 +101,25 @@ def registry_jar() -> Path:
     return next(_cached(f"registry-{REGISTRY_VERSION}", unpack).glob("*-runner.jar"))
 
 
-def program(name: str, options: list[str] = LIGHT) -> list[str]:
-    """The command that runs `java/<name>.java`, with Apache's Pulsar client at hand."""
+def java_connector_archive() -> Path:
+    return artifact(f"org.apache.pulsar:pulsar-io-kafka:{JAVA_CONNECTOR_VERSION}")
+
+
+def java_connector_classpath() -> str:
+    folder = _cached(
+        f"java-connector-{JAVA_CONNECTOR_VERSION}",
+        lambda folder: shutil.unpack_archive(java_connector_archive(), folder, "zip"),
+    )
+    return f"{folder}:{folder}/META-INF/bundled-dependencies/*"
+
+
+def program(name: str, options: list[str] = LIGHT, more: str = "") -> list[str]:
+    """The command that runs `java/<name>.java`, with Apache's Pulsar client and `more` at hand."""
     runner = artifact(f"org.apache.pulsar:pulsar-functions-local-runner-original:{PULSAR_VERSION}")
     libraries = f"{runner}:{classpath('pulsar', PULSAR_VERSION)}"
-    source = HERE / "java" / f"{name}.java"
+    sources = sorted((HERE / "java").glob("*.java"))
     classes = _cached(
-        f"{name}-{_digest(source)}",
-        lambda folder: _tool(folder, "javac", "-proc:none", "-d", ".", "-cp", libraries, source),
+        f"classes-{_digest(*sources)}",
+        lambda folder: _tool(folder, "javac", "-proc:none", "-d", ".", "-cp", libraries, *sources),
     )
-    return ["java", *options, *PULSAR_OPTIONS, "-cp", f"{classes}:{libraries}", name]
+    return ["java", *options, *PULSAR_OPTIONS, "-cp", f"{classes}:{libraries}:{more}", name]

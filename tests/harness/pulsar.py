@@ -28,6 +28,7 @@ class Message:
     producer: str
     sequence_id: int
     entry: str  # "ledger:entry", which the messages of a batch share
+    compression: str
     schema_version: int | None
     # With `decode`: the value under AUTO_CONSUME, as JSON. KeyValue is {"key": .., "value": ..},
     # and bytes are base64.
@@ -39,6 +40,16 @@ class Message:
         if self.key is None:
             return None
         return base64.b64decode(self.key) if self.binary_key else self.key.encode()
+
+
+@dataclass(frozen=True)
+class Audit:
+    """How a topic differs from the numbered records sent. `Audit()` is a perfect copy."""
+
+    lost: int = 0
+    repeated: int = 0
+    reordered: int = 0  # first copies that follow a later record of their Kafka partition
+    foreign: int = 0  # messages that are none of the records
 
 
 class Pulsar:
@@ -121,6 +132,10 @@ class Pulsar:
             row["payload"] = None if row["payload"] is None else base64.b64decode(row["payload"])
         return [Message(**row) for row in rows]
 
+    def audit(self, topic: str, sent: int) -> Audit:
+        """Compares the topic with the first `sent` records of a `Feed`, however many they are."""
+        return Audit(**_reader().ask({"topic": topic, "audit": sent, "client": self._client}))
+
     def wait_for(self, topic: str, count: int, *, decode: bool = False) -> list[Message]:
         """Reads the topic once it holds at least `count` messages."""
 
@@ -153,7 +168,7 @@ class _Reader:
         )
         atexit.register(self._process.kill)
 
-    def ask(self, request: dict[str, Any]) -> list[dict[str, Any]]:
+    def ask(self, request: dict[str, Any]) -> Any:
         assert self._process.stdout
         with self._turn:
             print(json.dumps(request), file=self._process.stdin, flush=True)
@@ -164,7 +179,7 @@ class _Reader:
         answer = json.loads(line)
         if "error" in answer:
             raise RuntimeError(f"reading {request['topic']}: {answer['error']}")
-        return list(answer["messages"])
+        return answer["result"]
 
 
 @cache

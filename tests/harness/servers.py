@@ -59,6 +59,16 @@ class Servers:
         self.admin = f"http://{LOOPBACK}:{self.ports.admin}"
         self.registry = f"http://{LOOPBACK}:{self.ports.registry}/apis/ccompat/v6"
 
+    @property
+    def environment(self) -> dict[str, str]:
+        """The addresses, under the names that the files in connectors/ use."""
+        return {
+            "KAFKA_BOOTSTRAP_SERVERS": self.kafka,
+            "PULSAR_URL": self.pulsar,
+            "PULSAR_ADMIN_URL": self.admin,
+            "SCHEMA_REGISTRY_URL": self.registry,
+        }
+
     @cached_property
     def engine(self) -> Jars | Containers:
         # Extra settings name files and ports of the host, which a container would not see.
@@ -271,5 +281,4 @@ def main() -> None:
         case "log":
             print(*map(servers.engine.log, names), sep="\n")
     if options.action in ("start", "env"):
-        print(f"KAFKA_BOOTSTRAP_SERVERS={servers.kafka}\nPULSAR_URL={servers.pulsar}")
-        print(f"PULSAR_ADMIN_URL={servers.admin}\nSCHEMA_REGISTRY_URL={servers.registry}")
+        print(*(f"{name}={value}" for name, value in servers.environment.items()), sep="\n")

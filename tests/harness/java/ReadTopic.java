@@ -26,9 +26,10 @@ import org.apache.pulsar.client.api.MessageIdAdv;
 import org.apache.pulsar.client.api.PulsarClient;
 import org.apache.pulsar.client.api.Schema;
 import org.apache.pulsar.client.api.schema.GenericObject;
+import org.apache.pulsar.client.impl.MessageImpl;
 import org.apache.pulsar.common.schema.KeyValue;
 
-/** Answers each line of JSON on standard input with one line that holds a topic's messages. */
+/** Answers each line of JSON on standard input with one line that holds a topic's messages, or their audit. */
 public final class ReadTopic {
     private static final ObjectMapper MAPPER =
             JsonMapper.builder().enable(JsonWriteFeature.ESCAPE_NON_ASCII).build();
@@ -37,10 +38,12 @@ public final class ReadTopic {
     private final JsonNode request;
     private final boolean decode;
     private final ArrayNode messages = MAPPER.createArrayNode();
+    private final Audit audit;
 
     private ReadTopic(JsonNode request) {
         this.request = request;
-        this.decode = request.get("decode").asBoolean();
+        this.decode = request.path("decode").asBoolean();
+        this.audit = request.has("audit") ? new Audit(request.get("audit").asInt()) : null;
     }
 
     public static void main(String[] arguments) throws Exception {
@@ -48,7 +51,7 @@ public final class ReadTopic {
         for (String line = input.readLine(); line != null; line = input.readLine()) {
             ObjectNode answer = MAPPER.createObjectNode();
             try {
-                answer.set("messages", new ReadTopic(MAPPER.readTree(line)).read());
+                answer.set("result", new ReadTopic(MAPPER.readTree(line)).read());
             } catch (Exception error) {
                 answer.put("error", error.toString());
             }
@@ -66,7 +69,7 @@ public final class ReadTopic {
         return CLIENTS.get(settings);
     }
 
-    private ArrayNode read() throws Exception {
+    private JsonNode read() throws Exception {
         List<String> partitions =
                 client().getPartitionsForTopic(request.get("topic").asText(), true).get();
         for (int index = 0; index < partitions.size(); index++) {
@@ -77,11 +80,11 @@ public final class ReadTopic {
                 scan(schema, partitions.get(index), index);
             }
         }
-        return messages;
+        return audit == null ? messages : MAPPER.valueToTree(audit.result());
     }
 
     private void scan(Schema<?> schema, String topic, int partition) throws Exception {
-        boolean compacted = request.get("compacted").asBoolean();
+        boolean compacted = request.path("compacted").asBoolean();
         var builder = client().newReader(schema).topic(topic).readCompacted(compacted);
         try (var reader = builder.startMessageId(MessageId.earliest).create()) {
             while (reader.hasMessageAvailable()) {
@@ -112,6 +115,10 @@ public final class ReadTopic {
     }
 
     private void add(Message<?> message, int partition) {
+        if (audit != null) {
+            audit.see(message.getData(), partition);
+            return;
+        }
         var id = (MessageIdAdv) message.getMessageId();
         byte[] version = message.getSchemaVersion();
         boolean versioned = version != null && version.length == Long.BYTES;
@@ -126,6 +133,7 @@ public final class ReadTopic {
                 .put("producer", message.getProducerName())
                 .put("sequence_id", message.getSequenceId())
                 .put("entry", id.getLedgerId() + ":" + id.getEntryId())
+                .put("compression", ((MessageImpl<?>) message).getMessageBuilder().getCompression().name())
                 .put("schema_version", versioned ? (Long) ByteBuffer.wrap(version).getLong() : null);
         if (decode) {
             try {

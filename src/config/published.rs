@@ -59,9 +59,10 @@ fn schema_of(shape: &Shape) -> Value {
     };
     match shape {
         Shape::Text => json!({"type": ["string", "number", "boolean", "null"]}),
-        Shape::Integer { min, max } => {
-            or_text(json!({"type": "integer", "minimum": min, "maximum": max}), "[-+]?[0-9_]+")
-        }
+        Shape::Integer { min, max } => or_text(
+            json!({"type": "integer", "minimum": min, "maximum": max}),
+            r"[-+]?[0-9_]+(\.0)?",
+        ),
         Shape::Boolean => or_text(
             json!({"type": "boolean"}),
             &any_case(&["true", "false", "yes", "no", "on", "off"]),

@@ -50,7 +50,7 @@ fn a_minimal_file_gets_the_defaults() {
 
 #[test]
 fn loose_spellings_mean_the_same() {
-    let text = "\u{feff}topicName: out\r\nprocessingGuarantees: effectively-once\r\nparallelism: '2'\r\n\
+    let text = "\u{feff}topicName: out\r\nprocessingGuarantees: effectively-once\r\nparallelism: '2.0'\r\n\
                 configs:\r\n  bootstrapServers: [a:1, b:2]\r\n  groupId: 007\r\n  topics: a, b,a\r\n  \
                 copyHeadersEnabled: 'True'\r\n  consumerConfigProperties: ''\r\n";
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();

@@ -25,7 +25,13 @@ pub fn parse(text: &str, file: &Place, problems: &mut Vec<Problem>) -> Option<No
         anchors: HashMap::new(),
         used: Size::default(),
     };
-    loader.document().map_err(|problem| problems.push(problem)).ok()
+    let document = loader.document().map_err(|problem| problems.push(problem)).ok();
+    // It comes with text pasted from a web page, and the parser stumbles only on a later line.
+    if let (None, Some(index)) = (&document, text.lines().position(|it| it.contains('\u{a0}'))) {
+        let message = "this line has a no-break space, which YAML does not take for a space";
+        problems.push(Problem::warning(&file.at_line(index + 1), message));
+    }
+    document
 }
 
 /// JSON is YAML, but for tabs between tokens and escaped surrogate pairs.

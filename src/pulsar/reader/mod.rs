@@ -1,1 +1,87 @@
-//! Reading messages back from a topic.
+//! Reading topics back, and placing subscriptions. All of it blocks, for commands that do one thing.
+
+mod chunks;
+mod consumer;
+mod cursor;
+mod entry;
+mod subscription;
+
+use std::time::{Duration, Instant};
+
+use tokio::runtime::Handle;
+
+pub use self::chunks::Chunks;
+pub use self::cursor::{ReadOptions, Reader};
+pub use self::entry::{Content, Entry, Position, Stored};
+pub use self::subscription::{Placement, Run};
+use super::settings::PulsarSettings;
+use super::{Client, Error, SchemaVersion, ServerError, TopicName};
+use crate::schema::Schema;
+
+/// How long a broker may stay away before a command gives up.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Session {
+    client: Client,
+    runtime: Handle,
+}
+
+impl Session {
+    pub fn new(settings: &PulsarSettings, runtime: Handle) -> Self {
+        Self { client: Client::new(settings), runtime }
+    }
+
+    /// The topics behind `topic`: itself, or each partition. `None` if it does not exist.
+    pub fn partitions(&self, topic: &TopicName) -> Result<Option<Vec<TopicName>>, Error> {
+        // Asking for the count of a missing topic can create it. Asking to read it cannot.
+        let exists = |topic: &TopicName| match self.read(topic, ReadOptions::default()) {
+            Ok(_) => Ok(true),
+            Err(error) => match error.code() {
+                Some(ServerError::TopicNotFound | ServerError::NotAllowedError) => Ok(false),
+                _ => Err(error),
+            },
+        };
+        if !exists(topic)? && !exists(&topic.partition(0, 1))? {
+            return Ok(None);
+        }
+        let count = patiently(|| self.runtime.block_on(self.client.partitions(topic)))?;
+        Ok(Some((0..count.max(1)).map(|index| topic.partition(index, count)).collect()))
+    }
+
+    pub fn schema(
+        &self,
+        topic: &TopicName,
+        version: &SchemaVersion,
+    ) -> Result<Option<Schema>, Error> {
+        patiently(|| self.runtime.block_on(self.client.schema(topic, Some(version))))
+    }
+
+    /// Makes one attempt.
+    pub fn max_message_bytes(&self) -> Result<usize, Error> {
+        Ok(self.runtime.block_on(self.client.any_broker())?.0.max_message_bytes())
+    }
+}
+
+/// Tries again while the broker is away, or is loading the topic.
+fn patiently<T>(mut attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+    let started = Instant::now();
+    loop {
+        match attempt() {
+            Err(error) if is_passing(&error) && started.elapsed() < PATIENCE => {
+                tracing::warn!("{error}; trying again");
+                std::thread::sleep((started.elapsed() / 2).clamp(PATIENCE / 300, PATIENCE / 10));
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn is_passing(error: &Error) -> bool {
+    use ServerError::{MetadataError, PersistenceError, ServiceNotReady, TooManyRequests};
+    matches!(error, Error::Unreachable(_))
+        || matches!(
+            error.code(),
+            Some(ServiceNotReady | TooManyRequests | MetadataError | PersistenceError)
+        )
+}

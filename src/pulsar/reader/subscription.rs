@@ -1,0 +1,92 @@
+//! Durable subscriptions: whether one exists, and putting one in a given place.
+
+use pulsar::proto;
+use pulsar::proto::command_ack::AckType;
+
+use super::consumer::{Consumer, Kind};
+use super::{Position, Session, patiently};
+use crate::pulsar::frame::command;
+use crate::pulsar::{Error, ServerError, TopicName};
+
+const ACKS_AT_ONCE: usize = 10_000;
+
+/// Consecutive entries of one ledger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Run {
+    pub first: Position,
+    pub last: Position,
+}
+
+/// The entries that a subscription is not to receive.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Placement {
+    /// This one, and all before it.
+    pub through: Option<Position>,
+    pub beyond: Vec<Run>,
+}
+
+impl Session {
+    /// Needs no admin rights: a broker refuses a reader the name of a durable subscription.
+    pub fn has_subscription(&self, topic: &TopicName, name: &str) -> Result<bool, Error> {
+        let kind = Kind::Passing { from: Position::EARLIEST, compacted: false };
+        match patiently(|| Consumer::subscribe(self, topic, name, kind)) {
+            Ok(_) => Ok(false),
+            Err(error) => match error.code() {
+                Some(ServerError::NotAllowedError | ServerError::ConsumerBusy) => Ok(true),
+                _ => Err(error),
+            },
+        }
+    }
+
+    /// Fails with `ConsumerBusy` while anyone consumes the subscription, which must exist.
+    pub fn ensure_idle(&self, topic: &TopicName, name: &str) -> Result<(), Error> {
+        patiently(|| Consumer::subscribe(self, topic, name, Kind::Durable)).map(drop)
+    }
+
+    /// Creates the subscription or takes it back to the start, then acknowledges what it is not to
+    /// receive. Stopped at any point, it has skipped nothing more than `placement` says.
+    pub fn place(
+        &self,
+        topic: &TopicName,
+        name: &str,
+        placement: &Placement,
+        exists: bool,
+    ) -> Result<(), Error> {
+        if exists {
+            patiently(|| {
+                let consumer = self.durable(topic, name)?;
+                consumer.request(|request_id| {
+                    command!(Seek, seek: proto::CommandSeek {
+                        consumer_id: consumer.id,
+                        request_id,
+                        message_id: Some(Position::EARLIEST.wire()),
+                        message_publish_time: None,
+                    })
+                })
+            })?;
+        }
+        patiently(|| {
+            let consumer = self.durable(topic, name)?;
+            if let Some(through) = placement.through {
+                consumer.acknowledge(AckType::Cumulative, [through])?;
+            }
+            let each = |run: &Run| {
+                let ledger = run.first.ledger;
+                (run.first.entry..=run.last.entry).map(move |entry| Position { ledger, entry })
+            };
+            let mut entries = placement.beyond.iter().flat_map(each).peekable();
+            while entries.peek().is_some() {
+                consumer.acknowledge(AckType::Individual, entries.by_ref().take(ACKS_AT_ONCE))?;
+            }
+            Ok(())
+        })
+    }
+
+    fn durable(&self, topic: &TopicName, name: &str) -> Result<Consumer, Error> {
+        // The broker forgets the reader of `has_subscription` a moment after it says so.
+        Consumer::subscribe(self, topic, name, Kind::Durable).map_err(|error| match error.code() {
+            Some(ServerError::NotAllowedError) => Error::Unreachable(error.to_string()),
+            _ => error,
+        })
+    }
+}

@@ -5,15 +5,19 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Serialize;
 
+use super::common::side_by_side;
 use super::{Common, Failure, output};
-use crate::config::{Connector, Loaded, Place, Problem, Topics};
-use crate::text::printable;
+use crate::config::{Connector, Place, Problem, Topics};
+use crate::runtime::preflight::{self, Level, Outcome};
 
 #[derive(Args)]
 pub struct Check {
     /// Connectors' files, or directories of *.yaml, *.yml and *.json
     #[arg(required = true, value_name = "FILE|DIR")]
     paths: Vec<PathBuf>,
+    /// Also try each server and login, and warn of what would lose data or stop the run
+    #[arg(long)]
+    connect: bool,
 }
 
 #[derive(Serialize)]
@@ -23,7 +27,7 @@ struct Report<'a> {
     problems: &'a [Problem],
 }
 
-/// A connector with no error.
+/// A connector whose file has no error.
 #[derive(Serialize)]
 struct Summary<'a> {
     file: &'a str,
@@ -31,49 +35,68 @@ struct Summary<'a> {
     group: &'a str,
     source: String,
     target: &'a str,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    servers: Vec<Outcome>,
 }
 
 impl Check {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
         let loaded = common.load(&self.paths, Vec::new());
-        let is_misconfigured = loaded.has_errors();
-        print(&loaded, common.json)?;
-        match loaded.has_errors() {
-            false => Ok(()),
-            true if is_misconfigured => Err(Failure::Usage(None)),
-            true => Err(Failure::Job(None)),
+        let errors: Vec<_> = loaded.problems.iter().filter(|problem| problem.is_error()).collect();
+        let is_sound =
+            |(place, _): &&(Place, _)| errors.iter().all(|it| it.place.file != place.file);
+        let sound: Vec<_> = loaded.connectors.iter().filter(is_sound).collect();
+        let connectors = side_by_side(&sound, |(place, connector)| self.summary(place, connector));
+        let ok = errors.is_empty() && connectors.iter().all(Summary::is_ok);
+        if common.json {
+            output::json(&Report { ok, connectors, problems: &loaded.problems })?;
+        } else {
+            connectors.iter().try_for_each(Summary::print)?;
+            loaded.problems.iter().for_each(output::note);
+        }
+        match (ok, errors.len()) {
+            (true, _) => Ok(()),
+            (false, 0) => Err(Failure::Job(None)),
+            (false, count) => Err(Failure::Usage(Some(format!(
+                "found {}",
+                output::count(count as u64, "mistake")
+            )))),
+        }
+    }
+
+    fn summary<'a>(&self, place: &'a Place, connector: &'a Connector) -> Summary<'a> {
+        Summary {
+            file: &place.file,
+            name: &connector.name,
+            group: &connector.source.group_id,
+            source: match &connector.source.topics {
+                Topics::Named(names) => names.join(", "),
+                Topics::Pattern(pattern) => pattern.to_string(),
+            },
+            target: &connector.target.0,
+            servers: if self.connect { preflight::check(connector) } else { Vec::new() },
         }
     }
 }
 
-fn print(loaded: &Loaded, as_json: bool) -> Result<(), Failure> {
-    let errors: Vec<_> = loaded.problems.iter().filter(|problem| problem.is_error()).collect();
-    let connectors = loaded.connectors.iter().map(|(place, connector)| summary(place, connector));
-    let connectors =
-        connectors.filter(|it| errors.iter().all(|error| *error.place.file != *it.file));
-    if as_json {
-        let (ok, problems) = (errors.is_empty(), &loaded.problems);
-        return output::json(&Report { ok, connectors: connectors.collect(), problems });
+impl Summary<'_> {
+    fn is_ok(&self) -> bool {
+        self.servers.iter().all(|outcome| outcome.level != Level::Error)
     }
-    for Summary { file, source, target, .. } in connectors {
-        output::line(printable(&format!("{file}: ok: {source} -> {target}")))?;
-    }
-    loaded.problems.iter().for_each(output::note);
-    if !errors.is_empty() {
-        output::note(output::count(errors.len() as u64, "error"));
-    }
-    Ok(())
-}
 
-fn summary<'a>(place: &'a Place, connector: &'a Connector) -> Summary<'a> {
-    Summary {
-        file: &place.file,
-        name: &connector.name,
-        group: &connector.source.group_id,
-        source: match &connector.source.topics {
-            Topics::Named(names) => names.join(", "),
-            Topics::Pattern(pattern) => pattern.to_string(),
-        },
-        target: &connector.target.0,
+    fn print(&self) -> Result<(), Failure> {
+        let Self { file, source, target, .. } = self;
+        let verdict = if self.is_ok() { "ok" } else { "failed" };
+        output::text(format!("{file}: {verdict}: {source} -> {target}"))?;
+        for Outcome { level, subject, message, cure } in &self.servers {
+            let level = match level {
+                Level::Ok => "ok",
+                Level::Warning => "warning",
+                Level::Error => "error",
+            };
+            output::text(format!("  {level:<7}  {subject}: {message}"))?;
+            cure.iter().try_for_each(|cure| output::text(format!("           {cure}")))?;
+        }
+        Ok(())
     }
 }

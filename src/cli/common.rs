@@ -1,6 +1,7 @@
 //! The flags of every command, and the loading of connectors under them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use clap::{Args, ValueEnum};
 
@@ -79,6 +80,17 @@ impl Common {
         self.accept(self.load(paths, Vec::new()))
     }
 
+    pub(super) fn connector(&self, path: &Path) -> Result<Connector, Failure> {
+        let several = |_| {
+            Failure::Usage(Some(format!(
+                "{} holds several connectors. Name one file",
+                path.display()
+            )))
+        };
+        let [connector] = self.connectors(&[path.to_owned()])?.try_into().map_err(several)?;
+        Ok(connector)
+    }
+
     pub(super) fn accept(&self, loaded: Loaded) -> Result<Vec<Connector>, Failure> {
         for problem in &loaded.problems {
             match self.log_format {
@@ -92,4 +104,25 @@ impl Common {
         }
         Ok(loaded.connectors.into_iter().map(|(_, connector)| connector).collect())
     }
+}
+
+/// `ask` of each item, in order. Several wait on their servers at once.
+pub fn side_by_side<I: Sync, O: Send>(items: &[I], ask: impl Fn(&I) -> O + Sync) -> Vec<O> {
+    const AT_ONCE: usize = 16;
+    let next = AtomicUsize::new(0);
+    let answers = parking_lot::Mutex::new(Vec::new());
+    std::thread::scope(|scope| {
+        for _ in 0..AT_ONCE.min(items.len()) {
+            scope.spawn(|| {
+                let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+                for index in indexes.take_while(|index| *index < items.len()) {
+                    let answer = ask(&items[index]);
+                    answers.lock().push((index, answer));
+                }
+            });
+        }
+    });
+    let mut answers = answers.into_inner();
+    answers.sort_by_key(|(index, _)| *index);
+    answers.into_iter().map(|(_, answer)| answer).collect()
 }

@@ -3,8 +3,14 @@
 mod check;
 mod common;
 mod localrun;
+mod migrate_group;
+mod offsets;
 mod output;
+mod preview;
+mod restore;
 mod run;
+mod status;
+mod verify;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -12,6 +18,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::common::Common;
+use crate::migration;
 use crate::observe::logs;
 use crate::security::redact;
 use crate::text::printable;
@@ -37,6 +44,18 @@ enum Command {
     Localrun(Box<localrun::Localrun>),
     /// Report every mistake in connectors' files
     Check(check::Check),
+    /// Show the first records as they would reach Pulsar, and change nothing
+    Preview(preview::Preview),
+    /// Show each partition's committed offset, end offset and lag
+    Status(status::Status),
+    /// Move a stopped connector's position
+    Offsets(offsets::Offsets),
+    /// Compare what Pulsar holds with what Kafka holds
+    Verify(verify::Verify),
+    /// Place a Pulsar subscription where a stopped Kafka group stands
+    MigrateGroup(migrate_group::MigrateGroup),
+    /// Write bridged messages or dead letters back to Kafka
+    Restore(restore::Restore),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -53,6 +72,15 @@ impl From<String> for Failure {
     }
 }
 
+impl From<migration::Error> for Failure {
+    fn from(error: migration::Error) -> Self {
+        match error {
+            migration::Error::Usage(cause) => Self::Usage(Some(cause)),
+            migration::Error::Failed(cause) => Self::Job(Some(cause)),
+        }
+    }
+}
+
 /// Runs the command that the process was started with.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
@@ -61,6 +89,12 @@ pub fn main() -> ExitCode {
         Command::Run(run) => run.execute(&common),
         Command::Localrun(localrun) => localrun.execute(&common),
         Command::Check(check) => check.execute(&common),
+        Command::Preview(preview) => preview.execute(&common),
+        Command::Status(status) => status.execute(&common),
+        Command::Offsets(offsets) => offsets.execute(&common),
+        Command::Verify(verify) => verify.execute(&common),
+        Command::MigrateGroup(migrate) => migrate.execute(&common),
+        Command::Restore(restore) => restore.execute(&common),
         Command::Completions { shell } => completions(shell),
     });
     logs::flush();

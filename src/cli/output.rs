@@ -3,9 +3,11 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
+use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 use super::Failure;
+use crate::text::printable;
 
 /// A reader that has left, as `head` does, is no failure.
 pub fn line(text: impl Display) -> Result<(), Failure> {
@@ -18,7 +20,52 @@ pub fn line(text: impl Display) -> Result<(), Failure> {
 }
 
 pub fn json(report: &impl Serialize) -> Result<(), Failure> {
-    line(serde_json::to_string_pretty(report).map_err(|error| error.to_string())?)
+    let json = serde_json::to_string_pretty(report).map_err(|error| error.to_string())?;
+    line(inert_json(&json))
+}
+
+/// JSON leaves some characters raw that act on a terminal. They occur only inside its strings.
+pub fn inert_json(json: &str) -> String {
+    let mut inert = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c.is_ascii() && c != '\x7f'
+            || printable(c.encode_utf8(&mut [0; 4])).len() == c.len_utf8()
+        {
+            inert.push(c);
+        } else {
+            inert += &format!("\\u{:04x}", u32::from(c));
+        }
+    }
+    inert
+}
+
+/// One line that holds users' text.
+pub fn text(text: impl AsRef<str>) -> Result<(), Failure> {
+    line(printable(text.as_ref()))
+}
+
+/// The columns after the first `names` hold numbers.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    names: usize,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<(), Failure> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if index < names {
+            CellAlignment::Left
+        } else {
+            CellAlignment::Right
+        });
+    }
+    line(table.trim_fmt())
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
 pub fn note(text: impl Display) {

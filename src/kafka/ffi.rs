@@ -264,6 +264,24 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         }
     }
 
+    /// How many members `group` has, under either group protocol.
+    pub fn group_members(&self, group: &str, timeout: Duration) -> Result<usize, ErrorCode> {
+        let group = CString::new(group).map_err(|_| ErrorCode::InvalidGroupId)?;
+        // SAFETY: the name is copied, and all that is read belongs to `event`, which outlives it.
+        unsafe {
+            let event = self.admin(timeout, |options, queue| {
+                let names = &mut group.as_ptr();
+                c::rd_kafka_DescribeConsumerGroups(self.client(), names, 1, options, queue);
+            })?;
+            let mut count = 0;
+            let result = c::rd_kafka_event_DescribeConsumerGroups_result(event.get());
+            let groups = c::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
+            let group = *slice(groups, count).and_then(<[_]>::first).ok_or(ErrorCode::Fail)?;
+            check(c::rd_kafka_error_code(c::rd_kafka_ConsumerGroupDescription_error(group)))?;
+            Ok(c::rd_kafka_ConsumerGroupDescription_member_count(group))
+        }
+    }
+
     /// Every offset that `group` has, in any topic.
     pub fn group_offsets(
         &self,

@@ -161,6 +161,16 @@ impl Probe {
         })
     }
 
+    /// Zero for a group that does not exist.
+    pub fn members(&self, group: &str) -> Result<usize, Error> {
+        self.ask(&format!("describe group {group}"), || {
+            match self.client.handle.group_members(group, TIMEOUT) {
+                Err(ErrorCode::GroupIdNotFound) => Ok(0),
+                members => members,
+            }
+        })
+    }
+
     /// Commits from outside the group, which Kafka allows only while the group has no members.
     /// Reads the offsets back, because librdkafka hides the failure of some partitions.
     pub fn commit(&self, group: &str, commits: &[Commit]) -> Result<(), Error> {

@@ -1,1 +1,20 @@
-//! What the commands around a migration do: preview, status, verify and the rest.
+//! The steps of a move other than the copying: looking ahead, checking, moving consumers, going back.
+//!
+//! Each returns a report, and leaves printing it to `cli`.
+
+mod convert;
+mod error;
+pub mod group;
+mod kafka;
+pub mod offsets;
+mod origin;
+mod place;
+pub mod preview;
+mod progress;
+pub mod restore;
+mod servers;
+pub mod status;
+pub mod verify;
+
+pub use error::{Error, Result};
+pub use place::{Place, parse_time};

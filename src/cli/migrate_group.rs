@@ -1,0 +1,71 @@
+//! `migrate-group`
+
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+
+use super::output::count;
+use super::{Common, Failure, output};
+use crate::migration::group::{self, PartitionReport, Report, Request};
+
+#[derive(Args)]
+pub struct MigrateGroup {
+    /// The file of the connector that copies the group's topics
+    file: PathBuf,
+    /// The Kafka group whose consumers have been stopped
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    group: String,
+    /// The Pulsar subscription that they will use
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    subscription: String,
+    /// Move the subscription if it exists, forgetting what it has acknowledged
+    #[arg(long, alias = "force")]
+    move_existing: bool,
+    /// Go on though Pulsar lacks records that the group has not read
+    #[arg(long)]
+    allow_missing: bool,
+    /// Find the place without creating or moving the subscription
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl MigrateGroup {
+    pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
+        let Self { file, group, subscription, move_existing, allow_missing, dry_run } = self;
+        let request = Request { group, subscription, move_existing, allow_missing, dry_run };
+        let report = group::migrate(&common.connector(&file)?, &request)?;
+        if common.json { output::json(&report) } else { print(&report) }
+    }
+}
+
+fn print(report: &Report) -> Result<(), Failure> {
+    let row = |PartitionReport { topic, after, seen_again, .. }: &PartitionReport| {
+        [
+            topic.clone(),
+            after.clone().unwrap_or_else(|| "(earliest)".into()),
+            seen_again.to_string(),
+        ]
+    };
+    output::table(["TOPIC", "STARTS AFTER", "SEEN AGAIN"], 1, report.partitions.iter().map(row))?;
+    output::line("")?;
+    let Report { group, subscription, .. } = report;
+    let notes = [
+        (report.missing, "unread record", "not in Pulsar"),
+        (report.bad, "unread record", "bad, so never sent to the target"),
+        (
+            report.without_origin,
+            "message",
+            "without the origin properties, passed over where they lie before the start",
+        ),
+    ];
+    for (number, noun, what) in notes.into_iter().filter(|(number, ..)| *number > 0) {
+        output::line(format_args!("{}: {what}", count(number, noun)))?;
+    }
+    let (unread, again) = (count(report.unread, "record"), count(report.seen_again, "record"));
+    output::text(format!("Group {group} has {unread} to read. It will see {again} again."))?;
+    output::text(match report.dry_run {
+        true => format!("Dry run: subscription {subscription} was not placed."),
+        false => format!("Placed subscription {subscription}."),
+    })
+}

@@ -1,0 +1,82 @@
+//! `status`
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::common::side_by_side;
+use super::{Common, Failure, output};
+use crate::migration::status::{self, PartitionStatus};
+use crate::text::printable;
+
+#[derive(Args)]
+pub struct Status {
+    /// Connectors' files, or directories of them
+    #[arg(required = true, value_name = "FILE|DIR")]
+    paths: Vec<PathBuf>,
+    /// One row for each topic, the furthest behind first
+    #[arg(long)]
+    by_topic: bool,
+}
+
+impl Status {
+    pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
+        let all = side_by_side(&common.connectors(&self.paths)?, status::of);
+        let answered: Vec<_> = all.iter().filter(|it| it.error.is_none()).collect();
+        if common.json {
+            output::json(&all)?;
+        } else if !answered.is_empty() {
+            if self.by_topic { print_topics(&answered) } else { print_partitions(&answered) }?;
+            print_total(&answered)?;
+        }
+        for (name, error) in all.iter().filter_map(|it| Some((&it.name, it.error.as_ref()?))) {
+            output::note(printable(&format!("error: {name}: {error}")));
+        }
+        if answered.len() == all.len() { Ok(()) } else { Err(Failure::Job(None)) }
+    }
+}
+
+fn print_partitions(all: &[&status::Status]) -> Result<(), Failure> {
+    let row = |name: &str, it: &PartitionStatus| {
+        let [partition, end, lag] = [it.partition.into(), it.end, it.lag].map(|it| it.to_string());
+        [name.to_owned(), it.topic.clone(), partition, output::or_dash(it.committed), end, lag]
+    };
+    let rows =
+        all.iter().flat_map(|status| status.partitions.iter().map(|it| row(&status.name, it)));
+    output::table(["CONNECTOR", "TOPIC", "PARTITION", "COMMITTED", "END", "LAG"], 2, rows)
+}
+
+fn print_topics(all: &[&status::Status]) -> Result<(), Failure> {
+    let mut rows = Vec::new();
+    for status in all {
+        for topic in status.partitions.chunk_by(|a, b| a.topic == b.topic) {
+            let lag: i64 = topic.iter().map(|it| it.lag).sum();
+            let behind = topic.iter().filter(|it| it.lag > 0).count();
+            let [members, partitions, behind] =
+                [status.members, topic.len(), behind].map(|it| it.to_string());
+            rows.push((
+                lag,
+                [
+                    status.name.clone(),
+                    topic[0].topic.clone(),
+                    members,
+                    partitions,
+                    behind,
+                    lag.to_string(),
+                ],
+            ));
+        }
+    }
+    rows.sort_by_key(|(lag, _)| -lag);
+    let header = ["CONNECTOR", "TOPIC", "MEMBERS", "PARTITIONS", "BEHIND", "LAG"];
+    output::table(header, 2, rows.into_iter().map(|(_, row)| row))
+}
+
+fn print_total(all: &[&status::Status]) -> Result<(), Failure> {
+    let lag: i64 = all.iter().map(|it| it.lag).sum();
+    let partitions =
+        output::count(all.iter().map(|it| it.partitions.len() as u64).sum(), "partition");
+    let running = all.iter().filter(|it| it.members > 0).count();
+    let connectors = output::count(all.len() as u64, "connector");
+    output::line(format_args!("\nLag {lag} in {partitions}. Running: {running} of {connectors}."))
+}

@@ -1,0 +1,74 @@
+//! The bridge's own conversion, for callers that can wait for the registry.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::Result;
+use crate::config::{Connector, Routing};
+use crate::message::{ConvertError, Converter, Key, Messages};
+use crate::pulsar::partition_of_key;
+use crate::record::{BadRecord, Record};
+use crate::registry::Registry;
+
+const REGISTRY_PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Converters<'a> {
+    connector: &'a Connector,
+    registry: Option<Registry>,
+    by_topic: HashMap<String, Converter>,
+}
+
+impl<'a> Converters<'a> {
+    pub fn new(connector: &'a Connector, registry: Option<Registry>) -> Self {
+        Self { connector, registry, by_topic: HashMap::new() }
+    }
+
+    pub fn of(&mut self, topic: &str) -> &mut Converter {
+        if !self.by_topic.contains_key(topic) {
+            let Connector { formats, metadata, .. } = self.connector;
+            let (registry, wake) = (self.registry.clone(), std::thread::current());
+            self.by_topic
+                .insert(topic.into(), Converter::new(formats, *metadata, registry, topic, wake));
+        }
+        self.by_topic.get_mut(topic).expect("just inserted")
+    }
+
+    /// What `take` makes of the record's messages, or why it has none.
+    pub fn convert<T>(
+        &mut self,
+        record: &Record,
+        mut take: impl FnMut(Messages) -> T,
+    ) -> Result<std::result::Result<T, BadRecord>> {
+        let converter = self.of(record.topic);
+        settled(|| converter.convert(record).map(&mut take))
+    }
+}
+
+/// Repeats `attempt` until the registry has answered.
+pub fn settled<T>(
+    mut attempt: impl FnMut() -> std::result::Result<T, ConvertError>,
+) -> Result<std::result::Result<T, BadRecord>> {
+    let mut since = None;
+    loop {
+        match attempt() {
+            Ok(done) => return Ok(Ok(done)),
+            Err(ConvertError::Bad(bad)) => return Ok(Err(bad)),
+            Err(ConvertError::Fatal(cause)) => return Err(cause.into()),
+            Err(ConvertError::Pending { waiting_for }) => {
+                if since.get_or_insert_with(Instant::now).elapsed() > REGISTRY_PATIENCE {
+                    let cause = waiting_for.unwrap_or_else(|| "the schema registry".into());
+                    return Err(format!("gave up waiting for {cause}").into());
+                }
+                std::thread::park_timeout(Duration::from_millis(200));
+            }
+        }
+    }
+}
+
+/// The index of the target's partition that a message goes to.
+pub fn route(routing: Routing, key: Key, kafka_partition: i32, partitions: usize) -> usize {
+    match (routing, key.text()) {
+        (Routing::Key, Some(key)) => partition_of_key(key, partitions as u32) as usize,
+        _ => kafka_partition.unsigned_abs() as usize % partitions.max(1),
+    }
+}

@@ -1,0 +1,38 @@
+//! Why a step was not done.
+
+use crate::{kafka, pulsar};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The file or the flags do not allow it, whatever the servers hold.
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<String> for Error {
+    fn from(cause: String) -> Self {
+        Self::Failed(cause)
+    }
+}
+
+impl From<kafka::Error> for Error {
+    fn from(error: kafka::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<pulsar::Error> for Error {
+    fn from(error: pulsar::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<pulsar::frame::Malformed> for Error {
+    fn from(error: pulsar::frame::Malformed) -> Self {
+        Self::Failed(format!("a chunked message cannot be read: {}", error.0))
+    }
+}

@@ -1,0 +1,237 @@
+//! A connector's Kafka, seen from outside its group.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::{ControlFlow, Range};
+use std::time::{Duration, Instant};
+
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::Consumer;
+use smallvec::SmallVec;
+
+use super::{Place, Result};
+use crate::config::{Connector, Start, Topics};
+use crate::kafka::{self, Buffers, Committed, ErrorCode, Fetched, ItemKind, Probe, TopicPartition};
+use crate::pulsar::TopicName;
+use crate::record::Record;
+use crate::table::OperatorSettings;
+
+/// How long Kafka may stay away before a command gives up.
+const PATIENCE: Duration = Duration::from_secs(30);
+const BUFFER_BYTES: usize = 32 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Partition {
+    pub at: TopicPartition,
+    pub start: i64,
+    pub end: i64,
+    /// By the connector's group.
+    pub committed: Option<i64>,
+    /// Where the connector would go on.
+    pub resume: i64,
+}
+
+pub struct Kafka<'a> {
+    connector: &'a Connector,
+    probe: Probe,
+}
+
+impl<'a> Kafka<'a> {
+    pub fn of(connector: &'a Connector) -> Result<Self> {
+        let source = &connector.source;
+        let probe = Probe::new(&source.client, &source.group_id, Buffers::within(BUFFER_BYTES))?;
+        Ok(Self { connector, probe })
+    }
+
+    /// Every partition that the connector reads, by topic and number.
+    pub fn partitions(&self) -> Result<Vec<Partition>> {
+        let source = &self.connector.source;
+        let topics = match self.connector.table.as_ref().map(|table| &table.operator) {
+            Some(OperatorSettings::Join(join)) => {
+                Topics::Named(join.tables().map(|table| table.topic.clone()).collect())
+            }
+            _ => source.topics.clone(),
+        };
+        let all = self.partitions_of(&topics)?;
+        let offsets = self.committed(&source.group_id)?;
+        let starts = patiently(|| self.probe.starts(&all))?;
+        let ends = patiently(|| self.probe.ends(&all))?;
+        let starts_at_end = source.start == Start::Latest && offsets.is_empty();
+        let partition = |(at, (start, end)): (TopicPartition, (i64, i64))| {
+            let committed = offsets.get(&at).copied();
+            let in_range = committed.filter(|offset| (start..=end).contains(offset));
+            let resume = in_range.unwrap_or(if starts_at_end { end } else { start });
+            Partition { at, start, end, committed, resume }
+        };
+        Ok(all.into_iter().zip(starts.into_iter().zip(ends)).map(partition).collect())
+    }
+
+    /// A topic that is named must exist.
+    pub fn partitions_of(&self, topics: &Topics) -> Result<Vec<TopicPartition>> {
+        let found = patiently(|| self.probe.describe_matching(topics))?;
+        if let Topics::Named(names) = topics
+            && let Some(missing) =
+                names.iter().find(|name| found.iter().all(|it| it.name != **name))
+        {
+            let servers = self.connector.source.client.bootstrap_servers();
+            return Err(format!("Kafka at {servers} has no topic {missing}").into());
+        }
+        Ok(found.iter().flat_map(|topic| topic.each_partition()).collect())
+    }
+
+    /// [`Self::partitions`], by the Pulsar topic that they are copied to.
+    pub fn partitions_by_target(&self) -> Result<BTreeMap<TopicName, Vec<Partition>>> {
+        let mut targets = BTreeMap::<_, Vec<_>>::new();
+        for partition in self.partitions()? {
+            targets
+                .entry(self.connector.target_of(&partition.at.topic)?)
+                .or_default()
+                .push(partition);
+        }
+        Ok(targets)
+    }
+
+    pub fn committed(&self, group: &str) -> Result<HashMap<TopicPartition, i64>> {
+        let offsets = patiently(|| self.probe.committed(group))?;
+        Ok(offsets.into_iter().map(|(at, committed)| (at, committed.offset)).collect())
+    }
+
+    pub fn members(&self, group: &str) -> Result<usize> {
+        patiently(|| self.probe.members(group))
+    }
+
+    /// The offset of `place` in each partition, within what that partition holds.
+    pub fn locate(&self, partitions: &[Partition], place: Place) -> Result<Vec<i64>> {
+        let each = partitions.iter();
+        Ok(match place {
+            Place::Earliest => each.map(|it| it.start).collect(),
+            Place::Latest => each.map(|it| it.end).collect(),
+            Place::Committed => each.map(|it| it.resume).collect(),
+            Place::Offset(offset) => each.map(|it| offset.min(it.end).max(it.start)).collect(),
+            Place::Time { unix_ms } => {
+                let all: Vec<_> = partitions.iter().map(|it| it.at.clone()).collect();
+                let found = patiently(|| self.probe.offsets_at(&all, unix_ms))?;
+                each.zip(found).map(|(it, found)| found.unwrap_or(it.end)).collect()
+            }
+        })
+    }
+
+    /// With no metadata, so the bridge starts a new generation and deduplication drops no copy.
+    pub fn commit(&self, offsets: impl IntoIterator<Item = (TopicPartition, i64)>) -> Result<()> {
+        let bare = |(at, offset)| (at, Committed { offset, metadata: String::new() });
+        let commits: Vec<_> = offsets.into_iter().map(bare).collect();
+        patiently(|| self.probe.commit(&self.connector.source.group_id, &commits))
+    }
+
+    /// Shows `visit` the records in each range, with that range's index. Partitions interleave.
+    /// `Break` ends one range early.
+    pub fn scan(
+        &self,
+        ranges: &[(TopicPartition, Range<i64>)],
+        mut visit: impl FnMut(usize, &Record) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let wanted = || ranges.iter().zip(0..).filter(|((_, range), _)| !range.is_empty());
+        let mut open: HashMap<_, usize> =
+            wanted().map(|((at, _), index)| ((at.topic.as_bytes(), at.partition), index)).collect();
+        let from: Vec<_> = wanted().map(|((at, range), _)| (at.clone(), range.start)).collect();
+        patiently(|| self.probe.read(&from))?;
+        self.set_paused(from.iter().map(|(at, _)| at), false);
+
+        let mut fetched = Fetched::default();
+        let mut silence = Silence::default();
+        while !open.is_empty() {
+            let Some(item) = fetched.front() else {
+                self.probe.fetch(&mut fetched, Duration::from_millis(200))?;
+                silence.check(self.connector.source.client.bootstrap_servers())?;
+                continue;
+            };
+            let index = open.get(&(item.topic(), item.partition())).copied();
+            match (item.kind(), index) {
+                (ItemKind::Error(code, why), _) if is_lasting(Some(code)) => return Err(why.into()),
+                (ItemKind::Error(_, why), _) => silence.last_error = Some(why),
+                (_, None) => {}
+                (kind, Some(index)) => {
+                    silence = Silence::default();
+                    let (at, range) = &ranges[index];
+                    let mut is_done = kind == ItemKind::End || item.offset() + 1 >= range.end;
+                    if kind == ItemKind::Record && range.contains(&item.offset()) {
+                        let mut headers = SmallVec::new();
+                        item.headers(&mut headers).map_err(|code| {
+                            format!(
+                                "the headers of {at} offset {} are damaged: {code}",
+                                item.offset()
+                            )
+                        })?;
+                        is_done |= visit(index, &item.record(&at.topic, &headers))?.is_break();
+                    }
+                    if is_done {
+                        open.remove(&(at.topic.as_bytes(), at.partition));
+                        self.set_paused([at], true);
+                    }
+                }
+            }
+            fetched.advance();
+        }
+        Ok(())
+    }
+
+    /// Pausing only spares fetches. A failure to resume would show as silence.
+    fn set_paused<'p>(
+        &self,
+        partitions: impl IntoIterator<Item = &'p TopicPartition>,
+        paused: bool,
+    ) {
+        let mut list = TopicPartitionList::new();
+        for at in partitions {
+            list.add_partition(&at.topic, at.partition);
+        }
+        let consumer = self.probe.consumer();
+        let _ = if paused { consumer.pause(&list) } else { consumer.resume(&list) };
+    }
+}
+
+#[derive(Default)]
+struct Silence {
+    since: Option<Instant>,
+    last_error: Option<String>,
+}
+
+impl Silence {
+    fn check(&mut self, servers: &str) -> Result<()> {
+        if self.since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+            return Ok(());
+        }
+        let why = self.last_error.as_deref().unwrap_or("it does not answer");
+        Err(format!("cannot read from Kafka at {servers}: {why}").into())
+    }
+}
+
+fn patiently<T>(mut attempt: impl FnMut() -> std::result::Result<T, kafka::Error>) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match attempt() {
+            Err(error) if !is_lasting(error.code()) && started.elapsed() < PATIENCE => {
+                tracing::warn!("{error}; trying again");
+                std::thread::sleep(Duration::from_millis(500));
+            }
+            outcome => return Ok(outcome?),
+        }
+    }
+}
+
+/// No code means a refused login.
+fn is_lasting(code: Option<ErrorCode>) -> bool {
+    use ErrorCode::*;
+    matches!(
+        code,
+        None | Some(
+            TopicAuthorizationFailed
+                | GroupAuthorizationFailed
+                | ClusterAuthorizationFailed
+                | InvalidGroupId
+                | InvalidTopic
+                | UnknownMemberId
+                | BadMessage
+                | BadCompression
+        )
+    )
+}

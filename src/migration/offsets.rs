@@ -1,0 +1,94 @@
+//! Moving a stopped connector.
+
+use serde::Serialize;
+
+use super::kafka::Kafka;
+use super::{Error, Place, Result};
+use crate::config::Connector;
+
+pub struct Request {
+    pub to: Place,
+    pub topic: Option<String>,
+    pub partition: Option<i32>,
+    pub dry_run: bool,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub group: String,
+    pub dry_run: bool,
+    pub clears_state: bool,
+    pub partitions: Vec<Move>,
+}
+
+#[derive(Serialize)]
+pub struct Move {
+    pub topic: String,
+    pub partition: i32,
+    pub from: Option<i64>,
+    pub to: i64,
+    /// Offsets passed over, or, below zero, read again.
+    pub change: i64,
+}
+
+pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
+    let clears_state = connector.table.is_some();
+    let is_whole = request.topic.is_none() && request.partition.is_none();
+    if clears_state && !(is_whole && request.to == Place::Earliest) {
+        return Err(Error::Usage(
+            "a changelog or join keeps state that matches its position, so it can only start \
+             afresh: use --to earliest, for all of its topics"
+                .into(),
+        ));
+    }
+    let group = &connector.source.group_id;
+    let kafka = Kafka::of(connector)?;
+    refuse_members(&kafka, group, "Stop the connector first")?;
+
+    let mut partitions = kafka.partitions()?;
+    partitions.retain(|it| {
+        request.topic.as_ref().is_none_or(|topic| *topic == it.at.topic)
+            && request.partition.is_none_or(|partition| partition == it.at.partition)
+    });
+    let Some(highest) = partitions.iter().map(|it| it.end).max() else {
+        return Err(format!("{} reads no such partition", connector.name).into());
+    };
+    // Most likely a time in milliseconds. Taken as the end, it would skip every record.
+    if let Place::Offset(offset) = request.to
+        && offset > highest
+    {
+        return Err(
+            format!("no partition reaches offset {offset}: the highest end is {highest}").into()
+        );
+    }
+    let offsets = kafka.locate(&partitions, request.to)?;
+    if !request.dry_run {
+        if clears_state {
+            return Err(Error::Usage("the state of a changelog or join cannot be cleared".into()));
+        }
+        kafka.commit(partitions.iter().map(|it| it.at.clone()).zip(offsets.iter().copied()))?;
+    }
+    let moves = partitions.into_iter().zip(offsets).map(|(it, to)| Move {
+        topic: it.at.topic,
+        partition: it.at.partition,
+        from: it.committed,
+        to,
+        change: to - it.resume,
+    });
+    Ok(Report {
+        group: group.clone(),
+        dry_run: request.dry_run,
+        clears_state,
+        partitions: moves.collect(),
+    })
+}
+
+pub(super) fn refuse_members(kafka: &Kafka, group: &str, cure: &str) -> Result<()> {
+    match kafka.members(group)? {
+        0 => Ok(()),
+        members => Err(Error::Failed(format!(
+            "group {group} is active: it has members ({members}). {cure}. A member that was killed \
+             counts until its session times out"
+        ))),
+    }
+}

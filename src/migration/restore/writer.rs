@@ -1,0 +1,161 @@
+//! A Kafka producer that keeps order and counts what was stored.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::ClientContext;
+use rdkafka::client::OAuthToken;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
+
+use crate::kafka::ErrorCode;
+use crate::kafka::settings::{self, KafkaClientSettings};
+use crate::message::OwnedRecord;
+use crate::migration::Result;
+
+const POLL: Duration = Duration::from_millis(10);
+
+pub struct Writer {
+    producer: BaseProducer<Receipts>,
+    topic: String,
+    partitions: i32,
+}
+
+impl Writer {
+    pub fn new(settings: &KafkaClientSettings, topic: &str, partitions: i32) -> Result<Self> {
+        let mut config = settings.client_config(&[
+            ("client.id", "kafka2pulsar"),
+            ("enable.idempotence", "true"),
+            // Where Java's producer puts a key.
+            ("partitioner", "murmur2_random"),
+            ("compression.type", "lz4"),
+            ("message.max.bytes", "1000000000"),
+            ("receive.message.max.bytes", "2147483647"),
+            ("batch.size", "262144"),
+            ("message.timeout.ms", "60000"),
+            ("queue.buffering.max.messages", "20000"),
+            ("queue.buffering.max.kbytes", "2097151"),
+        ])?;
+        // It would warn of each consumer property in the file.
+        config.set_log_level(RDKafkaLogLevel::Error);
+        let receipts = Receipts {
+            base: settings.context(),
+            stored: AtomicU64::new(0),
+            queued_bytes: AtomicU64::new(0),
+            failure: Mutex::default(),
+        };
+        let producer: BaseProducer<_> =
+            config.create_with_context(receipts).map_err(|error| match error {
+                // The rest of this variant is the property's value, which may be a secret.
+                KafkaError::ClientConfig(_, why, ..) => why,
+                other => other.to_string(),
+            })?;
+        Ok(Self { producer, topic: topic.to_owned(), partitions })
+    }
+
+    /// A `partition` that the topic lacks gives way to the key's.
+    pub fn send(&self, record: &OwnedRecord, partition: Option<i32>) -> Result<()> {
+        const MAX_QUEUED_BYTES: u64 = 16 << 20;
+        let mut headers = OwnedHeaders::new_with_capacity(record.headers.len());
+        let mut bytes =
+            [&record.key, &record.value].into_iter().flatten().map(Vec::len).sum::<usize>();
+        for (name, value) in &record.headers {
+            bytes += name.len() + value.as_ref().map_or(0, Vec::len);
+            headers = headers
+                .insert(Header { key: &String::from_utf8_lossy(name), value: value.as_ref() });
+        }
+        let mut outgoing = BaseRecord {
+            topic: &self.topic,
+            partition: partition.filter(|partition| *partition < self.partitions),
+            key: record.key.as_ref(),
+            payload: record.value.as_ref(),
+            timestamp: record.timestamp_ms,
+            headers: Some(headers),
+            delivery_opaque: bytes,
+        };
+        let queued_bytes = &self.producer.context().queued_bytes;
+        self.serve(Duration::ZERO)?;
+        while queued_bytes.load(Ordering::Relaxed) > MAX_QUEUED_BYTES {
+            self.serve(POLL)?;
+        }
+        while let Err((error, returned)) = self.producer.send(outgoing) {
+            if error.rdkafka_error_code() != Some(ErrorCode::QueueFull) {
+                return Err(self.refused(error));
+            }
+            self.serve(POLL)?;
+            outgoing = returned;
+        }
+        queued_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Ends within the time-out of a message.
+    pub fn flush(&self) -> Result<()> {
+        while self.producer.in_flight_count() > 0 {
+            self.producer.poll(POLL);
+        }
+        self.serve(Duration::ZERO)
+    }
+
+    pub fn stored(&self) -> u64 {
+        self.producer.context().stored.load(Ordering::Relaxed)
+    }
+
+    fn serve(&self, wait: Duration) -> Result<()> {
+        self.producer.poll(wait);
+        let failure = self.producer.context().failure.lock().clone();
+        failure.map_or(Ok(()), |error| Err(self.refused(error)))
+    }
+
+    fn refused(&self, error: KafkaError) -> crate::migration::Error {
+        let why = match error.rdkafka_error_code() {
+            Some(ErrorCode::MessageSizeTooLarge) => {
+                "a record is larger than its max.message.bytes".into()
+            }
+            _ => self.producer.context().base.take_refusal().unwrap_or_else(|| error.to_string()),
+        };
+        format!("cannot write to Kafka topic {}: {why}", self.topic).into()
+    }
+}
+
+struct Receipts {
+    base: settings::Context,
+    stored: AtomicU64,
+    queued_bytes: AtomicU64,
+    failure: Mutex<Option<KafkaError>>,
+}
+
+impl ProducerContext for Receipts {
+    /// The record's size.
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, bytes: usize) {
+        self.queued_bytes.fetch_sub(bytes as u64, Ordering::Relaxed);
+        match result {
+            Ok(_) => drop(self.stored.fetch_add(1, Ordering::Relaxed)),
+            Err((error, _)) => drop(self.failure.lock().get_or_insert_with(|| error.clone())),
+        }
+    }
+}
+
+impl ClientContext for Receipts {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = settings::Context::ENABLE_REFRESH_OAUTH_TOKEN;
+
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.base.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.base.error(error, reason);
+    }
+
+    fn generate_oauth_token(
+        &self,
+        config: Option<&str>,
+    ) -> std::result::Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.base.generate_oauth_token(config)
+    }
+}

@@ -1,0 +1,236 @@
+//! Reads both sides of one target, and leaves a trace of each message.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::ops::{ControlFlow, Range};
+
+use indicatif::ProgressBar;
+
+use super::sorter::Sorter;
+use super::trace::{Digest, Kind, Trace};
+use crate::config::{Connector, ErrorPolicy};
+use crate::message::{HeaderForm, Message, Messages};
+use crate::migration::convert::{Converters, route};
+use crate::migration::kafka::{Kafka, Partition};
+use crate::migration::origin::{Traced, Tracer};
+use crate::migration::servers::Servers;
+use crate::migration::{Error, Result};
+use crate::pulsar::TopicName;
+use crate::pulsar::reader::{Chunks, ReadOptions};
+use crate::record::{BadRecord, Record};
+
+const TRACES_IN_MEMORY: usize = 1 << 19;
+/// More than a frame adds to a message.
+const FRAME_BYTES: usize = 1024;
+/// How far the clocks of Kafka's producers may be ahead of the bridge's.
+const CLOCK_SKEW_MS: u64 = 60_000;
+
+/// What is compared of a partition.
+pub fn range(partition: &Partition) -> Range<i64> {
+    partition.start..partition.committed.map_or(partition.start, |it| it.min(partition.end))
+}
+
+/// A message's place in its Kafka partition: offset, then line.
+type Step = (i64, u32);
+
+/// What one Pulsar partition holds.
+#[derive(Default)]
+struct Holding {
+    first_publish_ms: Option<u64>,
+    /// The first step and the highest so far, of each Kafka partition.
+    lanes: HashMap<usize, (Step, Step)>,
+}
+
+impl Holding {
+    /// Retention takes only from the front, and nothing is published before it is made.
+    fn may_have_lost(&self, partition: usize, step: Step, record: &Record) -> bool {
+        let made_ms = record.timestamp.and_then(|time| u64::try_from(time.unix_ms).ok());
+        let is_newer = made_ms.zip(self.first_publish_ms);
+        let is_newer = is_newer.is_some_and(|(made, first)| made > first + CLOCK_SKEW_MS);
+        !is_newer && self.lanes.get(&partition).is_none_or(|(first, _)| step < *first)
+    }
+}
+
+pub struct Gatherer<'a> {
+    connector: &'a Connector,
+    servers: &'a Servers,
+    partitions: &'a [Partition],
+    progress: &'a ProgressBar,
+    sorter: Sorter,
+    target: Vec<Holding>,
+    dead_letters: Vec<Holding>,
+    pub without_origin: u64,
+}
+
+impl<'a> Gatherer<'a> {
+    pub fn new(
+        connector: &'a Connector,
+        servers: &'a Servers,
+        partitions: &'a [Partition],
+        progress: &'a ProgressBar,
+    ) -> Self {
+        let (sorter, target, dead_letters) =
+            (Sorter::new(TRACES_IN_MEMORY), Vec::new(), Vec::new());
+        Self {
+            connector,
+            servers,
+            partitions,
+            progress,
+            sorter,
+            target,
+            dead_letters,
+            without_origin: 0,
+        }
+    }
+
+    pub fn has_origins(&self) -> bool {
+        self.target.iter().any(|holding| !holding.lanes.is_empty())
+    }
+
+    pub fn read_pulsar(&mut self, target: &TopicName) -> Result<()> {
+        for partition in self.servers.partitions(target)? {
+            let holding = self.read_partition(&partition, Kind::Message)?;
+            self.target.push(holding);
+        }
+        let mut topics = BTreeSet::new();
+        for partition in self.partitions {
+            topics.extend(self.connector.dead_letter_topic_of(&partition.at.topic)?);
+        }
+        for topic in topics {
+            for partition in self.servers.pulsar.partitions(&topic)?.unwrap_or_default() {
+                let holding = self.read_partition(&partition, Kind::DeadLetter)?;
+                self.dead_letters.push(holding);
+            }
+        }
+        Ok(())
+    }
+
+    fn read_partition(&mut self, topic: &TopicName, kind: Kind) -> Result<Holding> {
+        let tracer = Tracer::new(self.connector, self.partitions);
+        let mut reader = self.servers.pulsar.read(topic, ReadOptions::default())?;
+        let (mut holding, mut chunks) = (Holding::default(), Chunks::default());
+        while let Some(entry) = reader.next()? {
+            holding.first_publish_ms.get_or_insert(entry.publish_time_ms);
+            let messages = chunks.messages(entry.content)?;
+            self.progress.inc(messages.len() as u64);
+            for stored in messages {
+                let traced = tracer.trace(&stored.properties);
+                self.without_origin += u64::from(traced == Traced::NoOrigin);
+                let Traced::Ours { partition, offset, line } = traced else { continue };
+                let step = (offset, line);
+                let (_, highest) = holding.lanes.entry(partition).or_insert((step, step));
+                let is_late = step < *highest;
+                *highest = step.max(*highest);
+                if range(&self.partitions[partition]).contains(&offset) {
+                    let (partition, digest) =
+                        (partition as u32, self.digest(&stored.message(None)));
+                    let trace = Trace { partition, offset, kind, line, flagged: is_late, digest };
+                    self.sorter.push(trace).map_err(no_room)?;
+                }
+            }
+        }
+        Ok(holding)
+    }
+
+    /// The Java connector sets no event time, and may have written the first part of the topic.
+    fn digest(&self, message: &Message) -> Digest {
+        let is_java = self.connector.metadata.headers == Some(HeaderForm::Java);
+        Digest::of(&Message {
+            event_time_ms: message.event_time_ms.filter(|_| !is_java),
+            ..*message
+        })
+    }
+
+    pub fn read_kafka(&mut self, kafka: &Kafka, strict: bool) -> Result<()> {
+        let size_limit = match self.connector.producer.chunking {
+            true => usize::MAX,
+            false => self.servers.pulsar.max_message_bytes()?,
+        };
+        let mut converters = Converters::new(self.connector, self.servers.registry.clone());
+        let ranges: Vec<_> = self.partitions.iter().map(|it| (it.at.clone(), range(it))).collect();
+        let mut due = Vec::new();
+        kafka.scan(&ranges, |partition, record| {
+            let largest = converters
+                .convert(record, |it| self.due_messages(partition, record, it, &mut due))?;
+            let bad = match (largest, &self.connector.errors) {
+                (Err(bad), _) => Some(bad),
+                // Compression may have made it fit, so either fate is right.
+                (Ok(size), ErrorPolicy::Skip | ErrorPolicy::DeadLetter(_)) if size > size_limit => {
+                    Some(BadRecord::new("too_large", "too large"))
+                }
+                (Ok(_), _) => None,
+            };
+            if let Some(bad) = bad {
+                let letter = converters.of(record.topic).dead_letter(record, &bad);
+                due.push(self.due_dead_letter(partition, record, &letter));
+            }
+            for trace in due.drain(..) {
+                self.sorter
+                    .push(Trace { flagged: trace.flagged && !strict, ..trace })
+                    .map_err(no_room)?;
+            }
+            self.progress.inc(1);
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+
+    /// Returns the size of the largest.
+    fn due_messages(
+        &self,
+        partition: usize,
+        record: &Record,
+        mut messages: Messages,
+        due: &mut Vec<Trace>,
+    ) -> usize {
+        let mut largest = 0;
+        for index in 0..messages.len() {
+            let (message, line) = (messages.get(index), index as u32);
+            let key_and_value =
+                message.key.text().map_or(0, str::len) + message.payload.map_or(0, <[u8]>::len);
+            largest = largest.max(FRAME_BYTES + key_and_value + message.properties.size_bound());
+            let routed =
+                route(self.connector.routing, message.key, record.partition, self.target.len());
+            due.push(Trace {
+                partition: partition as u32,
+                offset: record.offset,
+                kind: Kind::DueMessage,
+                line,
+                flagged: self.target[routed].may_have_lost(
+                    partition,
+                    (record.offset, line),
+                    record,
+                ),
+                digest: self.digest(&message),
+            });
+        }
+        largest
+    }
+
+    fn due_dead_letter(&self, partition: usize, record: &Record, letter: &Message) -> Trace {
+        let may_have_lost = |it: &Holding| it.may_have_lost(partition, (record.offset, 0), record);
+        Trace {
+            partition: partition as u32,
+            offset: record.offset,
+            kind: match self.connector.errors {
+                ErrorPolicy::DeadLetter(_) => Kind::DueDeadLetter,
+                ErrorPolicy::Stop | ErrorPolicy::Skip => Kind::DueNothing,
+            },
+            line: 0,
+            flagged: self.dead_letters.is_empty() || self.dead_letters.iter().any(may_have_lost),
+            digest: self.digest(letter),
+        }
+    }
+
+    pub fn sorted(self) -> Result<impl Iterator<Item = Result<Trace>> + use<>> {
+        Ok(self.sorter.sorted().map_err(no_room)?.map(|trace| trace.map_err(no_room)))
+    }
+}
+
+fn no_room(error: io::Error) -> Error {
+    let folder = std::env::temp_dir();
+    format!(
+        "cannot use a temporary file in {}: {error}. Point TMPDIR at a disk with room",
+        folder.display()
+    )
+    .into()
+}

@@ -1,0 +1,196 @@
+//! What the traces of one record say about it.
+
+use std::ops::AddAssign;
+
+use serde::Serialize;
+
+use super::trace::{Kind, Trace};
+
+const EXAMPLES_OF_EACH_FAULT: u64 = 5;
+
+/// Counts of records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Tally {
+    pub compared: u64,
+    pub missing: u64,
+    pub repeated: u64,
+    pub reordered: u64,
+    pub altered: u64,
+    /// Those of the compared that were found in the dead-letter topic.
+    pub dead_letters: u64,
+    /// Bad records, which the policy left out.
+    pub skipped: u64,
+    /// In Kafka, but older than all that Pulsar holds of their partition.
+    pub before_pulsar: u64,
+    /// In Pulsar, but compacted away or aborted in Kafka.
+    pub gone_from_kafka: u64,
+}
+
+impl Tally {
+    pub fn differences(&self) -> u64 {
+        self.missing + self.repeated + self.reordered + self.altered
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.compared += other.compared;
+        self.missing += other.missing;
+        self.repeated += other.repeated;
+        self.reordered += other.reordered;
+        self.altered += other.altered;
+        self.dead_letters += other.dead_letters;
+        self.skipped += other.skipped;
+        self.before_pulsar += other.before_pulsar;
+        self.gone_from_kafka += other.gone_from_kafka;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fault {
+    Missing,
+    Repeated,
+    Reordered,
+    Altered,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    pub kind: Fault,
+    pub offset: i64,
+    /// What was altered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<&'static str>,
+}
+
+#[derive(Default)]
+struct Findings {
+    missing: bool,
+    repeated: bool,
+    reordered: bool,
+    altered: Vec<&'static str>,
+}
+
+/// `traces` are all those of one offset, sorted.
+pub fn judge(traces: &[Trace], tally: &mut Tally, examples: &mut Vec<Difference>) {
+    let of = |kind: Kind| {
+        let from = traces.partition_point(|trace| trace.kind < kind);
+        &traces[from..traces.partition_point(|trace| trace.kind <= kind)]
+    };
+    let (due, messages, dead_letters) =
+        (of(Kind::DueMessage), of(Kind::Message), of(Kind::DeadLetter));
+    let first = traces[0];
+    let findings = if first.kind >= Kind::Message {
+        return tally.gone_from_kafka += 1;
+    } else if !messages.is_empty() {
+        compare(due, messages)
+    } else if !dead_letters.is_empty() {
+        tally.dead_letters += 1;
+        compare(of(Kind::DueDeadLetter), dead_letters)
+    } else if !of(Kind::DueNothing).is_empty() {
+        return tally.skipped += 1;
+    } else if traces.iter().any(|due| due.flagged) {
+        return tally.before_pulsar += 1;
+    } else {
+        Findings { missing: true, ..Findings::default() }
+    };
+
+    tally.compared += 1;
+    let Findings { missing, repeated, reordered, altered } = findings;
+    let faults = [
+        (Fault::Missing, missing, &mut tally.missing),
+        (Fault::Repeated, repeated, &mut tally.repeated),
+        (Fault::Reordered, reordered, &mut tally.reordered),
+        (Fault::Altered, !altered.is_empty(), &mut tally.altered),
+    ];
+    for (kind, _, count) in faults.into_iter().filter(|(_, is_found, _)| *is_found) {
+        *count += 1;
+        if *count <= EXAMPLES_OF_EACH_FAULT {
+            let parts = if kind == Fault::Altered { altered.clone() } else { Vec::new() };
+            examples.push(Difference { kind, offset: first.offset, parts });
+        }
+    }
+}
+
+/// `due` has a trace for each line, or none where the record went another way when it was copied
+/// than it would now. Then only the copies' number and order can be judged.
+fn compare(due: &[Trace], copies: &[Trace]) -> Findings {
+    let mut findings = Findings::default();
+    let mut lines_found = 0;
+    for line in copies.chunk_by(|a, b| a.line == b.line) {
+        findings.repeated |= line.len() > 1;
+        findings.reordered |= line.iter().all(|copy| copy.flagged);
+        let mut note = |part| {
+            if !findings.altered.contains(&part) {
+                findings.altered.push(part);
+            }
+        };
+        match due.get(line[0].line as usize) {
+            Some(due) => {
+                lines_found += usize::from(!due.flagged);
+                line.iter().flat_map(|copy| due.digest.differences(copy.digest)).for_each(note);
+            }
+            None if due.is_empty() => {}
+            None => note("value"),
+        }
+    }
+    findings.missing = lines_found < due.iter().filter(|due| !due.flagged).count();
+    findings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::trace::Digest;
+    use super::*;
+
+    /// A trace is its kind's letter, its line, `!` if flagged and `x` if its value is another.
+    fn judged(traces: &str) -> Tally {
+        let trace = |text: &str| Trace {
+            partition: 0,
+            offset: 0,
+            kind: match &text[..1] {
+                "D" => Kind::DueMessage,
+                "B" => Kind::DueDeadLetter,
+                "N" => Kind::DueNothing,
+                "m" => Kind::Message,
+                _ => Kind::DeadLetter,
+            },
+            line: text[1..2].parse().unwrap(),
+            flagged: text.contains('!'),
+            digest: Digest { value: text.contains('x').into(), ..Digest::default() },
+        };
+        let mut traces: Vec<_> = traces.split(' ').map(trace).collect();
+        traces.sort();
+        let mut tally = Tally::default();
+        judge(&traces, &mut tally, &mut Vec::new());
+        tally
+    }
+
+    #[test]
+    fn each_fate_of_a_record_is_told_apart() {
+        let none = Tally::default();
+        let good = Tally { compared: 1, ..none };
+        let cases = [
+            ("D0 D1 m0 m1", good),
+            ("D0! D1 m1", good),
+            ("B0 m0", good),
+            ("D0", Tally { missing: 1, ..good }),
+            ("B0", Tally { missing: 1, ..good }),
+            ("D0 D1 m0", Tally { missing: 1, ..good }),
+            ("D0 m0 m0!", Tally { repeated: 1, ..good }),
+            ("D0 m0!", Tally { reordered: 1, ..good }),
+            ("D0 m0x", Tally { altered: 1, ..good }),
+            ("D0 m0 m1", Tally { altered: 1, ..good }),
+            ("B0 d0", Tally { dead_letters: 1, ..good }),
+            ("D0 d0x", Tally { dead_letters: 1, ..good }),
+            ("B0 d0x", Tally { dead_letters: 1, altered: 1, ..good }),
+            ("D0 N0", Tally { skipped: 1, ..none }),
+            ("D0!", Tally { before_pulsar: 1, ..none }),
+            ("m0", Tally { gone_from_kafka: 1, ..none }),
+        ];
+        for (traces, expected) in cases {
+            assert_eq!(judged(traces), expected, "{traces}");
+        }
+    }
+}

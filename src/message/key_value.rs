@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use crate::format::avro::wrapper;
 use crate::format::{Declared, Format, Formats, KeyValueEncoding, Side};
 use crate::schema::{Schema, SchemaKind};
 
@@ -95,7 +96,12 @@ fn pair_schema(key: &Declared, value: &Declared, encoding: Encoding) -> Arc<Sche
         for (property, text) in [("name", name), ("type", kind), ("properties", "{}")] {
             properties.insert(format!("{side}.schema.{property}"), text.to_owned());
         }
-        write_half(Some(part.map_or(&[], |part| &part.data)), &mut data);
+        match part {
+            Some(part) if part.kind == SchemaKind::Avro => {
+                write_half(Some(&wrapper::wrap(&part.data)), &mut data);
+            }
+            _ => write_half(Some(part.map_or(&[], |part| &part.data)), &mut data),
+        }
         origins.push(part.map_or(format!("the bytes {side} schema"), |part| part.origin.clone()));
     }
     let (kind, name, origin) = (SchemaKind::KeyValue, "KeyValue".into(), origins.join(" with "));
@@ -137,7 +143,7 @@ pub(super) fn split_pair_schema(pair: &Schema) -> Result<(Encoding, [Declared; 2
         Ok::<_, String>(Declared::Schema(Arc::new(Schema {
             kind,
             name: property(&format!("{side}.schema.name")).unwrap_or_default().into(),
-            data: data.unwrap_or_default().into(),
+            data: wrapper::unwrap(data.unwrap_or_default()).into_owned(),
             properties: BTreeMap::new(),
             origin: pair.origin.clone(),
         })))

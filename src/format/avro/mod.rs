@@ -7,6 +7,7 @@ mod scalar;
 #[cfg(test)]
 mod tests;
 pub mod varint;
+pub mod wrapper;
 
 use std::sync::Arc;
 

@@ -116,13 +116,7 @@ async fn root(http: &Http, Query { subject, id }: &Query) -> Result<Option<Schem
     let reply = match id {
         None => http.get(&["subjects", subject, "versions", "latest"], &[]).await?,
         Some(SchemaId::Guid(guid)) => {
-            match http.get(&["schemas", "guids", &guid.to_string()], &[]).await? {
-                Reply::NoSuchPath => {
-                    let cause = format!("{} cannot look up the schema GUID {guid}", http.name());
-                    return Err(AccessError::Refused(cause + ". Check schema.registry.url").into());
-                }
-                reply => reply,
-            }
+            http.get(&["schemas", "guids", &guid.to_string()], &[]).await?
         }
         Some(SchemaId::Number(..0)) => Reply::Missing,
         Some(SchemaId::Number(number)) => {
@@ -137,7 +131,8 @@ async fn root(http: &Http, Query { subject, id }: &Query) -> Result<Option<Schem
     match reply {
         Reply::Found(reply) => Ok(Some(reply)),
         Reply::Missing => Ok(None),
-        // Not every registry has Confluent's codes. But a wrong URL must not make records bad.
+        // Not every registry has GUIDs, or Confluent's codes. But a wrong URL must not make
+        // records bad.
         Reply::NoSuchPath => probe(http).await.map(|()| None),
     }
 }

@@ -28,6 +28,17 @@ fn a_schema_with_nothing_to_mend_is_kept_to_the_byte() {
 }
 
 #[test]
+fn a_default_at_the_limit_of_a_double_keeps_its_value() {
+    for number in [f64::MAX, f64::MIN_POSITIVE, 5e-324, 0.1] {
+        let text = format!(
+            r#"{{"type":"record","name":"R","fields":[{{"name":"x","type":"double","default":{number:E}}}]}}"#
+        );
+        let schema = self_contained(&RegisteredSchema::new(SchemaType::Avro, &text, &[])).unwrap();
+        assert_eq!(schema["fields"][0]["default"], number);
+    }
+}
+
+#[test]
 fn a_diamond_defines_its_shared_type_once() {
     let shared = json!({"type": "fixed", "name": "Id", "namespace": "c", "size": 4});
     let (left, right) = (record("a.Left", &[json!("c.Id")]), record("b.Right", &[json!("c.Id")]));

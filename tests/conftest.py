@@ -15,6 +15,11 @@ from harness.route import AT_LEAST_ONCE, LOSSLESS, Route
 from harness.servers import NAMES, Servers
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--long-chaos", action="store_true", help="over 100 faults, 5 million records")
+    parser.addoption("--chaos-seed", type=int, help="repeats the order of an earlier run's faults")
+
+
 @pytest.fixture(scope="session")
 def servers() -> Servers:
     """The shared set, which no test may stop or reconfigure."""

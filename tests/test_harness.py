@@ -1,7 +1,6 @@
 """The judge of the delivery tests must itself be able to fail."""
 
 from harness.pulsar import Audit
-
 from pulsar import Client, ConsoleLogger, LoggerLevel
 
 

@@ -14,6 +14,9 @@ import yaml
 from .servers import Servers
 from .support import LOOPBACK, ROOT, eventually, fetch, free_port, unique
 
+# As `configs`, gives the defaults of a file that sets nothing in place of the tests' quick ones.
+USUAL_TIMING = {"sessionTimeoutMs": None, "heartbeatIntervalMs": None}
+
 
 def binary() -> Path:
     path = Path(os.environ.get("KAFKA2PULSAR_BIN", ROOT / "target/debug/kafka2pulsar")).resolve()
@@ -91,6 +94,10 @@ class Process:
     @property
     def running(self) -> bool:
         return self._child.poll() is None
+
+    def assert_running(self) -> None:
+        if not self.running:
+            raise AssertionError(f"exit {self.wait()}:\n{self.log[-3000:]}")
 
     def send(self, which: signal.Signals) -> None:
         self._child.send_signal(which)
@@ -206,11 +213,14 @@ class Bridge:
     ) -> Process:
         """Starts `run` in the background, with `--http` on a free port."""
         address = f"{LOOPBACK}:{free_port()}"
-        process = Process(
-            [binary(), command, *arguments, "--http", address],
-            self.folder / f"bridge-{len(self.processes)}.log",
-            {**os.environ, **(env or {})},
-            f"http://{address}",
+        return self.spawn(
+            [binary(), command, *arguments, "--http", address], env, f"http://{address}"
         )
+
+    def spawn(
+        self, command: list[Argument], env: dict[str, str] | None = None, http: str = ""
+    ) -> Process:
+        log = self.folder / f"bridge-{len(self.processes)}.log"
+        process = Process(command, log, {**os.environ, **(env or {})}, http)
         self.processes.append(process)
         return process

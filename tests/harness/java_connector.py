@@ -1,8 +1,5 @@
 """Runs Pulsar IO's Kafka source, the connector that this project replaces."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from . import jvm
@@ -16,13 +13,14 @@ def source_file(bridge: Bridge, topic: str, target: str, **changes: Any) -> Conn
     return bridge.connector(topic, target, pulsar=None, **required, **changes)
 
 
-@contextmanager
-def running(
-    bridge: Bridge, files: list[Connector], options: list[str] = jvm.LIGHT
-) -> Iterator[Process]:
-    command = [*jvm.program("RunSources", options, jvm.java_connector_classpath()), bridge.servers.pulsar]
-    process = Process([*command, *files], bridge.folder / "java.log", dict(os.environ), http="")
-    try:
-        yield process
-    finally:
-        process.kill()
+def start(
+    bridge: Bridge,
+    files: list[Connector],
+    options: list[str] = jvm.LIGHT,
+    pulsar_url: str | None = None,
+    authority: str | None = None,
+) -> Process:
+    """`authority` is the certificate that a `pulsar+ssl` address is checked against."""
+    options = [*options, f"-Dauthority={authority}"] if authority else options
+    java = jvm.program("RunSources", options, jvm.java_connector_classpath())
+    return bridge.spawn([*java, pulsar_url or bridge.servers.pulsar, *files])

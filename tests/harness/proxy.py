@@ -16,6 +16,7 @@ class Proxy:
         """`round_trip` is in seconds. Waits for `port` if another test's proxy has it."""
         self.round_trip = round_trip
         self.accepted = 0
+        self.carried = 0  # bytes, in both directions
         self._upstream = (LOOPBACK, upstream_port)
         self._links: list[_Link] = []
         self._lock = threading.Lock()
@@ -125,6 +126,7 @@ class _Link:
     def _read(self, source: socket.socket, chunks: queue.Queue[tuple[float, bytes]]) -> None:
         with suppress(OSError):
             while chunk := source.recv(1 << 18):
+                self._proxy.carried += len(chunk)
                 chunks.put((time.monotonic() + self._proxy.round_trip / 2, chunk))
         chunks.put((0, b""))
 

@@ -94,6 +94,12 @@ class Pulsar:
     def partitions(self, topic: str) -> int:
         return int(self.topic_admin("GET", topic, "/partitions")["partitions"])
 
+    def grow(self, topic: str, partitions: int) -> None:
+        self.topic_admin("POST", topic, "/partitions", partitions)
+
+    def unload(self, topic: str) -> None:
+        self.topic_admin("PUT", topic, "/unload")
+
     def stats(self, topic: str) -> dict[str, Any]:
         path = "/partitioned-stats?perPartition=false" if self.partitions(topic) else "/stats"
         return dict(self.topic_admin("GET", topic, path))

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from confluent_kafka import KafkaException
-
 from .bridge import Bridge, Process, merged
 from .feed import Feed, numbers
 from .proxy import Proxy
@@ -57,21 +55,6 @@ class Route:
         process.until(
             lambda: self.kafka.caught_up(self.group, self.feed.topic), "every commit", timeout
         )
-
-    def await_progress(self, process: Process) -> None:
-        """Waits until the group has committed records that Kafka does not hold yet."""
-
-        def patiently(probe: Callable[[], Any]) -> Any:
-            try:
-                return probe()
-            except KafkaException:  # Kafka is still starting
-                return None
-
-        def past(ends: list[int]) -> bool:
-            return all(offset > end for offset, end in zip(self.committed(), ends, strict=True))
-
-        ends = process.until(lambda: patiently(lambda: self.kafka.ends(self.feed.topic)), "Kafka")
-        process.until(lambda: patiently(lambda: past(ends)), "commits in every partition")
 
     def running(self, records: int = 200, *arguments: str) -> Process:
         """Starts the bridge, and returns once it has delivered and committed some records."""

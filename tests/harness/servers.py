@@ -91,10 +91,13 @@ class Servers:
         for name in names or NAMES:
             self._await_start(name)
 
+    def defaults(self, name: str) -> Settings:
+        return _DEFAULTS[name](self.ports, self.engine.bind)
+
     def launch(self, name: str) -> None:
         if self.engine.runs(name):
             return
-        settings = {**_DEFAULTS[name](self.ports, self.engine.bind), **self.settings.get(name, {})}
+        settings = {**self.defaults(name), **self.settings.get(name, {})}
         lines = [f"{key}={_java(value)}\n" for key, value in settings.items() if value is not None]
         (self.folder / name).mkdir(parents=True, exist_ok=True)
         (self.folder / name / SETTINGS_FILE).write_text("".join(lines))

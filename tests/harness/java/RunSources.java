@@ -8,6 +8,7 @@ import org.apache.pulsar.functions.LocalRunner;
 public final class RunSources {
     public static void main(String[] arguments) throws Exception {
         var yaml = new ObjectMapper(new YAMLFactory());
+        String authority = System.getProperty("authority");
         for (int index = 1; index < arguments.length; index++) {
             SourceConfig source = yaml.readValue(new File(arguments[index]), SourceConfig.class);
             // The archive's classes are on the class path, so that each source need not load them.
@@ -15,7 +16,13 @@ public final class RunSources {
             if (source.getClassName() == null) {
                 source.setClassName("org.apache.pulsar.io.kafka.KafkaBytesSource");
             }
-            LocalRunner.builder().brokerServiceUrl(arguments[0]).sourceConfig(source).build().start(false);
+            LocalRunner.builder()
+                    .brokerServiceUrl(arguments[0])
+                    .useTls(authority != null)
+                    .tlsTrustCertFilePath(authority)
+                    .sourceConfig(source)
+                    .build()
+                    .start(false);
         }
         Thread.currentThread().join();
     }

@@ -1,0 +1,276 @@
+"""The servers of a benchmark, and how one run of a bridge on them is measured."""
+
+import math
+import statistics
+import struct
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+import pulsar
+from harness import java_connector, jvm
+from harness.bridge import USUAL_TIMING, Bridge, Process
+from harness.kafka import Kafka
+from harness.proxy import Proxy
+from harness.pulsar import Pulsar
+from harness.registry import Registry
+from harness.route import EFFECTIVELY_ONCE
+from harness.servers import PROXIED_LISTENER, Servers, private_servers
+from harness.support import LOOPBACK
+from secured.certificates import STORE_PASSWORD, Party
+
+OURS, JAVA = "kafka2pulsar", "Java connector"
+# Pulsar IO's default memory for an instance.
+JAVA_OPTIONS = ["-Xmx1g"]
+# It is timed for no longer, as it would otherwise take most of the run.
+JAVA_SECONDS = 20
+SAMPLE_SECONDS = 0.05
+LATENCY_RATE = 2000
+
+
+@dataclass(frozen=True)
+class Figures:
+    label: str
+    runner: str
+    peak_mib: float
+    records_per_s: float | None = None
+    mb_per_s: float | None = None
+    cpu_us_per_record: float | None = None
+    p50_ms: float | None = None
+    p99_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class Link:
+    """How a bridge reaches the brokers."""
+
+    kafka: str
+    pulsar: str
+    authority: str | None = None
+
+
+class _Sample(NamedTuple):
+    messages: int
+    seconds: float
+    cpu_seconds: float
+
+
+class Stand:
+    def __init__(self, servers: Servers, bridge: Bridge, scale: float, runners: list[str]) -> None:
+        self.servers, self.bridge = servers, bridge
+        self.kafka = Kafka(servers.kafka)
+        self.pulsar = Pulsar(servers.pulsar, servers.admin)
+        self._scale, self.runners = scale, runners
+        kafka_tls, pulsar_tls, self._pulsar_behind_proxy = servers.ports.spare[:3]
+        authority = Party(bridge.folder, "authority", is_authority=True)
+        self.plain = Link(servers.kafka, servers.pulsar)
+        self.tls = Link(
+            f"{LOOPBACK}:{kafka_tls}", f"pulsar+ssl://{LOOPBACK}:{pulsar_tls}", authority.pem
+        )
+        self._add_listeners(authority.issue("server"), kafka_tls, pulsar_tls)
+
+    def _add_listeners(self, identity: Party, kafka_tls: int, pulsar_tls: int) -> None:
+        kafka, broker = self.servers.defaults("kafka"), self.servers.defaults("pulsar")
+        self.servers.settings["kafka"] = {
+            **{
+                key: f"{kafka[key]},SSL://{LOOPBACK}:{kafka_tls}"
+                for key in ("listeners", "advertised.listeners")
+            },
+            "ssl.keystore.type": "PKCS12",
+            "ssl.keystore.location": identity.pkcs12,
+            "ssl.keystore.password": STORE_PASSWORD,
+        }
+        self.servers.settings["pulsar"] = {
+            "advertisedListeners": f"{broker['advertisedListeners']},direct:{self.tls.pulsar}",
+            "brokerServicePortTls": pulsar_tls,
+            "tlsCertificateFilePath": identity.pem,
+            "tlsKeyFilePath": identity.key,
+            # The Java connector cannot name a listener, so the port must imply it.
+            "bindAddresses": f"{PROXIED_LISTENER}:pulsar://{LOOPBACK}:{self._pulsar_behind_proxy}",
+        }
+
+    @property
+    def registry(self) -> Registry:
+        self.servers.start("registry")
+        return Registry(self.servers.registry)
+
+    def scaled(self, count: int) -> int:
+        return round(count * self._scale)
+
+    def fill(self, partitions: int, records: int, size: int, schema_id: int | None = None) -> str:
+        """Returns a new topic that holds what Fill.java writes."""
+        topic = self.kafka.topic(partitions)
+        java = ["java", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]
+        java += ["-cp", jvm.classpath("kafka", jvm.KAFKA_VERSION)]
+        arguments = [self.servers.kafka, topic, records, size, *filter(None, [schema_id])]
+        subprocess.run(
+            [*java, Path(__file__).with_name("Fill.java"), *map(str, arguments)], check=True
+        )
+        if sum(self.kafka.ends(topic)) != records:
+            raise RuntimeError(f"Kafka did not take all {records} records")
+        return topic
+
+    @contextmanager
+    def distant(self, round_trip: float) -> Iterator[Link]:
+        ports = self.servers.ports
+        with (
+            Proxy(ports.kafka_behind_proxy, ports.kafka_proxy, round_trip) as kafka,
+            Proxy(self._pulsar_behind_proxy, ports.pulsar_proxy, round_trip) as broker,
+        ):
+            yield Link(kafka.address, f"pulsar://{broker.address}")
+        # Brokers redirect their clients, which would go unnoticed and flatter the figures.
+        if min(kafka.carried, broker.carried) < 2**20:
+            raise RuntimeError("the records went round a proxy")
+
+    def race(
+        self, label: str, topic: str, messages: int, bytes_each: int = 0, **options: Any
+    ) -> Figures:
+        """Times a backlog from its first fifth on, so that start-up and warm-up count for no one.
+
+        `options` are `runner`, `link`, `partitions` of the target, and changes to the file.
+        """
+        with self._running(topic, **options) as (process, target):
+            meter = _Meter(process)
+            stats = (
+                "/partitioned-stats?perPartition=false&" if options.get("partitions") else "/stats?"
+            )
+
+            def sample() -> _Sample:
+                found = self.pulsar.topic_admin("GET", target, f"{stats}excludePublishers=true")
+                return _Sample(found["msgInCounter"], time.monotonic(), meter.cpu_seconds())
+
+            longest = JAVA_SECONDS if options.get("runner") == JAVA else math.inf
+            first = last = sample()
+            deadline = first.seconds + 300
+            while first.messages < messages / 5 or (
+                last.messages < messages and last.seconds - first.seconds < longest
+            ):
+                time.sleep(SAMPLE_SECONDS)
+                last = sample()
+                if first.messages < messages / 5:
+                    first = last
+                if last.seconds > deadline:
+                    raise TimeoutError(
+                        f"{label} is stuck at {last.messages}:\n{process.log[-3000:]}"
+                    )
+        count, seconds, cpu_seconds = (b - a for a, b in zip(first, last, strict=True))
+        if not count:
+            raise RuntimeError(f"{label} ended too soon to be timed: raise --scale")
+        return Figures(
+            label,
+            options.get("runner", OURS),
+            meter.peak_mib,
+            records_per_s=count / seconds,
+            mb_per_s=count * bytes_each / seconds / 1e6 or None,
+            cpu_us_per_record=cpu_seconds / count * 1e6,
+        )
+
+    def latency(self, label: str, **options: Any) -> Figures:
+        """From the send to Kafka until a Pulsar reader has it. The first half is warm-up."""
+        topic = self.kafka.topic(4)
+        count = max(self.scaled(20 * LATENCY_RATE), 200)
+        producer = self.kafka.producer({"linger.ms": 0, "socket.nagle.disable": True})
+        client = pulsar.Client(
+            self.pulsar.url, logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error)
+        )
+
+        def send(number: int) -> None:
+            producer.produce(topic, struct.pack("d92x", time.monotonic()), b"key-%d" % number)
+
+        def send_steadily() -> None:
+            start = time.monotonic()
+            for number in range(count):
+                if number % 10 == 0:
+                    time.sleep(max(0, start + number / LATENCY_RATE - time.monotonic()))
+                    producer.poll(0)
+                send(number)
+
+        with self._running(topic, **options) as (process, target):
+            meter = _Meter(process)
+            reader = client.create_reader(target, pulsar.MessageId.earliest)
+
+            def delay_ms() -> float:
+                (sent,) = struct.unpack_from("d", reader.read_next(120_000).data())
+                return float(time.monotonic() - sent) * 1000
+
+            send(0)
+            delay_ms()
+            threading.Thread(target=send_steadily, daemon=True).start()
+            delays = [delay_ms() for _ in range(count)]
+            meter.cpu_seconds()
+            client.close()
+        percentiles = statistics.quantiles(delays[count // 2 :], n=100)
+        runner = options.get("runner", OURS)
+        return Figures(
+            label, runner, meter.peak_mib, p50_ms=percentiles[49], p99_ms=percentiles[98]
+        )
+
+    @contextmanager
+    def _running(
+        self,
+        topic: str,
+        runner: str = OURS,
+        link: Link | None = None,
+        partitions: int = 0,
+        **changes: Any,
+    ) -> Iterator[tuple[Process, str]]:
+        link = link or self.plain
+        exactly_once = changes.get("processingGuarantees") == EFFECTIVELY_ONCE
+        target = self.pulsar.topic(partitions, dedup=exactly_once)
+        configs: dict[str, Any] = {**USUAL_TIMING, "bootstrapServers": link.kafka}
+        if link.authority:
+            configs["securityProtocol"] = "SSL"
+            configs["sslTruststoreLocation"] = link.authority
+            configs["consumerConfigProperties"] = {"ssl.truststore.type": "PEM"}
+        if runner == JAVA:
+            # Its fastest: large polls, and commits that do not wait for Pulsar unless they must.
+            tuned = {"max.poll.records": 20_000}
+            fastest = {"autoCommitEnabled": not exactly_once, "consumerConfigProperties": tuned}
+            file = java_connector.source_file(self.bridge, topic, target, configs=configs)
+            file.update(configs=fastest).update(**changes)
+            process = java_connector.start(
+                self.bridge, [file], JAVA_OPTIONS, link.pulsar, link.authority
+            )
+        else:
+            broker = {"serviceUrl": link.pulsar, "tlsTrustCertsFilePath": link.authority}
+            file = self.bridge.connector(topic, target, configs=configs, pulsar=broker)
+            state = tempfile.mkdtemp(dir=self.bridge.folder)
+            process = self.bridge.start(file.update(**changes), "--state-dir", state)
+        try:
+            yield process, target
+        finally:
+            process.kill()
+        self.pulsar.topic_admin("DELETE", target, f"{'/partitions' * bool(partitions)}?force=true")
+
+
+class _Meter:
+    def __init__(self, process: Process) -> None:
+        self._process, self._usage = process, psutil.Process(process.pid)
+        self.peak_mib = 0.0
+
+    def cpu_seconds(self) -> float:
+        """Also notes the resident memory."""
+        self._process.assert_running()
+        self.peak_mib = max(self.peak_mib, self._usage.memory_info().rss / 2**20)
+        times = self._usage.cpu_times()
+        return float(times.user + times.system)
+
+
+@contextmanager
+def started(scale: float, runners: list[str]) -> Iterator[Stand]:
+    with (
+        private_servers() as servers,
+        tempfile.TemporaryDirectory() as folder,
+        Bridge(servers, Path(folder)) as bridge,
+    ):
+        servers.jvm_options = []
+        stand = Stand(servers, bridge, scale, runners)
+        servers.start("kafka", "pulsar")
+        yield stand

@@ -497,3 +497,26 @@ impl Drop for Item {
         unsafe { c::rd_kafka_message_destroy(self.0.as_ptr()) }
     }
 }
+
+/// Logs in a client that is never polled, and so never asks for a token: rdkafka's admin client.
+pub fn set_oauth_token<C: rdkafka::ClientContext>(
+    client: &rdkafka::client::Client<C>,
+    token: &rdkafka::client::OAuthToken,
+) -> Result<(), ErrorCode> {
+    let text = |text: &str| CString::new(text).map_err(|_| ErrorCode::InvalidArgument);
+    let (value, principal) = (text(&token.token)?, text(&token.principal_name)?);
+    let mut why = [0; 256];
+    // SAFETY: the client is alive, both strings are copied, and there are no extensions.
+    check(unsafe {
+        c::rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            value.as_ptr(),
+            token.lifetime_ms,
+            principal.as_ptr(),
+            ptr::null_mut(),
+            0,
+            why.as_mut_ptr(),
+            why.len(),
+        )
+    })
+}

@@ -12,7 +12,7 @@ use std::fmt;
 
 pub use client::Buffers;
 pub use error::{Error, ErrorCode};
-pub use ffi::{Fetched, Item, ItemKind, WakingQueue};
+pub use ffi::{Fetched, Item, ItemKind, WakingQueue, set_oauth_token};
 pub use member::{Commit, GroupEvent, Member};
 pub use probe::Probe;
 

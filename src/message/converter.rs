@@ -185,7 +185,7 @@ impl Messages<'_> {
 
 /// The key as text if it is text in `charset`, and else as it is.
 #[inline]
-fn text_key<'a>(
+pub fn text_key<'a>(
     key: Option<&'a [u8]>,
     charset: Option<Charset>,
     buffer: &'a mut String,
@@ -205,7 +205,7 @@ fn text_key<'a>(
     }
 }
 
-fn binary_key<'a>(key: Option<&[u8]>, buffer: &'a mut String) -> Key<'a> {
+pub fn binary_key<'a>(key: Option<&[u8]>, buffer: &'a mut String) -> Key<'a> {
     let Some(bytes) = key else { return Key::Absent };
     buffer.reset();
     BASE64_STANDARD.encode_string(bytes, buffer);
@@ -214,7 +214,7 @@ fn binary_key<'a>(key: Option<&[u8]>, buffer: &'a mut String) -> Key<'a> {
 
 /// Starts `properties` afresh.
 #[inline]
-fn write_origin(metadata: Metadata, record: &Record<'_>, properties: &mut Properties) {
+pub fn write_origin(metadata: Metadata, record: &Record<'_>, properties: &mut Properties) {
     // In the Java connector's form, a header of the same name takes the property's place.
     let is_free = |name: &str| {
         metadata.headers != Some(HeaderForm::Java)
@@ -239,6 +239,6 @@ fn write_origin(metadata: Metadata, record: &Record<'_>, properties: &mut Proper
     }
 }
 
-fn event_time(record: &Record<'_>) -> Option<u64> {
+pub fn event_time(record: &Record<'_>) -> Option<u64> {
     u64::try_from(record.timestamp?.unix_ms).ok()
 }

@@ -9,7 +9,7 @@ use crate::schema::{Schema, SchemaKind};
 
 /// What `keyValueEncoding` comes to for a key format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum KeyPlace {
+pub enum KeyPlace {
     /// The message key, as text where it is text.
     Text,
     /// The message key, as Kafka's bytes.
@@ -18,13 +18,13 @@ pub(super) enum KeyPlace {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Encoding {
+pub enum Encoding {
     Separated,
     Inline,
 }
 
 impl Formats {
-    pub(super) fn key_place(&self) -> KeyPlace {
+    pub fn key_place(&self) -> KeyPlace {
         match self.key_value_encoding {
             KeyValueEncoding::Auto if self.has_string_key() => KeyPlace::Text,
             KeyValueEncoding::Auto | KeyValueEncoding::Separated => {
@@ -35,7 +35,7 @@ impl Formats {
         }
     }
 
-    pub(super) fn has_string_key(&self) -> bool {
+    pub fn has_string_key(&self) -> bool {
         matches!(self.key, Format::String | Format::LossyString)
     }
 
@@ -52,7 +52,7 @@ impl Formats {
 
 /// The KeyValue schema of each pair of schemas that has been seen.
 #[derive(Debug, Default)]
-pub(super) struct PairSchemas {
+pub struct PairSchemas {
     /// The parts are held so that their addresses, which identify them, are never reused.
     pairs: Vec<(Arc<Schema>, [Declared; 2])>,
     places: HashMap<[usize; 2], usize>,
@@ -61,12 +61,7 @@ pub(super) struct PairSchemas {
 
 impl PairSchemas {
     #[inline]
-    pub(super) fn get(
-        &mut self,
-        key: &Declared,
-        value: &Declared,
-        encoding: Encoding,
-    ) -> &Arc<Schema> {
+    pub fn get(&mut self, key: &Declared, value: &Declared, encoding: Encoding) -> &Arc<Schema> {
         let addresses =
             [key, value].map(|part| part.schema().map_or(0, |it| Arc::as_ptr(it).addr()));
         let place = match self.recent {
@@ -109,7 +104,7 @@ fn pair_schema(key: &Declared, value: &Declared, encoding: Encoding) -> Arc<Sche
 }
 
 /// Appends one half of an INLINE payload or of a KeyValue schema's data.
-pub(super) fn write_half(half: Option<&[u8]>, output: &mut Vec<u8>) {
+pub fn write_half(half: Option<&[u8]>, output: &mut Vec<u8>) {
     output.extend(half.map_or(-1, |bytes| bytes.len() as i32).to_be_bytes());
     output.extend_from_slice(half.unwrap_or_default());
 }

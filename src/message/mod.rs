@@ -10,8 +10,9 @@ mod restorer;
 #[cfg(test)]
 mod tests;
 
-pub use converter::{Converter, Messages};
-pub use headers::{HeadersError, KafkaHeader, kafka_headers};
+pub use converter::{Converter, Messages, binary_key, event_time, text_key, write_origin};
+pub use headers::{HeaderWriter, HeadersError, KafkaHeader, kafka_headers};
+pub use key_value::{Encoding, KeyPlace, PairSchemas, write_half};
 pub use model::*;
 pub use restorer::{OwnedRecord, Restorer};
 

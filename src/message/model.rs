@@ -62,7 +62,7 @@ impl Properties {
         self.ends.reset();
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.ends.len()
     }
 

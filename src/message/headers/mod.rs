@@ -7,4 +7,4 @@ mod write;
 
 pub(super) use read::read;
 pub use read::{HeadersError, KafkaHeader, kafka_headers};
-pub(super) use write::HeaderWriter;
+pub use write::HeaderWriter;

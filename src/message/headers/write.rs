@@ -14,7 +14,7 @@ use crate::record::Header;
 const FEW: usize = 16;
 
 #[derive(Debug, Default)]
-pub(in crate::message) struct HeaderWriter {
+pub struct HeaderWriter {
     list: JsonList,
     nulls: JsonList,
 }
@@ -28,12 +28,7 @@ struct Named<'a> {
 
 impl HeaderWriter {
     #[inline]
-    pub(in crate::message) fn write(
-        &mut self,
-        form: HeaderForm,
-        headers: &[Header<'_>],
-        properties: &mut Properties,
-    ) {
+    pub fn write(&mut self, form: HeaderForm, headers: &[Header<'_>], properties: &mut Properties) {
         if headers.is_empty() {
             return;
         }

@@ -82,8 +82,6 @@ fn changelog(settings: &ChangelogSettings, formats: &Formats, mistakes: &mut Mis
                 mistakes.add(key, format!("`{key}` has an empty field name"));
             } else if fields[..index].contains(field) {
                 mistakes.add(key, format!("`{key}` lists {field:?} twice"));
-            } else if settings.rowkind_field.as_ref() == Some(field) {
-                mistakes.add(key, format!("`{key}` cannot list {field:?}, which holds the kind"));
             }
         }
     }

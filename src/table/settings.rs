@@ -83,6 +83,17 @@ pub enum HeadersFrom {
     All,
 }
 
+impl TableSettings {
+    pub fn keeps_rows(&self) -> bool {
+        match &self.operator {
+            OperatorSettings::Changelog(changelog) => {
+                changelog.producer == ChangelogProducer::Lookup
+            }
+            OperatorSettings::Join(_) => true,
+        }
+    }
+}
+
 impl JoinSettings {
     /// The left table, then the others.
     pub fn tables(&self) -> impl Iterator<Item = &JoinTable> + Clone {
@@ -99,5 +110,25 @@ impl JoinSettings {
 
     pub fn is_avro(&self) -> bool {
         self.tables().all(|table| table.value_format == Format::Avro)
+    }
+}
+
+impl JoinKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Inner => "inner",
+            Self::Left => "left",
+            Self::Right => "right",
+            Self::Full => "full",
+        }
+    }
+}
+
+impl Envelope {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Debezium => "debezium",
+        }
     }
 }

@@ -1,0 +1,166 @@
+//! What the two operators have in common: a change goes in, and rows come out.
+
+use std::sync::Arc;
+
+use super::changelog::Changelog;
+use super::codec::Malformed;
+use super::join::Join;
+use super::settings::OperatorSettings;
+use super::store::{Store, StoreError};
+use crate::format::Formats;
+use crate::message::Properties;
+use crate::record::{BadRecord, Header};
+use crate::schema::Schema;
+
+/// A key or value as its format gives it, with no registry prefix.
+#[derive(Clone, Copy, Debug)]
+pub struct Datum<'a> {
+    pub bytes: &'a [u8],
+    /// Operators read it only for Avro, and need not give it back for any other format.
+    pub schema: Option<&'a Arc<Schema>>,
+}
+
+/// One record of a table.
+#[derive(Clone, Copy, Debug)]
+pub struct Change<'a> {
+    /// 0 is the left table, or the changelog's only one.
+    pub table: usize,
+    pub key: Option<Datum<'a>>,
+    /// The bytes that outputs carry as their key, where those are not the decoded ones.
+    pub raw_key: Option<&'a [u8]>,
+    pub value: Option<Datum<'a>>,
+    pub headers: &'a [Header<'a>],
+    pub time_ms: Option<u64>,
+    /// Where the record came from. Its outputs carry this.
+    pub origin: &'a Properties,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Output<'a> {
+    /// A primary key's text, or else a Kafka key in the left table's format.
+    pub key: Option<Datum<'a>>,
+    /// `None` is a tombstone.
+    pub value: Option<Datum<'a>>,
+    pub kind: Option<RowKind>,
+    pub headers: &'a [Header<'a>],
+    pub time_ms: Option<u64>,
+    pub origin: &'a Properties,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RowKind {
+    Insert,
+    UpdateBefore,
+    UpdateAfter,
+    Delete,
+}
+
+impl RowKind {
+    pub const ALL: [Self; 4] = [Self::Insert, Self::UpdateBefore, Self::UpdateAfter, Self::Delete];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Insert => "+I",
+            Self::UpdateBefore => "-U",
+            Self::UpdateAfter => "+U",
+            Self::Delete => "-D",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Applied {
+    Done,
+    /// The row was older than the stored one, and changed nothing.
+    Stale,
+}
+
+#[derive(Debug)]
+pub enum TableError {
+    /// Nothing was emitted, and no row has changed.
+    Bad(BadRecord),
+    Store(StoreError),
+}
+
+impl From<BadRecord> for TableError {
+    fn from(bad: BadRecord) -> Self {
+        Self::Bad(bad)
+    }
+}
+
+impl From<StoreError> for TableError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl From<Malformed> for TableError {
+    fn from(error: Malformed) -> Self {
+        Self::Store(error.into())
+    }
+}
+
+pub type Emit<'a> = &'a mut dyn FnMut(Output);
+
+/// An operator caches parts of its store, so the two are made and dropped together.
+pub enum Operator {
+    Changelog(Changelog),
+    Join(Join),
+}
+
+impl Operator {
+    pub fn new(
+        settings: &OperatorSettings,
+        formats: &Formats,
+        store: &Store,
+    ) -> Result<Self, StoreError> {
+        Ok(match settings {
+            OperatorSettings::Changelog(settings) => Self::Changelog(Changelog::new(
+                settings.clone(),
+                formats.key,
+                formats.value,
+                store,
+            )?),
+            OperatorSettings::Join(settings) => Self::Join(Join::new(settings.clone(), store)?),
+        })
+    }
+
+    /// Must not be called while `is_busy`.
+    pub fn apply(
+        &mut self,
+        change: &Change,
+        store: &mut Store,
+        emit: Emit,
+    ) -> Result<Applied, TableError> {
+        match self {
+            Self::Changelog(changelog) => changelog.apply(change, store, emit),
+            Self::Join(join) => join.apply(change, store, emit).map(|()| Applied::Done),
+        }
+    }
+
+    /// Whether outputs would name the type of `table` if it were known.
+    pub fn lacks_schema(&self, table: usize) -> bool {
+        matches!(self, Self::Join(join) if join.lacks_schema(table))
+    }
+
+    /// Offers the schema that the values of `table` are going to have.
+    pub fn expect_schema(&mut self, table: usize, schema: &Arc<Schema>, store: &mut Store) {
+        if let Self::Join(join) = self {
+            join.expect_schema(table, schema, store);
+        }
+    }
+
+    /// Whether the last change has outputs still to come. The store knows that too, so the work
+    /// may be committed, or taken over, between any two calls.
+    pub fn is_busy(&self) -> bool {
+        matches!(self, Self::Join(join) if join.is_busy())
+    }
+
+    /// Emits a bounded number of the outputs still to come.
+    pub fn resume(&mut self, store: &mut Store, emit: Emit) -> Result<(), StoreError> {
+        match self {
+            Self::Changelog(_) => Ok(()),
+            Self::Join(join) => join.resume(store, emit),
+        }
+    }
+}

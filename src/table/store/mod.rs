@@ -1,0 +1,187 @@
+//! A task's state: recent changes in memory, over an optional store on disk.
+//!
+//! The store is a cache of a log that the caller keeps. Changes are handed out for that log
+//! first, and reach the disk only when the caller can say how far into the log they go.
+
+mod disk;
+mod keys;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Bound;
+
+pub use disk::Disk;
+use fjall::Slice;
+pub use keys::{RowId, StateKey};
+
+use super::codec::{Malformed, Reader};
+
+/// The first byte of every value.
+const VERSION: u8 = 1;
+/// What the maps and the allocator add to an entry's own bytes.
+const ENTRY_OVERHEAD: usize = 130;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    /// The disk's copy is of no more use. The log can replace it.
+    #[error("{0}")]
+    Disk(String),
+    /// The log itself holds what cannot be read.
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+}
+
+/// A value of the known version.
+#[derive(Clone, Debug)]
+pub struct Stored(Slice);
+
+impl Stored {
+    pub fn reader(&self) -> Reader<'_> {
+        Reader(&self.0[1..])
+    }
+}
+
+struct Entry {
+    /// `None` hides what the disk has.
+    value: Option<Slice>,
+    is_logged: bool,
+}
+
+#[derive(Default)]
+pub struct Store {
+    disk: Option<Disk>,
+    recent: HashMap<Slice, Entry>,
+    /// The live index keys of `recent`, in order.
+    recent_index: BTreeSet<Slice>,
+    recent_bytes: usize,
+    unlogged: Vec<Slice>,
+    unlogged_bytes: usize,
+    buffer: Vec<u8>,
+}
+
+impl Store {
+    pub fn on(disk: Disk) -> Self {
+        Self { disk: Some(disk), ..Self::default() }
+    }
+
+    pub fn get(&self, key: &StateKey) -> Result<Option<Stored>, StoreError> {
+        let value = match (self.recent.get(&**key), &self.disk) {
+            (Some(entry), _) => entry.value.clone(),
+            (None, Some(disk)) => disk.get(key)?,
+            (None, None) => None,
+        };
+        match value {
+            Some(value) if value.first() != Some(&VERSION) => Err(Malformed.into()),
+            value => Ok(value.map(Stored)),
+        }
+    }
+
+    pub fn put(&mut self, key: &StateKey, write: impl FnOnce(&mut Vec<u8>)) {
+        self.buffer.clear();
+        self.buffer.push(VERSION);
+        write(&mut self.buffer);
+        self.set(key, Some(Slice::new(&self.buffer)), false);
+    }
+
+    pub fn delete(&mut self, key: &StateKey) {
+        self.set(key, None, false);
+    }
+
+    /// Takes one change that is read back from the log.
+    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), Malformed> {
+        if !keys::is_known(key) || value.is_some_and(|value| value.first() != Some(&VERSION)) {
+            return Err(Malformed);
+        }
+        self.set(key, value.map(Slice::new), true);
+        Ok(())
+    }
+
+    fn set(&mut self, key: &[u8], value: Option<Slice>, is_logged: bool) {
+        let key = Slice::new(key);
+        let size = |value: &Option<Slice>| value.as_ref().map_or(0, |value| value.len());
+        if keys::is_index(&key) {
+            match value {
+                Some(_) => self.recent_index.insert(key.clone()),
+                None => self.recent_index.remove(&key),
+            };
+        }
+        let entry = self.recent.entry(key.clone()).or_insert_with(|| {
+            self.recent_bytes += key.len() + ENTRY_OVERHEAD;
+            Entry { value: None, is_logged: true }
+        });
+        self.recent_bytes = self.recent_bytes + size(&value) - size(&entry.value);
+        if !is_logged {
+            self.unlogged_bytes += key.len() + size(&value);
+            if entry.is_logged {
+                self.unlogged.push(key);
+            }
+        }
+        *entry = Entry { value, is_logged };
+    }
+
+    /// Up to `limit` index keys that start with `prefix` and follow `after`, in order.
+    pub fn scan(
+        &self,
+        prefix: &[u8],
+        after: &[u8],
+        limit: usize,
+    ) -> Result<Vec<Slice>, StoreError> {
+        let recent = self.recent_index.range::<[u8], _>((Bound::Excluded(after), Bound::Unbounded));
+        let mut keys: Vec<_> =
+            recent.take_while(|key| key.starts_with(prefix)).take(limit).cloned().collect();
+        let Some(disk) = &self.disk else { return Ok(keys) };
+        let last_needed = keys.get(limit - 1).cloned();
+        let enough = keys.len() + limit;
+        for key in disk.keys(prefix, after) {
+            let key = key?;
+            if keys.len() == enough || last_needed.as_ref().is_some_and(|last| key > *last) {
+                break;
+            }
+            if !self.recent.contains_key(&key) {
+                keys.push(key);
+            }
+        }
+        keys.sort();
+        keys.truncate(limit);
+        Ok(keys)
+    }
+
+    /// Hands out the newest value of each key that has changed since the last call. After an
+    /// error the store is ahead of its log, and must be dropped.
+    pub fn log_changes<E>(
+        &mut self,
+        mut log: impl FnMut(&[u8], Option<&[u8]>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.unlogged_bytes = 0;
+        for key in self.unlogged.drain(..) {
+            let entry = self.recent.get_mut(&key).expect("an entry stays until it is logged");
+            entry.is_logged = true;
+            log(&key, entry.value.as_deref())?;
+        }
+        Ok(())
+    }
+
+    pub fn unlogged_bytes(&self) -> usize {
+        self.unlogged_bytes
+    }
+
+    /// The memory that `spill` would free.
+    pub fn recent_bytes(&self) -> usize {
+        self.recent_bytes
+    }
+
+    /// Moves all changes to the disk, with `place`, in one atomic write.
+    pub fn spill(&mut self, place: impl FnOnce(&mut Vec<u8>)) -> Result<(), StoreError> {
+        assert!(self.unlogged.is_empty(), "the disk must never be ahead of the log");
+        let mut value = vec![VERSION];
+        place(&mut value);
+        self.set(&StateKey::place(), Some(value.into()), true);
+        let Some(disk) = &self.disk else { return Ok(()) };
+        let mut changes: Vec<_> = self.recent.drain().map(|(key, new)| (key, new.value)).collect();
+        changes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        self.recent_index.clear();
+        self.recent_bytes = 0;
+        disk.write(changes)
+    }
+}

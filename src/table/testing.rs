@@ -1,0 +1,250 @@
+//! An operator with its store and log, which tests feed, restart and read as JSON.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use apache_avro::reader::datum::GenericDatumReader;
+use apache_avro::types::Value as Avro;
+use apache_avro::writer::datum::GenericDatumWriter;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use fastrand::Rng;
+use serde_json::Value as Json;
+
+use super::shape::avro_schema;
+use super::{Change, Datum, Disk, Operator, OperatorSettings, Output, Store, TableError};
+use crate::format::{Format, Formats};
+use crate::message::Properties;
+use crate::record::Header;
+use crate::schema::Schema;
+
+#[derive(Clone, Debug)]
+pub struct Payload {
+    pub bytes: Vec<u8>,
+    pub schema: Option<Arc<Schema>>,
+}
+
+impl Payload {
+    pub fn text(text: impl ToString) -> Self {
+        Self { bytes: text.to_string().into_bytes(), schema: None }
+    }
+
+    /// Written by Apache's library.
+    pub fn avro(schema: &Json, value: &Json) -> Self {
+        let parsed = apache_avro::Schema::parse_str(&schema.to_string()).unwrap();
+        let value = Avro::try_from(value.clone()).unwrap().resolve(&parsed).unwrap();
+        let writer = GenericDatumWriter::builder(&parsed).build().unwrap();
+        let schema = Some(avro_schema(schema, "a test's schema".into()));
+        Self { bytes: writer.write_value_to_vec(value).unwrap(), schema }
+    }
+
+    fn datum(&self) -> Datum<'_> {
+        Datum { bytes: &self.bytes, schema: self.schema.as_ref() }
+    }
+}
+
+/// Avro is read by Apache's library, and must have no byte to spare.
+pub fn as_json(Datum { mut bytes, schema }: Datum) -> Json {
+    let Some(schema) = schema else { return serde_json::from_slice(bytes).unwrap() };
+    let schema = apache_avro::Schema::parse_str(str::from_utf8(&schema.data).unwrap()).unwrap();
+    let reader = GenericDatumReader::builder(&schema).build().unwrap();
+    let value = reader.read_value(&mut bytes).unwrap();
+    assert!(bytes.is_empty());
+    value.try_into().unwrap()
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Input {
+    pub table: usize,
+    pub key: Option<Payload>,
+    pub value: Option<Payload>,
+    pub headers: Vec<(String, Option<String>)>,
+    pub time_ms: u64,
+    pub offset: usize,
+}
+
+impl Input {
+    pub fn of(table: usize, key: &str, value: impl Into<Option<Payload>>) -> Self {
+        Self { table, key: Some(Payload::text(key)), value: value.into(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seen {
+    pub key: String,
+    pub kind: Option<&'static str>,
+    pub value: Option<Json>,
+    pub headers: Vec<(String, Option<String>)>,
+    pub time_ms: u64,
+    /// Of the input that caused it.
+    pub offset: usize,
+}
+
+impl Seen {
+    fn of(output: Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            key: text(output.key.unwrap().bytes),
+            kind: output.kind.map(|kind| kind.name()),
+            value: output.value.map(as_json),
+            headers: output.headers.iter().map(|it| (text(it.name), it.value.map(text))).collect(),
+            time_ms: output.time_ms.unwrap(),
+            offset: output.origin.iter().next().unwrap().1.parse().unwrap(),
+        }
+    }
+}
+
+/// What a compacted state topic holds.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Log(pub BTreeMap<Vec<u8>, Vec<u8>>);
+
+impl Log {
+    /// A line for each record: its key, a space and its value, both in base64.
+    pub fn from_sample(text: &str) -> Self {
+        let decode = |text| BASE64_STANDARD.decode(text).unwrap();
+        let records = text.lines().map(|line| line.split_once(' ').unwrap());
+        Self(records.map(|(key, value)| (decode(key), decode(value))).collect())
+    }
+
+    pub fn append(&mut self, store: &mut Store) {
+        let appended = store.log_changes(|key, value| {
+            match value {
+                Some(value) => self.0.insert(key.to_vec(), value.to_vec()),
+                None => self.0.remove(key),
+            };
+            Ok::<(), ()>(())
+        });
+        appended.unwrap();
+    }
+
+    pub fn replay_into(&self, mut store: Store) -> Store {
+        self.0.iter().for_each(|(key, value)| store.replay(key, Some(value)).unwrap());
+        store
+    }
+}
+
+pub struct Rig {
+    settings: OperatorSettings,
+    formats: Formats,
+    operator: Operator,
+    store: Store,
+    pub log: Log,
+    /// Restarts the operator now and then, also in the middle of a change.
+    chaos: Option<Rng>,
+    directory: Option<tempfile::TempDir>,
+}
+
+impl Rig {
+    pub fn new(settings: OperatorSettings, key: Format, value: Format) -> Self {
+        let (formats, store) = (Formats::new(key, value), Store::default());
+        let operator = Operator::new(&settings, &formats, &store).unwrap();
+        Self {
+            settings,
+            formats,
+            operator,
+            store,
+            log: Log::default(),
+            chaos: None,
+            directory: None,
+        }
+    }
+
+    /// A disk is slow, so only one seed in sixteen has one.
+    pub fn with_chaos(mut self, seed: u64) -> Self {
+        self.chaos = Some(Rng::with_seed(!seed));
+        if seed.is_multiple_of(16) {
+            let directory = self.directory.insert(tempfile::tempdir().unwrap());
+            self.store = Store::on(Disk::open(directory.path(), 1 << 20).unwrap());
+        }
+        self
+    }
+
+    pub fn with_log(mut self, log: Log) -> Self {
+        self.log = log;
+        self.restart();
+        self
+    }
+
+    fn restart(&mut self) {
+        match self.directory {
+            Some(_) => self.store.spill(|_| {}).unwrap(),
+            None => self.store = self.log.replay_into(Store::default()),
+        }
+        self.operator = Operator::new(&self.settings, &self.formats, &self.store).unwrap();
+    }
+
+    fn commit(&mut self) {
+        self.log.append(&mut self.store);
+        if self.chaos.as_mut().is_some_and(|rng| rng.u8(..12) == 0) {
+            self.restart();
+        }
+    }
+
+    /// Stops after the first page of outputs. An error is the kind of a bad record, which must
+    /// have emitted and changed nothing.
+    pub fn start(&mut self, input: &Input) -> Result<Vec<Seen>, &'static str> {
+        let headers = input.headers.iter().map(|(name, value)| Header {
+            name: name.as_bytes(),
+            value: value.as_deref().map(str::as_bytes),
+        });
+        let mut origin = Properties::default();
+        origin.push("offset", &input.offset.to_string());
+        let change = Change {
+            table: input.table,
+            key: input.key.as_ref().map(Payload::datum),
+            raw_key: None,
+            value: input.value.as_ref().map(Payload::datum),
+            headers: &headers.collect::<Vec<_>>(),
+            time_ms: Some(input.time_ms),
+            origin: &origin,
+        };
+        let mut seen = Vec::new();
+        match self.operator.apply(&change, &mut self.store, &mut |it| seen.push(Seen::of(it))) {
+            Ok(_) => self.commit(),
+            Err(TableError::Store(error)) => panic!("{error}"),
+            Err(TableError::Bad(bad)) => {
+                assert_eq!((seen.len(), self.store.unlogged_bytes()), (0, 0), "{bad}");
+                return Err(bad.kind);
+            }
+        }
+        Ok(seen)
+    }
+
+    pub fn finish(&mut self) -> Vec<Seen> {
+        let mut seen = Vec::new();
+        while self.operator.is_busy() {
+            self.operator.resume(&mut self.store, &mut |it| seen.push(Seen::of(it))).unwrap();
+            self.commit();
+        }
+        seen
+    }
+
+    pub fn push(&mut self, input: &Input) -> Result<Vec<Seen>, &'static str> {
+        Ok([self.start(input)?, self.finish()].concat())
+    }
+
+    /// Each output as "KEY KIND VALUE", or the kind of the bad record.
+    pub fn lines(&mut self, input: &Input) -> Vec<String> {
+        self.push(input).map_or_else(|kind| vec![kind.to_owned()], |seen| lines(&seen))
+    }
+}
+
+pub fn lines(seen: &[Seen]) -> Vec<String> {
+    let line = |Seen { key, kind, value, .. }: &Seen| {
+        let mut value = value.clone();
+        value.iter_mut().for_each(Json::sort_all_objects);
+        let value = value.map_or("tombstone".into(), |value| value.to_string());
+        let words = [Some(&**key), *kind, Some(&value)];
+        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    };
+    seen.iter().map(line).collect()
+}
+
+/// An Avro record's schema. A field whose type starts with "null" defaults to that.
+pub fn record(name: &str, fields: &[(&str, Json)]) -> Json {
+    let field = |(name, kind): &(&str, Json)| match kind[0] == "null" {
+        true => serde_json::json!({"name": name, "type": kind, "default": null}),
+        false => serde_json::json!({"name": name, "type": kind}),
+    };
+    let fields: Vec<_> = fields.iter().map(field).collect();
+    serde_json::json!({"type": "record", "name": name, "fields": fields})
+}

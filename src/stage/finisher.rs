@@ -1,0 +1,136 @@
+//! An operator's output as a Pulsar message.
+
+use std::sync::Arc;
+
+use crate::format::{Charset, Declared, Format, Formats, Reuse, Side};
+use crate::message::{
+    Encoding, HeaderForm, HeaderWriter, Key, KeyPlace, Message, PairSchemas, Properties,
+    binary_key, text_key, write_half,
+};
+use crate::record::Header;
+use crate::table::{Datum, Output};
+
+const ROW_KIND: &str = "__rowkind";
+
+pub(super) struct Finisher {
+    key_place: KeyPlace,
+    text_key: Option<Charset>,
+    header_form: Option<HeaderForm>,
+    key: Declaration,
+    value: Declaration,
+    pair_schemas: PairSchemas,
+    header_writer: HeaderWriter,
+    properties: Properties,
+    key_text: String,
+    inline_payload: Vec<u8>,
+}
+
+/// The schema of one side. A null declares the one last used.
+struct Declaration {
+    is_avro: bool,
+    declared: Declared,
+}
+
+impl Declaration {
+    fn new(formats: &Formats, side: Side) -> Self {
+        Self { is_avro: formats.of(side) == Format::Avro, declared: Declared::of(formats, side) }
+    }
+
+    fn follow(&mut self, datum: Option<Datum>) {
+        let Some(Datum { schema, .. }) = datum.filter(|_| self.is_avro) else { return };
+        if !self.declared.schema().zip(schema).is_some_and(|(old, new)| Arc::ptr_eq(old, new)) {
+            self.declared = schema.cloned().map_or(Declared::Bytes, Declared::Schema);
+        }
+    }
+}
+
+impl Finisher {
+    pub fn new(formats: &Formats, header_form: Option<HeaderForm>) -> Self {
+        Self {
+            key_place: formats.key_place(),
+            text_key: formats.has_string_key().then_some(Charset::Utf8),
+            header_form,
+            key: Declaration::new(formats, Side::Key),
+            value: Declaration::new(formats, Side::Value),
+            pair_schemas: PairSchemas::default(),
+            header_writer: HeaderWriter::default(),
+            properties: Properties::default(),
+            key_text: String::new(),
+            inline_payload: Vec::new(),
+        }
+    }
+
+    /// Whether messages carry Kafka's own key bytes, undecoded.
+    pub fn takes_raw_keys(&self) -> bool {
+        self.key_place == KeyPlace::Binary
+    }
+
+    pub fn declares_keys(&self) -> bool {
+        matches!(self.key_place, KeyPlace::Pair(_))
+    }
+
+    /// For keys that are not stored, and so do not bring their schema.
+    pub fn declare_key(&mut self, declared: &Declared) {
+        self.key.declared.clone_from(declared);
+    }
+
+    pub fn finish<'a>(&'a mut self, output: &Output<'a>) -> Message<'a> {
+        self.write_properties(output);
+        self.key.follow(output.key);
+        self.value.follow(output.value);
+        let key_bytes = output.key.map(|key| key.bytes);
+        let mut payload = output.value.map(|value| value.bytes);
+        let mut schema = self.value.declared.schema();
+        let key = match self.key_place {
+            KeyPlace::Text => text_key(key_bytes, self.text_key, &mut self.key_text),
+            KeyPlace::Binary => binary_key(key_bytes, &mut self.key_text),
+            KeyPlace::Pair(encoding) => {
+                let (key, value) = (&self.key.declared, &self.value.declared);
+                let is_known = |declared: &Declared| !matches!(declared, Declared::Unknown);
+                schema = (is_known(key) && is_known(value))
+                    .then(|| self.pair_schemas.get(key, value, encoding));
+                if let (Encoding::Inline, Some(_)) = (encoding, payload) {
+                    self.inline_payload.reset();
+                    write_half(key_bytes, &mut self.inline_payload);
+                    write_half(payload, &mut self.inline_payload);
+                    payload = Some(&self.inline_payload);
+                }
+                match encoding {
+                    Encoding::Separated if key_bytes.is_none() => Key::Null,
+                    Encoding::Separated => binary_key(key_bytes, &mut self.key_text),
+                    Encoding::Inline => text_key(key_bytes, self.text_key, &mut self.key_text),
+                }
+            }
+        };
+        Message {
+            key,
+            payload,
+            properties: &self.properties,
+            event_time_ms: output.time_ms,
+            schema,
+        }
+    }
+
+    fn write_properties(&mut self, output: &Output) {
+        let has_header =
+            |name: &str| output.headers.iter().any(|header| header.name == name.as_bytes());
+        self.properties.clear();
+        for (name, value) in output.origin.iter() {
+            // In the Java connector's form, a header of the same name takes the property's place.
+            if self.header_form != Some(HeaderForm::Java) || !has_header(name) {
+                self.properties.push(name, value);
+            }
+        }
+        if let Some(kind) = output.kind {
+            self.properties.push(ROW_KIND, kind.name());
+        }
+        let Some(form) = self.header_form else { return };
+        if output.kind.is_some() && has_header(ROW_KIND) {
+            let others = output.headers.iter().filter(|header| header.name != ROW_KIND.as_bytes());
+            let others: Vec<Header> = others.copied().collect();
+            self.header_writer.write(form, &others, &mut self.properties);
+        } else {
+            self.header_writer.write(form, output.headers, &mut self.properties);
+        }
+    }
+}

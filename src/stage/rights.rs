@@ -1,0 +1,136 @@
+//! Trying the Kafka rights that a table needs beyond those of a plain copy, with no lasting change.
+
+use std::time::{Duration, Instant};
+
+use super::admin::{self, Admin};
+use super::halt::{Halt, is_denial};
+use super::plan::Plan;
+use super::transaction::Transactions;
+use crate::config::Connector;
+use crate::kafka::{ErrorCode, Fetched, ItemKind, Probe, TopicPartition};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A line for each right that is missing. Of a topic that does not exist yet, Kafka can only say
+/// whether it may be described and created.
+pub fn missing_rights(connector: &Connector) -> Result<Vec<String>, String> {
+    let plan = Plan::of(connector)?;
+    Trial::run(&plan).map_err(Halt::into_message)
+}
+
+struct Trial<'a> {
+    plan: &'a Plan<'a>,
+    probe: Probe,
+    admin: Admin<'a>,
+    missing: Vec<String>,
+}
+
+impl<'a> Trial<'a> {
+    fn run(plan: &'a Plan<'a>) -> Result<Vec<String>, Halt> {
+        let mut trial = Self {
+            plan,
+            probe: admin::probe(plan)?,
+            admin: Admin::new(plan)?,
+            missing: Vec::new(),
+        };
+        let names = &plan.names;
+        trial.topic(&names.state)?;
+        trial.topic(&names.outbox)?;
+        let offsets = trial.probe.committed(&names.outbox_group);
+        trial.note("Read", &format!("group {}", names.outbox_group), coded(offsets)?)?;
+        trial.transactions()?;
+        Ok(trial.missing)
+    }
+
+    fn note<T>(
+        &mut self,
+        right: &str,
+        resource: &str,
+        outcome: Result<T, ErrorCode>,
+    ) -> Result<Option<T>, Halt> {
+        match outcome {
+            Ok(value) => Ok(Some(value)),
+            Err(code) if is_denial(code) => {
+                self.missing.push(format!(
+                    "Kafka denies {right} on {resource}. Grant it to the connector's user"
+                ));
+                Ok(None)
+            }
+            Err(code) => Err(self.admin.halt(&format!("try {right} on {resource}"), code)),
+        }
+    }
+
+    fn topic(&mut self, name: &str) -> Result<(), Halt> {
+        let resource = format!("topic {name}");
+        let all = "Create, Describe, DescribeConfigs, Read, Write and Delete";
+        let Some(found) = self.note(all, &resource, coded(self.probe.describe(&[name]))?)? else {
+            return Ok(());
+        };
+        let may_configure = |configs: std::collections::HashMap<_, _>| match configs.is_empty() {
+            true => Err(ErrorCode::TopicAuthorizationFailed),
+            false => Ok(()),
+        };
+        if found.is_empty() {
+            return self.note("Create", &resource, self.admin.create(name, true)).map(drop);
+        }
+        self.note("DescribeConfigs", &resource, self.admin.configs(name).and_then(may_configure))?;
+        let first = TopicPartition { topic: name.to_owned(), partition: 0 };
+        let read = self.read(&first)?;
+        self.note("Read", &resource, read)?;
+        if name == self.plan.names.outbox {
+            self.note("Delete", &resource, self.admin.trim(&[(first, 0)]))?;
+        }
+        Ok(())
+    }
+
+    fn read(&self, at: &TopicPartition) -> Result<Result<(), ErrorCode>, Halt> {
+        let probe = admin::probe(self.plan)?;
+        let end = probe.ends(std::slice::from_ref(at))?[0];
+        probe.read(&[(at.clone(), end)])?;
+        let (mut fetched, start) = (Fetched::default(), Instant::now());
+        while start.elapsed() < PATIENCE {
+            probe.fetch(&mut fetched, Duration::from_millis(100))?;
+            match fetched.front().map(|item| item.kind()) {
+                Some(ItemKind::Error(code, _)) => return Ok(Err(code)),
+                Some(_) => return Ok(Ok(())),
+                None => {}
+            }
+        }
+        Ok(Err(ErrorCode::OperationTimedOut))
+    }
+
+    /// Under an id that no task has, so that a running connector is not fenced.
+    fn transactions(&mut self) -> Result<(), Halt> {
+        let names = &self.plan.names;
+        let start = Instant::now();
+        let patience = |cause: Option<String>| match cause {
+            Some(cause) if start.elapsed() > PATIENCE => Err(Halt::Retry(cause)),
+            _ => Ok(()),
+        };
+        match Transactions::new(self.plan.client(), &names.transactional_id("check"), 0)?
+            .fence(&patience)
+        {
+            Err(Halt::Fatal(cause)) if cause.to_lowercase().contains("authorization failed") => {
+                let resource =
+                    format!("the transactional ids that start with {}", names.transactional_id(""));
+                self.note::<()>(
+                    "Write",
+                    &resource,
+                    Err(ErrorCode::TransactionalIdAuthorizationFailed),
+                )
+                .map(drop)
+            }
+            other => other,
+        }
+    }
+}
+
+/// Sets Kafka's answer apart from a failure to ask.
+fn coded<T>(result: Result<T, crate::kafka::Error>) -> Result<Result<T, ErrorCode>, Halt> {
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(error) => {
+            error.code().filter(|&code| is_denial(code)).map(Err).ok_or_else(|| error.into())
+        }
+    }
+}

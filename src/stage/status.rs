@@ -1,0 +1,81 @@
+//! What a task's thread and the group member that started it tell each other.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::warn;
+
+use super::halt::Halt;
+
+pub(super) struct Status {
+    stop: AtomicBool,
+    report: Mutex<Report>,
+}
+
+#[derive(Clone)]
+pub(super) struct Report {
+    pub beat: Instant,
+    pub waiting_for: Option<String>,
+    /// Since when a server has kept the task waiting.
+    pub unserved_since: Option<Instant>,
+    /// All that its inputs held when it started is committed to the outbox.
+    pub is_caught_up: bool,
+}
+
+impl Status {
+    pub fn new() -> Self {
+        let waiting_for = Some("its state".into());
+        let report =
+            Report { beat: Instant::now(), waiting_for, unserved_since: None, is_caught_up: false };
+        Self { stop: AtomicBool::new(false), report: Mutex::new(report) }
+    }
+
+    pub fn report(&self) -> Report {
+        self.report.lock().clone()
+    }
+
+    pub fn ask_to_stop(&self) {
+        self.stop.store(true, Ordering::Relaxed);
+    }
+
+    pub fn beat(&self) -> Result<(), Halt> {
+        self.report.lock().beat = Instant::now();
+        if self.stop.load(Ordering::Relaxed) { Err(Halt::Stopped) } else { Ok(()) }
+    }
+
+    /// `None`: servers answer.
+    pub fn wait_for(&self, cause: Option<String>) -> Result<(), Halt> {
+        let mut report = self.report.lock();
+        if let Some(cause) = cause.as_ref().filter(|_| cause != report.waiting_for) {
+            warn!("waiting: {cause}");
+        }
+        report.unserved_since =
+            cause.as_ref().map(|_| report.unserved_since.unwrap_or_else(Instant::now));
+        report.waiting_for = cause;
+        drop(report);
+        self.beat()
+    }
+
+    pub fn restoring(&self, task: i32, offsets_left: i64) -> Result<(), Halt> {
+        let mut report = self.report.lock();
+        report.waiting_for =
+            Some(format!("the state of task {task}: {offsets_left} offsets to go"));
+        report.unserved_since = None;
+        drop(report);
+        self.beat()
+    }
+
+    pub fn caught_up(&self) {
+        self.report.lock().is_caught_up = true;
+    }
+
+    pub fn pause(&self, length: Duration) -> Result<(), Halt> {
+        let end = Instant::now() + length;
+        while Instant::now() < end {
+            self.beat()?;
+            std::thread::park_timeout(end.saturating_duration_since(Instant::now()));
+        }
+        self.beat()
+    }
+}

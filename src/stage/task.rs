@@ -1,0 +1,434 @@
+//! One task: it takes over its state, then turns records into transactions until it is stopped.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::Consumer;
+use smallvec::SmallVec;
+use tracing::{info, warn};
+
+use super::admin::{self, OwnTopics};
+use super::checkpoint::Checkpoint;
+use super::directory::Directory;
+use super::halt::Halt;
+use super::inputs::Inputs;
+use super::outbox::Packer;
+use super::pipeline::{Pipeline, PushError};
+use super::plan::Plan;
+use super::restore::{Place, restore};
+use super::status::Status;
+use super::transaction::Transactions;
+use crate::config::ErrorPolicy;
+use crate::kafka::{Probe, TopicInfo};
+use crate::message::{ConvertError, Converter};
+use crate::observe::WorkerMonitor;
+use crate::record::BadRecord;
+use crate::registry::Registry;
+use crate::table::{Applied, StateKey};
+use crate::text::printable;
+
+/// While records keep coming, a transaction takes this long. Its commit costs a few round trips.
+const TRANSACTION_TIME: Duration = Duration::from_millis(200);
+/// When they do not, a transaction is still given this long to fill.
+const SHORTEST_TRANSACTION: Duration = Duration::from_millis(10);
+const STEPS_BETWEEN_CLOCKS: usize = 256;
+const SURVEY_INTERVAL: Duration = Duration::from_secs(3);
+/// Kafka expires the offsets of topics that a group does not subscribe to, unless they are
+/// committed again. The local store's age is renewed at the same time.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(600);
+/// A store that fails this often in a row has a bad or full disk.
+const MAX_DISCARDS: u32 = 3;
+
+/// A task's share of memory, in bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Budget {
+    pub kafka: usize,
+    pub transaction: usize,
+    pub recent: usize,
+    pub block_cache: usize,
+}
+
+impl Budget {
+    pub fn of(memory_limit: usize, tasks: u32) -> Self {
+        let share = |bytes: usize| bytes / tasks as usize;
+        Self {
+            kafka: share(memory_limit),
+            transaction: (share(memory_limit) / 4).clamp(256 << 10, 16 << 20),
+            recent: share(64 << 20).max(2 << 20),
+            block_cache: share(32 << 20).max(1 << 20),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Assignment<'a> {
+    pub number: i32,
+    pub plan: &'a Plan<'a>,
+    pub topics: &'a OwnTopics,
+    /// Shares the group member's client. Commits fail once that member has lost its place.
+    pub member: &'a Probe,
+    pub registry: Option<&'a Registry>,
+    pub state_dir: Option<&'a Path>,
+    pub budget: Budget,
+    pub monitor: &'a WorkerMonitor,
+    pub status: &'a Status,
+}
+
+impl Assignment<'_> {
+    pub fn run(&self) -> Result<(), String> {
+        let wanted = self
+            .state_dir
+            .map(|all| all.join(&self.plan.names.state).join(self.number.to_string()));
+        let directory = Directory::claim(wanted)?;
+        let (mut discards, mut pause) = (0, Duration::ZERO);
+        loop {
+            let started = Instant::now();
+            let (Ok(halt) | Err(halt)) = Task::open(self, &directory).map(Task::run);
+            if started.elapsed() > RENEWAL_INTERVAL {
+                (discards, pause) = (0, Duration::ZERO);
+            }
+            let store = directory.store();
+            match halt {
+                Halt::Stopped => return Ok(()),
+                Halt::Fatal(cause) => return Err(cause),
+                Halt::Discard(cause) if discards == MAX_DISCARDS => {
+                    return Err(format!("cannot keep state in {}: {cause}", store.display()));
+                }
+                Halt::Discard(cause) => {
+                    warn!(
+                        "discarding the local state in {}, to rebuild it from Kafka: {cause}",
+                        store.display()
+                    );
+                    discards += 1;
+                    directory.clear()?;
+                }
+                Halt::Retry(cause) => {
+                    self.monitor.reconnected();
+                    pause = (pause * 2).clamp(Duration::from_millis(100), Duration::from_secs(5));
+                    if self
+                        .status
+                        .wait_for(Some(cause))
+                        .and_then(|()| self.status.pause(pause))
+                        .is_err()
+                    {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+    }
+
+    /// The input topic of each feed.
+    fn describe_inputs(&self, probe: &Probe) -> Result<Vec<TopicInfo>, Halt> {
+        let found = probe.describe(&self.plan.input_topics())?;
+        let describe = |name: &String| {
+            let topic = found.iter().find(|topic| topic.name == *name).cloned();
+            let servers = self.plan.client().bootstrap_servers();
+            topic.ok_or_else(|| Halt::Retry(format!("Kafka at {servers} has no topic {name}")))
+        };
+        self.plan.feeds.iter().map(|feed| describe(&feed.topic)).collect()
+    }
+
+    /// A write to a topic that has been replaced would land beside state that is not there.
+    fn check_own_topics(&self, probe: &Probe) -> Result<(), Halt> {
+        let OwnTopics { state, outbox, .. } = self.topics;
+        let found = probe.describe(&[&state.name, &outbox.name])?;
+        match [state, outbox].into_iter().find(|topic| !found.contains(topic)) {
+            Some(topic) => {
+                Err(Halt::unfollowable(format!("topic {} was deleted or changed", topic.name)))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+struct Task<'a> {
+    assignment: &'a Assignment<'a>,
+    keeps_store: bool,
+    probe: Probe,
+    files_stamp: u64,
+    inputs: Inputs<'a>,
+    pipeline: Pipeline,
+    dead_letters: Converter,
+    packer: Packer,
+    transactions: Transactions,
+    checkpoint: Checkpoint,
+    open: Option<Open>,
+    surveyed: Instant,
+    renewed: Instant,
+}
+
+/// The transaction in progress. Its counts are reported once it is committed.
+struct Open {
+    since: Instant,
+    outbox_bytes: usize,
+    received: u64,
+    stale: u64,
+    bad: Vec<&'static str>,
+}
+
+impl Default for Open {
+    fn default() -> Self {
+        Self { since: Instant::now(), outbox_bytes: 0, received: 0, stale: 0, bad: Vec::new() }
+    }
+}
+
+enum Step {
+    Taken,
+    /// Nothing can be done until Kafka or the registry answers.
+    Waiting {
+        for_registry: Option<String>,
+    },
+    /// The next record cannot be passed. All before it can still be committed.
+    Blocked(String),
+}
+
+impl<'a> Task<'a> {
+    fn open(assignment: &'a Assignment<'a>, directory: &Directory) -> Result<Self, Halt> {
+        let Assignment { plan, number, topics, status, .. } = *assignment;
+        let files_stamp = plan.client().files_stamp();
+        let probe = admin::probe(plan)?;
+        let input_topics = assignment.describe_inputs(&probe)?;
+        let transactions =
+            Transactions::new(plan.client(), &plan.names.transactional_id(number), number)?;
+        transactions.fence(&|cause| status.wait_for(cause))?;
+        assignment.check_own_topics(&probe)?;
+        let store = restore(assignment, directory)?;
+
+        let group = probe.committed(plan.group())?;
+        let stored = Checkpoint::load(&store)?;
+        let is_ours = |partition: i32| plan.task_of(partition) == number;
+        let is_new_group = stored.is_none() && !group.keys().any(|at| is_ours(at.partition));
+        let checkpoint =
+            Checkpoint::resume(plan, number, stored, input_topics, topics.outbox.id, &group)?;
+        let (formats, metadata) = (&plan.connector.formats, plan.connector.metadata);
+        let mut task = Self {
+            assignment,
+            keeps_store: !directory.is_temporary,
+            probe,
+            files_stamp,
+            inputs: Inputs::open(assignment, &checkpoint, is_new_group)?,
+            pipeline: Pipeline::new(plan, assignment.registry, store)?,
+            dead_letters: Converter::new(formats, metadata, None, "", std::thread::current()),
+            packer: Packer::default(),
+            transactions,
+            checkpoint,
+            open: None,
+            surveyed: Instant::now(),
+            renewed: Instant::now(),
+        };
+        // Where it starts is settled before anything is read.
+        task.commit()?;
+        task.inputs.survey(&task.probe)?;
+        info!("task {number} is running");
+        Ok(task)
+    }
+
+    fn run(mut self) -> Halt {
+        loop {
+            if let Err(halt) = self.turn() {
+                return halt;
+            }
+        }
+    }
+
+    fn turn(&mut self) -> Result<(), Halt> {
+        let Assignment { status, budget, .. } = *self.assignment;
+        let mut step = Step::Taken;
+        for _ in 0..STEPS_BETWEEN_CLOCKS {
+            step = self.step()?;
+            self.send_packs()?;
+            if !matches!(step, Step::Taken) || self.transaction_bytes() > budget.transaction {
+                break;
+            }
+        }
+        if self.inputs.has_moved {
+            self.open.get_or_insert_default();
+        }
+        let for_registry = match step {
+            Step::Blocked(cause) => return self.close(Halt::Fatal(cause)),
+            Step::Waiting { ref for_registry } => for_registry.clone(),
+            Step::Taken => None,
+        };
+        if status.wait_for(for_registry).is_err() {
+            return self.close(Halt::Stopped);
+        }
+        self.inputs.serve()?;
+        self.transactions.serve();
+
+        let is_idle = !self.pipeline.is_busy() && self.inputs.is_drained();
+        let lifetime = if is_idle { SHORTEST_TRANSACTION } else { TRANSACTION_TIME };
+        let time_left =
+            self.open.as_ref().map(|open| lifetime.saturating_sub(open.since.elapsed()));
+        if time_left == Some(Duration::ZERO) || self.transaction_bytes() > budget.transaction {
+            self.commit()?;
+        } else if !matches!(step, Step::Taken) {
+            std::thread::park_timeout(time_left.unwrap_or(TRANSACTION_TIME));
+        }
+        if self.open.is_none() {
+            self.between_transactions()?;
+        }
+        Ok(())
+    }
+
+    fn step(&mut self) -> Result<Step, Halt> {
+        let packer = &mut self.packer;
+        if self.pipeline.is_busy() {
+            self.open.get_or_insert_default();
+            self.pipeline.resume(&mut |message| packer.push(message, false))?;
+            return Ok(Step::Taken);
+        }
+        let Some((lane, item)) = self.inputs.peek()? else {
+            return Ok(Step::Waiting { for_registry: None });
+        };
+        let mut headers = SmallVec::new();
+        let headers_read = item.headers(&mut headers);
+        let record = item.record(&lane.at.topic, &headers);
+        let outcome = match headers_read {
+            Ok(()) => {
+                self.pipeline.push(lane.feed, &record, &mut |message| packer.push(message, false))
+            }
+            Err(code) => Err(ConvertError::from(BadRecord::new(
+                "invalid_headers",
+                format!("the headers cannot be read: {code}"),
+            ))
+            .into()),
+        };
+        let open = self.open.get_or_insert_default();
+        match outcome {
+            Ok(applied) => open.stale += u64::from(applied == Applied::Stale),
+            Err(PushError::Store(error)) => return Err(error.into()),
+            Err(PushError::Convert(ConvertError::Fatal(cause))) => return Ok(Step::Blocked(cause)),
+            Err(PushError::Convert(ConvertError::Pending { waiting_for })) => {
+                return Ok(Step::Waiting { for_registry: waiting_for });
+            }
+            Err(PushError::Convert(ConvertError::Bad(bad))) => {
+                let what = format!(
+                    "bad record at {} offset {}: {}",
+                    lane.at,
+                    record.offset,
+                    printable(&bad.cause)
+                );
+                open.bad.extend(lane.is_own.then_some(bad.kind));
+                match self.assignment.plan.connector.errors {
+                    ErrorPolicy::Stop => {
+                        let cure = "To pass it, set errors.policy to skip or dead-letter";
+                        return Ok(Step::Blocked(format!("{what}. {cure}")));
+                    }
+                    _ if !lane.is_own => {}
+                    ErrorPolicy::Skip => warn!("skipping a {what}"),
+                    ErrorPolicy::DeadLetter(_) => {
+                        warn!("dead-lettering a {what}");
+                        packer.push(self.dead_letters.dead_letter(&record, &bad), true);
+                    }
+                }
+            }
+        }
+        open.received += u64::from(lane.is_own);
+        drop(headers);
+        self.inputs.advance();
+        Ok(Step::Taken)
+    }
+
+    fn transaction_bytes(&self) -> usize {
+        self.open
+            .as_ref()
+            .map_or(0, |open| open.outbox_bytes + self.pipeline.store.unlogged_bytes())
+    }
+
+    fn send_packs(&mut self) -> Result<(), Halt> {
+        for pack in self.packer.take_sealed() {
+            self.open.get_or_insert_default().outbox_bytes += pack.len();
+            self.transactions.send(&self.assignment.plan.names.outbox, None, Some(&pack), false)?;
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<(), Halt> {
+        let Assignment { plan, member, monitor, status, .. } = *self.assignment;
+        self.packer.seal();
+        self.send_packs()?;
+        let mirrored = self.inputs.note_positions(&mut self.checkpoint);
+        // Saved last, so it is logged last, and its offset is the store's place.
+        self.checkpoint.save(&mut self.pipeline.store);
+        let last = StateKey::checkpoint();
+        self.pipeline.store.log_changes(|key, value| {
+            self.transactions.send(&plan.names.state, Some(key), value, *key == *last)
+        })?;
+        let group = member.consumer().group_metadata();
+        let group =
+            group.ok_or_else(|| Halt::Retry(format!("not a member of group {}", plan.group())))?;
+        self.transactions.commit(&mirrored, &group, &|cause| status.wait_for(cause))?;
+
+        let open = self.open.take().unwrap_or_default();
+        monitor.received(open.received);
+        monitor.stale_rows(open.stale);
+        open.bad.into_iter().for_each(|kind| monitor.bad(kind));
+        Ok(())
+    }
+
+    fn save_store(&mut self) -> Result<(), Halt> {
+        let place =
+            Place::now(self.assignment.topics.state.id, self.transactions.tracked_offset() + 1);
+        Ok(place.save(&mut self.pipeline.store)?)
+    }
+
+    fn between_transactions(&mut self) -> Result<(), Halt> {
+        let Assignment { plan, status, budget, .. } = *self.assignment;
+        if self.renewed.elapsed() > RENEWAL_INTERVAL {
+            self.commit()?;
+            self.save_store()?;
+            self.renewed = Instant::now();
+        } else if self.pipeline.store.recent_bytes() > budget.recent {
+            self.save_store()?;
+        }
+        if !self.pipeline.is_busy() && self.inputs.has_reached_goals() {
+            status.caught_up();
+        }
+        // While Kafka is down there is nothing else to do, and nothing is lost by waiting here.
+        while self.surveyed.elapsed() > SURVEY_INTERVAL {
+            if plan.client().files_stamp() != self.files_stamp {
+                return self
+                    .close(Halt::Retry("new connections, because a key store has changed".into()));
+            }
+            match self.survey() {
+                Ok(true) => self.surveyed = Instant::now(),
+                Ok(false) => return self.close(Halt::Retry("an input topic has changed".into())),
+                Err(Halt::Retry(cause)) => {
+                    let waited = status
+                        .wait_for(Some(cause))
+                        .and_then(|()| status.pause(Duration::from_millis(500)));
+                    waited.or_else(|stopped| self.close(stopped))?;
+                    self.inputs.serve()?;
+                    self.transactions.serve();
+                }
+                Err(halt) => return Err(halt),
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the inputs are still the topics that the task started with.
+    fn survey(&mut self) -> Result<bool, Halt> {
+        self.assignment.check_own_topics(&self.probe)?;
+        let topics = self.assignment.describe_inputs(&self.probe)?;
+        if !topics.iter().eq(self.checkpoint.feeds.iter().map(|feed| &feed.topic)) {
+            return Ok(false);
+        }
+        self.inputs.survey(&self.probe).map(|()| true)
+    }
+
+    /// Commits what is done, and leaves the store ready for the next start.
+    fn close(&mut self, halt: Halt) -> Result<(), Halt> {
+        if self.open.is_some() {
+            self.commit()?;
+        }
+        if self.inputs.has_gaps() {
+            self.inputs.survey(&self.probe).ok();
+        }
+        if self.keeps_store || matches!(halt, Halt::Retry(_)) {
+            self.save_store()?;
+        }
+        Err(halt)
+    }
+}

@@ -1,0 +1,245 @@
+//! A task's transactional producer.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::client::OAuthToken;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerGroupMetadata;
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::{ClientContext, Message, TopicPartitionList};
+
+use super::halt::Halt;
+use crate::kafka::ErrorCode;
+use crate::kafka::settings::{Context, KafkaClientSettings};
+
+/// How long one attempt blocks.
+const ATTEMPT: Duration = Duration::from_secs(2);
+/// Marks the records whose offset is wanted.
+const TRACKED: usize = 1;
+
+/// Called with the cause while Kafka keeps us waiting. An error gives up.
+pub(super) type Patience<'a> = &'a dyn Fn(Option<String>) -> Result<(), Halt>;
+
+pub(super) struct Transactions {
+    producer: BaseProducer<Deliveries>,
+    servers: String,
+    partition: i32,
+    is_open: bool,
+}
+
+struct Deliveries {
+    base: Context,
+    tracked_offset: AtomicI64,
+    failure: Mutex<Option<ErrorCode>>,
+}
+
+impl Transactions {
+    pub fn new(client: &KafkaClientSettings, id: &str, partition: i32) -> Result<Self, Halt> {
+        let mut config = client
+            .client_config(&[
+                ("client.id", "kafka2pulsar"),
+                ("socket.nagle.disable", "true"),
+                ("reconnect.backoff.max.ms", "2000"),
+                ("retry.backoff.ms", "10"),
+            ])
+            .map_err(Halt::Fatal)?;
+        for consumer_only in ["group.protocol", "group.remote.assignor", "fetch.max.bytes"] {
+            config.remove(consumer_only);
+        }
+        config
+            .set("transactional.id", id)
+            .set("transaction.timeout.ms", "60000")
+            .set("socket.timeout.ms", "30000")
+            .set("allow.auto.create.topics", "false")
+            .set("compression.type", "lz4")
+            .set("linger.ms", "2")
+            .set("batch.size", "524288")
+            // The topic sets the limit on a record, and the size of a transaction that on the queue.
+            .set("message.max.bytes", "1000000000")
+            .set("queue.buffering.max.messages", "0");
+        let context = Deliveries {
+            base: client.context(),
+            tracked_offset: (-1).into(),
+            failure: Mutex::default(),
+        };
+        let servers = client.bootstrap_servers().to_owned();
+        let producer = config
+            .create_with_context(context)
+            .map_err(|error| unusable_client(&servers, error))?;
+        Ok(Self { producer, servers, partition, is_open: false })
+    }
+
+    /// Shuts out the id's former owner, and ends any transaction that it left open.
+    pub fn fence(&self, patience: Patience) -> Result<(), Halt> {
+        self.retried("start transactions", patience, || self.producer.init_transactions(ATTEMPT))
+    }
+
+    pub fn send(
+        &mut self,
+        topic: &str,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        is_tracked: bool,
+    ) -> Result<(), Halt> {
+        if !self.is_open {
+            self.producer
+                .begin_transaction()
+                .map_err(|error| self.halt("begin a transaction", &error))?;
+            self.is_open = true;
+        }
+        let mark = if is_tracked { TRACKED } else { 0 };
+        let record = BaseRecord { key, payload: value, ..BaseRecord::with_opaque_to(topic, mark) };
+        self.producer.send(record.partition(self.partition)).map_err(|(error, _)| {
+            // The error may only say that an earlier record has failed.
+            self.serve();
+            self.halt(&format!("write to topic {topic}"), &error)
+        })
+    }
+
+    /// Commits all that was sent, with `offsets` for the group.
+    pub fn commit(
+        &mut self,
+        offsets: &TopicPartitionList,
+        group: &ConsumerGroupMetadata,
+        patience: Patience,
+    ) -> Result<(), Halt> {
+        if offsets.count() > 0 {
+            let send = || self.producer.send_offsets_to_transaction(offsets, group, ATTEMPT);
+            self.retried("commit offsets", patience, send)?;
+        }
+        // rdkafka's own flush waits in steps of 100 ms.
+        for waits in 1.. {
+            self.serve();
+            if self.producer.in_flight_count() == 0 {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+            if waits % ATTEMPT.as_millis() == 0 {
+                self.check_patience("write", ErrorCode::OperationTimedOut.to_string(), patience)?;
+            }
+        }
+        self.retried("commit a transaction", patience, || {
+            self.producer.commit_transaction(ATTEMPT)
+        })?;
+        self.is_open = false;
+        Ok(())
+    }
+
+    /// The offset of the last tracked record that Kafka has taken.
+    pub fn tracked_offset(&self) -> i64 {
+        self.producer.context().tracked_offset.load(Ordering::Relaxed)
+    }
+
+    /// Runs the callbacks that are due: delivery reports, logs and tokens.
+    pub fn serve(&self) {
+        loop {
+            let waiting = self.producer.in_flight_count();
+            self.producer.poll(Duration::ZERO);
+            if self.producer.in_flight_count() >= waiting {
+                return;
+            }
+        }
+    }
+
+    fn retried(
+        &self,
+        action: &str,
+        patience: Patience,
+        attempt: impl Fn() -> KafkaResult<()>,
+    ) -> Result<(), Halt> {
+        loop {
+            self.serve();
+            match attempt() {
+                Ok(()) => return Ok(()),
+                Err(KafkaError::Transaction(error)) if error.is_retriable() => {
+                    self.check_patience(action, error.string(), patience)?;
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                Err(error) => return Err(self.halt(action, &error)),
+            }
+        }
+    }
+
+    fn check_patience(&self, action: &str, cause: String, patience: Patience) -> Result<(), Halt> {
+        self.serve();
+        let base = &self.producer.context().base;
+        if let Some(refusal) = base.take_refusal() {
+            return Err(Halt::Fatal(refusal));
+        }
+        let cause = base.last_error().unwrap_or(cause);
+        patience(Some(format!("cannot {action} on Kafka at {}: {cause}", self.servers)))
+    }
+
+    fn halt(&self, action: &str, error: &KafkaError) -> Halt {
+        let failure = self.producer.context().failure.lock().take();
+        let (code, cause) = match (failure, self.producer.client().fatal_error(), error) {
+            (_, Some(fatal), _) => fatal,
+            (Some(code), ..) => (code, code.to_string()),
+            (_, _, KafkaError::Transaction(error)) => (error.code(), error.string()),
+            _ => (error.rdkafka_error_code().unwrap_or(ErrorCode::Fail), error.to_string()),
+        };
+        Halt::of(code, format!("cannot {action} on Kafka at {}: {cause}", self.servers))
+    }
+}
+
+impl Drop for Transactions {
+    /// An open transaction holds back the outbox's reader until it ends.
+    fn drop(&mut self) {
+        if self.is_open {
+            self.producer.purge(rdkafka::producer::PurgeConfig::default().queue());
+            let _ = self.producer.flush(ATTEMPT / 4);
+            let _ = self.producer.abort_transaction(ATTEMPT / 4);
+        }
+    }
+}
+
+/// The text of rdkafka's error would repeat the property's value, which may be a secret.
+pub(super) fn unusable_client(servers: &str, error: KafkaError) -> Halt {
+    let why = match error {
+        KafkaError::ClientConfig(_, why, _, _) | KafkaError::ClientCreation(why) => why,
+        other => other.to_string(),
+    };
+    Halt::Fatal(format!("the client for Kafka at {servers} cannot be set up: {why}"))
+}
+
+impl ClientContext for Deliveries {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = Context::ENABLE_REFRESH_OAUTH_TOKEN;
+
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.base.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.base.error(error, reason);
+    }
+
+    fn generate_oauth_token(
+        &self,
+        config: Option<&str>,
+    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.base.generate_oauth_token(config)
+    }
+}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, mark: usize) {
+        match result {
+            Ok(record) if mark == TRACKED => {
+                _ = self.tracked_offset.fetch_max(record.offset(), Ordering::Relaxed)
+            }
+            Ok(_) => {}
+            Err((error, _)) => {
+                let is_cause = |code: &ErrorCode| {
+                    !matches!(code, ErrorCode::PurgeQueue | ErrorCode::PurgeInflight)
+                };
+                let mut failure = self.failure.lock();
+                *failure = failure.or(error.rdkafka_error_code().filter(is_cause));
+            }
+        }
+    }
+}

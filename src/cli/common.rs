@@ -107,7 +107,10 @@ impl Common {
 }
 
 /// `ask` of each item, in order. Several wait on their servers at once.
-pub fn side_by_side<I: Sync, O: Send>(items: &[I], ask: impl Fn(&I) -> O + Sync) -> Vec<O> {
+pub fn side_by_side<'a, I: Sync, O: Send>(
+    items: &'a [I],
+    ask: impl Fn(&'a I) -> O + Sync,
+) -> Vec<O> {
     const AT_ONCE: usize = 16;
     let next = AtomicUsize::new(0);
     let answers = parking_lot::Mutex::new(Vec::new());

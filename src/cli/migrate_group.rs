@@ -56,7 +56,7 @@ fn print(report: &Report) -> Result<(), Failure> {
         (
             report.without_origin,
             "message",
-            "without the origin properties, passed over where they lie before the start",
+            "found without the origin properties. Any that follow a bridged one are delivered",
         ),
     ];
     for (number, noun, what) in notes.into_iter().filter(|(number, ..)| *number > 0) {

@@ -76,7 +76,9 @@ impl From<migration::Error> for Failure {
     fn from(error: migration::Error) -> Self {
         match error {
             migration::Error::Usage(cause) => Self::Usage(Some(cause)),
-            migration::Error::Failed(cause) => Self::Job(Some(cause)),
+            migration::Error::Failed(cause) | migration::Error::Unreachable(cause) => {
+                Self::Job(Some(cause))
+            }
         }
     }
 }

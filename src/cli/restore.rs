@@ -26,6 +26,9 @@ pub struct Restore {
     /// Only what came from this Kafka topic
     #[arg(long, value_name = "KAFKA_TOPIC")]
     origin: Option<String>,
+    /// Only what was published to Pulsar directly, as after a cut-over
+    #[arg(long, conflicts_with = "origin")]
+    native: bool,
     /// Write to a topic that the connector would copy back
     #[arg(long, alias = "force")]
     allow_loop: bool,
@@ -40,8 +43,8 @@ fn time(text: &str) -> Result<i64, String> {
 
 impl Restore {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let Self { file, from, to, since, origin, allow_loop, dry_run } = self;
-        let request = Request { from, to, since_ms: since, origin, allow_loop, dry_run };
+        let Self { file, from, to, since, origin, native, allow_loop, dry_run } = self;
+        let request = Request { from, to, since_ms: since, origin, native, allow_loop, dry_run };
         let report = restore::restore(&common.connector(&file)?, &request)?;
         if common.json {
             return output::json(&report);

@@ -6,8 +6,11 @@ use clap::Args;
 
 use super::common::side_by_side;
 use super::{Common, Failure, output};
+use crate::migration::Outages;
 use crate::migration::status::{self, PartitionStatus};
 use crate::text::printable;
+
+const ROWS_ON_A_SCREEN: usize = 50;
 
 #[derive(Args)]
 pub struct Status {
@@ -21,13 +24,19 @@ pub struct Status {
 
 impl Status {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let all = side_by_side(&common.connectors(&self.paths)?, status::of);
+        let connectors = common.connectors(&self.paths)?;
+        let outages = Outages::default();
+        let all = side_by_side(&connectors, |connector| status::of(connector, &outages));
         let answered: Vec<_> = all.iter().filter(|it| it.error.is_none()).collect();
         if common.json {
             output::json(&all)?;
         } else if !answered.is_empty() {
             if self.by_topic { print_topics(&answered) } else { print_partitions(&answered) }?;
             print_total(&answered)?;
+            let rows: usize = answered.iter().map(|it| it.partitions.len()).sum();
+            if rows > ROWS_ON_A_SCREEN && !self.by_topic {
+                output::note("--by-topic gives one row for each topic, the furthest behind first.");
+            }
         }
         for (name, error) in all.iter().filter_map(|it| Some((&it.name, it.error.as_ref()?))) {
             output::note(printable(&format!("error: {name}: {error}")));

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::output::count;
 use super::{Common, Failure, output};
+use crate::migration::Outages;
 use crate::migration::verify::{self, Difference, Fault, PartitionReport, Report};
 use crate::text::printable;
 
@@ -33,10 +34,11 @@ impl Verify {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
         let connectors = common.connectors(&self.paths)?;
         connectors.iter().try_for_each(verify::check_applies)?;
-        let mut outcomes = Vec::new();
+        let (mut outcomes, outages) = (Vec::new(), Outages::default());
         for connector in &connectors {
-            let outcome = verify::verify(connector, self.strict).map(Outcome::Verified);
-            let outcome = outcome.unwrap_or_else(|error| {
+            let outcome =
+                outages.unless_known(connector, || verify::verify(connector, self.strict));
+            let outcome = outcome.map(Outcome::Verified).unwrap_or_else(|error| {
                 output::note(printable(&format!("error: {}: {error}", connector.name)));
                 Outcome::Failed {
                     name: connector.name.clone(),

@@ -11,6 +11,9 @@ pub enum Error {
     Usage(String),
     #[error("{0}")]
     Failed(String),
+    /// A server stayed away for as long as we wait.
+    #[error("{0}")]
+    Unreachable(String),
 }
 
 impl From<String> for Error {
@@ -21,13 +24,24 @@ impl From<String> for Error {
 
 impl From<kafka::Error> for Error {
     fn from(error: kafka::Error) -> Self {
-        Self::Failed(error.to_string())
+        use kafka::ErrorCode::{
+            AllBrokersDown, BrokerTransportFailure, OperationTimedOut, TimedOutQueue,
+        };
+        match error.code() {
+            Some(AllBrokersDown | BrokerTransportFailure | OperationTimedOut | TimedOutQueue) => {
+                Self::Unreachable(error.to_string())
+            }
+            _ => Self::Failed(error.to_string()),
+        }
     }
 }
 
 impl From<pulsar::Error> for Error {
     fn from(error: pulsar::Error) -> Self {
-        Self::Failed(error.to_string())
+        match error {
+            pulsar::Error::Unreachable(cause) => Self::Unreachable(cause),
+            other => Self::Failed(other.to_string()),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ pub mod group;
 mod kafka;
 pub mod offsets;
 mod origin;
+mod outages;
 mod place;
 pub mod preview;
 mod progress;
@@ -17,4 +18,5 @@ pub mod status;
 pub mod verify;
 
 pub use error::{Error, Result};
+pub use outages::Outages;
 pub use place::{Place, parse_time};

@@ -32,6 +32,11 @@ impl<'a> Origin<'a> {
     }
 }
 
+/// Whether a message was published to Pulsar directly, as far as its properties tell.
+pub fn is_native(properties: &Properties) -> bool {
+    !properties.iter().any(|(name, _)| name.starts_with(property::RESERVED_PREFIX))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Traced {
     /// `partition` is an index into the list that the [`Tracer`] was made from.
@@ -86,6 +91,12 @@ pub fn refuse_tables(connector: &Connector, command: &str) -> Result<()> {
 
 pub fn require_origin(connector: &Connector, command: &str) -> Result<()> {
     refuse_tables(connector, command)?;
+    if connector.target.0.starts_with("non-persistent://") {
+        return Err(Error::Usage(format!(
+            "{command} has nothing to read: {} keeps no messages",
+            connector.target.0
+        )));
+    }
     let is_topic_implied = connector.target.0.contains("{topic}")
         || matches!(&connector.source.topics, Topics::Named(names) if names.len() == 1);
     let metadata = connector.metadata;
@@ -101,7 +112,7 @@ pub fn require_origin(connector: &Connector, command: &str) -> Result<()> {
 
 pub fn lacking(count: u64) -> String {
     format!(
-        "{count} messages lack the origin properties ({}, {} and {})",
+        "messages lack the origin properties {}, {} and {} ({count} of them)",
         property::TOPIC,
         property::PARTITION,
         property::OFFSET

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::Result;
 use super::kafka::{Kafka, Partition};
+use super::{Outages, Result};
 use crate::config::Connector;
 
 #[derive(Serialize)]
@@ -29,13 +29,13 @@ pub struct PartitionStatus {
     pub lag: i64,
 }
 
-pub fn of(connector: &Connector) -> Status {
+pub fn of<'a>(connector: &'a Connector, outages: &Outages<'a>) -> Status {
     let group = &connector.source.group_id;
     let ask = || -> Result<_> {
         let kafka = Kafka::of(connector)?;
         Ok((kafka.partitions()?, kafka.members(group)?))
     };
-    let answer = ask();
+    let answer = outages.unless_known(connector, ask);
     let error = answer.as_ref().err().map(ToString::to_string);
     let (partitions, members) = answer.unwrap_or_default();
     let status = |Partition { at, start, end, committed, resume }| PartitionStatus {

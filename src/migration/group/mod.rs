@@ -7,7 +7,7 @@
 mod search;
 mod unread;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
@@ -79,6 +79,15 @@ pub fn migrate(connector: &Connector, request: &Request) -> Result<Report> {
     if targets.is_empty() {
         return Err(
             format!("group {group} has no offsets in the topics of {}", connector.name).into()
+        );
+    }
+
+    let others =
+        stands.keys().map(|at| &at.topic).filter(|topic| !connector.source.topics.includes(topic));
+    for topic in others.collect::<BTreeSet<_>>() {
+        tracing::warn!(
+            "group {group} also reads topic {topic}, which {} does not copy",
+            connector.name
         );
     }
 

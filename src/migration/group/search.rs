@@ -31,6 +31,9 @@ pub struct Search {
     /// Entries whose every message the group has read.
     read: Vec<Run>,
     first_unread: Option<Position>,
+    /// Entries that do not say where they came from.
+    untraced: Vec<Run>,
+    first_traced: Option<Position>,
     pub seen: Seen,
 }
 
@@ -48,6 +51,8 @@ impl Search {
             ledgers_back: 1,
             read: Vec::new(),
             first_unread: None,
+            untraced: Vec::new(),
+            first_traced: None,
             seen: Seen::default(),
         })
     }
@@ -72,6 +77,9 @@ impl Search {
             reader.next()?.filter(|it| until.is_none_or(|until| it.position < until))
         {
             progress.inc(self.sort(&entry, tracer, unread));
+        }
+        if self.first_native().is_some() {
+            unread.expect_more();
         }
         (self.frontier, self.has_stepped) = (from, true);
         Ok(())
@@ -117,28 +125,45 @@ impl Search {
                 }
             }
         }
+        let earliest = |known: Option<Position>| known.into_iter().chain([entry.position]).min();
+        if has_read || has_unread {
+            self.first_traced = earliest(self.first_traced);
+        }
         if has_unread {
             self.seen.again += read_records;
-            self.first_unread =
-                Some(self.first_unread.map_or(entry.position, |it| it.min(entry.position)));
-        } else if has_read && !has_unknown {
-            match self.read.last_mut() {
-                Some(run) if run.last.next() == entry.position => run.last = entry.position,
-                _ => self.read.push(Run { first: entry.position, last: entry.position }),
-            }
+            self.first_unread = earliest(self.first_unread);
+        } else if has_unknown {
+            extend(&mut self.untraced, entry.position);
+        } else if has_read {
+            extend(&mut self.read, entry.position);
         }
         found
     }
 
+    /// Messages without origin that come before all with one are the Java connector's, or older.
+    /// Those that come after were published directly, so no Kafka group has read them.
+    fn first_native(&self) -> Option<Position> {
+        let first_traced = self.first_traced?;
+        self.untraced.iter().map(|run| run.first).filter(|first| *first >= first_traced).min()
+    }
+
     /// The last read entry that no unread one precedes.
     fn through(&self) -> Option<Position> {
+        let first_unread = self.first_unread.into_iter().chain(self.first_native()).min();
         let ends = self.read.iter().map(|run| run.last);
-        ends.filter(|last| self.first_unread.is_none_or(|unread| *last < unread)).max()
+        ends.filter(|last| first_unread.is_none_or(|unread| *last < unread)).max()
     }
 
     pub fn placement(&self) -> Placement {
         let through = self.through();
         let beyond = self.read.iter().filter(|run| Some(run.last) > through).copied().collect();
         Placement { through, beyond }
+    }
+}
+
+fn extend(runs: &mut Vec<Run>, position: Position) {
+    match runs.last_mut() {
+        Some(run) if run.last.next() == position => run.last = position,
+        _ => runs.push(Run { first: position, last: position }),
     }
 }

@@ -13,11 +13,11 @@ use self::history::History;
 use self::order::{Lines, Order};
 use self::writer::Writer;
 use super::kafka::Kafka;
-use super::origin::{Origin, refuse_tables};
+use super::origin::{Origin, is_native, refuse_tables, require_origin};
 use super::servers::Servers;
 use super::{Error, Result, progress};
 use crate::config::{Connector, Topics};
-use crate::message::Restorer;
+use crate::message::{HeaderForm, Metadata, Restorer};
 use crate::pulsar::reader::{Session, Stored};
 use crate::pulsar::{SchemaVersion, TopicName};
 use crate::schema::Schema;
@@ -30,6 +30,8 @@ pub struct Request {
     pub since_ms: Option<i64>,
     /// Only what came from this Kafka topic.
     pub origin: Option<String>,
+    /// Only what did not come from Kafka.
+    pub native: bool,
     pub allow_loop: bool,
     pub dry_run: bool,
 }
@@ -46,17 +48,26 @@ pub struct Report {
 }
 
 pub fn restore(connector: &Connector, request: &Request) -> Result<Report> {
-    refuse_tables(connector, "restore")?;
+    match request.native {
+        // Otherwise a bridged message would pass for a native one.
+        true => require_origin(connector, "restore --native")?,
+        false => refuse_tables(connector, "restore")?,
+    }
     refuse_loop(connector, request)?;
     let Request { from, to, dry_run, .. } = request;
     let partitions = Kafka::of(connector)?.partitions_of(&Topics::Named(vec![to.clone()]))?.len();
     let servers = Servers::of(connector)?;
     let topics = servers.partitions(from)?;
     let writer = (!dry_run).then(|| Writer::new(&connector.source.client, to, partitions as i32));
+    let restorer = |metadata| Restorer::new(&connector.formats, metadata, servers.registry.clone());
     let mut job = Job {
         request,
         session: &servers.pulsar,
-        restorer: Restorer::new(&connector.formats, connector.metadata, servers.registry.clone()),
+        restorer: restorer(connector.metadata),
+        native_restorer: restorer(Metadata {
+            headers: Some(HeaderForm::Map),
+            ..connector.metadata
+        }),
         schemas: HashMap::new(),
         writer: writer.transpose()?,
         report: Report {
@@ -101,6 +112,8 @@ struct Job<'a> {
     request: &'a Request,
     session: &'a Session,
     restorer: Restorer,
+    /// Makes a header of each property.
+    native_restorer: Restorer,
     schemas: HashMap<SchemaVersion, Option<Arc<Schema>>>,
     /// `None` in a dry run.
     writer: Option<Writer>,
@@ -109,9 +122,11 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn copy(&mut self, topics: &[TopicName]) -> Result<()> {
-        let Request { since_ms, origin, .. } = self.request;
-        let is_wanted =
-            |it: &Stored| origin.is_none() || Origin::of(&it.properties).topic == origin.as_deref();
+        let Request { since_ms, origin, native, .. } = self.request;
+        let is_wanted = |Stored { properties, .. }: &Stored| match origin {
+            Some(topic) => Origin::of(properties).topic == Some(topic),
+            None => !native || is_native(properties),
+        };
         let mut history = History::open(self.session, topics)?;
         let progress = progress::bar("restoring", history.length());
         let mut order = Order::new(REORDER_BYTES);
@@ -143,7 +158,10 @@ impl Job<'_> {
     fn write(&mut self, lines: &Lines) -> Result<()> {
         let schema = |it: &Stored| self.schemas.get(it.schema_version.as_ref()?)?.as_ref();
         let messages: Vec<_> = lines.messages.iter().map(|it| it.message(schema(it))).collect();
-        let restored = self.restorer.restore(&messages);
+        let restored = match messages.iter().all(|it| is_native(it.properties)) {
+            true => self.native_restorer.restore(&messages),
+            false => self.restorer.restore(&messages),
+        };
         let mut record =
             restored.map_err(|why| format!("cannot restore {}: {why}", describe(lines)))?;
         record.timestamp_ms.get_or_insert(lines.publish_time_ms.cast_signed());

@@ -8,6 +8,7 @@ use super::problem::{folded, nearest};
 use super::report::Report;
 use super::shape::{FILE, Shape};
 use super::tree::{Node, Value, shown_key};
+use super::units::parse_whole;
 use super::variables::{Environment, substitute};
 
 pub fn conform(document: &Node, environment: Environment, report: &mut Report) -> Yaml {
@@ -132,12 +133,10 @@ fn scalar(text: &str, shape: &Shape) -> Result<Yaml, String> {
     let word = text.trim();
     match shape {
         Shape::Text | Shape::TextOrMap => Ok(text.into()),
-        Shape::Integer { min, max } => {
-            match word.trim_end_matches(".0").replace('_', "").parse::<i64>() {
-                Ok(number) if (*min..=*max).contains(&number) => Ok(number.into()),
-                _ => Err(format!("{word:?} is not a whole number from {min} to {max}")),
-            }
-        }
+        Shape::Integer { min, max } => match parse_whole(word) {
+            Some(number) if (*min..=*max).contains(&number) => Ok(number.into()),
+            _ => Err(format!("{word:?} is not a whole number from {min} to {max}")),
+        },
         Shape::Boolean => match word.to_lowercase().as_str() {
             "true" | "yes" | "on" => Ok(true.into()),
             "false" | "no" | "off" => Ok(false.into()),

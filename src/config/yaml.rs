@@ -26,12 +26,23 @@ pub fn parse(text: &str, file: &Place, problems: &mut Vec<Problem>) -> Option<No
         used: Size::default(),
     };
     let document = loader.document().map_err(|problem| problems.push(problem)).ok();
-    // It comes with text pasted from a web page, and the parser stumbles only on a later line.
-    if let (None, Some(index)) = (&document, text.lines().position(|it| it.contains('\u{a0}'))) {
-        let message = "this line has a no-break space, which YAML does not take for a space";
-        problems.push(Problem::warning(&file.at_line(index + 1), message));
+    if document.is_none() {
+        let hint =
+            |(line, number)| Some(Problem::warning(&file.at_line(number), likely_cause(line)?));
+        problems.extend(text.lines().zip(1..).find_map(hint));
     }
     document
+}
+
+/// What comes with pasted text, and makes the parser stumble only on a later line.
+fn likely_cause(line: &str) -> Option<&'static str> {
+    if line.contains('\u{a0}') {
+        Some("this line has a no-break space, which YAML does not take for a space")
+    } else if line.trim_start().starts_with("//") {
+        Some("a comment starts with #, not with //")
+    } else {
+        None
+    }
 }
 
 /// JSON is YAML, but for tabs between tokens and escaped surrogate pairs.

@@ -7,6 +7,7 @@ use super::report_finding;
 use crate::config::keys::{self, BatchBuilder, File, Policy};
 use crate::config::report::Report;
 use crate::config::units::parse_size;
+use crate::config::units::parse_whole;
 use crate::config::{
     Batching, CreateTopic, ErrorPolicy, Guarantee, NewPartitions, ProducerSettings, Retention,
     TopicTemplate, Topics,
@@ -165,8 +166,8 @@ pub fn create_topic(file: &File, report: &mut Report) -> Option<CreateTopic> {
 }
 
 fn new_partitions(text: &str) -> Result<NewPartitions, String> {
-    match text.parse() {
-        Ok(count @ 0..=MAX_NEW_PARTITIONS) => Ok(NewPartitions::Count(count)),
+    match parse_whole(text).and_then(|count| count.try_into().ok()) {
+        Some(count @ 0..=MAX_NEW_PARTITIONS) => Ok(NewPartitions::Count(count)),
         _ if text.eq_ignore_ascii_case("kafka") => Ok(NewPartitions::AsInKafka),
         _ => {
             Err(format!("{text:?} is neither `kafka` nor a number from 0 to {MAX_NEW_PARTITIONS}"))

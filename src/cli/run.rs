@@ -7,6 +7,7 @@ use clap::Args;
 
 use super::{Common, Failure};
 use crate::config::{Connector, parse_size};
+use crate::runtime::{self, RunOptions};
 
 const MIN_MEMORY_LIMIT: usize = 1 << 20;
 
@@ -49,8 +50,8 @@ impl RunFlags {
                 .map_err(|error| format!("cannot listen on {address}: {error}"))
         };
         let http = http.map(listen).transpose()?;
-        let _ = (connectors, until_caught_up, memory_limit, state_dir, http);
-        Err(Failure::Usage(Some("running connectors is not built yet".into())))
+        let options = RunOptions { until_caught_up, memory_limit, state_dir, http };
+        Ok(runtime::run(connectors, options)?)
     }
 }
 

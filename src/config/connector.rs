@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::format::Formats;
+use crate::format::{Formats, KeyValueEncoding, Side};
 use crate::kafka::settings::KafkaClientSettings;
-use crate::message::Metadata;
+use crate::message::{Key, Metadata};
 use crate::pulsar::settings::PulsarSettings;
-use crate::pulsar::{Compression, TopicName};
+use crate::pulsar::{Compression, TopicName, partition_of_key};
 use crate::registry::RegistrySettings;
 use crate::table::TableSettings;
 
@@ -36,6 +36,27 @@ impl Connector {
     /// The Pulsar topic that `kafka_topic` is copied to.
     pub fn target_of(&self, kafka_topic: &str) -> Result<TopicName, String> {
         self.target.expand(kafka_topic, &self.source.topics)
+    }
+
+    /// A hash of all that decides a record's lane and sequence ids. It is committed to Kafka, so
+    /// the text that is hashed must never be reworded.
+    pub fn fingerprint(&self, target: &TopicName) -> u64 {
+        let Self { formats, guarantee, .. } = self;
+        let routing = match (self.routing, formats.key_value_encoding) {
+            (Routing::Partition, _) => "partition",
+            (Routing::Key, KeyValueEncoding::Auto) => "key",
+            (Routing::Key, KeyValueEncoding::Separated) => "separated key",
+            (Routing::Key, KeyValueEncoding::Inline) => "inline key",
+            (Routing::Key, KeyValueEncoding::None) => "binary key",
+        };
+        let read_as =
+            |side| format!("{} {}", formats.of(side).name(), formats.charset_of(side).name());
+        let key = if self.routing == Routing::Key { read_as(Side::Key) } else { String::new() };
+        let lines = formats.delimiter_of(Side::Value).map(|it| read_as(Side::Value) + " " + it);
+        let has_lanes = *guarantee == Guarantee::EffectivelyOnce;
+        let text =
+            format!("{target}\n{has_lanes}\n{routing}\n{key}\n{}", lines.unwrap_or_default());
+        xxhash_rust::xxh3::xxh3_64(text.as_bytes())
     }
 
     /// Where the bad records of `kafka_topic` go, under `errors.policy: dead-letter`.
@@ -113,6 +134,18 @@ impl TopicTemplate {
 pub enum Routing {
     Key,
     Partition,
+}
+
+impl Routing {
+    /// Which of a target's `partitions`, at least 1, a message goes to.
+    #[inline]
+    pub fn partition_of(self, key: Key<'_>, kafka_partition: i32, partitions: u32) -> u32 {
+        match (self, key.text()) {
+            _ if partitions <= 1 => 0,
+            (Self::Key, Some(key)) => partition_of_key(key, partitions),
+            _ => kafka_partition.unsigned_abs() % partitions,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

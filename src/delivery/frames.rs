@@ -2,7 +2,7 @@
 
 use super::producer::{Contents, Producer};
 use super::rules::Rule;
-use super::{Action, Delivery, Frame, PartitionId, ProducerId, Proof, Report};
+use super::{Action, Delivery, Frame, Load, PartitionId, ProducerId, Proof, Report};
 
 /// The broker's acknowledgement of the frame with this lowest id.
 #[derive(Clone, Copy, Debug)]
@@ -99,8 +99,7 @@ impl<F> Delivery<F> {
         }
         let (target, lane) = (producer.target, producer.lane);
         self.targets[target.0].failures = 0;
-        self.load.bytes -= frame.size;
-        self.load.messages -= contents.messages;
+        self.load -= Load { bytes: frame.size, messages: contents.messages };
         for span in &contents.spans {
             let partition = &mut self.partitions[span.partition];
             partition.outstanding -= 1;
@@ -132,8 +131,7 @@ impl<F> Delivery<F> {
                 && let Some((frame, contents)) = producer.in_flight.pop_front()
             {
                 // Known not to be stored, so even `ATMOST_ONCE` may send it again.
-                self.load.bytes -= frame.size;
-                self.load.messages -= contents.messages;
+                self.load -= Load { bytes: frame.size, messages: contents.messages };
                 producer.filling.spans.extend(contents.spans);
             } else if let Some((partition, _)) =
                 producer.lane.filter(|_| Rule::RenewPastRefusal.holds())

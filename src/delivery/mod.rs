@@ -167,6 +167,13 @@ pub struct Load {
     pub bytes: usize,
 }
 
+impl std::ops::SubAssign for Load {
+    fn sub_assign(&mut self, other: Self) {
+        self.messages -= other.messages;
+        self.bytes -= other.bytes;
+    }
+}
+
 pub struct Delivery<F> {
     settings: Settings,
     partitions: SlotMap<PartitionId, Partition>,

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::partition::Phase;
 use super::{
-    Action, Delivery, Frame, PartitionId, ProducerId, ProducerName, Proof, Report, TargetId,
+    Action, Delivery, Frame, Load, PartitionId, ProducerId, ProducerName, Proof, Report, TargetId,
 };
 
 /// A run of one Kafka partition's messages within a frame.
@@ -151,8 +151,7 @@ impl<F> Delivery<F> {
         let in_flight = producer.in_flight.iter().map(|(frame, contents)| (frame.size, contents));
         let queued = producer.queued.iter().map(|(frame, contents)| (frame.size, contents));
         for (size, contents) in in_flight.chain(queued) {
-            self.load.bytes -= size;
-            self.load.messages -= contents.messages;
+            self.load -= Load { bytes: size, messages: contents.messages };
         }
         if self.commits_first() {
             for (_, contents) in &producer.in_flight {

@@ -11,7 +11,7 @@ mod origin;
 mod outages;
 mod place;
 pub mod preview;
-mod progress;
+use crate::observe::progress;
 pub mod restore;
 mod servers;
 pub mod status;

@@ -4,6 +4,7 @@ mod flood;
 pub mod logs;
 mod metrics;
 mod monitor;
+pub mod progress;
 mod server;
 mod status;
 

@@ -1,7 +1,7 @@
 //! Messages encoded one after another into the payload of one frame.
 
 use super::Compressor;
-use super::frame::{Envelope, Frame, encode_send};
+use super::frame::{ENVELOPE_BYTES, Envelope, Frame, HEADER_BYTES, encode_send};
 use crate::message::{Key, Message};
 
 /// Protobuf tags of `SingleMessageMetadata` and of its `KeyValue` properties.
@@ -48,12 +48,19 @@ enum SharedKey {
 impl Batch {
     /// An upper bound on the bytes that `message` adds to a batch.
     #[inline]
-    pub fn size_bound(message: &Message<'_>) -> usize {
+    fn size_bound(message: &Message<'_>) -> usize {
         const FIXED_FIELDS: usize = 48;
         FIXED_FIELDS
             + message.properties.size_bound()
             + message.key.text().map_or(0, str::len)
             + message.payload.map_or(0, <[u8]>::len)
+    }
+
+    /// An upper bound on the frame, less the producer's name, of a batch of `bytes` and `message`.
+    #[inline]
+    pub fn frame_size_bound(bytes: usize, message: &Message<'_>) -> usize {
+        let envelope = HEADER_BYTES + ENVELOPE_BYTES + message.key.text().map_or(0, str::len);
+        envelope + bytes + Self::size_bound(message)
     }
 
     pub fn messages(&self) -> usize {
@@ -114,9 +121,20 @@ impl Batch {
             metadata.partition_key_b64_encoded = Some(self.shared_key == SharedKey::Base64);
         }
         let frame = encode_send(envelope.producer_id, &metadata, payload);
+        self.clear();
+        frame
+    }
+
+    pub fn clear(&mut self) {
         self.plain.clear();
         self.messages = 0;
-        frame
+    }
+
+    /// Frees the buffer of an empty batch, if it has grown past `bytes`.
+    pub fn release_buffer_over(&mut self, bytes: usize) {
+        if self.plain.is_empty() && self.plain.capacity() > bytes {
+            self.plain = Vec::new();
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! One socket to one broker: the handshake, requests and their replies, and keep-alive.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -13,7 +14,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::frame::{self, Incoming, command, encode_command};
-use super::settings::{Address, PulsarSettings};
+use super::settings::{Address, PulsarSettings, link_failure};
 use super::{Error, ServerError};
 
 const PROTOCOL_VERSION: i32 = 19;
@@ -60,7 +61,7 @@ impl Connection {
         let broker = address.to_string();
         let greeting = async {
             let (reader, mut writer) = tokio::io::split(settings.dial(address).await?);
-            let mut reader = FrameReader::new(reader, &broker);
+            let mut reader = FrameReader::new(reader, address);
             let limit = handshake(&settings, behind, &mut reader, &mut writer).await?;
             Ok::<_, Error>((reader, writer, limit))
         };
@@ -256,14 +257,14 @@ async fn handshake(
     }));
     loop {
         let written = async { writer.write_all(&next).await.and(writer.flush().await) };
-        written.await.map_err(|error| unreachable(&reader.broker, error))?;
+        written.await.map_err(|error| link_failure(&reader.broker, &error))?;
         let reply = reader.next().await?.command;
         if let Some(connected) = reply.connected {
             let limit = connected.max_message_size.and_then(|size| usize::try_from(size).ok());
             return Ok(limit.filter(|&limit| limit > 0).unwrap_or(DEFAULT_MAX_MESSAGE_BYTES));
         }
         if let Some(error) = reply.error {
-            let error = Error::server(&reader.broker, error.error, &error.message);
+            let error = Error::server(&reader.broker.to_string(), error.error, &error.message);
             return Err(match error.code() {
                 Some(ServerError::AuthenticationError) => {
                     Error::Refused(format!("{error}. Check pulsar.authPlugin and authParams"))
@@ -310,12 +311,12 @@ struct FrameReader<R> {
     socket: R,
     buffer: BytesMut,
     max_bytes: usize,
-    broker: String,
+    broker: Address,
 }
 
 impl<R: AsyncRead + Unpin> FrameReader<R> {
-    fn new(socket: R, broker: &str) -> Self {
-        let (buffer, broker) = (BytesMut::new(), broker.to_owned());
+    fn new(socket: R, address: &Address) -> Self {
+        let (buffer, broker) = (BytesMut::new(), address.clone());
         Self { socket, buffer, max_bytes: FRAME_PADDING_BYTES, broker }
     }
 
@@ -333,12 +334,12 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
             match self.socket.read_buf(&mut self.buffer).await {
                 Ok(0) => return Err(unreachable(&self.broker, "it closed the connection")),
                 Ok(_) => {}
-                Err(error) => return Err(unreachable(&self.broker, error)),
+                Err(error) => return Err(link_failure(&self.broker, &error).into()),
             }
         }
     }
 }
 
-fn unreachable(broker: &str, why: impl std::fmt::Display) -> Error {
+fn unreachable(broker: impl Display, why: impl Display) -> Error {
     Error::Unreachable(format!("Pulsar at {broker} cannot be reached: {why}"))
 }

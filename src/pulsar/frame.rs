@@ -14,6 +14,8 @@ const CHECKSUM_MAGIC: u16 = 0x0e01;
 const BROKER_METADATA_MAGIC: u16 = 0x0e02;
 /// The magic number, the checksum and the metadata's length.
 pub(super) const HEADER_BYTES: usize = 10;
+/// Bounds what an [`Envelope`] adds to the metadata, the producer's name aside.
+pub(super) const ENVELOPE_BYTES: usize = 72;
 
 /// Builds a `BaseCommand` from its type and the one field that goes with it.
 macro_rules! command {

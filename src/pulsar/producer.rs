@@ -75,6 +75,10 @@ impl Producer {
         Ok(producer)
     }
 
+    pub fn broker(&self) -> &str {
+        self.connection.broker()
+    }
+
     /// The highest id that the broker had taken under this name when the producer opened.
     pub fn mark(&self) -> Option<u64> {
         self.mark

@@ -4,7 +4,7 @@ use prost::Message as _;
 use pulsar::proto::{KeyValue, MessageMetadata};
 
 use super::Compressor;
-use super::frame::{Envelope, Frame, HEADER_BYTES, encode_send};
+use super::frame::{ENVELOPE_BYTES, Envelope, Frame, HEADER_BYTES, encode_send};
 use crate::message::{Key, Message};
 
 /// A compressed message with its metadata, not yet addressed.
@@ -14,8 +14,6 @@ pub struct Single<'a> {
 }
 
 impl<'a> Single<'a> {
-    /// Bounds what an envelope and chunk numbers add, the producer's name aside.
-    pub const ENVELOPE_BYTES: usize = 64;
     const CHUNK_FIELDS_BYTES: usize = 64;
     /// Metadata that leaves a chunk less room than this would be repeated without end.
     const MIN_CHUNK_BYTES: usize = 64;
@@ -46,7 +44,7 @@ impl<'a> Single<'a> {
     }
 
     fn overhead(&self) -> usize {
-        HEADER_BYTES + Self::ENVELOPE_BYTES + self.metadata.encoded_len()
+        HEADER_BYTES + ENVELOPE_BYTES + self.metadata.encoded_len()
     }
 
     /// The payload bytes that a chunk of `limit` holds. Every chunk repeats key and properties.

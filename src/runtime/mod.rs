@@ -1,3 +1,9 @@
-//! Workers that wire Kafka, formats and Pulsar together.
+//! Workers that wire Kafka, formats and Pulsar together, and what starts and stops them.
 
+mod crew;
+mod fault;
 pub mod preflight;
+mod supervisor;
+mod worker;
+
+pub use supervisor::{RunOptions, run};

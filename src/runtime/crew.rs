@@ -1,0 +1,172 @@
+//! One run of one connector: its threads, and what they share. One that fails ends them all.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tracing::{Span, warn};
+
+use super::worker;
+use crate::config::{Connector, Source};
+use crate::observe::ConnectorMonitor;
+use crate::registry::Registry;
+use crate::stage::{self, StageOptions};
+
+/// How long the outbox is still delivered after its stage has failed.
+const OUTBOX_PATIENCE: Duration = Duration::from_secs(20);
+
+/// What the process gives every connector.
+#[derive(Clone)]
+pub struct Terms {
+    pub until_caught_up: bool,
+    pub memory_a_member: usize,
+    pub state_dir: Option<PathBuf>,
+    pub tokio: Handle,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Worker,
+    Stage,
+}
+
+pub struct Crew {
+    pub connector: Arc<Connector>,
+    /// What the workers read: the user's topics, or the outbox of a table stage.
+    pub source: Source,
+    pub terms: Terms,
+    pub monitor: ConnectorMonitor,
+    stop: Arc<AtomicBool>,
+    stop_stages: Arc<AtomicBool>,
+    stages_running: AtomicUsize,
+    workers_behind: AtomicUsize,
+    progress: Mutex<(u64, u64)>,
+}
+
+impl Crew {
+    pub fn new(connector: Arc<Connector>, terms: Terms, monitor: ConnectorMonitor) -> Self {
+        let (source, stages) = match connector.table {
+            Some(_) => (stage::bridge_source(&connector), connector.parallelism),
+            None => (connector.source.clone(), 0),
+        };
+        Self {
+            source,
+            terms,
+            monitor,
+            stop: Arc::default(),
+            stop_stages: Arc::default(),
+            stages_running: stages.into(),
+            workers_behind: connector.parallelism.into(),
+            progress: Mutex::default(),
+            connector,
+        }
+    }
+
+    pub async fn run(self: Arc<Self>, span: Span) -> Result<(), String> {
+        let registry = self.connector.registry.as_ref();
+        let registry =
+            registry.map(|it| Registry::new(it, self.terms.tokio.clone())).transpose()?;
+        let (ended, mut endings) = mpsc::unbounded_channel();
+        let has_stage = self.connector.table.is_some();
+        for member in 0..self.connector.parallelism {
+            for role in [Role::Worker].into_iter().chain(has_stage.then_some(Role::Stage)) {
+                let (crew, registry, span, report) =
+                    (self.clone(), registry.clone(), span.clone(), ended.clone());
+                let work = move || {
+                    let _entered = span.enter();
+                    let outcome = catch_unwind(AssertUnwindSafe(|| match role {
+                        Role::Worker => worker::run(&crew, member, registry),
+                        Role::Stage => crew.run_stage(member, registry),
+                    }));
+                    let panicked = |_| Err("a thread panicked. Please report this".into());
+                    let _ = report.send((role, outcome.unwrap_or_else(panicked)));
+                };
+                let thread = std::thread::Builder::new().name(format!("{role:?}-{member}"));
+                if let Err(error) = thread.spawn(work) {
+                    let _ =
+                        ended.send((Role::Worker, Err(format!("cannot start a thread: {error}"))));
+                }
+            }
+        }
+        drop(ended);
+        let mut first_failure = Ok(());
+        while let Some((role, outcome)) = endings.recv().await {
+            match (role, &outcome) {
+                (Role::Worker, Err(_)) => self.stop(),
+                // The outbox holds what came before the failure, so the workers first empty it.
+                (Role::Stage, Err(cause)) => {
+                    self.stop_stages.store(true, Ordering::Relaxed);
+                    warn!(parent: &span, "stopping: {cause}");
+                    let crew = self.clone();
+                    tokio::spawn(async move {
+                        tokio::time::sleep(OUTBOX_PATIENCE).await;
+                        crew.stop();
+                    });
+                }
+                (_, Ok(())) => {}
+            }
+            if role == Role::Stage {
+                self.stages_running.fetch_sub(1, Ordering::Relaxed);
+            }
+            first_failure = first_failure.and(outcome);
+        }
+        first_failure
+    }
+
+    fn run_stage(&self, member: usize, registry: Option<Registry>) -> Result<(), String> {
+        let options = StageOptions {
+            memory_limit: self.memory_a_thread(),
+            state_dir: self.terms.state_dir.clone(),
+            until_caught_up: self.terms.until_caught_up,
+            member,
+            registry,
+            monitor: self.monitor.worker(),
+            stop: self.stop_stages.clone(),
+        };
+        stage::run(&self.connector, options)
+    }
+
+    pub fn memory_a_thread(&self) -> usize {
+        self.terms.memory_a_member / if self.connector.table.is_some() { 2 } else { 1 }
+    }
+
+    pub fn stop(&self) {
+        self.stop_stages.store(true, Ordering::Relaxed);
+        self.stop.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+
+    /// Whether the source holds all that the workers must deliver before they end.
+    pub fn is_source_complete(&self) -> bool {
+        match self.connector.table {
+            Some(_) => self.stages_running.load(Ordering::Relaxed) == 0,
+            None => self.terms.until_caught_up,
+        }
+    }
+
+    /// Workers leave together: each that left early would start a rebalance for nothing.
+    pub fn caught_up(&self) {
+        if self.workers_behind.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.stop();
+        }
+    }
+
+    /// Offsets done, and offsets to do in all.
+    pub fn progress(&self) -> (u64, u64) {
+        *self.progress.lock()
+    }
+
+    pub fn set_remaining(&self, offsets: u64) {
+        let (done, total) = &mut *self.progress.lock();
+        *total = offsets.max(*total);
+        *done = (*total - offsets).max(*done);
+    }
+}

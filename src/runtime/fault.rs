@@ -1,0 +1,216 @@
+//! The one place that decides what an error means, and what the operator is told.
+
+use crate::kafka::{self, ErrorCode};
+use crate::message::ConvertError;
+use crate::pulsar::{self, ServerError, TopicName};
+use crate::record::BadRecord;
+use crate::schema::Schema;
+
+pub enum Fault<'a> {
+    Kafka(kafka::Error),
+    /// `schema` is the one that the request carried.
+    Pulsar {
+        error: pulsar::Error,
+        topic: &'a TopicName,
+        schema: Option<&'a Schema>,
+    },
+    DeduplicationOff(&'a TopicName),
+    Convert(ConvertError),
+    TooLarge {
+        bytes: usize,
+        limit: usize,
+        topic: &'a TopicName,
+        may_chunk: bool,
+    },
+    TooManyLines {
+        lines: usize,
+        limit: usize,
+    },
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// With what is waited for, unless the wait is an ordinary one.
+    Retry(Option<String>),
+    /// The record can never be sent as configured. `errors.policy` says what follows.
+    Bad(BadRecord),
+    Stop(String),
+}
+
+pub fn judge(fault: Fault<'_>) -> Verdict {
+    match fault {
+        Fault::Kafka(error) => judge_kafka(&error),
+        Fault::Pulsar { error, topic, schema } => judge_pulsar(&error, topic, schema),
+        Fault::DeduplicationOff(topic) => Verdict::Stop(format!(
+            "EFFECTIVELY_ONCE needs deduplication, which is off for {topic}. Turn it on: \
+             pulsar-admin topicPolicies set-deduplication --enable {topic}"
+        )),
+        Fault::Convert(ConvertError::Pending { waiting_for }) => Verdict::Retry(waiting_for),
+        Fault::Convert(ConvertError::Bad(bad)) => Verdict::Bad(bad),
+        Fault::Convert(ConvertError::Fatal(cause)) => Verdict::Stop(cause),
+        Fault::TooLarge { bytes, limit, topic, may_chunk } => {
+            let cure = match may_chunk {
+                true => "Chunks do not help, as each repeats the key and properties. Raise",
+                false => "Set producerConfig.chunkingEnabled, or raise",
+            };
+            Verdict::Bad(BadRecord::new(
+                "too_large",
+                format!(
+                    "its message is too large: {bytes} bytes, and {topic} takes at most {limit}. \
+                     {cure} Pulsar's maxMessageSize"
+                ),
+            ))
+        }
+        Fault::TooManyLines { lines, limit } => Verdict::Bad(BadRecord::new(
+            "too_many_lines",
+            format!("it has {lines} lines, and a record may have {limit}. Split it in Kafka"),
+        )),
+    }
+}
+
+fn judge_kafka(error: &kafka::Error) -> Verdict {
+    let cure = match error.code() {
+        None => return Verdict::Stop(error.to_string()),
+        Some(
+            ErrorCode::TopicAuthorizationFailed
+            | ErrorCode::GroupAuthorizationFailed
+            | ErrorCode::ClusterAuthorizationFailed,
+        ) => "Grant the right to read the topic and the group",
+        Some(ErrorCode::BadMessage | ErrorCode::BadCompression | ErrorCode::NotImplemented) => {
+            "The log cannot be read here. Repair it, or move past it with `kafka2pulsar offsets`"
+        }
+        Some(ErrorCode::InconsistentGroupProtocol) => {
+            "The group has members of another kind. Stop them, or use their \
+             partition.assignment.strategy"
+        }
+        Some(ErrorCode::InvalidSessionTimeout) => {
+            "Set sessionTimeoutMs within the broker's group.min.session.timeout.ms and \
+             group.max.session.timeout.ms"
+        }
+        Some(ErrorCode::FencedInstanceId | ErrorCode::UnreleasedInstanceId) => {
+            "Give each instance its own group.instance.id"
+        }
+        Some(ErrorCode::OffsetMetadataTooLarge) => {
+            "Set the broker's offset.metadata.max.bytes to 256 or more"
+        }
+        Some(
+            ErrorCode::Fatal
+            | ErrorCode::InvalidGroupId
+            | ErrorCode::InvalidTopic
+            | ErrorCode::GroupMaxSizeReached
+            | ErrorCode::UnsupportedAssignor,
+        ) => return Verdict::Stop(error.to_string()),
+        Some(_) => return Verdict::Retry(Some(error.to_string())),
+    };
+    Verdict::Stop(format!("{error}. {cure}"))
+}
+
+fn judge_pulsar(error: &pulsar::Error, topic: &TopicName, schema: Option<&Schema>) -> Verdict {
+    let stop = |cure: &str| Verdict::Stop(format!("cannot write to {topic}: {error}. {cure}"));
+    let retry =
+        |hint: &str| Verdict::Retry(Some(format!("cannot write to {topic}: {error}{hint}")));
+    let refuse_schema = |cure: String| {
+        let origin = schema.map_or("messages without a schema", |schema| &schema.origin);
+        Verdict::Stop(format!("{topic} refuses {origin}: {error}. {cure}"))
+    };
+    let (code, message) = match error {
+        pulsar::Error::Unreachable(why) => return Verdict::Retry(Some(why.clone())),
+        pulsar::Error::Refused(why) => return Verdict::Stop(why.clone()),
+        pulsar::Error::SchemaMistaken { .. } => {
+            return refuse_schema(format!(
+                "Pulsar would mislabel our messages. Write to another topic, or drop its schemas: \
+                 pulsar-admin schemas delete {topic}"
+            ));
+        }
+        pulsar::Error::Server { code, message, .. } => (*code, message.to_lowercase()),
+    };
+    let TopicName { tenant, namespace, .. } = topic;
+    let lacks_namespace = ["namespace not found", "policies not found", "namespace does not exist"];
+    match code {
+        _ if lacks_namespace.iter().any(|sign| message.contains(sign)) => stop(&format!(
+            "Create its namespace: pulsar-admin namespaces create {tenant}/{namespace}"
+        )),
+        ServerError::IncompatibleSchema if schema.is_none() => refuse_schema(format!(
+            "Use a format with the topic's schema, or run: pulsar-admin namespaces \
+             set-schema-validation-enforce --disable {tenant}/{namespace}"
+        )),
+        ServerError::IncompatibleSchema if message.contains("auto updating is disabled") => {
+            refuse_schema(format!(
+                "To let it in, run: pulsar-admin namespaces set-is-allow-auto-update-schema \
+                 --enable {tenant}/{namespace}"
+            ))
+        }
+        ServerError::IncompatibleSchema => refuse_schema(format!(
+            "To let it in, run: pulsar-admin topicPolicies set-schema-compatibility-strategy \
+             -s ALWAYS_COMPATIBLE {topic}"
+        )),
+        ServerError::UnknownError if schema.is_some() && message.contains("org.apache.avro") => {
+            refuse_schema(format!(
+                "Pulsar cannot parse this schema or one that the topic holds. To drop those: \
+                 pulsar-admin schemas delete {topic}"
+            ))
+        }
+        ServerError::TopicNotFound => {
+            stop(&format!("Set createTopic, or run: pulsar-admin topics create {topic}"))
+        }
+        ServerError::TopicTerminatedError => stop("It is terminated: write to another topic"),
+        ServerError::AuthenticationError => stop("Check pulsar.authPlugin and authParams"),
+        ServerError::AuthorizationError => stop(&format!(
+            "Grant the right: pulsar-admin topics grant-permission --actions produce --role ROLE {topic}"
+        )),
+        ServerError::NotAllowedError if is_about_size(error) => retry(""),
+        ServerError::NotAllowedError
+        | ServerError::InvalidTopicName
+        | ServerError::UnsupportedVersionError => stop("Check the topic's name and policies"),
+        ServerError::ProducerBlockedQuotaExceededError
+        | ServerError::ProducerBlockedQuotaExceededException => {
+            retry(". Let its subscriptions catch up, or raise its backlog quota")
+        }
+        _ => retry(""),
+    }
+}
+
+/// A topic's own size limit is never announced, and shows only in this refusal.
+pub fn is_about_size(error: &pulsar::Error) -> bool {
+    matches!(
+        error,
+        pulsar::Error::Server { code: ServerError::NotAllowedError, message, .. }
+            if message.contains("message size")
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(code: ServerError, message: &str) -> Verdict {
+        let error = pulsar::Error::Server { broker: "b".into(), code, message: message.into() };
+        judge(Fault::Pulsar { error, topic: &"orders".parse().unwrap(), schema: None })
+    }
+
+    #[test]
+    fn no_answer_of_a_broker_makes_a_record_bad() {
+        for code in (0..32).filter_map(|code| ServerError::try_from(code).ok()) {
+            assert!(!matches!(answer(code, ""), Verdict::Bad(_)), "{code:?}");
+        }
+    }
+
+    #[test]
+    fn what_passes_is_retried_and_what_lasts_names_its_cure() {
+        for (code, message) in [
+            (ServerError::ProducerBlockedQuotaExceededException, ""),
+            (ServerError::ProducerBusy, ""),
+            (ServerError::ServiceNotReady, ""),
+            (ServerError::NotAllowedError, "Exceed maximum message size"),
+        ] {
+            assert!(matches!(answer(code, message), Verdict::Retry(Some(_))), "{code:?}");
+        }
+        for (code, message, cure) in [
+            (ServerError::TopicNotFound, "", "topics create persistent://public/default/orders"),
+            (ServerError::MetadataError, "Namespace not found", "namespaces create public/default"),
+            (ServerError::AuthorizationError, "", "grant-permission"),
+        ] {
+            assert!(matches!(answer(code, message), Verdict::Stop(why) if why.contains(cure)));
+        }
+    }
+}

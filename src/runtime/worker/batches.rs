@@ -1,0 +1,296 @@
+//! Messages into batches, and batches into frames, under one budget of bytes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use slotmap::SecondaryMap;
+
+use super::events::Task;
+use super::target::Target;
+use crate::config::{Batching, Connector, Routing};
+use crate::delivery::{self, Delivery, Load, PartitionId, ProducerId, Side, Slot, TargetId};
+use crate::format;
+use crate::message::Message;
+use crate::pulsar::frame::Frame;
+use crate::pulsar::{Batch, Compressor, Producer, SchemaVersion, Single};
+use crate::runtime::fault::{Fault, Verdict, judge};
+use crate::schema::Schema;
+
+/// More in flight buys no speed, even over a distance.
+const LARGEST_BUDGET: usize = 12 << 20;
+
+pub struct Batches {
+    pub delivery: Delivery<Frame>,
+    pub targets: Vec<Target>,
+    pub opening: SecondaryMap<ProducerId, (TargetId, Task)>,
+    pub outlets: SecondaryMap<ProducerId, Outlet>,
+    /// Messages that were left out because Pulsar has them, since this was last reported.
+    pub replayed: u64,
+    routing: Routing,
+    batching: Option<Batching>,
+    chunking: bool,
+    compressor: Compressor,
+    /// Batches by the time they began. Some have been sealed since.
+    begun: VecDeque<(Instant, ProducerId)>,
+    unsealed: Load,
+    budget: Load,
+}
+
+/// An open producer and its unsealed batch.
+pub struct Outlet {
+    pub target: TargetId,
+    pub producer: Producer,
+    /// When the first record of each frame without a receipt was read, and the frame's size.
+    pub sealed: VecDeque<(Instant, usize)>,
+    pub frames_sent: usize,
+    /// When the broker last answered, or was first asked.
+    pub heard: Instant,
+    batch: Batch,
+    began: Option<Instant>,
+    /// The batch holds only the latest message below the mark. See [`Slot::is_below_mark`].
+    holds_probe: bool,
+    schema: Option<Arc<Schema>>,
+    version: Option<SchemaVersion>,
+}
+
+/// Where a record's messages come from and go to.
+#[derive(Clone, Copy)]
+pub struct Way {
+    pub partition: PartitionId,
+    pub kafka_partition: i32,
+    pub side: Side,
+    pub target: TargetId,
+}
+
+/// Why a message cannot be taken yet.
+pub enum Blocked {
+    Wait,
+    /// The target has not said which version this schema is.
+    Schema(TargetId, Arc<Schema>),
+}
+
+impl Outlet {
+    pub fn new(target: TargetId, producer: Producer) -> Self {
+        Self {
+            target,
+            producer,
+            sealed: VecDeque::new(),
+            frames_sent: 0,
+            heard: Instant::now(),
+            batch: Batch::default(),
+            began: None,
+            holds_probe: false,
+            schema: None,
+            version: None,
+        }
+    }
+
+    fn load(&self) -> Load {
+        Load { messages: self.batch.messages(), bytes: self.batch.bytes() }
+    }
+}
+
+impl Batches {
+    pub fn new(connector: &Connector, memory: usize) -> Self {
+        let Connector { guarantee, formats, table, producer, routing, .. } = connector;
+        let settings = delivery::Settings {
+            guarantee: *guarantee,
+            splits_records: table.is_some() || formats.delimiter_of(format::Side::Value).is_some(),
+            pins_partition_count: table.is_some(),
+            peeks: table.is_some() || formats.fixed_schema().is_none(),
+            seed: uuid::Uuid::new_v4().as_u64_pair().1,
+        };
+        Self {
+            delivery: Delivery::new(settings),
+            targets: Vec::new(),
+            opening: SecondaryMap::new(),
+            outlets: SecondaryMap::new(),
+            replayed: 0,
+            routing: *routing,
+            batching: producer.batching,
+            chunking: producer.chunking,
+            compressor: Compressor::new(producer.compression),
+            begun: VecDeque::new(),
+            unsealed: Load::default(),
+            budget: Load {
+                messages: producer.max_pending_messages.unwrap_or(usize::MAX).max(1),
+                bytes: (memory / 4).clamp(1, LARGEST_BUDGET),
+            },
+        }
+    }
+
+    /// Asked before each message, whatever its size, so one larger than the budget still passes.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        let sealed = self.delivery.load();
+        sealed.bytes + self.unsealed.bytes >= self.budget.bytes
+            || sealed.messages + self.unsealed.messages >= self.budget.messages
+    }
+
+    /// The broker acknowledges a message a little over its limit, and Java consumers then skip it.
+    #[inline]
+    pub fn check_size(&mut self, way: Way, message: &Message<'_>) -> Result<(), Verdict> {
+        let limit = self.targets[way.target.0].frame_room();
+        if Batch::frame_size_bound(0, message) <= limit {
+            return Ok(());
+        }
+        let single = Single::new(message, &mut self.compressor);
+        let may_chunk = self.chunking || way.side == Side::DeadLetters;
+        let target = &self.targets[way.target.0];
+        if single.size() <= limit || may_chunk && single.chunk_capacity(limit).is_some() {
+            return Ok(());
+        }
+        Err(judge(Fault::TooLarge { bytes: single.size(), limit, topic: &target.topic, may_chunk }))
+    }
+
+    /// Takes message `index` of the admitted record, which has passed [`Self::check_size`].
+    #[inline]
+    pub fn add(&mut self, way: Way, message: &Message<'_>, index: usize) -> Result<(), Blocked> {
+        let count = self.delivery.pulsar_partitions(way.partition);
+        let pulsar_partition = self.routing.partition_of(message.key, way.kafka_partition, count);
+        let Some(slot) = self.delivery.slot(way.partition, pulsar_partition, index) else {
+            return Ok(());
+        };
+        let id = slot.producer;
+        let outlet = &self.outlets[id];
+        let is_same_schema = match message.schema {
+            Some(schema) => outlet.schema.as_ref().is_some_and(|it| Arc::ptr_eq(it, schema)),
+            // A tombstone keeps the version last used.
+            None => outlet.schema.is_none() || message.payload.is_none(),
+        };
+        if !is_same_schema {
+            self.change_schema(id, message.schema)?;
+        }
+        if self.outlets[id].holds_probe {
+            self.discard_batch(id);
+        }
+
+        let room = self.targets[way.target.0].batch_room();
+        let room = self.batching.map_or(room, |batching| room.min(batching.max_bytes));
+        let batch = &self.outlets[id].batch;
+        let fits = |bytes| Batch::frame_size_bound(bytes, message) <= room;
+        let is_keyed = self.batching.is_some_and(|batching| batching.key_based);
+        if batch.messages() > 0
+            && (!fits(batch.bytes()) || is_keyed && !batch.is_all_of(message.key))
+        {
+            self.seal(id);
+        }
+        self.delivery.fill(&slot);
+        self.replayed += u64::from(slot.is_below_mark);
+        if !fits(0) || self.batching.is_none() && !slot.is_below_mark {
+            self.seal_alone(&slot, message);
+            return Ok(());
+        }
+
+        let outlet = &mut self.outlets[id];
+        if outlet.began.is_none() {
+            self.begun.push_back((*outlet.began.insert(Instant::now()), id));
+        }
+        let bytes_before = outlet.batch.bytes();
+        outlet.batch.push(message, slot.sequence_id);
+        outlet.holds_probe = slot.is_below_mark;
+        self.unsealed.bytes += outlet.batch.bytes() - bytes_before;
+        self.unsealed.messages += 1;
+        let is_complete = |batching: Batching| outlet.batch.messages() >= batching.max_messages;
+        if !slot.is_below_mark && self.batching.is_some_and(is_complete) {
+            self.seal(id);
+        }
+        Ok(())
+    }
+
+    /// A frame names one schema version for all that is in it.
+    #[cold]
+    fn change_schema(
+        &mut self,
+        id: ProducerId,
+        schema: Option<&Arc<Schema>>,
+    ) -> Result<(), Blocked> {
+        let target = self.outlets[id].target;
+        let version_of = |schema: &Arc<Schema>| {
+            let version = self.targets[target.0].version_of(schema).cloned();
+            version.ok_or_else(|| Blocked::Schema(target, schema.clone()))
+        };
+        let version = schema.map(version_of).transpose()?;
+        if version != self.outlets[id].version && !self.outlets[id].holds_probe {
+            self.seal(id);
+        }
+        let outlet = &mut self.outlets[id];
+        (outlet.schema, outlet.version) = (schema.cloned(), version);
+        Ok(())
+    }
+
+    fn discard_batch(&mut self, id: ProducerId) {
+        let outlet = &mut self.outlets[id];
+        self.unsealed -= outlet.load();
+        outlet.batch.clear();
+        outlet.holds_probe = false;
+    }
+
+    /// For a message too large for a batch, and for all when batching is off.
+    fn seal_alone(&mut self, slot: &Slot, message: &Message<'_>) {
+        let outlet = &mut self.outlets[slot.producer];
+        let target = &self.targets[outlet.target.0];
+        let envelope = outlet.producer.envelope(outlet.version.as_ref());
+        let single = Single::new(message, &mut self.compressor);
+        let capacity = [target.batch_room(), target.frame_room()]
+            .into_iter()
+            .find_map(|room| single.chunk_capacity(room));
+        let mut frames = match capacity.filter(|_| single.size() > target.frame_room()) {
+            Some(capacity) => {
+                single.into_chunks(envelope, capacity, |is_last| slot.chunk_sequence_id(is_last))
+            }
+            None => vec![single.into_frame(envelope, slot.sequence_id)],
+        };
+        if slot.is_below_mark {
+            // The broker checks only a last chunk against its mark, and would store the others.
+            frames.drain(..frames.len() - 1);
+        }
+        let began = outlet.began.take().unwrap_or_else(Instant::now);
+        outlet.sealed.extend(frames.iter().map(|frame| (began, frame.size)));
+        self.delivery.seal(slot.producer, frames.into_iter().map(tracked));
+    }
+
+    pub fn seal(&mut self, id: ProducerId) {
+        // With many producers, buffers kept for reuse would hold more than the budget.
+        let kept_bytes = self.budget.bytes / 2 / self.outlets.len().max(1);
+        let Some(outlet) = self.outlets.get_mut(id).filter(|it| it.batch.messages() > 0) else {
+            return;
+        };
+        self.unsealed -= outlet.load();
+        let envelope = outlet.producer.envelope(outlet.version.as_ref());
+        let frame = outlet.batch.seal(envelope, &mut self.compressor);
+        outlet.batch.release_buffer_over(kept_bytes);
+        outlet.holds_probe = false;
+        outlet.sealed.push_back((outlet.began.take().unwrap_or_else(Instant::now), frame.size));
+        self.delivery.seal(id, [tracked(frame)]);
+    }
+
+    /// Seals batches that are old enough, or all if no record and no receipt is on its way.
+    /// Returns when the next will be due.
+    pub fn seal_due(&mut self, is_stalled: bool) -> Option<Instant> {
+        let max_delay = self.batching.unwrap_or_default().max_delay;
+        let (now, is_idle) = (Instant::now(), is_stalled && self.delivery.load().bytes == 0);
+        while let Some(&(began, id)) = self.begun.front() {
+            if self.outlets.get(id).is_some_and(|outlet| outlet.began == Some(began)) {
+                if !is_idle && now < began + max_delay {
+                    return Some(began + max_delay);
+                }
+                self.seal(id);
+            }
+            self.begun.pop_front();
+        }
+        None
+    }
+
+    pub fn close(&mut self, id: ProducerId) {
+        self.opening.remove(id);
+        if let Some(outlet) = self.outlets.remove(id) {
+            self.unsealed -= outlet.load();
+        }
+    }
+}
+
+fn tracked(frame: Frame) -> delivery::Frame<Frame> {
+    delivery::Frame { size: frame.size, lowest_sequence_id: frame.lowest_sequence_id, body: frame }
+}

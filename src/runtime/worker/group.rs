@@ -1,0 +1,311 @@
+//! The worker's dealings with its Kafka group: partitions that come and go, seeks and commits.
+
+use std::time::{Duration, Instant};
+
+use tracing::{debug, info, warn};
+
+use super::Worker;
+use super::events::Event;
+use super::inputs::Steer;
+use super::waits::Concern;
+use crate::delivery::{Assignment, Checkpoint, PartitionId, Side, Stored};
+use crate::kafka::{self, Committed, GroupEvent, Probe, TopicPartition};
+use crate::runtime::fault::{Fault, Verdict, judge};
+use crate::stage;
+
+/// A crash repeats what was not committed, and a commit is cheap.
+const LONGEST_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(250);
+const SLOW_COMMIT: Duration = Duration::from_secs(5);
+/// How long a revoked partition waits for its receipts, and then for its last commit.
+const REVOCATION_PATIENCE: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(15)];
+
+pub struct Group {
+    pub has_joined: bool,
+    pub to_load: Vec<PartitionId>,
+    /// `None` while a question is under way.
+    load_at: Option<Instant>,
+    revocation: Option<(Vec<PartitionId>, Instant)>,
+    commit_began: Instant,
+    /// A failed commit is tried again as soon as it is reported, so the report waits.
+    commit_failed: Option<Instant>,
+}
+
+/// What Kafka holds about the partitions that were asked about. `None`: the topic is gone.
+pub struct Loaded {
+    partitions: Vec<PartitionId>,
+    found: Result<Vec<Option<Found>>, kafka::Error>,
+}
+
+struct Found {
+    topic_id: u128,
+    log_start: i64,
+    committed: Option<Committed>,
+}
+
+impl Group {
+    pub fn new() -> Self {
+        Self {
+            has_joined: false,
+            to_load: Vec::new(),
+            load_at: Some(Instant::now()),
+            revocation: None,
+            commit_began: Instant::now(),
+            commit_failed: None,
+        }
+    }
+}
+
+impl Worker<'_> {
+    pub(super) fn serve_group(&mut self) {
+        for event in self.member.events() {
+            match event {
+                GroupEvent::Assigned(partitions) => self.assigned(partitions),
+                GroupEvent::Revoked { partitions, lost } => self.revoked(&partitions, lost),
+                GroupEvent::Committed(outcome) => self.committed(outcome),
+                // An outage shows in the questions and commits that fail.
+                GroupEvent::Error(error) => match judge(Fault::Kafka(error)) {
+                    Verdict::Stop(cause) => self.fail(cause),
+                    other => debug!("{other:?}"),
+                },
+            }
+            self.act();
+        }
+    }
+
+    fn assigned(&mut self, partitions: Vec<TopicPartition>) {
+        self.group.has_joined = true;
+        if self.ending_since.is_some() || partitions.is_empty() {
+            return;
+        }
+        info!("assigned {}", list(&partitions));
+        for at in partitions {
+            if self.inputs.id_of(&at).is_some() {
+                continue;
+            }
+            let assignment = match self.assignment_of(&at.topic) {
+                Ok(assignment) => assignment,
+                Err(cause) => {
+                    return self.fail(format!("topic {} has no target: {cause}", at.topic));
+                }
+            };
+            let id = self.batches.delivery.assign(assignment);
+            if self.batches.targets[assignment.target.0].opening_schema.is_some() {
+                self.batches.delivery.peeked(id);
+            }
+            self.inputs.insert(id, at, assignment);
+        }
+    }
+
+    fn assignment_of(&mut self, topic: &str) -> Result<Assignment, String> {
+        let connector = &self.crew.connector;
+        let topic = if connector.table.is_some() { stage::target_topic(connector) } else { topic };
+        let target = connector.target_of(topic)?;
+        let dead_letters = connector.dead_letter_topic_of(topic)?;
+        Ok(Assignment {
+            fingerprint: connector.fingerprint(&target),
+            target: self.target_for(target, Side::Target, topic),
+            dead_letters: dead_letters.map(|it| self.target_for(it, Side::DeadLetters, topic)),
+        })
+    }
+
+    fn revoked(&mut self, partitions: &[TopicPartition], is_lost: bool) {
+        let ids: Vec<_> = partitions.iter().filter_map(|at| self.inputs.id_of(at)).collect();
+        match (ids.is_empty(), is_lost) {
+            (true, _) => {}
+            (false, true) => warn!("lost {}: the group took us for dead", list(partitions)),
+            (false, false) => info!("giving up {}", list(partitions)),
+        }
+        for &id in &ids {
+            match is_lost {
+                true => self.batches.delivery.lose(id),
+                false => self.batches.delivery.release(id),
+            }
+        }
+        self.group.has_joined &= !is_lost;
+        self.group.revocation = Some((ids, Instant::now()));
+    }
+
+    pub(super) fn end_revocation_if_done(&mut self) {
+        let is_done = |(ids, _): &mut (Vec<PartitionId>, Instant)| {
+            !self.batches.delivery.is_committing()
+                && !ids.iter().any(|id| self.inputs.by_id.contains_key(*id))
+        };
+        if self.group.revocation.take_if(is_done).is_some()
+            && let Err(error) = self.member.release()
+        {
+            self.fail(error.to_string());
+        }
+    }
+
+    pub(super) fn watch_group(&mut self) {
+        let delivery = &mut self.batches.delivery;
+        if let Some((ids, since)) = &self.group.revocation {
+            let [for_receipts, for_commit] = REVOCATION_PATIENCE;
+            if since.elapsed() > for_commit || self.member.is_assignment_lost() {
+                ids.iter().for_each(|id| delivery.lose(*id));
+            } else if since.elapsed() > for_receipts {
+                ids.iter().for_each(|id| delivery.give_up(*id));
+            }
+        }
+        let since_commit = self.group.commit_began.elapsed();
+        if self.group.commit_failed.take_if(|time| time.elapsed() > RETRY).is_some() {
+            delivery.commit_ended(false);
+        } else if !delivery.is_committing() {
+            self.waits.clear(Concern::Commit);
+            if since_commit >= self.crew.source.commit_interval.min(LONGEST_COMMIT_INTERVAL) {
+                delivery.commit_soon();
+            }
+        } else if since_commit > SLOW_COMMIT {
+            let servers = self.crew.source.client.bootstrap_servers();
+            self.waits.set(Concern::Commit, format!("Kafka at {servers} does not answer a commit"));
+        }
+    }
+
+    pub(super) fn commit(&mut self, checkpoints: Vec<(PartitionId, Checkpoint)>) {
+        let commit = |(id, checkpoint): (PartitionId, Checkpoint)| {
+            let committed =
+                Committed { offset: checkpoint.offset, metadata: checkpoint.to_string() };
+            (self.inputs.by_id[id].at.clone(), committed)
+        };
+        let commits: Vec<_> = checkpoints.into_iter().map(commit).collect();
+        self.group.commit_began = Instant::now();
+        if let Err(error) = self.member.commit(&commits) {
+            self.committed(Err(error));
+        }
+    }
+
+    fn committed(&mut self, outcome: Result<(), kafka::Error>) {
+        let Err(error) = outcome else {
+            self.waits.clear(Concern::Commit);
+            self.goal.has_news = true;
+            return self.batches.delivery.commit_ended(true);
+        };
+        self.group.commit_failed = Some(Instant::now());
+        match judge(Fault::Kafka(error)) {
+            Verdict::Stop(cause) => {
+                self.fail(cause);
+                // No later commit would fare better.
+                self.inputs.ids().for_each(|id| self.batches.delivery.lose(id));
+            }
+            other => self.accept(Concern::Commit, other),
+        }
+    }
+
+    pub(super) fn load_if_due(&mut self) {
+        let group = &mut self.group;
+        if group.to_load.is_empty() || group.load_at.take_if(|at| *at <= Instant::now()).is_none() {
+            return;
+        }
+        let held = |id| Some((id, self.inputs.by_id.get(id)?.at.clone()));
+        let (partitions, places): (_, Vec<_>) = group.to_load.drain(..).filter_map(held).unzip();
+        let (probe, group_id) = (self.member.probe(), self.crew.source.group_id.clone());
+        self.post.spawn_blocking(move || {
+            Some(Event::Loaded(Loaded { partitions, found: find(&probe, &group_id, &places) }))
+        });
+    }
+
+    pub(super) fn loaded(&mut self, Loaded { partitions, found }: Loaded) {
+        self.group.load_at = Some(Instant::now() + RETRY);
+        let found = match found {
+            Ok(found) => found,
+            Err(error) => {
+                self.group.to_load.extend(partitions);
+                return self.suffer(Concern::Load, Fault::Kafka(error));
+            }
+        };
+        self.waits.clear(Concern::Load);
+        for (id, found) in partitions.into_iter().zip(found) {
+            let Some(input) = self.inputs.by_id.get(id) else { continue };
+            let Some(Found { topic_id, log_start, committed }) = found else {
+                self.group.to_load.push(id);
+                continue;
+            };
+            let committed_offset = committed.as_ref().map(|it| it.offset);
+            match Checkpoint::parse(committed.as_ref().map_or("", |it| &it.metadata)) {
+                Ok(checkpoint) => {
+                    let stored = Stored { committed_offset, checkpoint, topic_id, log_start };
+                    self.batches.delivery.loaded(id, stored);
+                }
+                Err(later) => return self.fail(format!("cannot go on with {}: {later}", input.at)),
+            }
+        }
+    }
+
+    /// Tells librdkafka, in one call each, which partitions to pause and where to read the others.
+    pub(super) fn steer_partitions(&mut self) {
+        let mut ids = std::mem::take(&mut self.inputs.to_steer);
+        if ids.is_empty() {
+            return;
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        ids.retain(|id| self.inputs.by_id.contains_key(*id));
+        match self.pause_and_seek(&ids) {
+            Ok(()) => self.waits.clear(Concern::Seek),
+            Err(error) => {
+                self.inputs.to_steer = ids;
+                self.suffer(Concern::Seek, Fault::Kafka(error));
+            }
+        }
+    }
+
+    fn pause_and_seek(&mut self, ids: &[PartitionId]) -> Result<(), kafka::Error> {
+        let inputs = &mut self.inputs.by_id;
+        let places = ids.iter().map(|id| &inputs[*id]).filter(|input| !input.is_paused);
+        let places: Vec<_> = places.map(|input| input.at.clone()).collect();
+        if !places.is_empty() {
+            self.member.pause(&places)?;
+        }
+        ids.iter().for_each(|id| inputs[*id].is_paused = true);
+        // Records taken before the pause must not pass for those that the seek brings.
+        self.fetched.retain(|item| self.inputs.reading(item).is_some());
+
+        let inputs = &mut self.inputs.by_id;
+        let seek = |id: &PartitionId| match inputs[*id].wanted {
+            Some(Steer::Read { offset, leader_epoch }) => {
+                Some((&inputs[*id].at, offset, leader_epoch))
+            }
+            _ => None,
+        };
+        let seeks: Vec<_> = ids.iter().filter_map(seek).collect();
+        if !seeks.is_empty() {
+            self.member.read(&seeks)?;
+            // A broker's thread in librdkafka sleeps for up to a second, unless it has a request.
+            let places: Vec<_> = seeks.iter().map(|(at, ..)| (*at).clone()).collect();
+            let probe = self.member.probe();
+            self.post.spawn_blocking(move || probe.ends(&places).ok().and(None));
+        }
+        for id in ids {
+            inputs[*id].is_paused = !matches!(inputs[*id].wanted.take(), Some(Steer::Read { .. }));
+        }
+        Ok(())
+    }
+}
+
+fn find(
+    probe: &Probe,
+    group_id: &str,
+    places: &[TopicPartition],
+) -> Result<Vec<Option<Found>>, kafka::Error> {
+    let topics = probe.describe(&places.iter().map(|at| &at.topic).collect::<Vec<_>>())?;
+    let topic_of = |at: &TopicPartition| topics.iter().find(|topic| topic.has(at));
+    let existing: Vec<_> = places.iter().filter(|at| topic_of(at).is_some()).cloned().collect();
+    let mut starts = probe.starts(&existing)?.into_iter();
+    let mut committed = probe.committed(group_id)?;
+    let found = |at| {
+        let topic_id = topic_of(at)?.id;
+        Some(Found { topic_id, log_start: starts.next()?, committed: committed.remove(at) })
+    };
+    Ok(places.iter().map(found).collect())
+}
+
+fn list(partitions: &[TopicPartition]) -> String {
+    const SHOWN: usize = 8;
+    let names = partitions.iter().take(SHOWN).map(|at| format!("{}-{}", at.topic, at.partition));
+    let names = names.collect::<Vec<_>>().join(", ");
+    match partitions.len().saturating_sub(SHOWN) {
+        0 => names,
+        more => format!("{names} and {more} more"),
+    }
+}

@@ -1,0 +1,320 @@
+//! The worker's dealings with Pulsar: targets, producers, schema versions and receipts.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Worker;
+use super::batches::Outlet;
+use super::events::Event;
+use super::target::Target;
+use super::waits::Concern;
+use crate::config::{Connector, CreateTopic, Guarantee, NewPartitions};
+use crate::delivery::{Failure, ProducerId, ProducerName, Receipt, Side, TargetId};
+use crate::kafka::Probe;
+use crate::pulsar::{
+    self, Client, Producer, ProducerOptions, Reply, SchemaVersion, ServerError, TopicName, admin,
+};
+use crate::runtime::fault::{Fault, Verdict, is_about_size, judge};
+use crate::schema::Schema;
+
+const COUNT_INTERVAL: Duration = Duration::from_secs(10);
+const COUNT_RETRY: Duration = Duration::from_secs(1);
+/// A frame without a receipt is first worth a word, and then ends its connection.
+const SLOW_RECEIPT: Duration = Duration::from_secs(5);
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
+
+impl Worker<'_> {
+    pub(super) fn target_for(
+        &mut self,
+        topic: TopicName,
+        side: Side,
+        kafka_topic: &str,
+    ) -> TargetId {
+        let targets = &mut self.batches.targets;
+        if let Some(known) = targets.iter().position(|it| it.topic == topic && it.side == side) {
+            return TargetId(known);
+        }
+        let mut target = Target::new(topic, side, kafka_topic);
+        if side == Side::Target && self.crew.connector.table.is_none() {
+            target.opening_schema = self.crew.connector.formats.fixed_schema().flatten();
+        }
+        targets.push(target);
+        let id = self.batches.delivery.add_target();
+        self.count_partitions(id);
+        id
+    }
+
+    /// Asked again and again, which also shows whether Pulsar is up while nothing is sent.
+    fn count_partitions(&mut self, id: TargetId) {
+        let target = &mut self.batches.targets[id.0];
+        let (client, topic, side) = (self.pulsar.clone(), target.topic.clone(), target.side);
+        let creation = (target.partitions.is_none() && self.crew.connector.create_topic.is_some())
+            .then(|| {
+                (self.crew.connector.clone(), self.member.probe(), target.kafka_topic.clone())
+            });
+        target.counting = Some(self.post.spawn(async move {
+            let count = async {
+                if let Some((connector, probe, kafka_topic)) = creation {
+                    create(&connector, &topic, side, probe, kafka_topic).await?;
+                }
+                client.partitions(&topic).await
+            };
+            Event::Counted(id, count.await)
+        }));
+    }
+
+    pub(super) fn counted(&mut self, id: TargetId, count: Result<u32, pulsar::Error>) {
+        let target = &mut self.batches.targets[id.0];
+        target.counting = None;
+        target.count_at = Instant::now() + if count.is_ok() { COUNT_INTERVAL } else { COUNT_RETRY };
+        match count {
+            Ok(count) => {
+                target.partitions = Some(count);
+                self.waits.clear(Concern::Target(id));
+                self.batches.delivery.count_pulsar_partitions(id, count);
+            }
+            Err(error) => {
+                let verdict = judge(Fault::Pulsar { error, topic: &target.topic, schema: None });
+                self.accept(Concern::Target(id), verdict);
+            }
+        }
+    }
+
+    pub(super) fn open(
+        &mut self,
+        id: ProducerId,
+        (target_id, index): (TargetId, u32),
+        name: ProducerName,
+        failures: u32,
+    ) {
+        let (group, generation) = (&self.crew.source.group_id, name.generation);
+        let name = match name.lane_of.and_then(|partition| self.inputs.by_id.get(partition)) {
+            Some(input) => {
+                format!("{group}/{}/{}/{generation}", input.at.topic, input.at.partition)
+            }
+            None => format!("{group}/{generation}"),
+        };
+        let (target, connector) = (&self.batches.targets[target_id.0], &self.crew.connector);
+        let mut options = ProducerOptions {
+            topic: target.partition(index),
+            name,
+            schema: target.opening_schema.clone(),
+            initial_subscription: connector.producer.initial_subscription.clone(),
+            properties: connector.producer.properties.clone(),
+        };
+        let may_borrow_schema = target.side == Side::Target
+            && (connector.table.is_some() || connector.formats.fixed_schema().is_none());
+        let (client, post) = (self.pulsar.clone(), self.post.clone());
+        let on_reply = move |reply| post.send(Event::Replied(id, reply));
+        let task = self.post.spawn(async move {
+            back_off(failures).await;
+            let opened = open(&client, &mut options, may_borrow_schema, on_reply).await;
+            Event::Opened(id, options.schema, opened)
+        });
+        self.batches.opening.insert(id, (target_id, task));
+    }
+
+    pub(super) fn opened(
+        &mut self,
+        id: ProducerId,
+        schema: Option<Arc<Schema>>,
+        opened: Result<Producer, pulsar::Error>,
+    ) {
+        let Some((target_id, _)) = self.batches.opening.remove(id) else { return };
+        let target = &mut self.batches.targets[target_id.0];
+        match opened {
+            Ok(producer) => {
+                let is_only = self.batches.outlets.values().all(|it| it.target != target_id);
+                target.see_broker_room(producer.room_under(usize::MAX), is_only);
+                self.batches.delivery.opened(id, producer.mark());
+                self.batches.outlets.insert(id, Outlet::new(target_id, producer));
+            }
+            Err(error) => {
+                let (topic, schema) = (&target.topic, schema.as_deref());
+                let verdict = judge(Fault::Pulsar { error, topic, schema });
+                self.accept(Concern::Producers, verdict);
+                self.batches.delivery.fail(id, Failure::Closed);
+            }
+        }
+    }
+
+    pub(super) fn replied(&mut self, id: ProducerId, reply: Reply) {
+        // While it opens, a producer hears of nothing but its end.
+        if let Some((_, _task)) = self.batches.opening.remove(id) {
+            return self.batches.delivery.fail(id, Failure::Closed);
+        }
+        match reply {
+            Reply::Stored(sequence_id) => self.confirm(id, Receipt::Stored(sequence_id)),
+            Reply::Duplicate(sequence_id) => self.confirm(id, Receipt::Duplicate(sequence_id)),
+            // After a failed write the broker fences the topic, and stores nothing behind it.
+            Reply::Refused(error) if error.code() != Some(ServerError::PersistenceError) => {
+                self.lose_producer(id, Failure::Refused, error);
+            }
+            Reply::Refused(error) | Reply::Closed(error) => {
+                self.lose_producer(id, Failure::Closed, error);
+            }
+        }
+    }
+
+    fn confirm(&mut self, id: ProducerId, receipt: Receipt) {
+        let Some(outlet) = self.batches.outlets.get_mut(id) else { return };
+        let Some(messages) = self.batches.delivery.receive(id, receipt) else { return };
+        (outlet.frames_sent, outlet.heard) = (outlet.frames_sent - 1, Instant::now());
+        if let Some((began, size)) = outlet.sealed.pop_front().filter(|_| messages > 0) {
+            self.monitor.written(messages as u64, size as u64, outlet.heard - began);
+        }
+        self.goal.served_at = outlet.heard;
+    }
+
+    fn lose_producer(&mut self, id: ProducerId, failure: Failure, error: pulsar::Error) {
+        let Some(outlet) = self.batches.outlets.get(id) else { return };
+        let target = &mut self.batches.targets[outlet.target.0];
+        match self.batches.delivery.lone_frame_size(id).filter(|_| is_about_size(&error)) {
+            Some(size) => target.see_refusal(outlet.producer.room_under(size - 1)),
+            None => {
+                target.forget_versions();
+                target.count_at = Instant::now();
+            }
+        }
+        let verdict = judge(Fault::Pulsar { error, topic: &target.topic, schema: None });
+        self.monitor.reconnected();
+        self.batches.delivery.fail(id, failure);
+        self.accept(Concern::Producers, verdict);
+    }
+
+    pub(super) fn register(&mut self, id: TargetId, schema: Arc<Schema>, needed_by: String) {
+        let target = &mut self.batches.targets[id.0];
+        if target.registering.is_some() {
+            return;
+        }
+        let (client, topic) = (self.pulsar.clone(), target.partition(0));
+        let failures = target.schema_failures;
+        let task = self.post.spawn(async move {
+            back_off(failures).await;
+            let version = client.register_schema(&topic, &schema).await;
+            Event::Registered(id, schema, version)
+        });
+        target.registering = Some((task, needed_by));
+    }
+
+    pub(super) fn registered(
+        &mut self,
+        id: TargetId,
+        schema: Arc<Schema>,
+        version: Result<SchemaVersion, pulsar::Error>,
+    ) {
+        let target = &mut self.batches.targets[id.0];
+        let Some((_, needed_by)) = target.registering.take() else { return };
+        match version {
+            Ok(version) => {
+                target.schema_failures = 0;
+                target.see_version(schema, version);
+            }
+            Err(error) => {
+                target.schema_failures += 1;
+                match judge(Fault::Pulsar { error, topic: &target.topic, schema: Some(&schema) }) {
+                    Verdict::Stop(cause) => self.fail(format!("stopped at {needed_by}: {cause}")),
+                    other => self.accept(Concern::Schema, other),
+                }
+            }
+        }
+    }
+
+    pub(super) fn watch_producers(&mut self) {
+        self.monitor.replayed(std::mem::take(&mut self.batches.replayed));
+        self.watch_receipts();
+        if self.batches.opening.is_empty() && self.is_flowing() {
+            self.waits.clear(Concern::Producers);
+        }
+        if self.batches.targets.iter().all(|target| target.registering.is_none()) {
+            self.waits.clear(Concern::Schema);
+        }
+        let now = Instant::now();
+        for id in (0..self.batches.targets.len()).map(TargetId) {
+            let target = &mut self.batches.targets[id.0];
+            if target.counting.is_some() || target.count_at > now {
+                continue;
+            }
+            target.forget_old_refusal();
+            let mut assignments = self.inputs.by_id.values().map(|input| input.assignment);
+            if assignments.any(|it| it.target == id || it.dead_letters == Some(id)) {
+                self.count_partitions(id);
+            } else {
+                // Asking about a topic that is no longer written could create it again.
+                target.count_at = now + COUNT_RETRY;
+                self.waits.clear(Concern::Target(id));
+            }
+        }
+    }
+
+    fn watch_receipts(&mut self) {
+        let waiting = self.batches.outlets.iter().filter(|(_, outlet)| outlet.frames_sent > 0);
+        let slowest = waiting.min_by_key(|(_, outlet)| outlet.heard);
+        let Some((id, outlet)) = slowest.filter(|(_, it)| it.heard.elapsed() > SLOW_RECEIPT) else {
+            return self.waits.clear(Concern::Receipts);
+        };
+        let (broker, topic) =
+            (outlet.producer.broker(), &self.batches.targets[outlet.target.0].topic);
+        let cause = format!("Pulsar at {broker} does not confirm what was sent to {topic}");
+        if outlet.heard.elapsed() < SEND_TIMEOUT {
+            return self.waits.set(Concern::Receipts, cause);
+        }
+        outlet.producer.abort_connection();
+        self.lose_producer(id, Failure::Closed, pulsar::Error::Unreachable(cause));
+    }
+}
+
+async fn back_off(failures: u32) {
+    if failures > 0 {
+        let millis = 25 << failures.min(6);
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(millis / 2..millis))).await;
+    }
+}
+
+/// A topic that enforces its schema refuses a producer without one, even if only tombstones have
+/// been read so far. Such a producer opens with the topic's own.
+async fn open(
+    client: &Client,
+    options: &mut ProducerOptions,
+    may_borrow_schema: bool,
+    on_reply: impl FnMut(Reply) + Clone + Send + 'static,
+) -> Result<Producer, pulsar::Error> {
+    let opened = Producer::open(client, options, on_reply.clone()).await;
+    let code = opened.as_ref().err().and_then(pulsar::Error::code);
+    if code != Some(ServerError::IncompatibleSchema)
+        || options.schema.is_some()
+        || !may_borrow_schema
+    {
+        return opened;
+    }
+    options.schema = client.schema(&options.topic, None).await?.map(Arc::new);
+    Producer::open(client, options, on_reply).await
+}
+
+async fn create(
+    connector: &Connector,
+    topic: &TopicName,
+    side: Side,
+    probe: Probe,
+    kafka_topic: String,
+) -> Result<(), pulsar::Error> {
+    let Some(wanted) = &connector.create_topic else { return Ok(()) };
+    let wanted = match side {
+        Side::Target => wanted.clone(),
+        Side::DeadLetters => CreateTopic {
+            partitions: NewPartitions::Count(0),
+            retention: wanted.retention,
+            schema_compatibility: None,
+        },
+    };
+    let mut kafka_partitions = 0;
+    if wanted.partitions == NewPartitions::AsInKafka {
+        let unknown = format!("Kafka does not say how many partitions topic {kafka_topic} has");
+        let described = tokio::task::spawn_blocking(move || probe.describe(&[kafka_topic])).await;
+        let found = described.ok().and_then(Result::ok).and_then(|mut topics| topics.pop());
+        kafka_partitions = found.ok_or(pulsar::Error::Unreachable(unknown))?.partitions as u32;
+    }
+    let deduplicate = connector.guarantee == Guarantee::EffectivelyOnce;
+    Ok(admin::ensure_topic(&connector.pulsar, topic, &wanted, kafka_partitions, deduplicate)
+        .await?)
+}

@@ -1,0 +1,333 @@
+//! The hot path: each fetched record is admitted, converted and encoded into its batch.
+
+use smallvec::SmallVec;
+use tracing::{debug, warn};
+
+use super::Worker;
+use super::batches::{Batches, Blocked, Way};
+use super::inputs::{Input, Reader};
+use super::waits::Concern;
+use crate::config::{Connector, ErrorPolicy};
+use crate::delivery::{Admission, MAX_MESSAGES_A_RECORD, PartitionId, Side};
+use crate::kafka::{ErrorCode, Item, ItemKind};
+use crate::message::{Converter, Message, Messages};
+use crate::observe::WorkerMonitor;
+use crate::record::{BadRecord, Record};
+use crate::runtime::fault::{Fault, Verdict, judge};
+use crate::stage::{self, Outbox};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// More records may be waiting.
+    Busy,
+    /// Nothing can be taken until an event arrives.
+    Stalled,
+}
+
+/// What became of the item at the front.
+enum Step {
+    Taken,
+    Dropped,
+    /// It stays at the front, and is offered again.
+    Held(Hold),
+}
+
+enum Hold {
+    Blocked(Blocked),
+    Judged(Verdict),
+    Unreadable(ErrorCode, String),
+}
+
+impl From<Blocked> for Hold {
+    fn from(blocked: Blocked) -> Self {
+        Self::Blocked(blocked)
+    }
+}
+
+impl From<Verdict> for Hold {
+    fn from(verdict: Verdict) -> Self {
+        Self::Judged(verdict)
+    }
+}
+
+impl Worker<'_> {
+    /// Takes at most one helping from librdkafka, so that receipts and the group never wait long.
+    pub(super) fn take_records(&mut self) -> Pace {
+        if self.fetched.front().is_none() {
+            self.member.fetch(&mut self.fetched);
+        }
+        let mut pace = if self.fetched.front().is_some() { Pace::Busy } else { Pace::Stalled };
+        let mut taken = 0;
+        while let Some(item) = self.fetched.front() {
+            let Some(id) = self.inputs.reading(item) else {
+                self.fetched.advance();
+                continue;
+            };
+            let input = &mut self.inputs.by_id[id];
+            let reader = &mut self.inputs.readers[input.reader];
+            let (connector, monitor) = (&*self.crew.connector, self.monitor);
+            let batches = &mut self.batches;
+            match (Taking { connector, monitor, batches, id, input }).item(item, reader) {
+                Step::Taken => taken += 1,
+                Step::Dropped => {}
+                Step::Held(hold) => {
+                    let offset = item.offset();
+                    pace = self.hold(id, offset, hold);
+                    break;
+                }
+            }
+            self.fetched.advance();
+            if self.batches.delivery.has_actions() {
+                self.act();
+            }
+        }
+        if taken > 0 {
+            self.monitor.received(taken);
+            self.waits.clear(Concern::Registry);
+        }
+        pace
+    }
+
+    #[cold]
+    fn hold(&mut self, id: PartitionId, offset: i64, hold: Hold) -> Pace {
+        let at = &self.inputs.by_id[id].at;
+        match hold {
+            Hold::Blocked(Blocked::Wait) => {}
+            Hold::Blocked(Blocked::Schema(target, schema)) => {
+                let needed_by = format!("{at} offset {offset}");
+                self.register(target, schema, needed_by);
+            }
+            Hold::Judged(Verdict::Stop(cause)) => {
+                self.fail(format!("stopped at {at} offset {offset}: {cause}"));
+            }
+            Hold::Judged(Verdict::Bad(bad)) => {
+                self.monitor.bad(bad.kind);
+                self.fail(format!(
+                    "stopped at the bad record of {at} offset {offset}: {bad}. To go on past such \
+                     records, set errors.policy to dead-letter or skip"
+                ));
+            }
+            Hold::Judged(retry) => self.accept(Concern::Registry, retry),
+            Hold::Unreadable(code, why) => {
+                match judge(Fault::Kafka(self.member.fetch_error(at, offset, code, &why))) {
+                    Verdict::Stop(cause) => self.fail(cause),
+                    // librdkafka fetches again by itself.
+                    other => debug!("{other:?}"),
+                }
+                self.fetched.advance();
+                return Pace::Busy;
+            }
+        }
+        Pace::Stalled
+    }
+}
+
+/// The parts of a worker that one record needs.
+struct Taking<'a> {
+    connector: &'a Connector,
+    monitor: &'a WorkerMonitor,
+    batches: &'a mut Batches,
+    id: PartitionId,
+    input: &'a mut Input,
+}
+
+impl Taking<'_> {
+    #[inline]
+    fn item(self, item: &Item, reader: &mut Reader) -> Step {
+        let (id, offset) = (self.id, item.offset());
+        match item.kind() {
+            ItemKind::Record => {}
+            ItemKind::End => {
+                self.input.has_read = self.batches.delivery.reach(id, offset);
+                return Step::Dropped;
+            }
+            ItemKind::Error(code, why) => return Step::Held(Hold::Unreadable(code, why)),
+        }
+        if self.batches.is_full() {
+            return Step::Held(Blocked::Wait.into());
+        }
+        let admission = self.batches.delivery.admit(id, offset, item.leader_epoch());
+        match admission {
+            Admission::Take | Admission::Peek => self.input.has_read = true,
+            Admission::Wait => return Step::Held(Blocked::Wait.into()),
+            Admission::Drop => return Step::Dropped,
+        }
+        if offset > self.batches.delivery.max_offset() {
+            let cause = "the offset is too high for a sequence id of a split record";
+            return Step::Held(Verdict::Stop(cause.into()).into());
+        }
+        let mut headers = SmallVec::new();
+        if item.headers(&mut headers).is_err() {
+            return Step::Held(Hold::Unreadable(ErrorCode::BadMessage, "malformed headers".into()));
+        }
+        let mut messages_taken = self.input.messages_taken;
+        let record = item.record(&self.input.at.topic, &headers);
+        let mut sending = Sending {
+            batches: self.batches,
+            id,
+            input: self.input,
+            messages_taken: &mut messages_taken,
+            is_peek: admission == Admission::Peek,
+        };
+        let sent = match reader {
+            Reader::Records(converter) => match sending.record(&record, converter) {
+                Err(Hold::Judged(Verdict::Bad(bad))) => {
+                    sending.bad_record(&record, bad, converter, self.connector, self.monitor)
+                }
+                sent => sent,
+            },
+            Reader::Outbox(outbox) => sending.pack(&record, outbox),
+        };
+        self.input.messages_taken = if sent.is_ok() { 0 } else { messages_taken };
+        match sent {
+            Err(hold) => Step::Held(hold),
+            Ok(()) if admission == Admission::Peek => {
+                self.batches.delivery.peeked(id);
+                Step::Dropped
+            }
+            Ok(()) => {
+                self.batches.delivery.advance(id);
+                // The stage has counted the records that a pack came from.
+                if matches!(reader, Reader::Outbox(_)) { Step::Dropped } else { Step::Taken }
+            }
+        }
+    }
+}
+
+/// One admitted record on its way into batches.
+struct Sending<'a> {
+    batches: &'a mut Batches,
+    id: PartitionId,
+    input: &'a Input,
+    messages_taken: &'a mut usize,
+    /// Only its schema is wanted.
+    is_peek: bool,
+}
+
+impl Sending<'_> {
+    #[inline]
+    fn record(&mut self, record: &Record<'_>, converter: &mut Converter) -> Result<(), Hold> {
+        let mut messages = converter.convert(record).map_err(|it| judge(Fault::Convert(it)))?;
+        if messages.len() > MAX_MESSAGES_A_RECORD {
+            let (lines, limit) = (messages.len(), MAX_MESSAGES_A_RECORD);
+            return Err(judge(Fault::TooManyLines { lines, limit }).into());
+        }
+        self.send(Side::Target, &mut messages)
+    }
+
+    #[cold]
+    fn bad_record(
+        &mut self,
+        record: &Record<'_>,
+        bad: BadRecord,
+        converter: &mut Converter,
+        connector: &Connector,
+        monitor: &WorkerMonitor,
+    ) -> Result<(), Hold> {
+        let fate = match connector.errors {
+            ErrorPolicy::Stop => return Err(Verdict::Bad(bad).into()),
+            _ if self.is_peek => return Ok(()),
+            ErrorPolicy::Skip => "skipped",
+            ErrorPolicy::DeadLetter(_) => {
+                let mut letter = converter.dead_letter(record, &bad);
+                self.send(Side::DeadLetters, &mut letter).map_err(|hold| {
+                    must_be_sent(hold, &format!("it is bad ({bad}), and cannot be a dead letter"))
+                })?;
+                "dead-lettered"
+            }
+        };
+        monitor.bad(bad.kind);
+        warn!("{fate} the bad record of {} offset {}: {bad}", self.input.at, record.offset);
+        Ok(())
+    }
+
+    fn pack(&mut self, record: &Record<'_>, outbox: &mut Outbox) -> Result<(), Hold> {
+        let mut outputs = outbox.read(record).map_err(|error| Verdict::Stop(error.to_string()))?;
+        let side = if outputs.is_dead_letter() { Side::DeadLetters } else { Side::Target };
+        if side == Side::DeadLetters && self.input.assignment.dead_letters.is_none() {
+            let cause = "the outbox still holds dead letters. Set errors.policy back to \
+                         dead-letter until they are delivered";
+            return Err(Verdict::Stop(cause.into()).into());
+        }
+        // Leaving a result out would leave the table wrong for good.
+        self.send(side, &mut outputs).map_err(|hold| must_be_sent(hold, "a result cannot be sent"))
+    }
+
+    #[inline]
+    fn send(&mut self, side: Side, outputs: &mut impl Outputs) -> Result<(), Hold> {
+        let Self { id, input: Input { assignment, at, .. }, .. } = *self;
+        let target = match side {
+            Side::Target => assignment.target,
+            Side::DeadLetters => assignment.dead_letters.unwrap_or(assignment.target),
+        };
+        if self.is_peek {
+            let first = (outputs.len() > 0).then(|| outputs.get(0).schema.cloned()).flatten();
+            self.batches.targets[target.0].suggest_schema(first);
+            return Ok(());
+        }
+        let way = Way { partition: id, kafka_partition: at.partition, side, target };
+        // A record goes whole or not at all, so sizes are judged before its first message is taken.
+        if *self.messages_taken == 0 {
+            for index in 0..outputs.len() {
+                self.batches.check_size(way, &outputs.get(index))?;
+            }
+        }
+        if !self.batches.delivery.turn_to(id, side) {
+            return Err(Blocked::Wait.into());
+        }
+        for index in *self.messages_taken..outputs.len() {
+            if index > *self.messages_taken && self.batches.is_full() {
+                *self.messages_taken = index;
+                return Err(Blocked::Wait.into());
+            }
+            let added = self.batches.add(way, &outputs.get(index), index);
+            added.inspect_err(|_| *self.messages_taken = index)?;
+        }
+        Ok(())
+    }
+}
+
+fn must_be_sent(hold: Hold, what: &str) -> Hold {
+    match hold {
+        Hold::Judged(Verdict::Bad(bad)) => Verdict::Stop(format!("{what}: {bad}")).into(),
+        other => other,
+    }
+}
+
+/// The messages that one Kafka record gives.
+trait Outputs {
+    fn len(&self) -> usize;
+    fn get(&mut self, index: usize) -> Message<'_>;
+}
+
+impl Outputs for Messages<'_> {
+    #[inline]
+    fn len(&self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn get(&mut self, index: usize) -> Message<'_> {
+        self.get(index)
+    }
+}
+
+impl Outputs for stage::Outputs<'_> {
+    fn len(&self) -> usize {
+        self.len()
+    }
+
+    fn get(&mut self, index: usize) -> Message<'_> {
+        self.get(index)
+    }
+}
+
+impl Outputs for Message<'_> {
+    fn len(&self) -> usize {
+        1
+    }
+
+    fn get(&mut self, _: usize) -> Message<'_> {
+        *self
+    }
+}

@@ -1,0 +1,103 @@
+//! What a worker knows about one Pulsar topic: its shape, size limits and schema versions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::events::Task;
+use crate::delivery::Side;
+use crate::pulsar::{SchemaVersion, TopicName};
+use crate::schema::Schema;
+
+/// A limit that a refusal taught is forgotten after this long, as the operator may have raised it.
+const LEARNT_LIMIT_LIFE: Duration = Duration::from_secs(300);
+
+pub struct Target {
+    pub topic: TopicName,
+    pub side: Side,
+    /// The first Kafka topic that was copied to it.
+    pub kafka_topic: String,
+    /// Zero is a topic that is not partitioned.
+    pub partitions: Option<u32>,
+    pub counting: Option<Task>,
+    pub count_at: Instant,
+    /// What producers open with, so that the topic never seems to be without a schema.
+    pub opening_schema: Option<Arc<Schema>>,
+    /// The request for a schema's version, and the record that waits for it.
+    pub registering: Option<(Task, String)>,
+    pub schema_failures: u32,
+    /// By the schema's address, which holding the schema keeps unique.
+    versions: HashMap<usize, (Arc<Schema>, SchemaVersion)>,
+    /// The least room that any of its brokers has given a producer.
+    broker_room: usize,
+    /// The room under the smallest frame that was refused for its size, and when that was.
+    refused: Option<(usize, Instant)>,
+}
+
+impl Target {
+    pub fn new(topic: TopicName, side: Side, kafka_topic: &str) -> Self {
+        Self {
+            topic,
+            side,
+            kafka_topic: kafka_topic.into(),
+            partitions: None,
+            counting: None,
+            count_at: Instant::now(),
+            opening_schema: None,
+            registering: None,
+            schema_failures: 0,
+            versions: HashMap::new(),
+            broker_room: usize::MAX,
+            refused: None,
+        }
+    }
+
+    /// The topic behind one of its partitions.
+    pub fn partition(&self, index: u32) -> TopicName {
+        self.topic.partition(index, self.partitions.unwrap_or(0))
+    }
+
+    /// The most bytes of a frame, beside the producer's name.
+    #[inline]
+    pub fn frame_room(&self) -> usize {
+        self.refused.map_or(self.broker_room, |(room, _)| room.min(self.broker_room))
+    }
+
+    /// Half of what was refused, so that a few refusals find a size that passes.
+    #[inline]
+    pub fn batch_room(&self) -> usize {
+        self.refused.map_or(self.broker_room, |(room, _)| (room / 2).min(self.broker_room))
+    }
+
+    /// `is_only` starts afresh: the broker may have come back with a higher limit.
+    pub fn see_broker_room(&mut self, room: usize, is_only: bool) {
+        self.broker_room = if is_only { room } else { room.min(self.broker_room) };
+    }
+
+    pub fn see_refusal(&mut self, room: usize) {
+        self.refused = Some((room.min(self.frame_room()), Instant::now()));
+    }
+
+    pub fn forget_old_refusal(&mut self) {
+        self.refused.take_if(|(_, time)| time.elapsed() > LEARNT_LIMIT_LIFE);
+    }
+
+    pub fn suggest_schema(&mut self, schema: Option<Arc<Schema>>) {
+        self.opening_schema = self.opening_schema.take().or(schema);
+    }
+
+    pub fn version_of(&self, schema: &Arc<Schema>) -> Option<&SchemaVersion> {
+        self.versions.get(&Arc::as_ptr(schema).addr()).map(|(_, version)| version)
+    }
+
+    pub fn see_version(&mut self, schema: Arc<Schema>, version: SchemaVersion) {
+        self.opening_schema = Some(schema.clone());
+        self.versions.insert(Arc::as_ptr(&schema).addr(), (schema, version));
+    }
+
+    /// A topic that was deleted and made anew numbers its schemas afresh.
+    pub fn forget_versions(&mut self) {
+        self.versions.clear();
+        self.registering = None;
+    }
+}

@@ -1,0 +1,1 @@
+"""Brokers that demand logins, and the certificates and tokens to log in with."""

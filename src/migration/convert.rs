@@ -12,6 +12,8 @@ use crate::registry::Registry;
 
 const REGISTRY_PATIENCE: Duration = Duration::from_secs(30);
 
+pub type UnlessBad<T> = std::result::Result<T, BadRecord>;
+
 pub struct Converters<'a> {
     connector: &'a Connector,
     registry: Option<Registry>,
@@ -38,7 +40,7 @@ impl<'a> Converters<'a> {
         &mut self,
         record: &Record,
         mut take: impl FnMut(Messages) -> T,
-    ) -> Result<std::result::Result<T, BadRecord>> {
+    ) -> Result<UnlessBad<T>> {
         let converter = self.of(record.topic);
         settled(|| converter.convert(record).map(&mut take))
     }
@@ -47,7 +49,7 @@ impl<'a> Converters<'a> {
 /// Repeats `attempt` until the registry has answered.
 pub fn settled<T>(
     mut attempt: impl FnMut() -> std::result::Result<T, ConvertError>,
-) -> Result<std::result::Result<T, BadRecord>> {
+) -> Result<UnlessBad<T>> {
     let mut since = None;
     loop {
         match attempt() {

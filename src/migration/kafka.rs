@@ -9,11 +9,13 @@ use rdkafka::consumer::Consumer;
 use smallvec::SmallVec;
 
 use super::{Place, Result};
-use crate::config::{Connector, Start, Topics};
-use crate::kafka::{self, Buffers, Committed, ErrorCode, Fetched, ItemKind, Probe, TopicPartition};
+use crate::config::{Connector, Source, Start, Topics};
+use crate::kafka::{
+    self, Buffers, Committed, ErrorCode, Fetched, ItemKind, Probe, TopicInfo, TopicPartition,
+};
 use crate::pulsar::TopicName;
 use crate::record::Record;
-use crate::table::OperatorSettings;
+use crate::stage;
 
 /// How long Kafka may stay away before a command gives up.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -45,13 +47,25 @@ impl<'a> Kafka<'a> {
     /// Every partition that the connector reads, by topic and number.
     pub fn partitions(&self) -> Result<Vec<Partition>> {
         let source = &self.connector.source;
-        let topics = match self.connector.table.as_ref().map(|table| &table.operator) {
-            Some(OperatorSettings::Join(join)) => {
-                Topics::Named(join.tables().map(|table| table.topic.clone()).collect())
-            }
-            _ => source.topics.clone(),
-        };
-        let all = self.partitions_of(&topics)?;
+        let tables = self
+            .connector
+            .table
+            .as_ref()
+            .map(|_| Topics::Named(stage::input_topics(self.connector)));
+        self.positions(self.partitions_of(tables.as_ref().unwrap_or(&source.topics))?, source)
+    }
+
+    /// Where the output of a changelog or join waits for Pulsar. Empty before its first run.
+    pub fn outbox(&self) -> Result<Vec<Partition>> {
+        if self.connector.table.is_none() {
+            return Ok(Vec::new());
+        }
+        let source = stage::bridge_source(self.connector);
+        let found = patiently(|| self.probe.describe_matching(&source.topics))?;
+        self.positions(found.iter().flat_map(TopicInfo::each_partition).collect(), &source)
+    }
+
+    fn positions(&self, all: Vec<TopicPartition>, source: &Source) -> Result<Vec<Partition>> {
         let offsets = self.committed(&source.group_id)?;
         let starts = patiently(|| self.probe.starts(&all))?;
         let ends = patiently(|| self.probe.ends(&all))?;

@@ -5,6 +5,10 @@ use serde::Serialize;
 use super::kafka::Kafka;
 use super::{Error, Place, Result};
 use crate::config::Connector;
+use crate::stage;
+use crate::table::TableSettings;
+
+const STOP_FIRST: &str = "Stop the connector first";
 
 pub struct Request {
     pub to: Place,
@@ -32,9 +36,10 @@ pub struct Move {
 }
 
 pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
-    let clears_state = connector.table.is_some();
-    let is_whole = request.topic.is_none() && request.partition.is_none();
-    if clears_state && !(is_whole && request.to == Place::Earliest) {
+    let is_afresh =
+        request.to == Place::Earliest && request.topic.is_none() && request.partition.is_none();
+    let clears_state = connector.table.is_some() && is_afresh;
+    if connector.table.as_ref().is_some_and(TableSettings::keeps_rows) && !is_afresh {
         return Err(Error::Usage(
             "a changelog or join keeps state that matches its position, so it can only start \
              afresh: use --to earliest, for all of its topics"
@@ -43,7 +48,7 @@ pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
     }
     let group = &connector.source.group_id;
     let kafka = Kafka::of(connector)?;
-    refuse_members(&kafka, group, "Stop the connector first")?;
+    refuse_members(&kafka, group, STOP_FIRST)?;
 
     let mut partitions = kafka.partitions()?;
     partitions.retain(|it| {
@@ -64,7 +69,9 @@ pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
     let offsets = kafka.locate(&partitions, request.to)?;
     if !request.dry_run {
         if clears_state {
-            return Err(Error::Usage("the state of a changelog or join cannot be cleared".into()));
+            refuse_members(&kafka, &stage::bridge_source(connector).group_id, STOP_FIRST)?;
+            // In this order, a failure between the two leaves a connector that refuses to start.
+            stage::reset(connector)?;
         }
         kafka.commit(partitions.iter().map(|it| it.at.clone()).zip(offsets.iter().copied()))?;
     }

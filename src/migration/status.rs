@@ -33,7 +33,7 @@ pub fn of<'a>(connector: &'a Connector, outages: &Outages<'a>) -> Status {
     let group = &connector.source.group_id;
     let ask = || -> Result<_> {
         let kafka = Kafka::of(connector)?;
-        Ok((kafka.partitions()?, kafka.members(group)?))
+        Ok(([kafka.partitions()?, kafka.outbox()?].concat(), kafka.members(group)?))
     };
     let answer = outages.unless_known(connector, ask);
     let error = answer.as_ref().err().map(ToString::to_string);

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::Result;
-use crate::config::{Connector, Routing};
-use crate::message::{ConvertError, Converter, Key, Messages};
-use crate::pulsar::partition_of_key;
+use crate::config::Connector;
+use crate::message::{ConvertError, Converter, Messages};
 use crate::record::{BadRecord, Record};
 use crate::registry::Registry;
 
@@ -64,13 +63,5 @@ pub fn settled<T>(
                 std::thread::park_timeout(Duration::from_millis(200));
             }
         }
-    }
-}
-
-/// The index of the target's partition that a message goes to.
-pub fn route(routing: Routing, key: Key, kafka_partition: i32, partitions: usize) -> usize {
-    match (routing, key.text()) {
-        (Routing::Key, Some(key)) => partition_of_key(key, partitions as u32) as usize,
-        _ => kafka_partition.unsigned_abs() as usize % partitions.max(1),
     }
 }

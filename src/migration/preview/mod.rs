@@ -40,7 +40,7 @@ pub struct Bad {
 pub struct Shown {
     pub target: String,
     /// `None` where the target has no partitions, or their number is not known.
-    pub target_partition: Option<usize>,
+    pub target_partition: Option<u32>,
     pub key: Box<RawValue>,
     pub value: Box<RawValue>,
     pub schema: ShownSchema,

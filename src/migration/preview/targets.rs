@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::config::{Connector, NewPartitions};
 use crate::message::Message;
 use crate::migration::Result;
-use crate::migration::convert::{UnlessBad, route};
+use crate::migration::convert::UnlessBad;
 use crate::migration::kafka::Partition;
 use crate::pulsar::reader::Session;
 use crate::pulsar::{Compressor, Single, TopicName};
@@ -16,7 +16,7 @@ pub struct Targets<'a> {
     connector: &'a Connector,
     pulsar: &'a Session,
     sources: &'a [Partition],
-    partition_counts: HashMap<TopicName, Option<usize>>,
+    partition_counts: HashMap<TopicName, Option<u32>>,
     /// `None` if Pulsar does not answer.
     size_limit: Option<usize>,
 }
@@ -51,18 +51,19 @@ impl<'a> Targets<'a> {
         &mut self,
         record: &Record,
         message: &Message,
-    ) -> Result<(TopicName, Option<usize>)> {
+    ) -> Result<(TopicName, Option<u32>)> {
         let source = named_after(self.connector, record);
         let target = self.connector.target_of(source)?;
         if !self.partition_counts.contains_key(&target) {
             self.partition_counts.insert(target.clone(), self.partition_count(&target, source));
         }
         let count = self.partition_counts[&target];
-        let routed = |count| route(self.connector.routing, message.key, record.partition, count);
+        let routed =
+            |count| self.connector.routing.partition_of(message.key, record.partition, count);
         Ok((target, count.map(routed)))
     }
 
-    fn partition_count(&self, target: &TopicName, source: &str) -> Option<usize> {
+    fn partition_count(&self, target: &TopicName, source: &str) -> Option<u32> {
         self.size_limit?;
         let found = self.pulsar.partitions(target).inspect_err(|error| {
             tracing::warn!("{error}; the partitions of {target} are not known");
@@ -76,7 +77,7 @@ impl<'a> Targets<'a> {
                 }
             },
         };
-        (count > 0).then_some(count)
+        (count > 0).then_some(count as u32)
     }
 }
 

@@ -10,7 +10,7 @@ use super::sorter::Sorter;
 use super::trace::{Digest, Kind, Trace};
 use crate::config::{Connector, ErrorPolicy};
 use crate::message::{HeaderForm, Message, Messages};
-use crate::migration::convert::{Converters, route};
+use crate::migration::convert::Converters;
 use crate::migration::kafka::{Kafka, Partition};
 use crate::migration::origin::{Traced, Tracer};
 use crate::migration::servers::Servers;
@@ -188,8 +188,9 @@ impl<'a> Gatherer<'a> {
             let key_and_value =
                 message.key.text().map_or(0, str::len) + message.payload.map_or(0, <[u8]>::len);
             largest = largest.max(FRAME_BYTES + key_and_value + message.properties.size_bound());
+            let count = self.target.len() as u32;
             let routed =
-                route(self.connector.routing, message.key, record.partition, self.target.len());
+                self.connector.routing.partition_of(message.key, record.partition, count) as usize;
             due.push(Trace {
                 partition: partition as u32,
                 offset: record.offset,

@@ -1,0 +1,1 @@
+"""Formats, schemas and headers on real servers, as Apache's Java client reads them."""

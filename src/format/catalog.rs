@@ -62,8 +62,13 @@ impl<T> Catalog<T> {
                 BadRecord::new("unknown_schema", cause)
             })?;
             self.check(&schema, &origin)?;
-            let made = make(&schema)
-                .map_err(|error| ConvertError::Fatal(format!("{origin} is unusable: {error}")))?;
+            let made = make(&schema).map_err(|error| {
+                ConvertError::Fatal(format!(
+                    "{origin} is unusable: {error}. Set {}DeserializationClass to bytes to copy \
+                     its records as they are",
+                    self.side
+                ))
+            })?;
             self.places.insert(id, self.made.len());
             self.made.push(made);
         }

@@ -2,9 +2,12 @@
 //!
 //! The schema is edited as JSON, because an Avro library drops the attributes it does not know.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::defaults::{Field, Shape};
@@ -23,7 +26,8 @@ impl Definitions {
     pub(super) fn parse(registered: &RegisteredSchema) -> Result<(Value, Self), String> {
         let parse = |text: &str| match Shape::of_primitive(text.trim()) {
             Some(_) => Ok(Value::from(text.trim())),
-            None => serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}")),
+            None => serde_json::from_str(&without_comments(text))
+                .map_err(|error| format!("it is not JSON: {error}")),
         };
         let root = parse(&registered.text)?;
         let mut definitions = Self(HashMap::new());
@@ -62,6 +66,14 @@ impl Definitions {
         Inliner { definitions: self, defined: HashMap::new(), depth: 0 }.visit(&mut schema, "")?;
         Ok(schema)
     }
+}
+
+/// Java's parser takes comments, and some registries keep a schema's text as they were given it.
+fn without_comments(text: &str) -> Cow<'_, str> {
+    static STRING_OR_COMMENT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?s)("(?:[^"\\]|\\.)*")|//[^\r\n]*|/\*.*?\*/"#).expect("the pattern is valid")
+    });
+    STRING_OR_COMMENT.replace_all(text, "$1")
 }
 
 struct Inliner<'a> {

@@ -39,6 +39,15 @@ fn a_default_at_the_limit_of_a_double_keeps_its_value() {
 }
 
 #[test]
+fn comments_go_but_not_from_strings() {
+    let text = r#"/* a "licence
+        */ {"type": "string", // why
+        "doc": "\" http://a/*b*/"}"#;
+    let schema = self_contained(&RegisteredSchema::new(SchemaType::Avro, text, &[]));
+    assert_eq!(schema, Ok(json!({"type": "string", "doc": "\" http://a/*b*/"})));
+}
+
+#[test]
 fn a_diamond_defines_its_shared_type_once() {
     let shared = json!({"type": "fixed", "name": "Id", "namespace": "c", "size": 4});
     let (left, right) = (record("a.Left", &[json!("c.Id")]), record("b.Right", &[json!("c.Id")]));

@@ -140,6 +140,9 @@ fn judge_pulsar(error: &pulsar::Error, topic: &TopicName, schema: Option<&Schema
                  --enable {tenant}/{namespace}"
             ))
         }
+        ServerError::IncompatibleSchema if message.contains("invalid schema definition") => {
+            refuse_schema("Set its format to bytes to copy such records as they are".into())
+        }
         ServerError::IncompatibleSchema => refuse_schema(format!(
             "To let it in, run: pulsar-admin topicPolicies set-schema-compatibility-strategy \
              -s ALWAYS_COMPATIBLE {topic}"

@@ -165,6 +165,14 @@ impl Decoder {
         Ok(Part { payload, line_ends: None, declared: &self.declared, schema_id: Some(id_text) })
     }
 
+    /// Takes the schema that an earlier run last used, unless a record has shown one.
+    #[inline]
+    pub fn resume_from(&mut self, last: impl FnOnce() -> Option<Declared>) {
+        if matches!(self.declared, Declared::Unknown) {
+            self.declared = last().unwrap_or(Declared::Unknown);
+        }
+    }
+
     /// Settles on a schema before any record has shown one: the subject's latest, or else BYTES.
     /// A KeyValue needs one for a null key, or its value could not be read.
     #[inline]

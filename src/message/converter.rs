@@ -11,7 +11,7 @@ use super::{ConvertError, HeaderForm, Key, Message, Metadata, Properties, proper
 use crate::format::{Charset, Declared, Decoder, Formats, Reuse, Side};
 use crate::record::{BadRecord, Record, TimestampKind};
 use crate::registry::Registry;
-use crate::schema::Schema;
+use crate::schema::{Schema, SchemaKind};
 
 const DEAD_LETTER_METADATA: Metadata = Metadata {
     topic: true,
@@ -62,6 +62,18 @@ impl Converter {
             key_text: String::new(),
             inline_payload: Vec::new(),
         }
+    }
+
+    /// Gives tombstones the value schema of `last`, the target's, until a value shows another.
+    #[inline]
+    pub fn resume_from(&mut self, last: &Arc<Schema>) {
+        self.value.resume_from(|| match (self.key_place, last.kind) {
+            (KeyPlace::Pair(_), SchemaKind::KeyValue) => {
+                key_value::split_pair_schema(last).ok().map(|(_, [_, value])| value)
+            }
+            (KeyPlace::Pair(_), _) | (_, SchemaKind::KeyValue) => None,
+            _ => Some(Declared::Schema(last.clone())),
+        });
     }
 
     /// Checks the whole record, so that taking its messages cannot fail.

@@ -112,6 +112,30 @@ def test_a_tombstone_passes_before_any_schema_is_known(copy, registry):
     assert (tombstone.payload, tombstone.key, tombstone.properties["h"]) == (None, later.key, "v")
 
 
+def test_a_tombstone_after_a_restart_has_the_schema_last_used(copy, registry):
+    [row] = registered_avro(registry, ROW, {"n": 1})
+    wider = with_field(ROW, name="m", type="int", default=0)
+    [new_key] = registered_avro(registry, wider, {"n": 2, "m": 3})
+    topic = copy.topic([{"key": row, "value": row}])
+    alone = copy.prepare(topic, "avro")
+    paired = copy.prepare(topic, "avro", "avro", target=copy.pulsar.topic(2))
+    copy.run(alone, paired)
+    copy.kafka.produce(topic, [{"key": row}, {"key": new_key}])
+    copy.run(alone, paired)
+
+    assert [message.schema_version for message in alone.messages] == [0, 0, 0]
+    _, same, changed = sorted(paired.messages, key=lambda one: one.properties["__kafka_offset"])
+    assert (same.value, same.schema_version) == ({"key": {"n": 1}, "value": None}, 0)
+    assert changed.value == {"key": {"n": 2, "m": 3}, "value": None}
+
+
+def test_a_schema_that_pulsar_cannot_parse_is_not_blamed_on_compatibility(copy, stand_in):
+    stand_in.replies["/schemas/ids/1"] = schema_reply(record("Row", **{"a-b": "int"}))
+    copied = copy([framed(1, b"\2")], "avro", registry=stand_in.url, code=1)
+    assert re.search("refuses value schema id 1: .*a-b.* bytes", copied.log)
+    assert "ALWAYS_COMPATIBLE" not in copied.log
+
+
 def test_a_refused_schema_stops_at_its_record_and_the_cure_works(copy, registry):
     before = registered_avro(registry, ROW, {"n": 1}, {"n": 2})
     [refused] = registered_avro(registry, record("shop.Row", n="long"), {"n": 2**40})

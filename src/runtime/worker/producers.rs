@@ -124,6 +124,7 @@ impl Worker<'_> {
         let target = &mut self.batches.targets[target_id.0];
         match opened {
             Ok(producer) => {
+                target.suggest_schema(schema);
                 let is_only = self.batches.outlets.values().all(|it| it.target != target_id);
                 target.see_broker_room(producer.room_under(usize::MAX), is_only);
                 self.batches.delivery.opened(id, producer.mark());
@@ -271,14 +272,17 @@ async fn back_off(failures: u32) {
     }
 }
 
-/// A topic that enforces its schema refuses a producer without one, even if only tombstones have
-/// been read so far. Such a producer opens with the topic's own.
+/// While only tombstones have been read, a producer opens with the topic's own schema: they need
+/// it, and a topic that enforces it refuses a producer without.
 async fn open(
     client: &Client,
     options: &mut ProducerOptions,
     may_borrow_schema: bool,
     on_reply: impl FnMut(Reply) + Clone + Send + 'static,
 ) -> Result<Producer, pulsar::Error> {
+    if may_borrow_schema && options.schema.is_none() {
+        options.schema = client.schema(&options.topic, None).await?.map(Arc::new);
+    }
     let opened = Producer::open(client, options, on_reply.clone()).await;
     let code = opened.as_ref().err().and_then(pulsar::Error::code);
     if code != Some(ServerError::IncompatibleSchema)
@@ -287,6 +291,7 @@ async fn open(
     {
         return opened;
     }
+    // Another producer has given the topic its first schema meanwhile.
     options.schema = client.schema(&options.topic, None).await?.map(Arc::new);
     Producer::open(client, options, on_reply).await
 }

@@ -207,6 +207,11 @@ struct Sending<'a> {
 impl Sending<'_> {
     #[inline]
     fn record(&mut self, record: &Record<'_>, converter: &mut Converter) -> Result<(), Hold> {
+        if record.value.is_none()
+            && let Some(last) = &self.batches.targets[self.input.assignment.target.0].opening_schema
+        {
+            converter.resume_from(last);
+        }
         let mut messages = converter.convert(record).map_err(|it| judge(Fault::Convert(it)))?;
         if messages.len() > MAX_MESSAGES_A_RECORD {
             let (lines, limit) = (messages.len(), MAX_MESSAGES_A_RECORD);

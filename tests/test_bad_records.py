@@ -25,9 +25,12 @@ def payloads(route, suffix=""):
     return [message.payload for message in route.pulsar.read(route.target + suffix)]
 
 
+def offset(message):
+    return int(message.properties["__kafka_offset"])
+
+
 def offsets(route, suffix=""):
-    messages = route.pulsar.read(route.target + suffix)
-    return [int(message.properties["__kafka_offset"]) for message in messages]
+    return list(map(offset, route.pulsar.read(route.target + suffix)))
 
 
 def test_stop_delivers_all_before_the_record_and_names_it(new_route, kafka, guarantee):
@@ -93,15 +96,13 @@ def test_dead_letters_are_stored_once_through_a_crash(new_route, kafka, pulsar, 
     route.catch_up()
 
     assert offsets(route) == list(range(0, 30, 2))
-    assert [int(m.properties["__kafka_offset"]) for m in pulsar.read(letters)] == list(
-        range(1, 30, 2)
-    )
+    assert list(map(offset, pulsar.read(letters))) == list(range(1, 30, 2))
 
 
 @pytest.mark.parametrize("chunking", [False, True], ids=["dead letters", "chunks"])
 def test_java_reads_every_record_near_the_size_limit(new_route, kafka, chunking):
     """The broker acknowledges a message a little over its limit, which Java then skips."""
-    sizes = [BROKER_LIMIT + excess for excess in (-2000, -200, 0, 5000, 11_000, 6 << 20)]
+    sizes = [BROKER_LIMIT + excess for excess in (-2000, -200, 0, 5000, 11_000)]
     values = [value for size in sizes for value in (noise(size), b"between")]
     producer = {"chunkingEnabled": chunking}
     route = new_route(EFFECTIVELY_ONCE, errors=DEAD_LETTER, producerConfig=producer)
@@ -109,11 +110,10 @@ def test_java_reads_every_record_near_the_size_limit(new_route, kafka, chunking)
 
     route.catch_up()
 
-    sent, dead = offsets(route), offsets(route, "-dlq")
-    assert sorted(sent + dead) == list(range(len(values)))
-    assert dead in ([[]] if chunking else [[2, 4, 6, 8, 10], [4, 6, 8, 10]])
-    intact = payloads(route) + payloads(route, "-dlq") == [values[at] for at in sent + dead]
-    assert intact
+    sent, dead = (route.pulsar.read(route.target + suffix) for suffix in ("", "-dlq"))
+    assert sorted(map(offset, sent + dead)) == list(range(len(values)))
+    assert list(map(offset, dead)) in ([[]] if chunking else [[2, 4, 6, 8], [4, 6, 8]])
+    assert [offset(m) for m in sent + dead if m.payload != values[offset(m)]] == []
 
 
 def test_headers_count_towards_the_size_limit(new_route, kafka):

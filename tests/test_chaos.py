@@ -62,8 +62,8 @@ def test_chaos(servers, bridge, kafka, pulsar, kafka_proxy, pulsar_proxy, pytest
     skipped = chaos.fleets[1].skipped
     print(f"ATLEAST_ONCE: {at_least_once}")
     print(f"EFFECTIVELY_ONCE: {effectively_once}, {skipped} replayed records left out")
-    assert effectively_once == Audit()
-    assert at_least_once == Audit(repeated=at_least_once.repeated)
+    assert effectively_once == Audit(), effectively_once.where
+    assert at_least_once == Audit(repeated=at_least_once.repeated), at_least_once.where
     assert at_least_once.repeated and skipped, "the faults caused no replay"
 
 

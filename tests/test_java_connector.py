@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 from harness import java_connector
-from harness.bridge import Bridge, Connector
+from harness.bridge import USUAL_TIMING, Bridge, Connector
 from harness.registry import framed
 from harness.support import unique
 
@@ -104,6 +104,7 @@ def copies(servers, kafka, pulsar, registry, tmp_path_factory):
         keys = {
             "processingGuarantees": case.guarantee,
             "configs": {
+                **USUAL_TIMING,
                 "keyDeserializationClass": class_name(case.key),
                 "valueDeserializationClass": class_name(case.value),
                 "copyHeadersEnabled": case.copy_headers,
@@ -125,7 +126,9 @@ def copies(servers, kafka, pulsar, registry, tmp_path_factory):
         process.until(
             lambda: all(kafka.caught_up(c.java.group, c.source) for c in reversed(copies.values())),
             "the Java connector's commits",
+            timeout=400,
         )
+        process.stop()
     bridge.catch_up(*(copy.ours for copy in copies.values()), "--pulsar-url", servers.pulsar)
     return copies
 

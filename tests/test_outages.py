@@ -64,6 +64,20 @@ def test_an_unloaded_topic_is_opened_again(bridge, routes, pulsar):
     deliver_more(process, routes)
 
 
+def test_partitions_are_still_taken_on_after_kafka_was_away(new_route, kafka, kafka_proxy):
+    """librdkafka then replaces its brokers, and its admin calls may keep waiting on an old one."""
+    route = new_route().behind(kafka=kafka_proxy)
+    process = route.running()
+
+    kafka_proxy.refuse()
+    process.until(lambda: not process.ready)
+    kafka_proxy.heal()
+    kafka.grow(route.feed.topic, 2)
+    route.feed.partitions = 2
+
+    deliver_more(process, [route])
+
+
 def test_a_half_open_connection_is_given_up(bridge, routes, pulsar_proxy, kafka_proxy):
     for route in routes:
         route.behind(pulsar=pulsar_proxy, kafka=kafka_proxy)

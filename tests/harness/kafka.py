@@ -32,8 +32,11 @@ class Kafka:
             "bootstrap.servers": address,
             "log_level": 0,
             "reconnect.backoff.max.ms": 500,
+            # Otherwise an outage leaves the admin client waiting on a coordinator it has dropped.
+            "metadata.recovery.strategy": "none",
             **(settings or {}),
         }
+        self._observers: dict[str, Consumer] = {}
 
     @cached_property
     def admin(self) -> AdminClient:
@@ -146,9 +149,13 @@ class Kafka:
     def committed(self, group: str, topic: str) -> list[int | None]:
         """The group's offset in each partition."""
         partitions = [TopicPartition(topic, p) for p in range(self.partitions(topic))]
-        request = ConsumerGroupTopicPartitions(group, partitions)
-        answer = self.admin.list_consumer_group_offsets([request])[group].result(TIMEOUT)
-        found = sorted(answer.topic_partitions, key=lambda position: position.partition)
+        # The admin client's call crashes the process if the group's coordinator is still loading.
+        if group not in self._observers:
+            settings = {**self.settings, "group.id": group, "enable.auto.commit": False}
+            self._observers[group] = Consumer(settings)
+        found = self._observers[group].committed(partitions, TIMEOUT)
+        if errors := [position.error for position in found if position.error]:
+            raise KafkaException(errors[0])
         return [position.offset if position.offset >= 0 else None for position in found]
 
     def caught_up(self, group: str, topic: str) -> bool:

@@ -6,7 +6,7 @@ import json
 import subprocess
 import tempfile
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -50,6 +50,8 @@ class Audit:
     repeated: int = 0
     reordered: int = 0  # first copies that follow a later record of their Kafka partition
     foreign: int = 0  # messages that are none of the records
+    # For each kind of fault, the number at which each cluster of them starts.
+    where: dict[str, list[int]] = field(default_factory=dict, compare=False, repr=False)
 
 
 class Pulsar:

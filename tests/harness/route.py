@@ -92,4 +92,4 @@ class Route:
             AT_MOST_ONCE: Audit(lost=found.lost),
         }
         if found != allowed[self.guarantee]:
-            raise AssertionError(f"{self.guarantee}, {self.feed.sent} records: {found}")
+            raise AssertionError(f"{self.guarantee}, {self.feed.sent} records: {found} {found.where}")

@@ -1,7 +1,9 @@
 import static java.nio.charset.StandardCharsets.US_ASCII;
 
+import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 
 /**
@@ -14,8 +16,9 @@ final class Audit {
     private final int sent;
     private final BitSet seen = new BitSet();
     private final Map<Lane, Integer> highest = new HashMap<>();
+    private final BitSet repeats = new BitSet();
+    private final BitSet late = new BitSet();
     private int repeated;
-    private int reordered;
     private int foreign;
 
     Audit(int sent) {
@@ -37,16 +40,36 @@ final class Audit {
             foreign++;
         } else if (seen.get(number)) {
             repeated++;
+            repeats.set(number);
         } else {
             seen.set(number);
             if (highest.merge(new Lane(source, partition), number, Math::max) > number) {
-                reordered++;
+                late.set(number);
             }
         }
     }
 
-    Map<String, Integer> result() {
-        int lost = sent - seen.cardinality();
-        return Map.of("lost", lost, "repeated", repeated, "reordered", reordered, "foreign", foreign);
+    Map<String, Object> result() {
+        var lost = (BitSet) seen.clone();
+        lost.flip(0, sent);
+        return Map.of(
+                "lost", lost.cardinality(),
+                "repeated", repeated,
+                "reordered", late.cardinality(),
+                "foreign", foreign,
+                "where", Map.of("lost", clusters(lost), "repeated", clusters(repeats), "reordered", clusters(late)));
+    }
+
+    /** The first number of each run of nearby ones, which points to the fault behind them. */
+    private static List<Integer> clusters(BitSet numbers) {
+        var starts = new ArrayList<Integer>();
+        int previous = Integer.MIN_VALUE;
+        for (int number = numbers.nextSetBit(0); number >= 0; number = numbers.nextSetBit(number + 1)) {
+            if (number > previous + 1000) {
+                starts.add(number);
+            }
+            previous = number;
+        }
+        return starts;
     }
 }

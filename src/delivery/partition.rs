@@ -189,13 +189,6 @@ impl<F> Delivery<F> {
         self.partitions.get(id).is_some_and(Partition::is_read)
     }
 
-    /// Whether every record taken so far has its receipts, and nothing is left to check.
-    pub fn is_settled(&self, id: PartitionId) -> bool {
-        self.partitions
-            .get(id)
-            .is_some_and(|it| it.is_read() && !it.just_sought && it.outstanding == 0)
-    }
-
     /// The offset of the next record to take.
     pub fn position(&self, id: PartitionId) -> Option<i64> {
         Some(self.partitions.get(id)?.position?.offset)

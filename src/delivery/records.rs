@@ -73,7 +73,7 @@ impl<F> Delivery<F> {
         if leader_epoch != epoch_of(&partition.position) {
             return self.enter_epoch(id, offset, leader_epoch);
         }
-        if leader_epoch != epoch_of(&partition.committed) && self.drains_between_epochs() {
+        if leader_epoch != epoch_of(&partition.committed) && Rule::CommitBeforeNewEpoch.holds() {
             self.commit_soon();
             return Admission::Wait;
         }
@@ -121,12 +121,8 @@ impl<F> Delivery<F> {
         self.actions.push_back(Action::Report(id, Report::Truncated { offset }));
     }
 
-    /// So that a commit's epoch is that of every record that may be in a lane beyond its offset.
-    #[inline]
-    fn drains_between_epochs(&self) -> bool {
-        self.deduplicates() && Rule::CommitBeforeNewEpoch.holds()
-    }
-
+    /// Drains first, so that a commit's epoch is that of every record that may be in a lane beyond
+    /// its offset.
     #[cold]
     fn enter_epoch(
         &mut self,
@@ -134,7 +130,7 @@ impl<F> Delivery<F> {
         offset: i64,
         leader_epoch: Option<i32>,
     ) -> Admission {
-        if self.drains_between_epochs() && !self.drain(id) {
+        if Rule::CommitBeforeNewEpoch.holds() && !self.drain(id) {
             return Admission::Wait;
         }
         let is_in_a_lane = self.sequence_id(offset, 0) <= self.partitions[id].highest_id();
@@ -183,12 +179,6 @@ impl<F> Delivery<F> {
             .position
             .as_ref()
             .map_or(1, |position| position.pulsar_partitions.max(1))
-    }
-
-    /// A producer of the admitted record's partition on `side`, to ask about limits.
-    pub fn any_producer(&self, id: PartitionId, side: Side) -> Option<ProducerId> {
-        let lanes = &self.partitions[id].lanes;
-        if side == Side::Target { lanes.first() } else { lanes.last() }?.producer
     }
 
     /// The slot for message `index` of the admitted record, or `None` if it was delivered before.

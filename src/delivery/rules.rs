@@ -48,6 +48,28 @@ thread_local! {
 }
 
 impl Rule {
+    #[cfg(test)]
+    pub const ALL: [Self; 18] = [
+        Self::CommitAfterReceipt,
+        Self::LargerFrameAlone,
+        Self::ClaimBeforeSending,
+        Self::DropWhenLost,
+        Self::RenewOnOtherOffset,
+        Self::RenewOnOtherTopic,
+        Self::RenewOnOtherFingerprint,
+        Self::RenewPastRefusal,
+        Self::RenewOnRewoundLog,
+        Self::RenewOnEpochBelowMark,
+        Self::CommitBeforeNewEpoch,
+        Self::KeepCountUntilPastMarks,
+        Self::SkipBelowMark,
+        Self::ProveSkippedRecords,
+        Self::BarrierBetweenSides,
+        Self::EarlyChunksKeepMark,
+        Self::ProveDeduplication,
+        Self::CommitBeforeSending,
+    ];
+
     /// Always, outside the simulation.
     #[inline]
     pub fn holds(self) -> bool {

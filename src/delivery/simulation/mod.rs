@@ -1,1 +1,49 @@
-//! Drives the state machine against models of Kafka and Pulsar, through seeded schedules of faults.
+//! The state machine against models of Kafka and Pulsar, over seeded orders of events and faults.
+//!
+//! To replay one schedule with a trace:
+//! `SEED=17 cargo test --lib simulation::every -- --nocapture`. `SCHEDULES` sets how many run.
+
+mod audit;
+mod bridge;
+mod kafka;
+mod plot;
+mod pulsar;
+mod world;
+
+use super::rules::{LIFTED, Rule};
+use world::World;
+
+fn number_from(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
+}
+
+/// Returns how many messages were skipped below a mark.
+fn play(seed: u64, traces: bool) -> Result<usize, String> {
+    let played = std::panic::catch_unwind(|| World::new(seed, traces).play());
+    played
+        .unwrap_or_else(|_| Err("it panicked".into()))
+        .map_err(|why| format!("SEED={seed}: {why}"))
+}
+
+#[test]
+fn every_schedule_keeps_its_promises() {
+    if let Some(seed) = number_from("SEED") {
+        play(seed, true).unwrap();
+        return;
+    }
+    let schedules = number_from("SCHEDULES").unwrap_or(10_000);
+    let replayed: usize = (0..schedules).map(|seed| play(seed, false).unwrap()).sum();
+    assert!(replayed as u64 > schedules / 10, "the faults caused only {replayed} replays");
+}
+
+#[test]
+fn without_any_one_rule_a_promise_breaks() {
+    for rule in Rule::ALL {
+        LIFTED.set(Some(rule));
+        // A panic would not show that the audit can see the harm.
+        let broken =
+            (0..20_000).find_map(|seed| World::new(seed, false).play().err().zip(Some(seed)));
+        let (why, seed) = broken.unwrap_or_else(|| panic!("nothing breaks without {rule:?}"));
+        println!("without {rule:?}, at seed {seed}: {why}");
+    }
+}

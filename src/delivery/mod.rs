@@ -70,6 +70,8 @@ pub struct Frame<F> {
 pub enum Action<F> {
     /// Answer with [`Delivery::loaded`].
     Load(PartitionId),
+    /// Answer with [`Delivery::count_pulsar_partitions`], from a question asked after now.
+    Count(TargetId),
     /// Stop reading the partition.
     Pause(PartitionId),
     /// Forget the records held of it, and read from this offset.
@@ -144,6 +146,7 @@ pub enum Report {
 struct Target {
     /// Zero is a topic that is not partitioned.
     partitions: Option<u32>,
+    is_being_recounted: bool,
     /// The producer of each Pulsar partition, where Kafka partitions share them.
     shared: Vec<Option<ProducerId>>,
     deduplication: Proof,

@@ -69,6 +69,7 @@ pub(super) struct Partition {
     /// Nothing has been read since the last [`Action::Read`].
     pub just_sought: bool,
     pub peeks: bool,
+    pub has_recounted: bool,
     pub must_reload: bool,
     /// Its generation changed, so its producers have the wrong names.
     pub must_reopen: bool,
@@ -109,6 +110,7 @@ impl<F> Delivery<F> {
             taken_until: 0,
             just_sought: true,
             peeks: self.settings.peeks,
+            has_recounted: false,
             must_reload: false,
             must_reopen: false,
             must_leave: false,
@@ -127,15 +129,17 @@ impl<F> Delivery<F> {
 
     /// Zero is a topic that is not partitioned.
     pub fn count_pulsar_partitions(&mut self, target: TargetId, count: u32) {
-        let Some(known) = self.targets[target.0].partitions.replace(count) else {
-            return self.partition_ids().into_iter().for_each(|id| self.step(id));
-        };
-        if !has_grown(known, count) && known != count {
+        let was_awaited = std::mem::take(&mut self.targets[target.0].is_being_recounted);
+        let known = self.targets[target.0].partitions.replace(count);
+        if known.is_some_and(|known| has_shrunk(known, count)) {
             // The topic was made anew in another shape, so its producers lead nowhere.
             let producers = self.producers.iter().filter(|(_, it)| it.target == target);
             for producer in producers.map(|(id, _)| id).collect::<Vec<_>>() {
                 self.close(producer);
             }
+        }
+        if was_awaited || known.is_none() {
+            self.partition_ids().into_iter().for_each(|id| self.step(id));
         }
     }
 
@@ -233,6 +237,17 @@ impl<F> Delivery<F> {
         if assignment.dead_letters.is_some_and(|target| count(target).is_none()) {
             return;
         }
+        let seems_shrunk = |it: Checkpoint| has_shrunk(it.pulsar_partitions, pulsar_partitions);
+        if stored.checkpoint.is_some_and(seems_shrunk)
+            && Rule::RecountBeforeShrinking.holds()
+            && !std::mem::replace(&mut self.partitions[id].has_recounted, true)
+        {
+            self.targets[assignment.target.0].is_being_recounted = true;
+            self.actions.push_back(Action::Count(assignment.target));
+        }
+        if self.targets[assignment.target.0].is_being_recounted {
+            return;
+        }
         let fresh = Checkpoint {
             offset: stored.committed_offset.unwrap_or(stored.log_start),
             generation: self.new_generation(),
@@ -294,7 +309,7 @@ impl<F> Delivery<F> {
             return self.read(id, Phase::Peeking);
         }
         if let Some((stored, actual)) = self.other_partition_count(id)
-            && !has_grown(stored, actual)
+            && has_shrunk(stored, actual)
         {
             self.reroute(id, actual);
         }
@@ -367,7 +382,7 @@ impl<F> Delivery<F> {
                 partition.position.map_or(0, |position| self.sequence_id(position.offset, 0));
             next > partition.highest_id() || !Rule::KeepCountUntilPastMarks.holds()
         };
-        (!has_grown(stored, actual) || !self.settings.pins_partition_count && is_past_marks())
+        (has_shrunk(stored, actual) || !self.settings.pins_partition_count && is_past_marks())
             .then_some(actual)
     }
 
@@ -395,9 +410,9 @@ impl<F> Delivery<F> {
     }
 }
 
-/// Pulsar can only add partitions, and only to a partitioned topic.
-fn has_grown(before: u32, after: u32) -> bool {
-    0 < before && before < after
+/// Pulsar can only add partitions, and only to a partitioned topic. Any other change is a new topic.
+fn has_shrunk(before: u32, after: u32) -> bool {
+    after < before || before == 0 && after > 0
 }
 
 /// Where to start: from `known` if all that it was committed under still holds, else from `fresh`.

@@ -28,6 +28,8 @@ pub enum Rule {
     CommitBeforeNewEpoch,
     /// The stored Pulsar partition count is kept until past every mark.
     KeepCountUntilPastMarks,
+    /// A count below the stored one is asked for again: another member may have seen a later one.
+    RecountBeforeShrinking,
     /// No frame straddles the mark: the broker compares only its lowest id.
     SkipBelowMark,
     /// A mark can fall, so records below it count only after a receipt of the same opening.
@@ -49,7 +51,7 @@ thread_local! {
 
 impl Rule {
     #[cfg(test)]
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         Self::CommitAfterReceipt,
         Self::LargerFrameAlone,
         Self::ClaimBeforeSending,
@@ -62,6 +64,7 @@ impl Rule {
         Self::RenewOnEpochBelowMark,
         Self::CommitBeforeNewEpoch,
         Self::KeepCountUntilPastMarks,
+        Self::RecountBeforeShrinking,
         Self::SkipBelowMark,
         Self::ProveSkippedRecords,
         Self::BarrierBetweenSides,

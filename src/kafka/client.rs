@@ -61,6 +61,9 @@ pub(super) struct Client {
     pub handle: Handle<Context>,
     pub records: WakingQueue,
     pub servers: String,
+    pub settings: KafkaClientSettings,
+    pub group_id: String,
+    pub has_lost_coordinator: AtomicBool,
 }
 
 impl Client {
@@ -120,7 +123,14 @@ impl Client {
             Error::Refused(format!("the client for Kafka at {servers} cannot be set up: {why}"))
         })?;
         let handle = Handle::new(consumer, wake);
-        Ok(Self { records: handle.new_queue(), handle, servers })
+        Ok(Self {
+            records: handle.new_queue(),
+            handle,
+            servers,
+            settings: settings.clone(),
+            group_id: group_id.into(),
+            has_lost_coordinator: AtomicBool::new(false),
+        })
     }
 
     pub fn consumer(&self) -> &BaseConsumer<Context> {

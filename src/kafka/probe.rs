@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rdkafka::Offset;
@@ -152,10 +153,54 @@ impl Probe {
         })
     }
 
+    /// The offsets that this client's own group has in these partitions.
+    pub fn own_committed(
+        &self,
+        partitions: &[TopicPartition],
+    ) -> Result<HashMap<TopicPartition, Committed>, Error> {
+        if partitions.is_empty() {
+            return Ok(HashMap::new());
+        }
+        self.ask("read the group's offsets", || {
+            let asked = list_of(partitions.iter().map(|at| (at, Offset::Invalid)));
+            let answers = coded(self.client.consumer().committed_offsets(asked, TIMEOUT))?;
+            let mut offsets = HashMap::new();
+            for answer in answers.elements() {
+                coded(answer.error())?;
+                if let Offset::Offset(offset) = answer.offset() {
+                    let committed = Committed { offset, metadata: answer.metadata().into() };
+                    offsets.insert(TopicPartition::of(&answer), committed);
+                }
+            }
+            Ok(offsets)
+        })
+    }
+
+    /// For a request to the coordinator of any group. Once librdkafka has dropped a broker that it
+    /// knew as one, it waits for it for good, so from the first time-out a new client asks.
+    fn ask_coordinator<T>(
+        &self,
+        action: &str,
+        ask: impl FnOnce(&Client) -> Result<T, ErrorCode>,
+    ) -> Result<T, Error> {
+        if self.client.has_lost_coordinator.load(Ordering::Relaxed) {
+            self.serve()?;
+            let fresh =
+                Self::new(&self.client.settings, &self.client.group_id, Buffers::within(0))?;
+            return fresh.ask_coordinator(action, ask);
+        }
+        self.ask(action, || {
+            ask(&self.client).inspect_err(|code| {
+                let is_silence = *code == ErrorCode::OperationTimedOut;
+                self.client.has_lost_coordinator.fetch_or(is_silence, Ordering::Relaxed);
+            })
+        })
+    }
+
     /// Every offset that `group` has, in any topic.
     pub fn committed(&self, group: &str) -> Result<HashMap<TopicPartition, Committed>, Error> {
         let action = format!("read the offsets of group {group}");
-        self.ask(&action, || match self.client.handle.group_offsets(group, TIMEOUT) {
+        self.ask_coordinator(&action, |client| match client.handle.group_offsets(group, TIMEOUT) {
             Err(ErrorCode::GroupIdNotFound) => Ok(HashMap::new()),
             offsets => Ok(offsets?.into_iter().collect()),
         })
@@ -207,6 +252,8 @@ impl Probe {
         queues: impl Iterator<Item = &'a WakingQueue>,
     ) -> Result<(), Error> {
         self.ask("read partitions", || {
+            // Stopping a partition undoes its diversion, so that must come first.
+            coded(self.client.consumer().unassign())?;
             from.iter()
                 .zip(queues)
                 .try_for_each(|((at, _), queue)| self.client.handle.divert(at, queue))?;

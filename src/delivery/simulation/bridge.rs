@@ -133,7 +133,8 @@ impl Bridge {
                     self.errands.push(Errand::Commit(commit, self.membership));
                 }
                 Action::Released(id) => drop(self.inputs.remove(id)),
-                Action::Report(..) => {}
+                // Every tick counts afresh.
+                Action::Count(_) | Action::Report(..) => {}
                 Action::DeduplicationOff(_) => self.saw_deduplication_off = true,
             }
         }

@@ -39,10 +39,13 @@ fn every_schedule_keeps_its_promises() {
 #[test]
 fn without_any_one_rule_a_promise_breaks() {
     for rule in Rule::ALL {
-        LIFTED.set(Some(rule));
-        // A panic would not show that the audit can see the harm.
-        let broken =
-            (0..20_000).find_map(|seed| World::new(seed, false).play().err().zip(Some(seed)));
+        // A panic would not show that the audit can see the harm, so none is caught.
+        let play = |seed, lifted| {
+            LIFTED.set(lifted);
+            World::new(seed, false).play()
+        };
+        let breaks = |seed| play(seed, Some(rule)).err().filter(|_| play(seed, None).is_ok());
+        let broken = (0..20_000).find_map(|seed| breaks(seed).zip(Some(seed)));
         let (why, seed) = broken.unwrap_or_else(|| panic!("nothing breaks without {rule:?}"));
         println!("without {rule:?}, at seed {seed}: {why}");
     }

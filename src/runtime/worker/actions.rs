@@ -18,6 +18,7 @@ impl Worker<'_> {
             has_acted = true;
             match action {
                 Action::Load(partition) => self.group.to_load.push(partition),
+                Action::Count(target) => self.count_partitions(target),
                 Action::Pause(partition) => self.inputs.steer(partition, Steer::Pause),
                 Action::Read { partition, offset, leader_epoch } => {
                     self.inputs.steer(partition, Steer::Read { offset, leader_epoch });

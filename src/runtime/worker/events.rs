@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::Thread;
+use std::time::Instant;
 
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
@@ -17,8 +18,8 @@ use crate::schema::Schema;
 pub enum Event {
     Surveyed(Result<Survey, kafka::Error>),
     Loaded(Loaded),
-    /// The target's partition count.
-    Counted(TargetId, Result<u32, pulsar::Error>),
+    /// The target's partition count, and when it was asked for.
+    Counted(TargetId, Instant, Result<u32, pulsar::Error>),
     Opened(ProducerId, Option<Arc<Schema>>, Result<Producer, pulsar::Error>),
     Replied(ProducerId, Reply),
     Registered(TargetId, Arc<Schema>, Result<SchemaVersion, pulsar::Error>),

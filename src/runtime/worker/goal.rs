@@ -18,7 +18,7 @@ pub struct Goal {
     pub has_news: bool,
     pub served_at: Instant,
     remaining: u64,
-    is_met: bool,
+    pub is_met: bool,
 }
 
 struct Place {

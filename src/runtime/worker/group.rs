@@ -199,9 +199,9 @@ impl Worker<'_> {
         }
         let held = |id| Some((id, self.inputs.by_id.get(id)?.at.clone()));
         let (partitions, places): (_, Vec<_>) = group.to_load.drain(..).filter_map(held).unzip();
-        let (probe, group_id) = (self.member.probe(), self.crew.source.group_id.clone());
+        let probe = self.member.probe();
         self.post.spawn_blocking(move || {
-            Some(Event::Loaded(Loaded { partitions, found: find(&probe, &group_id, &places) }))
+            Some(Event::Loaded(Loaded { partitions, found: find(&probe, &places) }))
         });
     }
 
@@ -283,16 +283,12 @@ impl Worker<'_> {
     }
 }
 
-fn find(
-    probe: &Probe,
-    group_id: &str,
-    places: &[TopicPartition],
-) -> Result<Vec<Option<Found>>, kafka::Error> {
+fn find(probe: &Probe, places: &[TopicPartition]) -> Result<Vec<Option<Found>>, kafka::Error> {
     let topics = probe.describe(&places.iter().map(|at| &at.topic).collect::<Vec<_>>())?;
     let topic_of = |at: &TopicPartition| topics.iter().find(|topic| topic.has(at));
     let existing: Vec<_> = places.iter().filter(|at| topic_of(at).is_some()).cloned().collect();
     let mut starts = probe.starts(&existing)?.into_iter();
-    let mut committed = probe.committed(group_id)?;
+    let mut committed = probe.own_committed(&existing)?;
     let found = |at| {
         let topic_id = topic_of(at)?.id;
         Some(Found { topic_id, log_start: starts.next()?, committed: committed.remove(at) })

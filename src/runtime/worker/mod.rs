@@ -41,6 +41,8 @@ const TICK: Duration = Duration::from_millis(100);
 const DRAIN_PATIENCE: Duration = Duration::from_secs(22);
 const LAST_COMMIT_PATIENCE: Duration = Duration::from_secs(2);
 const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
+const UNFINISHED: &str =
+    "stopped before all was delivered, and committed only what Pulsar confirmed";
 
 /// Returns once the crew stops or the connector cannot go on, with all that was read settled.
 pub fn run(crew: &Crew, member: usize, registry: Option<Registry>) -> Result<(), String> {
@@ -144,7 +146,7 @@ impl<'a> Worker<'a> {
         match event {
             Event::Surveyed(survey) => self.surveyed(survey),
             Event::Loaded(loaded) => self.loaded(loaded),
-            Event::Counted(target, count) => self.counted(target, count),
+            Event::Counted(target, asked, count) => self.counted(target, asked, count),
             Event::Opened(producer, schema, opened) => self.opened(producer, schema, opened),
             Event::Replied(producer, reply) => self.replied(producer, reply),
             Event::Registered(target, schema, version) => self.registered(target, schema, version),
@@ -209,11 +211,7 @@ impl<'a> Worker<'a> {
     fn watch_ending(&mut self) {
         if self.ending_since.is_some_and(|since| since.elapsed() > DRAIN_PATIENCE) {
             let cause = self.waits.latest().unwrap_or("its servers are slow");
-            self.failure.get_or_insert_with(|| {
-                format!(
-                    "could not finish in time, and committed only what Pulsar confirmed: {cause}"
-                )
-            });
+            self.failure.get_or_insert_with(|| format!("{UNFINISHED}: {cause}"));
             self.inputs.ids().for_each(|id| self.batches.delivery.give_up(id));
         }
     }

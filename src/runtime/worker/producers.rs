@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Worker;
 use super::batches::Outlet;
 use super::events::Event;
 use super::target::Target;
 use super::waits::Concern;
+use super::{UNFINISHED, Worker};
 use crate::config::{Connector, CreateTopic, Guarantee, NewPartitions};
 use crate::delivery::{Failure, ProducerId, ProducerName, Receipt, Side, TargetId};
 use crate::kafka::Probe;
@@ -45,27 +45,36 @@ impl Worker<'_> {
     }
 
     /// Asked again and again, which also shows whether Pulsar is up while nothing is sent.
-    fn count_partitions(&mut self, id: TargetId) {
+    pub(super) fn count_partitions(&mut self, id: TargetId) {
         let target = &mut self.batches.targets[id.0];
         let (client, topic, side) = (self.pulsar.clone(), target.topic.clone(), target.side);
         let creation = (target.partitions.is_none() && self.crew.connector.create_topic.is_some())
             .then(|| {
                 (self.crew.connector.clone(), self.member.probe(), target.kafka_topic.clone())
             });
-        target.counting = Some(self.post.spawn(async move {
+        let asked = Instant::now();
+        let task = self.post.spawn(async move {
             let count = async {
                 if let Some((connector, probe, kafka_topic)) = creation {
                     create(&connector, &topic, side, probe, kafka_topic).await?;
                 }
                 client.partitions(&topic).await
             };
-            Event::Counted(id, count.await)
-        }));
+            Event::Counted(id, asked, count.await)
+        });
+        target.counting = Some((task, asked));
     }
 
-    pub(super) fn counted(&mut self, id: TargetId, count: Result<u32, pulsar::Error>) {
+    pub(super) fn counted(
+        &mut self,
+        id: TargetId,
+        asked: Instant,
+        count: Result<u32, pulsar::Error>,
+    ) {
         let target = &mut self.batches.targets[id.0];
-        target.counting = None;
+        if target.counting.take_if(|(_, latest)| *latest == asked).is_none() {
+            return;
+        }
         target.count_at = Instant::now() + if count.is_ok() { COUNT_INTERVAL } else { COUNT_RETRY };
         match count {
             Ok(count) => {
@@ -176,6 +185,9 @@ impl Worker<'_> {
                 target.forget_versions();
                 target.count_at = Instant::now();
             }
+        }
+        if self.ending_since.is_some() && !outlet.sealed.is_empty() && !self.goal.is_met {
+            self.failure.get_or_insert_with(|| format!("{UNFINISHED}: {error}"));
         }
         let verdict = judge(Fault::Pulsar { error, topic: &target.topic, schema: None });
         self.monitor.reconnected();

@@ -147,8 +147,7 @@ fn survey(
         let mut places = own.unwrap_or(all);
         places.retain(|at| topics.iter().any(|topic| topic.has(at)));
         let ends = places.iter().cloned().zip(probe.ends(&places)?).collect();
-        let delivered =
-            is_complete.then(|| delivered(probe, &source.group_id, places)).transpose()?;
+        let delivered = is_complete.then(|| delivered(probe, places)).transpose()?;
         Ok(Extents { ends, delivered })
     };
     Ok(Survey { extents: extents(), topics })
@@ -156,10 +155,9 @@ fn survey(
 
 fn delivered(
     probe: &Probe,
-    group_id: &str,
     places: Vec<TopicPartition>,
 ) -> Result<HashMap<TopicPartition, i64>, Error> {
-    let (starts, committed) = (probe.starts(&places)?, probe.committed(group_id)?);
+    let (starts, committed) = (probe.starts(&places)?, probe.own_committed(&places)?);
     let furthest = |(at, start): (TopicPartition, i64)| {
         let offset = committed.get(&at).map_or(start, |committed| committed.offset.max(start));
         (at, offset)

@@ -19,7 +19,8 @@ pub struct Target {
     pub kafka_topic: String,
     /// Zero is a topic that is not partitioned.
     pub partitions: Option<u32>,
-    pub counting: Option<Task>,
+    /// The question under way, and when it was asked.
+    pub counting: Option<(Task, Instant)>,
     pub count_at: Instant,
     /// What producers open with, so that the topic never seems to be without a schema.
     pub opening_schema: Option<Arc<Schema>>,

@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 use tracing::{info, warn};
 
 use super::halt::{Halt, is_denial};
-use super::plan::Plan;
+use super::plan::{Plan, committed_only};
 use super::transaction::unusable_client;
 use crate::config::Connector;
 use crate::kafka::settings::Context;
@@ -227,6 +227,24 @@ fn eventually<T>(look: impl Fn() -> Result<Option<T>, Halt>) -> Result<Option<T>
 
 pub(super) fn probe(plan: &Plan) -> Result<Probe, Halt> {
     Ok(Probe::new(plan.client(), plan.group(), Buffers::within(0))?)
+}
+
+/// Where partitions end, past transactions that are open or being closed.
+pub(super) fn true_ends(plan: &Plan, partitions: &[TopicPartition]) -> Result<Vec<i64>, Halt> {
+    let uncommitted = plan.client().with(&[("isolation.level", "read_uncommitted")]);
+    Ok(Probe::new(&uncommitted, plan.group(), Buffers::within(0))?.ends(partitions)?)
+}
+
+/// Kafka confirms a commit before readers can see it. The bridge would take the outbox for
+/// delivered, were it to look for its end in between.
+pub(super) fn await_outbox(plan: &Plan, outbox: &TopicInfo) -> Result<(), Halt> {
+    let partitions: Vec<_> = outbox.each_partition().collect();
+    let written = true_ends(plan, &partitions)?;
+    let probe = Probe::new(&committed_only(plan.client()), plan.group(), Buffers::within(0))?;
+    let is_readable = |ends: Vec<i64>| ends.iter().zip(&written).all(|(end, last)| end >= last);
+    eventually(|| Ok(is_readable(probe.ends(&partitions)?).then_some(())))?.ok_or_else(|| {
+        Halt::Retry(format!("Kafka has not closed the last transaction in topic {}", outbox.name))
+    })
 }
 
 /// Deletes the state and the outbox. No instance of the connector may be running.

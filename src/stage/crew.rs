@@ -48,39 +48,46 @@ pub fn run(connector: &Connector, options: StageOptions) -> Result<(), String> {
     let plan = Plan::of(connector)?;
     let status = Status::new();
     let outcome = prepare(&plan, &options, &status).and_then(|(topics, ends)| {
-        while !options.stop.load(Ordering::Relaxed) {
-            let files_stamp = plan.client().files_stamp();
-            let mut member = Member::new(plan.client(), plan.group(), Buffers::within(0))?;
-            member.subscribe(&[&plan.names.state])?;
-            let probe = member.probe();
-            let shared = Shared {
-                plan: &plan,
-                options: &options,
-                topics: &topics,
-                member: &probe,
-                status: &status,
-            };
-            let outcome = std::thread::scope(|scope| {
-                let mut crew = Crew {
-                    shared,
-                    scope,
-                    tasks: BTreeMap::new(),
-                    is_assigned: false,
-                    trimmed: None,
-                };
-                let outcome = crew.serve(&mut member, &ends, files_stamp);
-                outcome.and(crew.stop(|_| true))
-            });
-            drop(probe);
-            member.leave(Duration::from_secs(3));
-            outcome?;
-        }
-        Ok(())
+        let halt = loop {
+            if let Err(halt) = take_part(&plan, &options, &topics, &ends, &status) {
+                break halt;
+            }
+        };
+        // The bridge is about to empty the outbox and end.
+        let is_readable = match options.stop.load(Ordering::Relaxed) {
+            true => Ok(()),
+            false => admin::await_outbox(&plan, &topics.outbox),
+        };
+        if matches!(halt, Halt::Stopped) { is_readable } else { Err(halt) }
     });
     match outcome {
         Ok(()) | Err(Halt::Stopped) => Ok(()),
         Err(halt) => Err(halt.into_message()),
     }
+}
+
+/// The life of one member. `Ok` asks for another.
+fn take_part(
+    plan: &Plan,
+    options: &StageOptions,
+    topics: &OwnTopics,
+    ends: &Ends,
+    status: &Status,
+) -> Result<(), Halt> {
+    let files_stamp = plan.client().files_stamp();
+    let mut member = Member::new(plan.client(), plan.group(), Buffers::within(0))?;
+    member.subscribe(&[&plan.names.state])?;
+    let probe = member.probe();
+    let shared = Shared { plan, options, topics, member: &probe, status };
+    let outcome = std::thread::scope(|scope| {
+        let tasks = BTreeMap::new();
+        let mut crew = Crew { shared, scope, tasks, is_assigned: false, trimmed: None };
+        let outcome = crew.serve(&mut member, ends, files_stamp);
+        crew.stop(|_| true).and(outcome)
+    });
+    drop(probe);
+    member.leave(Duration::from_secs(3));
+    outcome
 }
 
 type Ends = Vec<(TopicPartition, i64)>;

@@ -27,7 +27,7 @@ mod transaction;
 
 pub use admin::reset;
 pub use crew::{StageOptions, run};
-pub use outbox::{Outbox, OutboxError, Outputs};
+pub use outbox::{Outbox, Outputs};
 pub use pipeline::Preview;
 pub use plan::{bridge_source, input_topics, output_formats, target_topic};
 pub use rights::missing_rights;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use tracing::info;
 
-use super::admin::OwnTopics;
+use super::admin::{OwnTopics, true_ends};
 use super::directory::Directory;
 use super::halt::Halt;
 use super::plan::committed_only;
@@ -67,10 +67,7 @@ impl Place {
 pub(super) fn restore(task: &Assignment, directory: &Directory) -> Result<Store, Halt> {
     let Assignment { plan, topics, .. } = *task;
     let at = TopicPartition { topic: plan.names.state.clone(), partition: task.number };
-    // Only this isolation level shows the true end, past a transaction that is being closed.
-    let uncommitted = plan.client().with(&[("isolation.level", "read_uncommitted")]);
-    let end = Probe::new(&uncommitted, plan.group(), Buffers::within(0))?
-        .ends(std::slice::from_ref(&at))?[0];
+    let end = true_ends(plan, std::slice::from_ref(&at))?[0];
 
     let mut store = Store::on(Disk::open(&directory.store(), task.budget.block_cache)?);
     let stored = Place::load(&store).map_err(|error| Halt::Discard(error.to_string()))?;

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::checkpoint::{Checkpoint, MIRROR_MARK};
 use super::halt::Halt;
-use super::outbox::Packer;
+use super::outbox::{OutboxError, Packer};
 use super::plan::{Names, Plan};
 use super::*;
 use crate::config::{Connector, Loader};

@@ -208,8 +208,8 @@ impl Probe {
 
     /// Zero for a group that does not exist.
     pub fn members(&self, group: &str) -> Result<usize, Error> {
-        self.ask(&format!("describe group {group}"), || {
-            match self.client.handle.group_members(group, TIMEOUT) {
+        self.ask_coordinator(&format!("describe group {group}"), |client| {
+            match client.handle.group_members(group, TIMEOUT) {
                 Err(ErrorCode::GroupIdNotFound) => Ok(0),
                 members => members,
             }
@@ -252,8 +252,10 @@ impl Probe {
         queues: impl Iterator<Item = &'a WakingQueue>,
     ) -> Result<(), Error> {
         self.ask("read partitions", || {
-            // Stopping a partition undoes its diversion, so that must come first.
+            // Stopping a partition undoes its diversion, later and on librdkafka's own thread. That
+            // thread answers in order, so the stop is over once it has named the assignment.
             coded(self.client.consumer().unassign())?;
+            coded(self.client.consumer().assignment())?;
             from.iter()
                 .zip(queues)
                 .try_for_each(|((at, _), queue)| self.client.handle.divert(at, queue))?;

@@ -147,8 +147,8 @@ impl<'a> Kafka<'a> {
         let mut open: HashMap<_, usize> =
             wanted().map(|((at, _), index)| ((at.topic.as_bytes(), at.partition), index)).collect();
         let from: Vec<_> = wanted().map(|((at, range), _)| (at.clone(), range.start)).collect();
-        patiently(|| self.probe.read(&from))?;
         self.set_paused(from.iter().map(|(at, _)| at), false);
+        patiently(|| self.probe.read(&from))?;
 
         let mut fetched = Fetched::default();
         let mut silence = Silence::default();

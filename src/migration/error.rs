@@ -1,5 +1,6 @@
 //! Why a step was not done.
 
+use crate::security::redact;
 use crate::{kafka, pulsar};
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -7,12 +8,12 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The file or the flags do not allow it, whatever the servers hold.
-    #[error("{0}")]
+    #[error("{}", redact(.0))]
     Usage(String),
-    #[error("{0}")]
+    #[error("{}", redact(.0))]
     Failed(String),
     /// A server stayed away for as long as we wait.
-    #[error("{0}")]
+    #[error("{}", redact(.0))]
     Unreachable(String),
 }
 

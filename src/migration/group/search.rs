@@ -1,5 +1,7 @@
 //! Reads one Pulsar partition backwards, a window at a time, sorting entries into read and unread.
 
+use std::collections::HashSet;
+
 use indicatif::ProgressBar;
 
 use super::unread::Unread;
@@ -16,6 +18,22 @@ pub struct Seen {
     /// Read records in entries that cannot be acknowledged.
     pub again: u64,
     pub without_origin: u64,
+    /// The first and last of those in each entry, as their other lines may be in a neighbour.
+    again_at_edges: HashSet<RecordId>,
+}
+
+/// A Kafka partition's index, and an offset.
+type RecordId = (usize, i64);
+
+impl Seen {
+    /// `records` has an item for each read message of one entry.
+    fn count_again(&mut self, mut records: Vec<RecordId>) {
+        records.dedup();
+        for (index, record) in records.iter().enumerate() {
+            let is_edge = index == 0 || index + 1 == records.len();
+            self.again += u64::from(!is_edge || self.again_at_edges.insert(*record));
+        }
+    }
 }
 
 pub struct Search {
@@ -101,14 +119,12 @@ impl Search {
     /// Returns how many sought records the entry holds.
     fn sort(&mut self, entry: &Entry, tracer: &Tracer, unread: &mut Unread) -> u64 {
         let begins = entry.content.begins_its_messages();
-        let (mut found, mut read_records, mut has_read, mut has_unread, mut has_unknown) =
-            (0, 0, false, false, false);
+        let (mut found, mut read, mut has_unread, mut has_unknown) = (0, Vec::new(), false, false);
         for head in entry.content.heads() {
             self.seen.messages += u64::from(begins);
             match tracer.trace(&head.properties) {
-                Traced::Ours { partition, offset, line } if unread.is_read(partition, offset) => {
-                    has_read = true;
-                    read_records += u64::from(line == 0);
+                Traced::Ours { partition, offset, .. } if unread.is_read(partition, offset) => {
+                    read.push((partition, offset));
                 }
                 Traced::Ours { partition, offset, line } => {
                     has_unread = true;
@@ -126,11 +142,12 @@ impl Search {
             }
         }
         let earliest = |known: Option<Position>| known.into_iter().chain([entry.position]).min();
+        let has_read = !read.is_empty();
         if has_read || has_unread {
             self.first_traced = earliest(self.first_traced);
         }
         if has_unread {
-            self.seen.again += read_records;
+            self.seen.count_again(read);
             self.first_unread = earliest(self.first_unread);
         } else if has_unknown {
             extend(&mut self.untraced, entry.position);

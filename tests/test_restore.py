@@ -1,0 +1,184 @@
+"""`restore` gives back the records that the bridge was given."""
+
+import itertools
+import random
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+from harness.plant import copies, expire, in_batches, publish
+from harness.samples import Sample, canonical, makers, text
+from harness.support import eventually
+
+CODECS = ["NONE", "LZ4", "ZLIB", "ZSTD", "SNAPPY"]
+
+
+def contents(kafka, topic):
+    return [
+        (it.partition(), it.key(), it.value(), it.headers() or [], it.timestamp())
+        for it in kafka.consume(topic)
+    ]
+
+
+def restore(bridge, connector, source, topic, *flags):
+    return bridge.run("restore", connector, "--from", source, "--to", topic, *flags)
+
+
+def random_record(dice, make_key, make_value):
+    def header():
+        name = dice.choice(["h", "h", "trace", "é", "", "__kafka_offset", "__kafka_error"])
+        return name, dice.choice([None, b"", text(dice).encode(), dice.randbytes(5)])
+
+    return {
+        "key": make_key(dice).data if dice.random() < 0.85 else None,
+        "value": make_value(dice).data if dice.random() < 0.85 else None,
+        "headers": [header() for _ in range(dice.randrange(5))],
+        "timestamp": dice.randrange(1, 1_700_000_000_000),
+        "partition": dice.randrange(2),
+    }
+
+
+def round_trips(registry):
+    """Settings of `configs`, and makers of keys and values. Each format is on each side."""
+    make = makers(registry)
+
+    def formats(key, value, **more):
+        names = {"keyDeserializationClass": key, "valueDeserializationClass": value}
+        return {**names, **more}, make[key], make[value]
+
+    def lines(line, charset):
+        def joined(dice):
+            return "\r\n".join(line(dice) for _ in range(dice.randrange(1, 4)))
+
+        return lambda dice: Sample(joined(dice).encode(charset), None)
+
+    names = list(make)
+    encodings = itertools.cycle(["AUTO", "INLINE", "SEPARATED"])
+    for key, value in zip(names[5:] + names[:5], names, strict=True):
+        yield formats(key, value, keyValueEncoding=next(encodings))
+    yield formats("avro", "avro", keyValueEncoding="NONE")
+    yield formats("int", "double", **{"raw.endianness": "little-endian"})
+    yield {}, make["bytes"], make["string"]
+    for value, charset, line in [
+        ("variant", "UTF-16LE", lambda dice: canonical([text(dice)]).decode()),
+        ("string", "ISO-8859-1", lambda dice: "x" + text(dice, "aé ÿ")),
+    ]:
+        raw = {"raw.charset": charset, "raw.line-delimiter": "\r\n"}
+        yield {"valueDeserializationClass": value, **raw}, make["uuid"], lines(line, charset)
+
+
+def test_seeded_records_of_every_format_come_back_the_same(bridge, kafka, pulsar, registry):
+    def prepare(seed, case):
+        configs, make_key, make_value = case
+        dice, topic, target = random.Random(seed), kafka.topic(2), pulsar.topic(seed % 2 * 3)
+        kafka.produce(topic, [random_record(dice, make_key, make_value) for _ in range(150)])
+        configs["consumerConfigProperties"] = {"schema.registry.url": registry.url}
+        sending = {"compressionType": CODECS[seed % 5], "batchingConfig": {"enabled": seed % 3 > 0}}
+        return bridge.connector(topic, target, configs=configs, producerConfig=sending)
+
+    def come_back(connector):
+        configs, back = connector.document["configs"], kafka.topic(2)
+        assert restore(bridge, connector, connector.document["topicName"], back).code == 0, configs
+        assert contents(kafka, back) == contents(kafka, configs["topic"]), configs
+
+    with ThreadPoolExecutor(4) as pool:
+        connectors = list(pool.map(prepare, itertools.count(), round_trips(registry)))
+        bridge.catch_up(*connectors)
+        list(pool.map(come_back, connectors))
+    reports = bridge.run("verify", *connectors, "--strict", "--json").json()
+    assert {(it["ok"], it["compared"]) for it in reports} == {(True, 150)}
+
+
+def test_chunks_and_dead_letters_come_back_whole(bridge, kafka, pulsar):
+    topic, chunked, plain = kafka.topic(), pulsar.topic(), pulsar.topic()
+    headers = [("h", b"1"), ("h", None)]
+    values = [b"1", random.Random(4).randbytes(11 << 20), b"{broken", b"2"]
+    kafka.produce(topic, [{"key": b"\xff", "value": it, "headers": headers} for it in values])
+    whole = bridge.connector(topic, chunked, producerConfig={"chunkingEnabled": True})
+    json = {"valueDeserializationClass": "json", "metadata": ["headers"]}
+    strict = bridge.connector(topic, plain, configs=json, errors={"policy": "dead-letter"})
+    bridge.catch_up(whole, strict)
+    originals, back = contents(kafka, topic), kafka.topic()
+
+    assert restore(bridge, whole, chunked, back).code == 0
+    assert restore(bridge, strict, f"{plain}-dlq", topic).code == 0
+
+    assert contents(kafka, back) == originals
+    assert contents(kafka, topic) == originals + originals[1:3]
+
+
+def test_what_compaction_kept_is_restored_before_the_rest(bridge, kafka, pulsar):
+    topic, target = kafka.topic(), pulsar.topic()
+    keys = [b"a", b"b", b"a", b"b", b"c"]
+    kafka.produce(topic, [{"key": key, "value": b"%d" % n} for n, key in enumerate(keys)])
+    planted, connector = copies(kafka, topic), bridge.connector(topic, target)
+
+    def restored():
+        assert restore(bridge, connector, target, back := kafka.topic()).code == 0
+        return [it.value() for it in kafka.consume(back)]
+
+    publish(pulsar.url, target, [planted[:3]])
+    pulsar.compact(target)
+    assert restored() == [b"0", b"1", b"2"]
+    expire(pulsar, target)
+    assert restored() == [b"1", b"2"]
+    publish(pulsar.url, target, [planted[3:]])
+    assert restored() == [b"1", b"2", b"3", b"4"]
+
+
+def test_a_rollback_takes_only_what_was_published_directly(bridge, kafka, pulsar):
+    topic, target = kafka.topic(), pulsar.topic()
+    kafka.produce(topic, [b"bridged"])
+    native = {"content": b"native", "partition_key": "k", "properties": {"trace": "t"}}
+    publish(pulsar.url, target, [[native]])
+    publish(pulsar.url, target, [copies(kafka, topic)])
+    first, second = (it.publish_time for it in pulsar.read(target))
+    connector = bridge.connector(topic, target)
+
+    def would_write(*flags):
+        trial = restore(
+            bridge, connector, target, topic, "--allow-loop", "--dry-run", "--json", *flags
+        )
+        return trial.json()["records"]
+
+    refused = restore(bridge, connector, target, topic, "--native")
+    assert (refused.code, "--allow-loop" in refused.stderr) == (2, True)
+    assert would_write() == 2
+    assert would_write("--origin", topic) == 1
+    assert would_write("--since", datetime.fromtimestamp(second / 1000, UTC).isoformat()) == 1
+    assert restore(bridge, connector, target, topic, "--native", "--allow-loop").code == 0
+
+    assert contents(kafka, topic)[1:] == [(0, b"k", b"native", [("trace", b"t")], (1, first))]
+
+
+def test_reading_goes_on_where_it_was_when_the_connection_breaks(
+    bridge, kafka, pulsar, pulsar_proxy
+):
+    target, back = pulsar.topic(), kafka.topic()
+    values = [b"%d" % n for n in range(60_000)]
+    publish(pulsar.url, target, in_batches([{"content": it} for it in values], 100))
+    pulsar_proxy.round_trip = 0.1
+    behind_proxy = {"serviceUrl": f"pulsar://{pulsar_proxy.address}", "listenerName": "proxied"}
+    connector = bridge.connector("in", target, pulsar=behind_proxy)
+
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(restore, bridge, connector, target, back)
+        eventually(lambda: job.done() or is_being_read(pulsar, target))
+        pulsar_proxy.round_trip = 0
+        pulsar_proxy.cut()
+
+    assert (job.result().code, "trying again" in job.result().stderr) == (0, True)
+    assert [it.value() for it in kafka.consume(back)] == values
+
+
+def is_being_read(pulsar, topic):
+    return any(
+        it["msgOutCounter"] > 1000 and it["consumers"]
+        for it in pulsar.stats(topic)["subscriptions"].values()
+    )
+
+
+def test_a_record_that_kafka_refuses_fails_the_command(bridge, kafka, pulsar):
+    target, small = pulsar.topic(), kafka.topic(config={"max.message.bytes": "1000"})
+    publish(pulsar.url, target, [[{"content": random.Random(5).randbytes(2000)}]])
+    result = restore(bridge, bridge.connector("in", target), target, small)
+    assert (result.code, "max.message.bytes" in result.stderr) == (1, True)

@@ -1,0 +1,213 @@
+"""`verify` finds each kind of difference, and raises no false alarm."""
+
+import os
+import random
+import subprocess
+
+import pytest
+from harness.bridge import binary
+from harness.plant import copies, expire, in_batches, publish
+from harness.support import eventually, unique
+from pulsar import CompressionType
+
+FAULTS = ("missing", "repeated", "reordered", "altered")
+
+
+def numbered(count, partition=0):
+    return [
+        {
+            "key": b"k%d" % n,
+            "value": b"value %d " % n * 20,
+            "headers": [("trace", b"t%d" % n)],
+            "partition": partition,
+        }
+        for n in range(count)
+    ]
+
+
+def committed_connector(bridge, kafka, topic, target, **changes):
+    """A connector whose group stands at the end, as if it had copied the topic."""
+    connector = bridge.connector(topic, target, **changes)
+    kafka.commit(connector.group, topic, kafka.ends(topic))
+    return connector
+
+
+def verified(bridge, *arguments, code=0):
+    result = bridge.run("verify", *arguments, "--json")
+    assert result.code == code, result.stdout
+    return result.json()
+
+
+def counts(report, *names):
+    return tuple(report[name] for name in names)
+
+
+def test_each_planted_difference_is_found(bridge, kafka, pulsar):
+    topic, target = kafka.topic(2), pulsar.topic()
+    kafka.produce(topic, numbered(20) + numbered(5, partition=1))
+    planted = copies(kafka, topic)
+    planted[10]["partition_key"] = "other"
+    planted[11]["content"] += b"!"
+    planted[12]["properties"]["trace"] = "other"
+    planted[13]["event_timestamp"] += 1
+    del planted[14]["properties"]["trace"]
+    order = [0, 1, 2, 4, 5, 6, 5, 8, 7, *range(9, 19), *range(20, 25)]
+    publish(pulsar.url, target, in_batches([planted[n] for n in order], 4))
+    connector = committed_connector(bridge, kafka, topic, target)
+
+    [report] = verified(bridge, connector, code=1)
+
+    assert counts(report, "compared", *FAULTS) == (25, 2, 1, 1, 5)
+    damaged, sound = report["partitions"]
+    assert [(it["offset"], it["kind"], *it.get("parts", [])) for it in damaged["examples"]] == [
+        (3, "missing"),
+        (5, "repeated"),
+        (7, "reordered"),
+        (10, "altered", "key"),
+        (11, "altered", "value"),
+        (12, "altered", "headers"),
+        (13, "altered", "event time"),
+        (14, "altered", "headers"),
+        (19, "missing"),
+    ]
+    assert counts(sound, "from", "to", "examples") == (0, 5, [])
+    text = bridge.run("verify", connector).stdout
+    assert text.splitlines()[1].split() == [topic, "0", "0-19", "20", "2", "1", "1", "5"]
+    assert f"{topic} partition 0 offset 11: altered: value" in text
+
+
+def test_messages_of_apaches_client_are_read_in_every_packing(bridge, kafka, pulsar):
+    topic, target = kafka.topic(), pulsar.topic()
+    large = {"key": b"large", "value": random.Random(1).randbytes(6 << 20)}
+    kafka.produce(topic, [*numbered(50), large])
+    planted = copies(kafka, topic)
+    for index, name in enumerate(["NONE", "LZ4", "ZLib", "ZSTD", "SNAPPY"]):
+        codec = {"compression_type": getattr(CompressionType, name)}
+        batched, single = in_batches(planted[10 * index : 10 * index + 10], 5)
+        publish(pulsar.url, target, [batched], **codec)
+        publish(pulsar.url, target, [single], batching_enabled=False, **codec)
+    publish(pulsar.url, target, [planted[50:]], batching_enabled=False, chunking_enabled=True)
+
+    [report] = verified(bridge, committed_connector(bridge, kafka, topic, target))
+
+    assert counts(report, "ok", "compared") == (True, 51)
+
+
+def test_what_the_bridge_does_on_purpose_is_no_difference(bridge, kafka, pulsar):
+    lines, large, aborted = kafka.topic(2), kafka.topic(), kafka.topic()
+    values = [b'{"b":1, "a":2}\n[1]\n\n3', b"{broken", None, b" \n", b"4"]
+    kafka.produce(lines, [{"key": b"k%d" % n, "value": values[n % 5]} for n in range(50)])
+    kafka.produce(large, [b"small", random.Random(2).randbytes(6 << 20), b"small"])
+    producer = kafka.producer({"transactional.id": unique("writer")})
+    producer.init_transactions(60)
+    for end in (producer.commit_transaction, producer.abort_transaction) * 2:
+        producer.begin_transaction()
+        producer.produce(aborted, b"record")
+        producer.flush(60)
+        end(60)
+    split = {"valueDeserializationClass": "variant", "raw.line-delimiter": "\n"}
+    dead_letters = {"policy": "dead-letter"}
+    cases = {
+        "letters": (lines, {"configs": split, "errors": dead_letters}, (40, 10, 0)),
+        "skips": (lines, {"configs": split, "errors": {"policy": "skip"}}, (30, 0, 10)),
+        "chunks": (large, {"producerConfig": {"chunkingEnabled": True}}, (3, 0, 0)),
+        "oversize": (large, {"errors": dead_letters}, (3, 1, 0)),
+        "aborted": (aborted, {}, (2, 0, 0)),
+        "java": (aborted, {"configs": {"copyHeadersEnabled": True}}, (2, 0, 0)),
+    }
+    for name, (topic, changes, _) in cases.items():
+        bridge.connector(topic, pulsar.topic(3), name=name, **changes)
+    bridge.catch_up(bridge.folder)
+
+    reports = verified(bridge, bridge.folder, "--strict")
+
+    found = {it["name"]: counts(it, "compared", "dead_letters", "skipped") for it in reports}
+    assert found == {name: expected for name, (*_, expected) in cases.items()}
+
+
+def test_only_what_both_sides_still_hold_is_compared(bridge, kafka, pulsar):
+    topic, target = kafka.topic(), pulsar.topic()
+    kafka.produce(topic, numbered(30))
+    planted = copies(kafka, topic)
+    publish(pulsar.url, target, [planted[:10]])
+    pulsar.compact(target)
+    expire(pulsar, target)
+    publish(pulsar.url, target, [planted[10:]])
+    connector = bridge.connector(topic, target)
+    kafka.commit(connector.group, topic, [25])
+
+    def range_and_counts(*flags, code=0):
+        [report] = verified(bridge, connector, *flags, code=code)
+        return counts(report["partitions"][0], "from", "to", "before_pulsar", "missing")
+
+    assert range_and_counts() == (10, 25, 10, 0)
+    assert range_and_counts("--strict", code=1) == (0, 25, 0, 10)
+    kafka.delete_before(topic, 15)
+    assert range_and_counts("--strict") == (15, 25, 0, 0)
+
+
+def test_records_that_kafka_compacted_away_are_no_difference(bridge, kafka, pulsar):
+    eager = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": "0", "segment.ms": "1000"}
+    topic, target = kafka.topic(config=eager), pulsar.topic()
+    kafka.produce(
+        topic, [{"key": b"k%d" % (n % 2), "value": b"v", "timestamp": 1} for n in range(10)]
+    )
+    publish(pulsar.url, target, [copies(kafka, topic)])
+    connector = committed_connector(bridge, kafka, topic, target)
+    kafka.produce(topic, [{"key": b"starts a new segment", "value": b"v"}])
+    eventually(lambda: len(kafka.consume(topic)) == 3, "Kafka's cleaner")
+
+    [report] = verified(bridge, connector, "--strict")
+
+    assert report["compared"] == 2
+
+
+def test_messages_without_their_origin_are_named_as_the_cause(bridge, kafka, pulsar):
+    topic, target = kafka.topic(), pulsar.topic()
+    kafka.produce(topic, [b"one"])
+    publish(pulsar.url, target, [[{"content": b"one"}]])
+    result = bridge.run("verify", committed_connector(bridge, kafka, topic, target))
+    assert (result.code, "__kafka_offset" in result.stderr) == (1, True)
+
+
+def test_a_missing_target_is_reported_and_not_created(bridge, kafka, pulsar):
+    topic, target = kafka.topic(), pulsar.name()
+    kafka.produce(topic, [b"one"])
+    for name in (target, "persistent://public/nowhere/t"):
+        result = bridge.run("verify", committed_connector(bridge, kafka, topic, name))
+        assert (result.code, f"Pulsar has no topic {name}" in result.stderr) == (1, True)
+    assert target not in pulsar.admin("GET", "persistent/public/default")
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"configs": {"metadata": []}}, "needs the origin properties"),
+        ({"configs": {"valueDeserializationClass": "json"}, "changelog": {}}, "changelog or join"),
+        (
+            {"topicName": "non-persistent://a/b/c", "processingGuarantees": "ATMOST_ONCE"},
+            "keeps no messages",
+        ),
+    ],
+)
+def test_a_file_whose_messages_cannot_be_traced_is_refused(bridge, changes, cause):
+    connector = bridge.connector("in", "out", **changes)
+    for command in (["verify"], ["migrate-group", "--group", "g", "--subscription", "s"]):
+        result = bridge.run(*command, connector)
+        assert (result.code, cause in result.stderr) == (2, True)
+
+
+def test_progress_is_drawn_on_a_terminal_only(bridge, kafka, pulsar):
+    topic, target = kafka.topic(), pulsar.topic()
+    kafka.produce(topic, numbered(3))
+    publish(pulsar.url, target, [copies(kafka, topic)])
+    connector = committed_connector(bridge, kafka, topic, target)
+    screen, terminal = os.openpty()
+
+    command, env = [binary(), "verify", connector], {**os.environ, "TERM": "xterm"}
+    subprocess.run(command, stdout=terminal, stderr=terminal, env=env, timeout=120, check=True)
+
+    assert b"verifying" in os.read(screen, 1 << 16)
+    assert "verifying" not in bridge.run("verify", connector).stderr
+    os.close(screen)
+    os.close(terminal)

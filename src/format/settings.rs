@@ -16,6 +16,7 @@ pub struct Formats {
 
 impl Formats {
     /// These two formats, with every other setting at its default.
+    #[cfg(any(test, feature = "internals"))]
     pub fn new(key: Format, value: Format) -> Self {
         Self {
             key,

@@ -60,7 +60,8 @@ impl Definitions {
         }
     }
 
-    /// `schema` with each named type defined at its first use, and named after that.
+    /// `schema` with each named type defined at its first use, and named after that. Invalid
+    /// defaults are removed and invalid namespaces mended. All else is kept, in its order.
     pub(super) fn inline(&self, schema: &Value) -> Result<Value, String> {
         let mut schema = schema.clone();
         Inliner { definitions: self, defined: HashMap::new(), depth: 0 }.visit(&mut schema, "")?;

@@ -19,13 +19,6 @@ use super::{Declared, primitive};
 use crate::registry::RegisteredSchema;
 use crate::schema::{Schema, SchemaKind};
 
-/// `registered` as one JSON text's worth of schema that Pulsar accepts: references are inlined,
-/// invalid defaults removed and invalid namespaces mended. All else is kept, in its order.
-pub fn self_contained(registered: &RegisteredSchema) -> Result<Value, String> {
-    let (root, definitions) = Definitions::parse(registered)?;
-    definitions.inline(&root)
-}
-
 /// How the bodies of one registered schema become payloads.
 #[derive(Debug)]
 pub(super) struct AvroLayout {

@@ -3,6 +3,11 @@ use serde_json::json;
 use super::*;
 use crate::registry::SchemaType;
 
+fn self_contained(registered: &RegisteredSchema) -> Result<Value, String> {
+    let (root, definitions) = Definitions::parse(registered)?;
+    definitions.inline(&root)
+}
+
 fn inlined(schema: &Value, references: &[Value]) -> Result<Value, String> {
     let texts: Vec<_> = references.iter().map(Value::to_string).collect();
     let references: Vec<_> = texts.iter().map(|text| ("", text.as_str())).collect();

@@ -18,12 +18,7 @@ pub fn read(bytes: &mut &[u8]) -> Option<i64> {
 }
 
 pub fn write(value: i64, output: &mut Vec<u8>) {
-    let mut zigzag = ((value << 1) ^ (value >> 63)).cast_unsigned();
-    while zigzag >= 0x80 {
-        output.push(zigzag as u8 | 0x80);
-        zigzag >>= 7;
-    }
-    output.push(zigzag as u8);
+    prost::encoding::encode_varint(((value << 1) ^ (value >> 63)).cast_unsigned(), output);
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::*;
 use crate::format::{Format, KeyValueEncoding};
 use crate::message::HeaderForm;
+use crate::pulsar::Compression;
 use crate::table::OperatorSettings;
 
 const MINIMAL: &str =
@@ -205,6 +206,16 @@ fn retention_is_in_pulsars_units() {
     };
     assert_eq!(retention("7d"), Retention { minutes: 10_080, megabytes: -1 });
     assert_eq!(retention("{time: 1s, size: 2GiB}"), Retention { minutes: 1, megabytes: 2048 });
+}
+
+#[test]
+fn a_table_is_compressed_only_when_told_to() {
+    let codec = |more: &str| {
+        good(format!("{MINIMAL}  valueDeserializationClass: json\n{more}")).producer.compression
+    };
+    assert_eq!(codec(""), Compression::Lz4);
+    assert_eq!(codec("changelog: {}"), Compression::None);
+    assert_eq!(codec("changelog: {}\nproducerConfig: {compressionType: LZ4}"), Compression::Lz4);
 }
 
 #[test]

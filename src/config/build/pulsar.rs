@@ -119,8 +119,11 @@ pub fn producer(file: &File, name: &str) -> ProducerSettings {
         ("instance_id", "0".to_owned()),
         ("instance_hostname", host_name()),
     ];
+    // A table's topic is meant to be compacted: see apache/pulsar#26290.
+    let is_table = file.changelog.is_some() || file.join.is_some();
+    let usual = if is_table { keys::Compression::None } else { keys::Compression::Lz4 };
     ProducerSettings {
-        compression: match keys.compression_type {
+        compression: match keys.compression_type.unwrap_or(usual) {
             keys::Compression::None => Compression::None,
             keys::Compression::Lz4 => Compression::Lz4,
             keys::Compression::Zlib => Compression::Zlib,

@@ -310,9 +310,9 @@ pub struct Pulsar {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Producer {
-    /// The codec of each batch.
-    #[serde(default)]
-    pub compression_type: Compression,
+    /// The codec of each batch. Defaults to `LZ4`, and to `NONE` for a `changelog` or `join`: Pulsar
+    /// 4.0 and 4.1 can fail to compact a topic of compressed batches.
+    pub compression_type: Option<Compression>,
     /// `KEY_BASED` batches only consecutive records of one key, for `Key_Shared` consumers.
     pub batch_builder: Option<BatchBuilder>,
     /// A subscription made with the producer, so that Pulsar keeps messages until a consumer comes.
@@ -336,10 +336,9 @@ pub struct Producer {
     _use_thread_local_producers: Unused,
 }
 
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Compression {
-    #[default]
     Lz4,
     None,
     Zlib,

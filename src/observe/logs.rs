@@ -36,9 +36,11 @@ pub fn init(format: LogFormat, filter: &str) -> Result<(), String> {
     if !filter.split(',').all(|part| part.contains('=') || is_level(part)) {
         return Err(invalid());
     }
+    // rdkafka logs an error whenever it drops a consumer that has left its group.
+    let quiet = "rdkafka::consumer::base_consumer=off";
     // The table cache reports its routine work at info.
-    let quiet = if filter == "info" { ",fjall=warn,lsm_tree=warn" } else { "" };
-    let filter = EnvFilter::try_new(format!("{filter}{quiet}")).map_err(|_| invalid())?;
+    let routine = if filter == "info" { ",fjall=warn,lsm_tree=warn" } else { "" };
+    let filter = EnvFilter::try_new(format!("{quiet},{filter}{routine}")).map_err(|_| invalid())?;
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let subscriber = tracing_subscriber::registry().with(filter).with(Printer { format, colour });
     subscriber.try_init().map_err(|error| error.to_string())?;

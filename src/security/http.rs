@@ -25,7 +25,7 @@ pub fn http_builder(tls: &Tls, timeout: Duration) -> Result<reqwest::ClientBuild
 pub fn http_failure(server: &str, error: reqwest::Error) -> AccessError {
     let error = error.without_url();
     let cause = error_chain(&error);
-    if is_tls_refusal(&error) {
+    if is_tls_refusal(&cause) {
         AccessError::Refused(format!("TLS with {server} failed: {}", redact(&cause)))
     } else {
         AccessError::Unreachable(format!("cannot reach {server}: {}", redact(&cause)))

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::Secret;
-
 /// One login module and its options.
 #[derive(Clone)]
 pub struct Jaas {
@@ -54,10 +52,6 @@ impl Jaas {
 
     pub fn option(&self, name: &str) -> Option<&str> {
         self.options.get(name).map(String::as_str)
-    }
-
-    pub fn secret(&self, name: &str) -> Option<Secret> {
-        self.option(name).map(Secret::new)
     }
 
     pub fn options(&self) -> impl Iterator<Item = (&str, &str)> {

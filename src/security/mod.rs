@@ -3,6 +3,7 @@
 mod http;
 mod jaas;
 mod jks;
+mod loaded;
 mod oauth;
 mod secret;
 mod store;

@@ -1,15 +1,11 @@
-//! Whom to trust, and who we are. Files are read again at each use, so they can be rotated.
+//! Whom to trust, and who we are.
 
 use std::collections::BTreeMap;
 
-use native_tls::{Protocol, TlsConnector};
 use openssl::error::ErrorStack;
 use openssl::x509::{X509, X509VerifyResult};
-use parking_lot::Mutex;
-use xxhash_rust::xxh3::Xxh3;
 
 use super::{Finding, Secret, Store};
-use crate::text::error_chain;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tls {
@@ -18,6 +14,8 @@ pub struct Tls {
     pub identity: Option<Identity>,
     pub verify_certificate: bool,
     pub verify_host_name: bool,
+    /// TLS 1.3 is always allowed, and nothing older than 1.2.
+    pub allows_1_2: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +33,13 @@ pub struct IdentityPem {
 
 impl Default for Tls {
     fn default() -> Self {
-        Self { trust: None, identity: None, verify_certificate: true, verify_host_name: true }
+        Self {
+            trust: None,
+            identity: None,
+            verify_certificate: true,
+            verify_host_name: true,
+            allows_1_2: true,
+        }
     }
 }
 
@@ -105,8 +109,20 @@ impl Tls {
                 true
             }
         };
-        for name in ["enabled.protocols", "protocol"] {
-            findings.extend(get(name).and_then(|list| check_versions(&full(name), list)));
+        let lists = |version: &str| {
+            let is_it = |listed: &str| listed.trim().eq_ignore_ascii_case(version);
+            get("enabled.protocols").is_none_or(|list| list.split(',').any(is_it))
+        };
+        let too_old = |name| Finding::error(full(name), "must allow TLSv1.2 or TLSv1.3");
+        if !lists("TLSv1.2") && !lists("TLSv1.3") {
+            findings.push(too_old("enabled.protocols"));
+        }
+        // In Java this is the newest version to offer.
+        let is_recent = |newest: &String| {
+            ["TLS", "SSL", "TLSV1.2", "TLSV1.3"].contains(&newest.trim().to_uppercase().as_str())
+        };
+        if !get("protocol").is_none_or(is_recent) {
+            findings.push(too_old("protocol"));
         }
         let tls = Self {
             trust: inline("truststore.certificates").or_else(|| file("truststore")),
@@ -117,18 +133,9 @@ impl Tls {
             }),
             verify_certificate: true,
             verify_host_name,
+            allows_1_2: lists("TLSv1.2"),
         };
         (tls, findings)
-    }
-
-    /// Changes when the contents of a store do.
-    pub fn stamp(&self) -> u64 {
-        let identity = self.identity.iter().flat_map(|own| [&own.certificates, &own.key]);
-        let mut hasher = Xxh3::new();
-        for store in self.trust.iter().chain(identity) {
-            hasher.update(&store.bytes().unwrap_or_default());
-        }
-        hasher.digest()
     }
 
     pub fn trust_pem(&self) -> Result<Option<String>, String> {
@@ -138,41 +145,6 @@ impl Tls {
 
     pub fn identity_pem(&self) -> Result<Option<IdentityPem>, String> {
         self.identity.as_ref().map(Identity::load).transpose()
-    }
-
-    /// Building a connector parses all the system's authorities, which takes megabytes. So equal
-    /// settings share one until their files change.
-    pub fn connector(&self) -> Result<TlsConnector, String> {
-        static BUILT: Mutex<Vec<(Tls, u64, TlsConnector)>> = Mutex::new(Vec::new());
-        let stamp = self.stamp();
-        let mut built = BUILT.lock();
-        built.retain(|(tls, then, _)| tls != self || *then == stamp);
-        if let Some((.., connector)) = built.iter().find(|(tls, ..)| tls == self) {
-            return Ok(connector.clone());
-        }
-        let connector = self.build()?;
-        built.push((self.clone(), stamp, connector.clone()));
-        Ok(connector)
-    }
-
-    fn build(&self) -> Result<TlsConnector, String> {
-        let failed = |error: native_tls::Error| format!("cannot set up TLS: {error}");
-        let mut builder = TlsConnector::builder();
-        builder
-            .min_protocol_version(Some(Protocol::Tlsv12))
-            .danger_accept_invalid_certs(!self.verify_certificate)
-            .danger_accept_invalid_hostnames(!self.verify_host_name);
-        if let Some(pem) = self.trust_pem()? {
-            builder.disable_built_in_roots(true);
-            for root in native_tls::Certificate::stack_from_pem(pem.as_bytes()).map_err(failed)? {
-                builder.add_root_certificate(root);
-            }
-        }
-        if let Some(own) = self.identity_pem()? {
-            let (chain, key) = (own.chain.as_bytes(), own.key.expose().as_bytes());
-            builder.identity(native_tls::Identity::from_pkcs8(chain, key).map_err(failed)?);
-        }
-        builder.build().map_err(failed)
     }
 }
 
@@ -205,22 +177,21 @@ fn to_pem(certificates: &[X509]) -> Result<String, ErrorStack> {
     certificates.iter().map(|c| Ok(String::from_utf8_lossy(&c.to_pem()?).into_owned())).collect()
 }
 
-/// librdkafka cannot be held to a version, so a list is honoured only as far as it allows 1.2.
-fn check_versions(property: &str, list: &str) -> Option<Finding> {
-    let has = |version: &str| list.split(',').any(|v| v.trim().eq_ignore_ascii_case(version));
-    let is_upper_bound = property.ends_with("ssl.protocol");
-    if has("TLSv1.2") || has("TLS") || has("SSL") || (is_upper_bound && has("TLSv1.3")) {
-        return None;
-    }
-    let message = "TLS 1.2 and 1.3 are offered, and this cannot narrow that. Add TLSv1.2 here, \
-                   and let the server insist on 1.3 if you need it";
-    Some(Finding::error(property, message))
-}
-
-/// Whether a failed handshake was somebody's decision, not a broken link.
-pub fn is_tls_refusal(error: &dyn std::error::Error) -> bool {
-    let text = error_chain(error);
-    ["certificate verify failed", " alert ", "wrong version number"]
-        .iter()
-        .any(|sign| text.contains(sign))
+/// Whether OpenSSL's text tells of somebody's decision, not of a broken link. Java also sends
+/// alerts, such as `internal error`, when it merely shuts down.
+pub fn is_tls_refusal(text: &str) -> bool {
+    [
+        "certificate verify failed",
+        "wrong version number",
+        "alert access denied",
+        "alert bad certificate",
+        "alert certificate ",
+        "alert handshake failure",
+        "alert insufficient security",
+        "alert protocol version",
+        "alert unknown ca",
+        "alert unsupported certificate",
+    ]
+    .iter()
+    .any(|sign| text.contains(sign))
 }

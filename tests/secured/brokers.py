@@ -24,7 +24,7 @@ from .issuer import SIGNING_KEY, token
 PASSWORD = "alice-pw-3f9a"
 KAFKA_MODULES = "org.apache.kafka.common.security"
 PULSAR_PLUGINS = "org.apache.pulsar.client.impl.auth"
-# Listeners' names, with their protocols.
+# Listeners' names, with their protocols. `tls` speaks only TLS 1.2, and the others 1.3 too.
 LISTENERS = {"tls": "SSL", "mtls": "SSL", "sasl": "SASL_PLAINTEXT", "sasltls": "SASL_SSL"}
 
 
@@ -86,6 +86,7 @@ class Brokers:
             "ssl.keystore.password": STORE_PASSWORD,
             "ssl.truststore.type": "PEM",
             "ssl.truststore.location": self.authority.pem,
+            "listener.name.tls.ssl.enabled.protocols": "TLSv1.2",
             "listener.name.mtls.ssl.client.auth": "required",
             "sasl.enabled.mechanisms": ",".join(logins).upper(),
             # A connection ends with its token.

@@ -36,6 +36,7 @@ class Issuer(ThreadingHTTPServer):
         super().__init__((LOOPBACK, 0), _Handler)
         self.url = f"http://{LOOPBACK}:{self.server_port}"
         self.lifetime = 3600
+        self.is_down = False
         self.issued: list[str] = []
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -53,6 +54,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
+        if self.server.is_down:
+            self._reply(503, {})
+            return
         header = self.headers.get("Authorization", "").removeprefix("Basic ")
         login = base64.b64decode(header).decode() or f"{form['client_id']}:{form['client_secret']}"
         if login != f"{CLIENT_ID}:{CLIENT_SECRET}" or form["grant_type"] != "client_credentials":

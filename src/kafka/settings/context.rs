@@ -1,7 +1,7 @@
 //! What librdkafka calls back: logs, errors and requests for a token.
 
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
@@ -11,7 +11,10 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use tracing::{debug, info, warn};
 
 use super::Bearer;
-use crate::security::{AccessError, redact};
+use crate::security::{AccessError, Token, is_tls_refusal, redact};
+
+/// How late librdkafka may report a login that it tried with a token that had ended.
+const REPORT_DELAY: Duration = Duration::from_secs(5);
 
 /// Clones share what has been seen. librdkafka calls back only while its client is polled.
 #[derive(Clone)]
@@ -25,6 +28,16 @@ pub struct Context {
 struct Seen {
     refusal: Option<String>,
     last_error: Option<String>,
+    /// Of the token that librdkafka holds.
+    token_expires: Option<SystemTime>,
+    /// When a token last ended a time without a valid one.
+    lapse_ended: Option<SystemTime>,
+}
+
+impl Seen {
+    fn has_lapsed(&self, now: SystemTime) -> bool {
+        self.token_expires.is_none_or(|end| end <= now)
+    }
 }
 
 impl Context {
@@ -43,8 +56,8 @@ impl Context {
 
     /// A token for a client that is not polled, and so never asks. `None` under other logins.
     pub fn oauth_token(&self) -> Option<Result<OAuthToken, AccessError>> {
-        let token = self.bearer.as_ref()?.token().inspect_err(|error| self.note(error));
-        Some(token.map(|token| {
+        let token = self.bearer.as_ref()?.token().and_then(|token| self.accept(token));
+        Some(token.inspect_err(|error| self.note(error)).map(|token| {
             let expires = token.expires.duration_since(UNIX_EPOCH).unwrap_or_default();
             OAuthToken {
                 token: token.value.expose().into(),
@@ -52,6 +65,29 @@ impl Context {
                 lifetime_ms: i64::try_from(expires.as_millis()).unwrap_or(i64::MAX),
             }
         }))
+    }
+
+    fn accept(&self, token: Token) -> Result<Token, AccessError> {
+        let (now, mut seen) = (SystemTime::now(), self.seen.lock());
+        if token.expires <= now {
+            let (servers, end) = (&self.servers, humantime::format_rfc3339_seconds(token.expires));
+            return Err(AccessError::Refused(format!(
+                "the OAuth token for Kafka at {servers} expired at {end}. Renew it, or check the clock"
+            )));
+        }
+        let is_first_try = seen.token_expires.is_none() && seen.last_error.is_none();
+        if seen.has_lapsed(now) && !is_first_try {
+            seen.lapse_ended = Some(now);
+        }
+        seen.token_expires = Some(token.expires);
+        Ok(token)
+    }
+
+    /// While its issuer is down or slow, librdkafka logs in with a token that has ended, or none.
+    fn lacks_token(&self) -> bool {
+        let (now, seen) = (SystemTime::now(), self.seen.lock());
+        self.bearer.is_some()
+            && (seen.has_lapsed(now) || seen.lapse_ended.is_some_and(|at| now < at + REPORT_DELAY))
     }
 
     fn note(&self, error: &AccessError) {
@@ -84,7 +120,16 @@ impl Context {
                 "the certificate of Kafka at {server} is not trusted, or is not for that host \
                  name (certificate verify failed). Check ssl.truststore.location and the address"
             )),
-            _ if cause.contains(" alert ") => refused("refused our TLS certificate or settings"),
+            _ if is_tls_refusal(cause) => refused("refused our TLS certificate or settings"),
+            // Also the answer to a token renewed within a second of the last login.
+            _ if cause.contains("not valid in current SASL state") => {
+                AccessError::Unreachable(format!(
+                    "Kafka at {server} expects no login now. If this lasts, check security.protocol"
+                ))
+            }
+            Code::Authentication | Code::SaslAuthenticationFailed if self.lacks_token() => {
+                return None;
+            }
             // "Local:" marks a link that broke during the login.
             Code::Authentication | Code::SaslAuthenticationFailed if !cause.contains("Local: ") => {
                 if let Some(Bearer::Issuer(client)) = &self.bearer {
@@ -106,8 +151,9 @@ impl ClientContext for Context {
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         use RDKafkaLogLevel as Level;
-        // The first three come again as errors. CONFWARN is a consumer's property on a producer.
-        let is_noise = matches!(facility, "FAIL" | "ERROR" | "OAUTHBEARER" | "CONFWARN");
+        // CONFWARN is a consumer's property on a producer. The others come again as errors.
+        let is_noise =
+            matches!(facility, "FAIL" | "COMMITFAIL" | "ERROR" | "OAUTHBEARER" | "CONFWARN");
         match level {
             // Sent only when the user's `debug` property asks for them.
             Level::Debug => info!(target: "librdkafka", "{facility}: {message}"),

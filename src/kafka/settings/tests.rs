@@ -98,6 +98,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     assert!(error(&[("fetch.max.wait.ms", "10s")]).contains("whole number"));
     assert!(error(&[("isolation.level", "dirty")]).contains("dirty"));
     assert!(error(&[("bootstrap.servers", "a:port")]).contains("HOST:PORT"));
+    assert!(error(&[sasl, ("ssl.enabled.protocols", "TLSv1.1")]).contains("TLSv1.2"));
     let store = [("security.protocol", "SSL"), ("ssl.truststore.location", "/no/such/file")];
     assert!(error(&store).contains("/no/such/file"));
 }
@@ -118,5 +119,7 @@ fn a_link_that_breaks_during_the_login_is_no_refusal() {
         context.take_refusal()
     };
     assert_eq!(fail("SASL handshake failed: Local: Broker transport failure"), None);
+    assert_eq!(fail("error:0A000438:SSL routines::tlsv1 alert internal error: Local: SSL"), None);
+    assert_eq!(fail("handshake failed: Broker: Request not valid in current SASL state"), None);
     assert_eq!(fail("wrong").as_deref(), Some("Kafka at b:1 refused the login: wrong"));
 }

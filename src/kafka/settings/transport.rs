@@ -10,6 +10,9 @@ use crate::security::{Finding, Identity, Secret, Store, Tls};
 
 const VERIFY: &str = "enable.ssl.certificate.verification";
 const CIPHERS: &str = "ssl.cipher.suites";
+/// librdkafka has no setting for the version. A client with no pre-shared key never offers this
+/// suite, so with no other it can agree only on TLS 1.3, whose suites are a list of their own.
+const NO_TLS_1_2: &str = "PSK-AES128-GCM-SHA256";
 const PASSED_ON: [&str; 4] =
     ["ssl.crl.location", "ssl.curves.list", "ssl.sigalgs.list", "ssl.providers"];
 const NATIVE_STORES: [&str; 6] = [
@@ -85,6 +88,9 @@ impl Encryption {
             Some(Err(message)) => findings.push(Finding::error(CIPHERS, message)),
             None => {}
         }
+        if !tls.allows_1_2 {
+            native.insert(CIPHERS, NO_TLS_1_2.into());
+        }
         if let Err(message) = tls.trust_pem() {
             let names = [
                 "ssl.truststore.location",
@@ -107,11 +113,12 @@ impl Encryption {
         for (name, value) in &self.native {
             config.set(*name, value);
         }
-        if let Some(pem) = self.tls.trust_pem()? {
+        let loaded = self.tls.load()?;
+        if let Some(pem) = &loaded.trust {
             config.set("ssl.ca.pem", pem);
         }
-        if let Some(own) = self.tls.identity_pem()? {
-            config.set("ssl.certificate.pem", own.chain).set("ssl.key.pem", own.key.expose());
+        if let Some(own) = &loaded.identity {
+            config.set("ssl.certificate.pem", &own.chain).set("ssl.key.pem", own.key.expose());
         }
         let algorithm = if self.tls.verify_host_name { "https" } else { "none" };
         config.set("ssl.endpoint.identification.algorithm", algorithm);
@@ -141,8 +148,5 @@ fn openssl_ciphers(list: &str) -> Result<String, String> {
             Some(name) => names.push(name),
         }
     }
-    if names.is_empty() {
-        return Err("only TLS 1.2 suites can be chosen. List at least one, or remove this".into());
-    }
-    Ok(names.join(":"))
+    Ok(if names.is_empty() { NO_TLS_1_2.into() } else { names.join(":") })
 }

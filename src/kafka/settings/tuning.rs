@@ -82,6 +82,8 @@ const NO_EQUIVALENT: &[&str] = &[
     "sasl.login.read.timeout.ms",
     "sasl.login.refresh.",
     "sasl.login.retry.",
+    "sasl.oauthbearer.scope.claim.name",
+    "sasl.oauthbearer.sub.claim.name",
     "socket.connection.setup.timeout.max.ms",
 ];
 

@@ -84,6 +84,7 @@ impl PulsarSettings {
                 identity,
                 verify_certificate: options.tls_allow_insecure_connection != Some(true),
                 verify_host_name: options.tls_hostname_verification_enable != Some(false),
+                ..tls
             };
         }
         if let Err(why) = tls.trust_pem() {
@@ -131,7 +132,8 @@ impl PulsarSettings {
 /// after the handshake, so the first read can be a refusal too.
 pub fn link_failure(address: &Address, error: &dyn std::error::Error) -> AccessError {
     let text = error.to_string();
-    if !is_tls_refusal(error) {
+    // Pulsar's TLS library has no better word for a certificate that it does not trust.
+    if !is_tls_refusal(&text) && !text.contains("alert internal error") {
         AccessError::Unreachable(format!("cannot reach Pulsar at {address}: {text}"))
     } else if text.contains("certificate verify failed") {
         // OpenSSL's own reason, such as "hostname mismatch", comes last and in brackets.

@@ -11,6 +11,8 @@ use crate::pulsar::admin::{Admin, escaped_name};
 use crate::pulsar::{Error, TopicName, key_value_shape};
 use crate::registry::Registry;
 use crate::schema::{Schema, SchemaKind};
+use crate::stage;
+use crate::table::{Envelope, OperatorSettings};
 
 pub async fn check(
     target: &Target<'_>,
@@ -136,7 +138,13 @@ async fn compare_rules(
     registry: &Registry,
     report: &mut Report<'_>,
 ) {
-    let (topic, formats) = (&target.topic, &target.connector.formats);
+    let (topic, formats) = (&target.topic, stage::output_formats(target.connector));
+    // A join and an envelope write schemas of their own making, which the registry does not rule.
+    match target.connector.table.as_ref().map(|table| &table.operator) {
+        None => {}
+        Some(OperatorSettings::Changelog(it)) if it.envelope == Envelope::None => {}
+        Some(_) => return,
+    }
     // Pulsar compares Protobuf schemas only by their root's name.
     let evolves = |format| {
         format == Format::Avro || (format == Format::Protobuf && strategy == "ALWAYS_INCOMPATIBLE")

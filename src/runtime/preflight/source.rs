@@ -1,20 +1,23 @@
 //! Kafka's side: the login, the topics, the group, and a few records.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::{Offset, TopicPartitionList};
 use smallvec::SmallVec;
 
 use super::Report;
-use crate::config::{Connector, ErrorPolicy, Topics};
+use crate::config::{Connector, ErrorPolicy, Start, Topics};
 use crate::kafka::{
-    Buffers, Committed, Error, Fetched, Item, ItemKind, Probe, TopicInfo, TopicPartition,
+    Buffers, Committed, Error, ErrorCode, Fetched, Item, ItemKind, Probe, TopicInfo, TopicPartition,
 };
 use crate::message::{ConvertError, Converter};
 use crate::registry::Registry;
 use crate::schema::Schema;
-use crate::table::OperatorSettings;
+use crate::stage;
 
 const SAMPLED_PARTITIONS: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -33,7 +36,9 @@ pub fn check(
     mut report: Report,
 ) -> Vec<Source> {
     let mut sources = Vec::new();
-    if let Topics::Named(names) = &connector.source.topics {
+    if connector.table.is_some() {
+        sources.push(Source::new(connector, stage::target_topic(connector)));
+    } else if let Topics::Named(names) = &connector.source.topics {
         sources.extend(names.iter().map(|name| Source::new(connector, name)));
     }
     if let Err(error) = look(connector, registry, &mut sources, &mut report) {
@@ -43,10 +48,8 @@ pub fn check(
 }
 
 impl Source {
-    /// A table's schema is its stage's to make, and is not known here.
     fn new(connector: &Connector, topic: &str) -> Self {
-        let fixed =
-            connector.formats.fixed_schema().flatten().filter(|_| connector.table.is_none());
+        let fixed = stage::output_formats(connector).fixed_schema().flatten();
         Self { topic: topic.into(), schemas: fixed.into_iter().collect() }
     }
 }
@@ -69,19 +72,31 @@ fn look(
             report.warn("no Kafka topic matches the pattern", cure);
         }
     }
-    let joined = match connector.table.as_ref().map(|table| &table.operator) {
-        Some(OperatorSettings::Join(join)) => join.with.iter().map(|it| &it.topic).collect(),
-        _ => Vec::new(),
-    };
-    topics.extend(probe.describe(&joined)?);
-    for name in sources.iter().map(|source| &source.topic).chain(joined) {
-        if !topics.iter().any(|topic| topic.name == *name) {
+    let mut names: Vec<_> = sources.iter().map(|source| source.topic.clone()).collect();
+    if connector.table.is_some() {
+        names = stage::input_topics(connector);
+        topics = probe.describe(&names)?;
+        match stage::missing_rights(connector) {
+            Ok(missing) => missing.iter().for_each(|line| report.error(line)),
+            Err(why) => report.error(why),
+        }
+    }
+    if topics.first().is_some_and(|topic| !may_join(&probe, topic)) {
+        report.error(format!(
+            "Kafka at {} denies Read on group {}. Grant it to the connector's user",
+            source.client.bootstrap_servers(),
+            source.group_id
+        ));
+    }
+    for name in names {
+        if !topics.iter().any(|topic| topic.name == name) {
             let cure = "create it, or correct its name. A run waits for it";
             report.warn(format!("the Kafka topic {name} does not exist"), cure);
         }
     }
     let can_convert =
         connector.table.is_none() && registry.is_some() == connector.registry.is_some();
+    let starts_at_end = source.start == Start::Latest && committed.is_empty();
     for topic in &topics {
         let source = sources.iter_mut().find(|source| source.topic == topic.name);
         let mut sampler = source.filter(|_| can_convert).map(|source| Sampler {
@@ -95,11 +110,16 @@ fn look(
             policy: &connector.errors,
             source,
         });
-        let [next, last] = places_to_read(&probe, topic, &committed, report)?;
-        for places in [next, last] {
-            read_one_of_each(&probe, &places, report, |item, report| {
+        let spans = spans_to_sample(&probe, topic, &committed, starts_at_end, report)?;
+        let next = spans.iter().map(|span| (span.at.clone(), span.next)).collect();
+        let newest =
+            spans.iter().filter_map(|span| Some((span.at.clone(), span.newest?))).collect();
+        for places in [next, newest] {
+            read_one_of_each(&probe, places, report, |item, report| {
+                let is_ahead =
+                    spans.iter().any(|it| item.is_of(&it.at) && item.offset() >= it.next);
                 if let Some(sampler) = &mut sampler {
-                    sampler.convert(item, report);
+                    sampler.convert(item, is_ahead, report);
                 }
             })?;
         }
@@ -107,21 +127,44 @@ fn look(
     Ok(())
 }
 
-/// In a few partitions, the next record to be copied, and one of the newest.
-fn places_to_read(
+/// Committing takes the same right as joining. Kafka checks it first, and then refuses a partition
+/// that does not exist, so nothing is stored.
+fn may_join(probe: &Probe, topic: &TopicInfo) -> bool {
+    let mut list = TopicPartitionList::new();
+    let _ = list.add_partition_offset(&topic.name, i32::MAX, Offset::Offset(0));
+    let refusal = probe.consumer().commit(&list, CommitMode::Sync).err();
+    refusal.and_then(|error| error.rdkafka_error_code())
+        != Some(ErrorCode::GroupAuthorizationFailed)
+}
+
+/// Where one partition is sampled.
+struct Span {
+    at: TopicPartition,
+    /// The next offset to be copied.
+    next: i64,
+    /// One of the last, if the partition holds any record.
+    newest: Option<i64>,
+}
+
+/// A few partitions, those with the most to copy first.
+fn spans_to_sample(
     probe: &Probe,
     topic: &TopicInfo,
     committed: &HashMap<TopicPartition, Committed>,
+    starts_at_end: bool,
     report: &mut Report,
-) -> Result<[Vec<(TopicPartition, i64)>; 2], Error> {
+) -> Result<Vec<Span>, Error> {
     let partitions: Vec<_> = topic.each_partition().collect();
     let (starts, ends) = (probe.starts(&partitions)?, probe.ends(&partitions)?);
     let mut spans = Vec::new();
     let mut expired = 0;
     for ((at, start), end) in partitions.into_iter().zip(starts).zip(ends) {
-        let position = committed.get(&at).map_or(start, |it| it.offset);
+        let position =
+            committed.get(&at).map_or(if starts_at_end { end } else { start }, |it| it.offset);
         expired += (start - position).max(0);
-        spans.push((at, if (start..=end).contains(&position) { position } else { start }, end));
+        let next = if (start..=end).contains(&position) { position } else { start };
+        // The very last offset may be a transaction's marker.
+        spans.push(Span { at, next, newest: (end > start).then(|| start.max(end - 2)) });
     }
     if expired > 0 {
         report.warn(
@@ -129,23 +172,20 @@ fn places_to_read(
             "they cannot be had again. Raise the topic's retention to outlast a stop",
         );
     }
-    spans.sort_by_key(|(_, next, end)| next >= end);
+    spans.sort_by_key(|span| Reverse(span.newest.map(|newest| newest - span.next)));
     spans.truncate(SAMPLED_PARTITIONS);
-    // The very last offset may be a transaction's marker.
-    let newest = spans.iter().filter(|(_, next, end)| end - next > 1);
-    let newest = newest.map(|(at, next, end)| (at.clone(), (end - 2).max(next + 1))).collect();
-    Ok([spans.into_iter().map(|(at, next, _)| (at, next)).collect(), newest])
+    Ok(spans)
 }
 
 /// Reading is also the only proof of the right to read.
 fn read_one_of_each(
     probe: &Probe,
-    places: &[(TopicPartition, i64)],
+    places: Vec<(TopicPartition, i64)>,
     report: &mut Report,
     mut look_at: impl FnMut(&Item, &mut Report),
 ) -> Result<(), Error> {
-    probe.read(places)?;
-    let mut awaited: Vec<_> = places.iter().collect();
+    probe.read(&places)?;
+    let mut awaited = places;
     let mut fetched = Fetched::default();
     let deadline = Instant::now() + PATIENCE;
     while let Some((silent, _)) = awaited.first() {
@@ -176,7 +216,8 @@ struct Sampler<'a> {
 }
 
 impl Sampler<'_> {
-    fn convert(&mut self, item: &Item, report: &mut Report) {
+    /// A record that is not ahead of the group tells only of its schema.
+    fn convert(&mut self, item: &Item, is_ahead: bool, report: &mut Report) {
         let mut headers = SmallVec::new();
         if item.headers(&mut headers).is_err() {
             return;
@@ -198,7 +239,8 @@ impl Sampler<'_> {
                 ) => {
                     return report.error(why);
                 }
-                Err(ConvertError::Bad(bad)) => break bad,
+                Err(ConvertError::Bad(bad)) if is_ahead => break bad,
+                Err(ConvertError::Bad(_)) => return,
             }
         };
         let (fate, other_cure) = match self.policy {

@@ -16,6 +16,7 @@ from typing import Any
 
 import chart
 import stand as stands
+import tables
 from harness.bridge import merged
 from harness.route import EFFECTIVELY_ONCE
 from stand import JAVA, OURS, Figures, Stand
@@ -112,7 +113,10 @@ CASES: dict[str, Callable[[Stand], Iterable[Figures]]] = {
     "tls": tls,
     "variant": Race("small, variant", SMALL, VARIANT, peer=False),
     "tenfold": Race("small, ten times", TENFOLD, peer=False),
+    **tables.CASES,
 }
+# These take minutes.
+ONLY_BY_NAME = ["changelog-tenfold", "fan-out"]
 COLUMNS = {
     "records_per_s": ("Records/s", ",.0f"),
     "mb_per_s": ("MB/s", ".0f"),
@@ -143,7 +147,10 @@ def median_round(rounds: Iterable[Figures]) -> Figures:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument(
-        "cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; default: all"
+        "cases",
+        nargs="*",
+        metavar="CASE",
+        help=f"of {', '.join(CASES)}; default: all but {' and '.join(ONLY_BY_NAME)}",
     )
     parser.add_argument("--rounds", type=int, default=1, help="the median round is reported")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every record count")
@@ -166,7 +173,7 @@ def main() -> None:
             list(Race("warm-up", SMALL, warm_up, peer=False)(stand))
         print_row("Case", "Bridge", (title for title, _ in COLUMNS.values()))
         print_row("---", "---", ["---:"] * len(COLUMNS))
-        for name in options.cases or CASES:
+        for name in options.cases or [name for name in CASES if name not in ONLY_BY_NAME]:
             rounds = [list(CASES[name](stand)) for _ in range(options.rounds)]
             for figures in map(median_round, zip(*rounds, strict=True)):
                 print_figures(figures)

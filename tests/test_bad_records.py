@@ -116,6 +116,29 @@ def test_java_reads_every_record_near_the_size_limit(new_route, kafka, chunking)
     assert [offset(m) for m in sent + dead if m.payload != values[offset(m)]] == []
 
 
+def test_a_message_interrupted_between_its_chunks_arrives_once(
+    new_route, kafka, pulsar, pulsar_proxy
+):
+    """An unload rebuilds the broker's marks from what it stored, which includes the first chunk."""
+    route = new_route(EFFECTIVELY_ONCE, producerConfig={"chunkingEnabled": True})
+    process = route.behind(pulsar=pulsar_proxy).running(1)
+    route.feed.send(1)
+    route.await_caught_up(process)
+    large = noise(2 * BROKER_LIMIT + 1000)
+
+    pulsar_proxy.freeze(requests=False)
+    kafka.produce(route.feed.topic, [large, b"after"])
+    process.until(lambda: pulsar.stats(route.target)["bytesInCounter"] > BROKER_LIMIT // 2)
+    assert pulsar.stats(route.target)["bytesInCounter"] < len(large)
+    pulsar.unload(route.target)
+    pulsar_proxy.cut()
+    pulsar_proxy.heal()
+    route.await_caught_up(process)
+
+    intact = payloads(route)[2:] == [large, b"after"]
+    assert intact
+
+
 def test_headers_count_towards_the_size_limit(new_route, kafka):
     route = new_route(producerConfig={"compressionType": "NONE"})
     heavy = {"value": bytes(BROKER_LIMIT - 3000), "headers": [("h", b"x" * 6000)]}

@@ -1,5 +1,6 @@
 """What each guarantee promises through crashes, resets and changes to the topics."""
 
+from harness.feed import numbers
 from harness.pulsar import Audit
 from harness.route import AT_LEAST_ONCE, AT_MOST_ONCE, EFFECTIVELY_ONCE
 
@@ -50,6 +51,34 @@ def test_effectively_once_stops_without_deduplication(new_route, pulsar):
 
     assert "pulsar-admin" in log and "set-deduplication" in log
     assert route.target.rpartition("/")[0].removeprefix("persistent://") in log
+
+
+def test_deduplication_turned_off_under_the_bridge_loses_nothing(new_route, pulsar):
+    namespace = pulsar.namespace(deduplicationEnabled=True)
+    route = new_route(EFFECTIVELY_ONCE, target=pulsar.topic(namespace=namespace))
+    process = route.running()
+
+    pulsar.admin("POST", f"namespaces/{namespace}/deduplication", False)
+    pulsar.unload(route.target)
+    route.feed.send(200)
+    process.until(lambda: not process.running or route.committed() == [400])
+    process.kill()
+    pulsar.admin("POST", f"namespaces/{namespace}/deduplication", True)
+    pulsar.unload(route.target)
+    route.catch_up()
+
+    assert route.audit().lost == 0
+
+
+def test_a_change_of_routing_after_a_crash_loses_nothing(new_route, pulsar_proxy):
+    """The marks of the old lanes then stand over records that those lanes never carried."""
+    route = new_route(EFFECTIVELY_ONCE, target=3).behind(pulsar=pulsar_proxy)
+    route.crash_before_commit(pulsar_proxy)
+    route.connector.update(configs={"routing": "partition"})
+
+    route.catch_up()
+
+    assert set(numbers(route.pulsar.read(f"{route.target}-partition-0"))) >= set(range(200, 400))
 
 
 def test_pulsar_partitions_added_between_a_crash_and_the_replay(new_route, pulsar, pulsar_proxy):

@@ -92,4 +92,6 @@ class Route:
             AT_MOST_ONCE: Audit(lost=found.lost),
         }
         if found != allowed[self.guarantee]:
-            raise AssertionError(f"{self.guarantee}, {self.feed.sent} records: {found} {found.where}")
+            raise AssertionError(
+                f"{self.guarantee}, {self.feed.sent} records: {found} {found.where}"
+            )

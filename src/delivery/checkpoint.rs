@@ -25,6 +25,8 @@ pub struct Checkpoint {
     pub pulsar_partitions: u32,
     /// Of all settings that decide a record's lane and sequence id.
     pub fingerprint: u64,
+    /// Nothing from this offset on was ever sent. Only an owner's last commit can say so.
+    pub unsent_from: Option<i64>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -58,20 +60,23 @@ impl Checkpoint {
             leader_epoch: (epoch >= 0).then_some(epoch),
             pulsar_partitions: fields.get("partitions")?.parse().ok()?,
             fingerprint: u64::from_str_radix(fields.get("fingerprint")?, 16).ok()?,
+            unsent_from: fields.get("unsent").and_then(|offset| offset.parse().ok()),
         })
     }
 }
 
 impl fmt::Display for Checkpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { offset, generation, topic_id, leader_epoch, pulsar_partitions, fingerprint } =
-            self;
+        let Self {
+            offset, generation, topic_id, leader_epoch, pulsar_partitions, fingerprint, ..
+        } = self;
         let epoch = leader_epoch.unwrap_or(-1);
         write!(
             f,
             "{PREFIX}{FORMAT} offset={offset} generation={generation} topic={topic_id:032x} \
              epoch={epoch} partitions={pulsar_partitions} fingerprint={fingerprint:016x}"
-        )
+        )?;
+        self.unsent_from.map_or(Ok(()), |offset| write!(f, " unsent={offset}"))
     }
 }
 
@@ -80,7 +85,8 @@ mod tests {
     use super::*;
 
     const FORMAT_1: &str = "kafka2pulsar/1 offset=42 generation=00000000000000ab \
-        topic=000000000000000100000000000000cd epoch=3 partitions=16 fingerprint=00000000000000ef";
+        topic=000000000000000100000000000000cd epoch=3 partitions=16 fingerprint=00000000000000ef \
+        unsent=45";
 
     #[test]
     fn format_1_is_read_and_written() {
@@ -91,10 +97,11 @@ mod tests {
             leader_epoch: Some(3),
             pulsar_partitions: 16,
             fingerprint: 0xef,
+            unsent_from: Some(45),
         };
         assert_eq!(Checkpoint::parse(FORMAT_1), Ok(Some(checkpoint)));
         assert_eq!(checkpoint.to_string(), FORMAT_1);
-        let unread = Checkpoint { leader_epoch: None, ..checkpoint };
+        let unread = Checkpoint { leader_epoch: None, unsent_from: None, ..checkpoint };
         assert_eq!(Checkpoint::parse(&unread.to_string()), Ok(Some(unread)));
     }
 

@@ -83,7 +83,13 @@ impl<F> Delivery<F> {
             let unconfirmed = unconfirmed.filter(|_| Rule::CommitAfterReceipt.holds());
             [unconfirmed, partition.rewind].into_iter().flatten().fold(position.offset, i64::min)
         };
-        Some(Checkpoint { offset, ..position })
+        // Lets the next owner route over new Pulsar partitions at once, and still keep order.
+        let is_last = partition.phase == Phase::Leaving && self.repeats_blindly();
+        Some(Checkpoint {
+            offset,
+            unsent_from: is_last.then(|| partition.unsent_from()),
+            ..position
+        })
     }
 
     /// A failed commit is tried again at once, so the caller should wait before it reports one.

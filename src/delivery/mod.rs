@@ -227,6 +227,10 @@ impl<F> Delivery<F> {
         self.settings.guarantee == Guarantee::EffectivelyOnce
     }
 
+    fn repeats_blindly(&self) -> bool {
+        self.settings.guarantee == Guarantee::AtLeastOnce
+    }
+
     fn commits_first(&self) -> bool {
         self.settings.guarantee == Guarantee::AtMostOnce
     }

@@ -18,6 +18,7 @@ pub struct Stored {
     pub checkpoint: Option<Checkpoint>,
     pub topic_id: u128,
     pub log_start: i64,
+    pub log_end: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,8 +65,10 @@ pub(super) struct Partition {
     pub side: Side,
     /// The first offset of any frame that was given up.
     pub rewind: Option<i64>,
-    /// Under `ATMOST_ONCE`, the offset to commit: past all that may have been sent.
+    /// Past all that this owner may have sent. Under `ATMOST_ONCE`, the offset to commit.
     pub taken_until: i64,
+    /// Past all that former owners may have sent, where no marks can tell.
+    pub inherited_until: i64,
     /// Nothing has been read since the last [`Action::Read`].
     pub just_sought: bool,
     pub peeks: bool,
@@ -79,6 +82,10 @@ pub(super) struct Partition {
 impl Partition {
     pub fn is_read(&self) -> bool {
         matches!(self.phase, Phase::Flowing | Phase::Peeking)
+    }
+
+    pub fn unsent_from(&self) -> i64 {
+        self.taken_until.max(self.inherited_until)
     }
 
     /// The highest id that any lane is known, or said, to hold.
@@ -108,6 +115,7 @@ impl<F> Delivery<F> {
             side: Side::Target,
             rewind: None,
             taken_until: 0,
+            inherited_until: 0,
             just_sought: true,
             peeks: self.settings.peeks,
             has_recounted: false,
@@ -255,6 +263,7 @@ impl<F> Delivery<F> {
             leader_epoch: None,
             pulsar_partitions,
             fingerprint: assignment.fingerprint,
+            unsent_from: None,
         };
         // On a reload, what this process knows is newer than what it has committed.
         let (mut start, report) = match position {
@@ -281,6 +290,11 @@ impl<F> Delivery<F> {
         } else {
             self.start_afresh(id, start);
         }
+        let inherited = stored.checkpoint.filter(|it| it.generation == start.generation);
+        if let Some(inherited) = inherited.filter(|_| position.is_none() && self.repeats_blindly())
+        {
+            self.partitions[id].inherited_until = inherited.unsent_from.unwrap_or(stored.log_end);
+        }
         self.start(id);
     }
 
@@ -292,7 +306,7 @@ impl<F> Delivery<F> {
         partition.lanes =
             vec![Lane::default(); start.pulsar_partitions.max(1) as usize + dead_letter_lanes];
         partition.position = Some(start);
-        partition.taken_until = start.offset;
+        (partition.taken_until, partition.inherited_until) = (start.offset, start.offset);
     }
 
     /// Takes a new generation at the present offset, routed by the present partition count.
@@ -378,9 +392,9 @@ impl<F> Delivery<F> {
         let (stored, actual) = self.other_partition_count(id)?;
         let partition = &self.partitions[id];
         let is_past_marks = || {
-            let next =
-                partition.position.map_or(0, |position| self.sequence_id(position.offset, 0));
-            next > partition.highest_id() || !Rule::KeepCountUntilPastMarks.holds()
+            let next = partition.position.map_or(0, |position| position.offset);
+            self.sequence_id(next, 0) > partition.highest_id() && next >= partition.unsent_from()
+                || !Rule::KeepCountUntilPastMarks.holds()
         };
         (has_shrunk(stored, actual) || !self.settings.pins_partition_count && is_past_marks())
             .then_some(actual)
@@ -434,5 +448,8 @@ fn resume(
     if known.fingerprint != fresh.fingerprint && Rule::RenewOnOtherFingerprint.holds() {
         return (Checkpoint { leader_epoch: known.leader_epoch, ..fresh }, taken_over);
     }
-    (Checkpoint { offset: fresh.offset, topic_id: fresh.topic_id, ..known }, None)
+    (
+        Checkpoint { offset: fresh.offset, topic_id: fresh.topic_id, unsent_from: None, ..known },
+        None,
+    )
 }

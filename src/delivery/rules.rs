@@ -26,7 +26,7 @@ pub enum Rule {
     RenewOnEpochBelowMark,
     /// All is drained and committed before a new epoch's records are sent.
     CommitBeforeNewEpoch,
-    /// The stored Pulsar partition count is kept until past every mark.
+    /// The stored Pulsar partition count is kept until past all that may have been sent.
     KeepCountUntilPastMarks,
     /// A count below the stored one is asked for again: another member may have seen a later one.
     RecountBeforeShrinking,

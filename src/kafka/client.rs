@@ -37,7 +37,7 @@ impl Buffers {
         Self {
             queued_bytes: (bytes / 8).clamp(32 << 10, 8 << 20),
             queued_records: (bytes / 8 / Self::BYTES_A_RECORD).clamp(100, 20_000),
-            fetch_bytes: (bytes / 32).clamp(16 << 10, 4 << 20),
+            fetch_bytes: (bytes / 64).clamp(16 << 10, 16 << 20),
         }
     }
 }

@@ -177,7 +177,8 @@ impl Shared {
         loop {
             let incoming = match timeout(KEEP_ALIVE, reader.next()).await {
                 Ok(Ok(incoming)) => incoming,
-                Ok(Err(error)) => return error,
+                // After the handshake, a TLS alert is a broken link and no refusal.
+                Ok(Err(error)) => return Error::Unreachable(error.to_string()),
                 Err(_) if pinged => return unreachable(&self.broker, "it does not answer a ping"),
                 Err(_) => {
                     pinged = true;

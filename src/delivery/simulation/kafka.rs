@@ -48,6 +48,7 @@ impl Log {
             checkpoint: self.committed.and_then(|(_, checkpoint)| checkpoint),
             topic_id: self.topic_id,
             log_start: self.start,
+            log_end: self.end(),
         }
     }
 

@@ -117,12 +117,11 @@ impl Plot {
         }
     }
 
-    /// Of first copies. A record that changes partition or topic between two tries has no order.
+    /// Of first copies.
     pub fn promises_order(&self) -> bool {
-        let may_move = self.verdicts_change || self.has(Fault::AddPulsarPartition);
         match self.guarantee {
             Guarantee::AtMostOnce => false,
-            Guarantee::AtLeastOnce => !self.permits_repeats() && !may_move,
+            Guarantee::AtLeastOnce => !self.permits_repeats() && !self.verdicts_change,
             Guarantee::EffectivelyOnce => !self.permits_repeats(),
         }
     }

@@ -1,6 +1,6 @@
 //! A Pulsar broker's rules for names, marks, sizes and chunks, as real ones were seen to behave.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use crate::delivery::{Failure, Generation, ProducerId, Receipt};
 
@@ -48,7 +48,6 @@ pub struct Link {
 
 #[derive(Default)]
 pub struct Partition {
-    pub stored: Vec<(Name, Frame)>,
     /// Taken and not persisted, with the link that awaits the receipt.
     pending: VecDeque<(usize, Frame)>,
     /// The highest id pushed and the highest persisted.
@@ -57,6 +56,8 @@ pub struct Partition {
 
 pub struct Broker {
     pub partitions: Vec<Partition>,
+    /// Every frame in the order of storing, with its partition.
+    pub stored: Vec<(usize, Name, Frame)>,
     pub links: Vec<Link>,
     pub deduplicates: bool,
     pub frame_limit: usize,
@@ -70,16 +71,6 @@ impl Partition {
         });
         let (_, pushed, persisted) = &mut self.marks[known];
         (pushed, persisted)
-    }
-
-    /// What a consumer sees. A last chunk is a message only after its first.
-    pub fn messages(&self) -> impl Iterator<Item = &Message> {
-        let frames = self.stored.iter().map(|(_, frame)| frame);
-        let is_whole = |(at, frame): &(usize, &Frame)| {
-            let earlier = self.stored[..*at].iter();
-            frame.chunk_of.is_none() || earlier.clone().any(|(_, it)| it.chunk_of == frame.chunk_of)
-        };
-        frames.enumerate().filter(is_whole).flat_map(|(_, frame)| &frame.messages)
     }
 }
 
@@ -129,7 +120,7 @@ impl Broker {
         if link.is_open {
             link.replies.push_back(Reply::Receipt(Receipt::Stored(frame.lowest_id)));
         }
-        partition.stored.push((link.name, frame));
+        self.stored.push((link.partition, link.name, frame));
     }
 
     /// Ends a link. Of the replies on their way, the first `replies_kept` still arrive.
@@ -149,14 +140,22 @@ impl Broker {
                 self.cut(id, 0);
             }
         }
-        let stored = std::mem::take(&mut self.partitions[index]).stored;
         let partition = &mut self.partitions[index];
-        for (name, frame) in &stored {
+        *partition = Partition::default();
+        for (_, name, frame) in self.stored.iter().filter(|stored| stored.0 == index) {
             let (pushed, persisted) = partition.marks(*name);
             *persisted = frame.highest_id.max(*persisted);
             *pushed = *persisted;
         }
-        partition.stored = stored;
+    }
+
+    /// What consumers see, by partition. A last chunk is a message only after its first.
+    pub fn messages(&self) -> impl Iterator<Item = (usize, &Message)> {
+        let mut begun = HashSet::new();
+        let mut is_whole =
+            move |frame: &Frame| frame.chunk_of.is_none_or(|uuid| !begun.insert(uuid));
+        let frames = self.stored.iter().filter(move |(_, _, frame)| is_whole(frame));
+        frames.flat_map(|(partition, _, frame)| frame.messages.iter().map(|it| (*partition, it)))
     }
 
     pub fn is_quiet(&self) -> bool {

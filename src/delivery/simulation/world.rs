@@ -59,6 +59,7 @@ impl World {
         let log = |_| Log { hides_epochs: is_old, topic_id: (!is_old).into(), ..Log::default() };
         let broker = Broker {
             partitions: (0..dice.usize(2..4)).map(|_| Partition::default()).collect(),
+            stored: Vec::new(),
             links: Vec::new(),
             deduplicates: plot.deduplicates,
             frame_limit: plot.frame_limit,
@@ -114,18 +115,19 @@ impl World {
     }
 
     fn is_finished(&self) -> bool {
-        let is_read = |partition: usize| {
-            let mut owners =
-                self.bridges.iter().filter(|it| Some(it.membership) == self.owners[partition]);
-            owners.any(|bridge| {
+        self.broker.is_quiet() && (0..PARTITIONS).all(|partition| self.is_delivered(partition))
+    }
+
+    fn is_delivered(&self, partition: usize) -> bool {
+        let log = &self.logs[partition];
+        let mut owners =
+            self.bridges.iter().filter(|it| Some(it.membership) == self.owners[partition]);
+        log.is_committed()
+            && owners.any(|bridge| {
                 let mut held =
                     bridge.inputs.iter().filter(|(_, input)| input.partition == partition);
-                held.any(|(id, _)| bridge.is_at(id, &self.logs[partition]))
+                held.any(|(id, _)| bridge.is_at(id, log))
             })
-        };
-        self.broker.is_quiet()
-            && self.logs.iter().all(Log::is_committed)
-            && (0..PARTITIONS).all(is_read)
     }
 
     fn next_number(&mut self) -> usize {
@@ -301,6 +303,7 @@ impl World {
         if self.traces {
             println!("{fault:?} for instance {} or partition {partition}", self.bridges[who].born);
         }
+        let is_delivered = self.is_delivered(partition);
         let Self { bridges, dice, broker, logs, .. } = self;
         let (bridge, log) = (&mut bridges[who], &mut logs[partition]);
         match fault {
@@ -334,11 +337,8 @@ impl World {
                 *log = Log { topic_id: log.topic_id + 1, committed, ..Log::default() };
                 (0..dice.usize(..40)).for_each(|_| self.append());
             }
-            Fault::RecreateUnannounced if log.end() > 3 && !log.was_truncated => {
-                let is_idle = |it: &Bridge| it.inputs.keys().all(|id| it.delivery.is_running(id));
-                if log.is_committed() && bridges.iter().all(is_idle) {
-                    (log.entries, log.was_truncated) = (Vec::new(), true);
-                }
+            Fault::RecreateUnannounced if is_delivered && log.end() > 3 && !log.was_truncated => {
+                (log.entries, log.was_truncated) = (Vec::new(), true);
             }
             Fault::Truncate if !log.was_truncated => {
                 log.entries.truncate(log.entries.len().saturating_sub(dice.usize(1..12)));

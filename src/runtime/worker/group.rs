@@ -1,5 +1,6 @@
 //! The worker's dealings with its Kafka group: partitions that come and go, seeks and commits.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use tracing::{debug, info, warn};
@@ -39,7 +40,7 @@ pub struct Loaded {
 
 struct Found {
     topic_id: u128,
-    log_start: i64,
+    log: Range<i64>,
     committed: Option<Committed>,
 }
 
@@ -217,14 +218,16 @@ impl Worker<'_> {
         self.waits.clear(Concern::Load);
         for (id, found) in partitions.into_iter().zip(found) {
             let Some(input) = self.inputs.by_id.get(id) else { continue };
-            let Some(Found { topic_id, log_start, committed }) = found else {
+            let Some(Found { topic_id, log, committed }) = found else {
                 self.group.to_load.push(id);
                 continue;
             };
             let committed_offset = committed.as_ref().map(|it| it.offset);
             match Checkpoint::parse(committed.as_ref().map_or("", |it| &it.metadata)) {
                 Ok(checkpoint) => {
-                    let stored = Stored { committed_offset, checkpoint, topic_id, log_start };
+                    let (log_start, log_end) = (log.start, log.end);
+                    let stored =
+                        Stored { committed_offset, checkpoint, topic_id, log_start, log_end };
                     self.batches.delivery.loaded(id, stored);
                 }
                 Err(later) => return self.fail(format!("cannot go on with {}: {later}", input.at)),
@@ -287,11 +290,12 @@ fn find(probe: &Probe, places: &[TopicPartition]) -> Result<Vec<Option<Found>>, 
     let topics = probe.describe(&places.iter().map(|at| &at.topic).collect::<Vec<_>>())?;
     let topic_of = |at: &TopicPartition| topics.iter().find(|topic| topic.has(at));
     let existing: Vec<_> = places.iter().filter(|at| topic_of(at).is_some()).cloned().collect();
-    let mut starts = probe.starts(&existing)?.into_iter();
+    let mut logs = probe.starts(&existing)?.into_iter().zip(probe.ends(&existing)?);
     let mut committed = probe.own_committed(&existing)?;
     let found = |at| {
         let topic_id = topic_of(at)?.id;
-        Some(Found { topic_id, log_start: starts.next()?, committed: committed.remove(at) })
+        let (start, end) = logs.next()?;
+        Some(Found { topic_id, log: start..end, committed: committed.remove(at) })
     };
     Ok(places.iter().map(found).collect())
 }

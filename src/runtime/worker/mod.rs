@@ -71,6 +71,8 @@ struct Worker<'a> {
     goal: &'a mut Goal,
     /// When it stopped reading.
     ending_since: Option<Instant>,
+    /// Whether all that it had read was committed by then.
+    ended_idle: bool,
     failure: Option<String>,
 }
 
@@ -105,6 +107,7 @@ impl<'a> Worker<'a> {
             waits: Waits::default(),
             goal,
             ending_since: None,
+            ended_idle: false,
             failure: None,
         })
     }
@@ -199,7 +202,12 @@ impl<'a> Worker<'a> {
 
     /// Stops reading. What was read is still delivered and committed.
     fn end(&mut self) {
-        self.ending_since.get_or_insert_with(Instant::now);
+        if self.ending_since.is_none() {
+            let delivery = &self.batches.delivery;
+            let is_committed = |id| delivery.position(id) == delivery.committed_offset(id);
+            self.ended_idle = delivery.load().bytes == 0 && self.inputs.ids().all(is_committed);
+            self.ending_since = Some(Instant::now());
+        }
         self.inputs.ids().for_each(|id| self.batches.delivery.release(id));
     }
 
@@ -218,8 +226,12 @@ impl<'a> Worker<'a> {
 
     fn has_ended(&self) -> bool {
         self.ending_since.is_some_and(|since| {
+            // An idle worker's last commit moves no offset, so it is not worth a long wait.
+            let may_skip_commit = self.ended_idle && self.batches.delivery.load().bytes == 0
+                || self.failure.is_some()
+                    && since.elapsed() > DRAIN_PATIENCE + LAST_COMMIT_PATIENCE;
             self.batches.delivery.is_idle()
-                || self.failure.is_some() && since.elapsed() > DRAIN_PATIENCE + LAST_COMMIT_PATIENCE
+                || may_skip_commit && since.elapsed() > LAST_COMMIT_PATIENCE
         })
     }
 }

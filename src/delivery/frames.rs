@@ -53,12 +53,18 @@ impl<F> Delivery<F> {
 
     fn may_send(&self, producer: &Producer<F>) -> bool {
         let Some((next, contents)) = producer.queued.front() else { return false };
+        // The first receipt closes the producer to look for its mark, and a refusal of a frame
+        // behind it would go unheard.
+        let is_on_trial = producer.lane.is_some()
+            && self.targets[producer.target.0].deduplication != Proof::Found;
         // A probe goes alone too: its receipt is sent at once, and would overtake others.
         let goes_alone = |size: usize, contents: &Contents| {
             contents.is_probe() || size > producer.largest_stored && Rule::LargerFrameAlone.holds()
         };
         if let Some((first, first_contents)) = producer.in_flight.front()
-            && (goes_alone(first.size, first_contents) || goes_alone(next.size, contents))
+            && (is_on_trial
+                || goes_alone(first.size, first_contents)
+                || goes_alone(next.size, contents))
         {
             return false;
         }
@@ -97,7 +103,8 @@ impl<F> Delivery<F> {
         if !is_duplicate {
             producer.largest_stored = producer.largest_stored.max(frame.size);
         }
-        let (target, lane) = (producer.target, producer.lane);
+        let (target, lane) =
+            (producer.target, producer.lane.filter(|_| producer.in_flight.is_empty()));
         self.targets[target.0].failures = 0;
         self.load -= Load { bytes: frame.size, messages: contents.messages };
         for span in &contents.spans {

@@ -133,7 +133,9 @@ impl<F> Delivery<F> {
         if Rule::CommitBeforeNewEpoch.holds() && !self.drain(id) {
             return Admission::Wait;
         }
-        let is_in_a_lane = self.sequence_id(offset, 0) <= self.partitions[id].highest_id();
+        let partition = &self.partitions[id];
+        let is_in_a_lane =
+            self.sequence_id(offset, 0) <= partition.highest_id() || offset < partition.taken_until;
         if is_in_a_lane && Rule::RenewOnEpochBelowMark.holds() {
             if !self.drain(id) {
                 return Admission::Wait;

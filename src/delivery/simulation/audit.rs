@@ -1,6 +1,6 @@
 //! Compares what Pulsar holds in the end with what Kafka does. It knows nothing of how it got there.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::kafka::Log;
 use super::plot::Plot;
@@ -11,6 +11,8 @@ pub fn audit(plot: &Plot, logs: &[Log], broker: &Broker) -> Result<(), String> {
     let mut copies = HashMap::new();
     // By Pulsar partition and Kafka partition: the latest first copy.
     let mut latest = HashMap::new();
+    // A stalled instance may be the only one to have read a record that has expired since.
+    let held: HashSet<_> = logs.iter().flat_map(Log::records).map(|it| it.number).collect();
     for (partition, message) in broker.messages() {
         let (record, line) = (message.record, message.line);
         let place = (partition == DEAD_LETTERS, record, line);
@@ -21,6 +23,7 @@ pub fn audit(plot: &Plot, logs: &[Log], broker: &Broker) -> Result<(), String> {
         let born = copies.entry(place).or_insert(0);
         *born = message.sender_born.max(*born);
         if !is_repeat
+            && held.contains(&record)
             && latest.insert((partition, message.kafka_partition), place) > Some(place)
             && plot.promises_order()
         {

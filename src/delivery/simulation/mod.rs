@@ -32,7 +32,14 @@ fn every_schedule_keeps_its_promises() {
         return;
     }
     let schedules = number_from("SCHEDULES").unwrap_or(10_000);
-    let replayed: usize = (0..schedules).map(|seed| play(seed, false).unwrap()).sum();
+    let (mut replayed, mut failures) = (0, Vec::new());
+    for seed in 0..schedules {
+        match play(seed, false) {
+            Ok(skipped) => replayed += skipped,
+            Err(why) => failures.push(why),
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures[..failures.len().min(20)].join("\n"));
     assert!(replayed as u64 > schedules / 10, "the faults caused only {replayed} replays");
 }
 

@@ -148,7 +148,8 @@ impl World {
         let log = &mut self.logs[dice.usize(..PARTITIONS)];
         // A shorter log shows only while it is shorter than the offset that was committed in it.
         let would_hide = |(offset, _): (i64, _)| log.hides_epochs && offset == log.end() + 1;
-        if !log.committed.is_some_and(would_hide) {
+        let awaits_recreation = log.hides_epochs && !log.was_truncated && log.end() > 5;
+        if !log.committed.is_some_and(would_hide) && !awaits_recreation {
             log.entries.push((log.epoch, record));
         }
     }

@@ -62,6 +62,7 @@ class Feed:
         def pour() -> None:
             first, start = self.sent, time.monotonic()
             while not done.wait(0.02):
+                producer.poll(0)  # frees what Kafka has confirmed
                 while self.sent - first < (time.monotonic() - start) * rate:
                     producer.produce(self.topic, **self._next(self.topic, True, b""))
 

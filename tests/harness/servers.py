@@ -11,6 +11,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -153,6 +154,9 @@ class Servers:
 @contextmanager
 def private_servers() -> Iterator[Servers]:
     """A set that is the caller's alone, not yet started, and removed afterwards."""
+    # The servers outlive a caller that ends without unwinding.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     for slot in PRIVATE_SLOTS:
         with Path(f"{Servers(slot).folder}.lock").open("w") as lock:
             try:

@@ -3,7 +3,6 @@
 import os
 import random
 import time
-from dataclasses import replace
 
 import pytest
 from harness.chaos import RECOVERY_SECONDS, Chaos
@@ -50,8 +49,6 @@ def test_chaos(servers, bridge, kafka, pulsar, kafka_proxy, pulsar_proxy, pytest
         chaos.inflict(faults)
         while feed.sent < records:
             chaos.inflict(SHORT_RUN)
-        before_growth = min(routes[0].committed()) * feed.partitions
-        chaos.inflict({Chaos.add_pulsar_partition_and_cut: 1})
     for fleet in chaos.fleets:
         fleet.route.await_caught_up(fleet.instances[0], RECOVERY_SECONDS)
         fleet.inspect()
@@ -66,9 +63,7 @@ def test_chaos(servers, bridge, kafka, pulsar, kafka_proxy, pulsar_proxy, pytest
     print(f"ATLEAST_ONCE: {at_least_once}")
     print(f"EFFECTIVELY_ONCE: {effectively_once}, {skipped} replayed records left out")
     assert effectively_once == Audit(), effectively_once.where
-    assert replace(at_least_once, repeated=0, reordered=0) == Audit(), at_least_once.where
-    # A replay that spans an added partition may put a record behind newer ones of other keys.
-    assert all(number >= before_growth for number in at_least_once.where["reordered"])
+    assert at_least_once == Audit(repeated=at_least_once.repeated), at_least_once.where
     assert at_least_once.repeated and skipped, "the faults caused no replay"
 
 

@@ -11,7 +11,7 @@ from confluent_kafka import KafkaException
 
 from .bridge import Process
 from .proxy import Proxy
-from .route import EFFECTIVELY_ONCE, Route
+from .route import Route
 from .servers import Servers
 from .support import eventually
 
@@ -41,10 +41,6 @@ class Fleet:
     def replace(self, index: int, how: signal.Signals) -> None:
         self.instances[index].stop(how)
         self.instances[index] = self.route.start()
-
-    def grow_target(self) -> None:
-        pulsar, target = self.route.pulsar, self.route.target
-        pulsar.grow(target, pulsar.partitions(target) + 1)
 
     def passed(self, ends: list[int]) -> bool:
         """Whether the group has committed past these offsets in every partition."""
@@ -140,15 +136,9 @@ class Chaos:
             fleet.route.pulsar.unload(fleet.route.target)
 
     def add_pulsar_partition(self) -> None:
-        """Spares `ATLEAST_ONCE`, which promises less order across it."""
-        for fleet in self.fleets:
-            if fleet.route.guarantee == EFFECTIVELY_ONCE:
-                fleet.grow_target()
-
-    def add_pulsar_partition_and_cut(self) -> None:
-        for fleet in self.fleets:
-            fleet.grow_target()
-        self.cut_pulsar_connections()
+        for route in (fleet.route for fleet in self.fleets):
+            route.pulsar.grow(route.target, route.pulsar.partitions(route.target) + 1)
+        self.cut_pulsar_connections()  # so that a replay spans the change
 
     def kill_kafka(self) -> None:
         self._kill_broker("kafka")

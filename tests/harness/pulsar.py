@@ -49,7 +49,6 @@ class Audit:
     lost: int = 0
     repeated: int = 0
     reordered: int = 0  # first copies that follow a later record of their Kafka partition
-    reordered_in_key: int = 0  # those of them that follow a later record of their own key
     foreign: int = 0  # messages that are none of the records
     # For each kind of fault, the number at which each cluster of them starts.
     where: dict[str, list[int]] = field(default_factory=dict, compare=False, repr=False)

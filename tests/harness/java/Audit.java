@@ -13,23 +13,19 @@ import java.util.Map;
 final class Audit {
     private record Lane(int source, int partition) {}
 
-    private record Key(Lane lane, String key) {}
-
     private final int sent;
     private final BitSet seen = new BitSet();
     private final Map<Lane, Integer> highest = new HashMap<>();
-    private final Map<Key, Integer> highestOfKey = new HashMap<>();
     private final BitSet repeats = new BitSet();
     private final BitSet late = new BitSet();
     private int repeated;
-    private int reorderedInKey;
     private int foreign;
 
     Audit(int sent) {
         this.sent = sent;
     }
 
-    void see(String key, byte[] value, int partition) {
+    void see(byte[] value, int partition) {
         int number;
         int source;
         try {
@@ -47,12 +43,8 @@ final class Audit {
             repeats.set(number);
         } else {
             seen.set(number);
-            var lane = new Lane(source, partition);
-            if (highest.merge(lane, number, Math::max) > number) {
+            if (highest.merge(new Lane(source, partition), number, Math::max) > number) {
                 late.set(number);
-            }
-            if (highestOfKey.merge(new Key(lane, key), number, Math::max) > number) {
-                reorderedInKey++;
             }
         }
     }
@@ -64,7 +56,6 @@ final class Audit {
                 "lost", lost.cardinality(),
                 "repeated", repeated,
                 "reordered", late.cardinality(),
-                "reordered_in_key", reorderedInKey,
                 "foreign", foreign,
                 "where", Map.of("lost", clusters(lost), "repeated", clusters(repeats), "reordered", clusters(late)));
     }

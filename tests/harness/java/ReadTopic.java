@@ -116,7 +116,7 @@ public final class ReadTopic {
 
     private void add(Message<?> message, int partition) {
         if (audit != null) {
-            audit.see(message.getKey(), message.getData(), partition);
+            audit.see(message.getData(), partition);
             return;
         }
         var id = (MessageIdAdv) message.getMessageId();

@@ -45,7 +45,8 @@ impl Stored {
 struct Entry {
     /// `None` hides what the disk has.
     value: Option<Slice>,
-    is_logged: bool,
+    /// The number of its last change, if that was made here and not replayed.
+    change: Option<u64>,
 }
 
 #[derive(Default)]
@@ -55,7 +56,9 @@ pub struct Store {
     /// The live index keys of `recent`, in order.
     recent_index: BTreeSet<Slice>,
     recent_bytes: usize,
-    unlogged: Vec<Slice>,
+    /// The newest value of each key that the log lacks. Their numbers follow `logged`.
+    unlogged: Vec<(Slice, Option<Slice>)>,
+    logged: u64,
     unlogged_bytes: usize,
     buffer: Vec<u8>,
 }
@@ -108,16 +111,20 @@ impl Store {
         }
         let entry = self.recent.entry(key.clone()).or_insert_with(|| {
             self.recent_bytes += key.len() + ENTRY_OVERHEAD;
-            Entry { value: None, is_logged: true }
+            Entry { value: None, change: None }
         });
         self.recent_bytes = self.recent_bytes + size(&value) - size(&entry.value);
         if !is_logged {
             self.unlogged_bytes += key.len() + size(&value);
-            if entry.is_logged {
-                self.unlogged.push(key);
+            match entry.change.and_then(|number| number.checked_sub(self.logged)) {
+                Some(index) => self.unlogged[index as usize].1.clone_from(&value),
+                None => {
+                    entry.change = Some(self.logged + self.unlogged.len() as u64);
+                    self.unlogged.push((key, value.clone()));
+                }
             }
         }
-        *entry = Entry { value, is_logged };
+        entry.value = value;
     }
 
     /// Up to `limit` index keys that start with `prefix` and follow `after`, in order.
@@ -154,12 +161,8 @@ impl Store {
         mut log: impl FnMut(&[u8], Option<&[u8]>) -> Result<(), E>,
     ) -> Result<(), E> {
         self.unlogged_bytes = 0;
-        for key in self.unlogged.drain(..) {
-            let entry = self.recent.get_mut(&key).expect("an entry stays until it is logged");
-            entry.is_logged = true;
-            log(&key, entry.value.as_deref())?;
-        }
-        Ok(())
+        self.logged += self.unlogged.len() as u64;
+        self.unlogged.drain(..).try_for_each(|(key, value)| log(&key, value.as_deref()))
     }
 
     pub fn unlogged_bytes(&self) -> usize {

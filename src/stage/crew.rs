@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use tracing::{Span, warn};
 
 use super::admin::{self, Admin, OwnTopics};
+use super::assignment::{Assignment, Budget};
 use super::halt::Halt;
 use super::plan::Plan;
 use super::status::{Report, Status};
-use super::task::{Assignment, Budget};
 use crate::config::Connector;
 use crate::kafka::{Buffers, GroupEvent, Member, Probe, TopicInfo, TopicPartition};
 use crate::observe::WorkerMonitor;
@@ -78,7 +78,8 @@ fn take_part(
     let mut member = Member::new(plan.client(), plan.group(), Buffers::within(0))?;
     member.subscribe(&[&plan.names.state])?;
     let probe = member.probe();
-    let shared = Shared { plan, options, topics, member: &probe, status };
+    let bridge = Probe::new(plan.client(), &plan.names.outbox_group, Buffers::within(0))?;
+    let shared = Shared { plan, options, topics, member: &probe, bridge: &bridge, status };
     let outcome = std::thread::scope(|scope| {
         let tasks = BTreeMap::new();
         let mut crew = Crew { shared, scope, tasks, is_assigned: false, trimmed: None };
@@ -136,6 +137,8 @@ struct Shared<'a> {
     options: &'a StageOptions,
     topics: &'a OwnTopics,
     member: &'a Probe,
+    /// Of the group that reads the outbox.
+    bridge: &'a Probe,
     /// The member's own.
     status: &'a Status,
 }
@@ -259,13 +262,12 @@ impl Crew<'_, '_> {
         let Shared { plan, member, .. } = self.shared;
         let is_elsewhere =
             |at: &TopicPartition| !self.tasks.contains_key(&plan.task_of(at.partition));
-        let mut theirs = ends.iter().filter(|(at, _)| is_elsewhere(at)).peekable();
-        if theirs.peek().is_none() {
-            return Ok(true);
-        }
-        match member.committed(plan.group()).map_err(Halt::from) {
+        let (theirs, ends): (Vec<_>, Vec<i64>) =
+            ends.iter().filter(|(at, _)| is_elsewhere(at)).cloned().unzip();
+        match member.own_committed(&theirs).map_err(Halt::from) {
             Ok(group) => {
-                Ok(theirs.all(|(at, end)| group.get(at).is_some_and(|it| it.offset >= *end)))
+                let has_reached = |(at, end)| group.get(at).is_some_and(|it| it.offset >= end);
+                Ok(theirs.iter().zip(ends).all(has_reached))
             }
             Err(Halt::Retry(_)) => Ok(false),
             Err(halt) => Err(halt),
@@ -274,14 +276,13 @@ impl Crew<'_, '_> {
 
     /// Removes from our tasks' outboxes what the bridge has delivered and committed.
     fn trim(&self) -> Result<(), Halt> {
-        let Shared { plan, member, topics, .. } = self.shared;
-        let delivered = member.committed(&plan.names.outbox_group)?;
+        let Shared { plan, bridge, topics, .. } = self.shared;
         let own: Vec<_> = topics
             .outbox
             .each_partition()
             .filter(|at| self.tasks.contains_key(&at.partition))
             .collect();
-        let starts = member.starts(&own)?;
+        let (delivered, starts) = (bridge.own_committed(&own)?, bridge.starts(&own)?);
         let below = own.into_iter().zip(starts).filter_map(|(at, start)| {
             let offset = delivered.get(&at)?.offset;
             (offset > start).then_some((at, offset))

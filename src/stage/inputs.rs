@@ -6,9 +6,9 @@ use std::collections::BinaryHeap;
 use rdkafka::{Offset, TopicPartitionList};
 use tracing::warn;
 
+use super::assignment::Assignment;
 use super::checkpoint::{Checkpoint, MIRROR_MARK, Progress};
 use super::halt::Halt;
-use super::task::Assignment;
 use crate::config::Start;
 use crate::kafka::{Buffers, Fetched, Item, ItemKind, Probe, TopicPartition, WakingQueue};
 

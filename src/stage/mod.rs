@@ -8,6 +8,7 @@
 //! them compacted, and would then contradict what Pulsar already has.
 
 mod admin;
+mod assignment;
 mod checkpoint;
 mod crew;
 mod directory;

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use tracing::info;
 
 use super::admin::{OwnTopics, true_ends};
+use super::assignment::Assignment;
 use super::directory::Directory;
 use super::halt::Halt;
 use super::plan::committed_only;
-use super::task::Assignment;
 use crate::kafka::{Buffers, Fetched, ItemKind, Probe, TopicPartition};
 use crate::table::codec::{Encode, Malformed, Reader};
 use crate::table::{Disk, StateKey, Store, StoreError};

@@ -1,29 +1,26 @@
 //! One task: it takes over its state, then turns records into transactions until it is stopped.
 
-use std::path::Path;
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 use smallvec::SmallVec;
 use tracing::{info, warn};
 
-use super::admin::{self, OwnTopics};
+use super::admin;
+use super::assignment::Assignment;
 use super::checkpoint::Checkpoint;
 use super::directory::Directory;
 use super::halt::Halt;
 use super::inputs::Inputs;
 use super::outbox::Packer;
 use super::pipeline::{Pipeline, PushError};
-use super::plan::Plan;
 use super::restore::{Place, restore};
-use super::status::Status;
 use super::transaction::Transactions;
 use crate::config::ErrorPolicy;
 use crate::kafka::{Probe, TopicInfo};
 use crate::message::{ConvertError, Converter};
-use crate::observe::WorkerMonitor;
 use crate::record::BadRecord;
-use crate::registry::Registry;
 use crate::table::{Applied, StateKey};
 use crate::text::printable;
 
@@ -36,113 +33,8 @@ const SURVEY_INTERVAL: Duration = Duration::from_secs(3);
 /// Kafka expires the offsets of topics that a group does not subscribe to, unless they are
 /// committed again. The local store's age is renewed at the same time.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(600);
-/// A store that fails this often in a row has a bad or full disk.
-const MAX_DISCARDS: u32 = 3;
 
-/// A task's share of memory, in bytes.
-#[derive(Clone, Copy)]
-pub(super) struct Budget {
-    pub kafka: usize,
-    pub transaction: usize,
-    pub recent: usize,
-    pub block_cache: usize,
-}
-
-impl Budget {
-    pub fn of(memory_limit: usize, tasks: u32) -> Self {
-        let share = |bytes: usize| bytes / tasks as usize;
-        Self {
-            kafka: share(memory_limit),
-            transaction: (share(memory_limit) / 4).clamp(256 << 10, 16 << 20),
-            recent: share(64 << 20).max(2 << 20),
-            block_cache: share(32 << 20).max(1 << 20),
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Assignment<'a> {
-    pub number: i32,
-    pub plan: &'a Plan<'a>,
-    pub topics: &'a OwnTopics,
-    /// Shares the group member's client. Commits fail once that member has lost its place.
-    pub member: &'a Probe,
-    pub registry: Option<&'a Registry>,
-    pub state_dir: Option<&'a Path>,
-    pub budget: Budget,
-    pub monitor: &'a WorkerMonitor,
-    pub status: &'a Status,
-}
-
-impl Assignment<'_> {
-    pub fn run(&self) -> Result<(), String> {
-        let wanted = self
-            .state_dir
-            .map(|all| all.join(&self.plan.names.state).join(self.number.to_string()));
-        let directory = Directory::claim(wanted)?;
-        let (mut discards, mut pause) = (0, Duration::ZERO);
-        loop {
-            let started = Instant::now();
-            let (Ok(halt) | Err(halt)) = Task::open(self, &directory).map(Task::run);
-            if started.elapsed() > RENEWAL_INTERVAL {
-                (discards, pause) = (0, Duration::ZERO);
-            }
-            let store = directory.store();
-            match halt {
-                Halt::Stopped => return Ok(()),
-                Halt::Fatal(cause) => return Err(cause),
-                Halt::Discard(cause) if discards == MAX_DISCARDS => {
-                    return Err(format!("cannot keep state in {}: {cause}", store.display()));
-                }
-                Halt::Discard(cause) => {
-                    warn!(
-                        "discarding the local state in {}, to rebuild it from Kafka: {cause}",
-                        store.display()
-                    );
-                    discards += 1;
-                    directory.clear()?;
-                }
-                Halt::Retry(cause) => {
-                    self.monitor.reconnected();
-                    pause = (pause * 2).clamp(Duration::from_millis(100), Duration::from_secs(5));
-                    if self
-                        .status
-                        .wait_for(Some(cause))
-                        .and_then(|()| self.status.pause(pause))
-                        .is_err()
-                    {
-                        return Ok(());
-                    }
-                }
-            }
-        }
-    }
-
-    /// The input topic of each feed.
-    fn describe_inputs(&self, probe: &Probe) -> Result<Vec<TopicInfo>, Halt> {
-        let found = probe.describe(&self.plan.input_topics())?;
-        let describe = |name: &String| {
-            let topic = found.iter().find(|topic| topic.name == *name).cloned();
-            let servers = self.plan.client().bootstrap_servers();
-            topic.ok_or_else(|| Halt::Retry(format!("Kafka at {servers} has no topic {name}")))
-        };
-        self.plan.feeds.iter().map(|feed| describe(&feed.topic)).collect()
-    }
-
-    /// A write to a topic that has been replaced would land beside state that is not there.
-    fn check_own_topics(&self, probe: &Probe) -> Result<(), Halt> {
-        let OwnTopics { state, outbox, .. } = self.topics;
-        let found = probe.describe(&[&state.name, &outbox.name])?;
-        match [state, outbox].into_iter().find(|topic| !found.contains(topic)) {
-            Some(topic) => {
-                Err(Halt::unfollowable(format!("topic {} was deleted or changed", topic.name)))
-            }
-            None => Ok(()),
-        }
-    }
-}
-
-struct Task<'a> {
+pub(super) struct Task<'a> {
     assignment: &'a Assignment<'a>,
     keeps_store: bool,
     probe: Probe,
@@ -184,7 +76,7 @@ enum Step {
 }
 
 impl<'a> Task<'a> {
-    fn open(assignment: &'a Assignment<'a>, directory: &Directory) -> Result<Self, Halt> {
+    pub fn open(assignment: &'a Assignment<'a>, directory: &Directory) -> Result<Self, Halt> {
         let Assignment { plan, number, topics, status, .. } = *assignment;
         let files_stamp = plan.client().files_stamp();
         let probe = admin::probe(plan)?;
@@ -195,10 +87,12 @@ impl<'a> Task<'a> {
         assignment.check_own_topics(&probe)?;
         let store = restore(assignment, directory)?;
 
-        let group = probe.committed(plan.group())?;
+        let partitions = input_topics.iter().flat_map(TopicInfo::each_partition);
+        let own: BTreeSet<_> =
+            partitions.filter(|at| plan.task_of(at.partition) == number).collect();
+        let group = probe.own_committed(&Vec::from_iter(own))?;
         let stored = Checkpoint::load(&store)?;
-        let is_ours = |partition: i32| plan.task_of(partition) == number;
-        let is_new_group = stored.is_none() && !group.keys().any(|at| is_ours(at.partition));
+        let is_new_group = stored.is_none() && group.is_empty();
         let checkpoint =
             Checkpoint::resume(plan, number, stored, input_topics, topics.outbox.id, &group)?;
         let (formats, metadata) = (&plan.connector.formats, plan.connector.metadata);
@@ -224,7 +118,7 @@ impl<'a> Task<'a> {
         Ok(task)
     }
 
-    fn run(mut self) -> Halt {
+    pub fn run(mut self) -> Halt {
         loop {
             if let Err(halt) = self.turn() {
                 return halt;
@@ -358,7 +252,7 @@ impl<'a> Task<'a> {
         let group = member.consumer().group_metadata();
         let group =
             group.ok_or_else(|| Halt::Retry(format!("not a member of group {}", plan.group())))?;
-        self.transactions.commit(&mirrored, &group, &|cause| status.wait_for(cause))?;
+        self.transactions.commit(mirrored, group, &|cause| status.wait_for(cause))?;
 
         let open = self.open.take().unwrap_or_default();
         monitor.received(open.received);

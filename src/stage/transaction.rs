@@ -1,6 +1,7 @@
 //! A task's transactional producer.
 
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,6 +18,8 @@ use crate::kafka::settings::{Context, KafkaClientSettings};
 
 /// How long one attempt blocks.
 const ATTEMPT: Duration = Duration::from_secs(2);
+/// How long offsets may take before the producer is given up for a new one.
+const OFFSETS_PATIENCE: Duration = Duration::from_secs(10);
 /// Marks the records whose offset is wanted.
 const TRACKED: usize = 1;
 
@@ -24,7 +27,7 @@ const TRACKED: usize = 1;
 pub(super) type Patience<'a> = &'a dyn Fn(Option<String>) -> Result<(), Halt>;
 
 pub(super) struct Transactions {
-    producer: BaseProducer<Deliveries>,
+    producer: Arc<BaseProducer<Deliveries>>,
     servers: String,
     partition: i32,
     is_open: bool,
@@ -54,9 +57,13 @@ impl Transactions {
             .set("transaction.timeout.ms", "60000")
             .set("socket.timeout.ms", "30000")
             .set("allow.auto.create.topics", "false")
+            // Starting over from the bootstrap servers loses the coordinator: see `send_offsets`.
+            .set("metadata.recovery.strategy", "none")
             .set("compression.type", "lz4")
             .set("linger.ms", "2")
-            .set("batch.size", "524288")
+            // librdkafka sends a partition five batches and then waits for all, so they are as
+            // large as Kafka's default allows.
+            .set("batch.size", "1000000")
             // The topic sets the limit on a record, and the size of a transaction that on the queue.
             .set("message.max.bytes", "1000000000")
             .set("queue.buffering.max.messages", "0");
@@ -69,7 +76,7 @@ impl Transactions {
         let producer = config
             .create_with_context(context)
             .map_err(|error| unusable_client(&servers, error))?;
-        Ok(Self { producer, servers, partition, is_open: false })
+        Ok(Self { producer: Arc::new(producer), servers, partition, is_open: false })
     }
 
     /// Shuts out the id's former owner, and ends any transaction that it left open.
@@ -102,13 +109,13 @@ impl Transactions {
     /// Commits all that was sent, with `offsets` for the group.
     pub fn commit(
         &mut self,
-        offsets: &TopicPartitionList,
-        group: &ConsumerGroupMetadata,
+        offsets: TopicPartitionList,
+        group: ConsumerGroupMetadata,
         patience: Patience,
     ) -> Result<(), Halt> {
         if offsets.count() > 0 {
-            let send = || self.producer.send_offsets_to_transaction(offsets, group, ATTEMPT);
-            self.retried("commit offsets", patience, send)?;
+            let request = Arc::new((offsets, group));
+            self.retried("commit offsets", patience, || self.send_offsets(request.clone()))?;
         }
         // rdkafka's own flush waits in steps of 100 ms.
         for waits in 1.. {
@@ -126,6 +133,21 @@ impl Transactions {
         })?;
         self.is_open = false;
         Ok(())
+    }
+
+    /// librdkafka ignores the time-out, and waits for good, if it has dropped the broker that it
+    /// knew as the group's coordinator. So the call gets a thread that can be left behind.
+    fn send_offsets(
+        &self,
+        request: Arc<(TopicPartitionList, ConsumerGroupMetadata)>,
+    ) -> KafkaResult<()> {
+        let (producer, (done, outcome)) = (self.producer.clone(), mpsc::channel());
+        std::thread::spawn(move || {
+            let (offsets, group) = &*request;
+            done.send(producer.send_offsets_to_transaction(offsets, group, ATTEMPT))
+        });
+        let no_answer = KafkaError::ConsumerCommit(ErrorCode::OperationTimedOut);
+        outcome.recv_timeout(OFFSETS_PATIENCE).unwrap_or(Err(no_answer))
     }
 
     /// The offset of the last tracked record that Kafka has taken.

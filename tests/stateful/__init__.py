@@ -1,0 +1,1 @@
+"""Changelogs and joins, on real servers."""

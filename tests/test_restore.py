@@ -132,7 +132,8 @@ def test_a_rollback_takes_only_what_was_published_directly(bridge, kafka, pulsar
     publish(pulsar.url, target, [[native]])
     publish(pulsar.url, target, [copies(kafka, topic)])
     first, second = (it.publish_time for it in pulsar.read(target))
-    connector = bridge.connector(topic, target)
+    for_consumers = {"group.protocol": "consumer", "fetch.max.bytes": 100_000}
+    connector = bridge.connector(topic, target, configs={"consumerConfigProperties": for_consumers})
 
     def would_write(*flags):
         trial = restore(

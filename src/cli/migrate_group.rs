@@ -50,18 +50,15 @@ fn print(report: &Report) -> Result<(), Failure> {
     output::table(["TOPIC", "STARTS AFTER", "SEEN AGAIN"], 1, report.partitions.iter().map(row))?;
     output::line("")?;
     let Report { group, subscription, .. } = report;
-    let notes = [
+    output::counts([
         (report.missing, "unread record", "not in Pulsar"),
-        (report.bad, "unread record", "bad, so never sent to the target"),
+        (report.bad, "unread record", "found to be bad, and so never sent to the target"),
         (
             report.without_origin,
             "message",
             "found without the origin properties. Any that follow a bridged one are delivered",
         ),
-    ];
-    for (number, noun, what) in notes.into_iter().filter(|(number, ..)| *number > 0) {
-        output::line(format_args!("{}: {what}", count(number, noun)))?;
-    }
+    ])?;
     let (unread, again) = (count(report.unread, "record"), count(report.seen_again, "record"));
     output::text(format!("Group {group} has {unread} to read. It will see {again} again."))?;
     output::text(match report.dry_run {

@@ -77,3 +77,10 @@ pub fn note(text: impl Display) {
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// A line such as "2 records left out" for each number but zero.
+pub fn counts<const N: usize>(items: [(u64, &str, &str); N]) -> Result<(), Failure> {
+    let mut nonzero = items.into_iter().filter(|(number, ..)| *number > 0);
+    nonzero
+        .try_for_each(|(number, noun, what)| line(format_args!("{} {what}", count(number, noun))))
+}

@@ -80,7 +80,7 @@ fn print(report: &Report) -> Result<(), Failure> {
         output::text(describe(partition, example))?;
     }
     let total = &report.total;
-    let notes = [
+    output::counts([
         (total.dead_letters, "record", "found in the dead-letter topic"),
         (total.skipped, "bad record", "left out by the error policy"),
         (
@@ -90,10 +90,7 @@ fn print(report: &Report) -> Result<(), Failure> {
         ),
         (total.gone_from_kafka, "record", "in Pulsar only: compacted or aborted in Kafka"),
         (report.without_origin, "message", "without the origin properties, not compared"),
-    ];
-    for (number, noun, what) in notes.into_iter().filter(|(number, ..)| *number > 0) {
-        output::line(format_args!("{} {what}", count(number, noun)))?;
-    }
+    ])?;
     let (name, compared) = (&report.name, count(total.compared, "record"));
     output::text(match (total.compared, total.differences()) {
         (0, _) => {

@@ -114,14 +114,8 @@ impl Client {
             defers_rebalances: AtomicBool::new(false),
         };
         let servers = settings.bootstrap_servers().to_owned();
-        let consumer = config.create_with_context(context).map_err(|error| {
-            // The other variants' text would repeat the property's value, which may be a secret.
-            let why = match error {
-                KafkaError::ClientConfig(_, why, _, _) | KafkaError::ClientCreation(why) => why,
-                other => other.to_string(),
-            };
-            Error::Refused(format!("the client for Kafka at {servers} cannot be set up: {why}"))
-        })?;
+        let consumer = config.create_with_context(context);
+        let consumer = consumer.map_err(|error| Error::unusable_client(&servers, error))?;
         let handle = Handle::new(consumer, wake);
         Ok(Self {
             records: handle.new_queue(),

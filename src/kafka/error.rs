@@ -1,5 +1,6 @@
 //! What can go wrong between us and Kafka.
 
+use rdkafka::error::KafkaError;
 pub use rdkafka::error::RDKafkaErrorCode as ErrorCode;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -13,6 +14,15 @@ pub enum Error {
 }
 
 impl Error {
+    /// The text of rdkafka's error would repeat the property's value, which may be a secret.
+    pub fn unusable_client(servers: &str, error: KafkaError) -> Self {
+        let why = match error {
+            KafkaError::ClientConfig(_, why, _, _) | KafkaError::ClientCreation(why) => why,
+            other => other.to_string(),
+        };
+        Self::Refused(format!("the client for Kafka at {servers} cannot be set up: {why}"))
+    }
+
     pub fn code(&self) -> Option<ErrorCode> {
         match self {
             Self::Refused(_) => None,

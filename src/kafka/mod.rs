@@ -6,6 +6,7 @@ mod error;
 mod ffi;
 mod member;
 mod probe;
+mod producer;
 pub mod settings;
 
 use std::fmt;
@@ -15,6 +16,7 @@ pub use error::{Error, ErrorCode};
 pub use ffi::{Fetched, Item, ItemKind, WakingQueue, set_oauth_token};
 pub use member::{Commit, GroupEvent, Member};
 pub use probe::Probe;
+pub use producer::{Hearing, Receipts, new_producer};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TopicPartition {

@@ -4,22 +4,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::ClientContext;
-use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use crate::kafka::ErrorCode;
-use crate::kafka::settings::{self, KafkaClientSettings};
+use crate::kafka::settings::KafkaClientSettings;
+use crate::kafka::{ErrorCode, Hearing, Receipts, new_producer};
 use crate::message::OwnedRecord;
 use crate::migration::Result;
 
 const POLL: Duration = Duration::from_millis(10);
 
 pub struct Writer {
-    producer: BaseProducer<Receipts>,
+    producer: BaseProducer<Hearing<Counts>>,
     topic: String,
     partitions: i32,
 }
@@ -41,18 +39,7 @@ impl Writer {
         ])?;
         // It would warn of each consumer property in the file.
         config.set_log_level(RDKafkaLogLevel::Error);
-        let receipts = Receipts {
-            base: settings.context(),
-            stored: AtomicU64::new(0),
-            queued_bytes: AtomicU64::new(0),
-            failure: Mutex::default(),
-        };
-        let producer: BaseProducer<_> =
-            config.create_with_context(receipts).map_err(|error| match error {
-                // The rest of this variant is the property's value, which may be a secret.
-                KafkaError::ClientConfig(_, why, ..) => why,
-                other => other.to_string(),
-            })?;
+        let producer = new_producer(settings, &config, Counts::default())?;
         Ok(Self { producer, topic: topic.to_owned(), partitions })
     }
 
@@ -76,7 +63,7 @@ impl Writer {
             headers: Some(headers),
             delivery_opaque: bytes,
         };
-        let queued_bytes = &self.producer.context().queued_bytes;
+        let queued_bytes = &self.producer.context().receipts.queued_bytes;
         self.serve(Duration::ZERO)?;
         while queued_bytes.load(Ordering::Relaxed) > MAX_QUEUED_BYTES {
             self.serve(POLL)?;
@@ -101,12 +88,12 @@ impl Writer {
     }
 
     pub fn stored(&self) -> u64 {
-        self.producer.context().stored.load(Ordering::Relaxed)
+        self.producer.context().receipts.stored.load(Ordering::Relaxed)
     }
 
     fn serve(&self, wait: Duration) -> Result<()> {
         self.producer.poll(wait);
-        let failure = self.producer.context().failure.lock().clone();
+        let failure = self.producer.context().receipts.failure.lock().clone();
         failure.map_or(Ok(()), |error| Err(self.refused(error)))
     }
 
@@ -121,41 +108,19 @@ impl Writer {
     }
 }
 
-struct Receipts {
-    base: settings::Context,
+#[derive(Default)]
+struct Counts {
     stored: AtomicU64,
     queued_bytes: AtomicU64,
     failure: Mutex<Option<KafkaError>>,
 }
 
-impl ProducerContext for Receipts {
-    /// The record's size.
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, bytes: usize) {
+impl Receipts for Counts {
+    fn hear(&self, result: &DeliveryResult<'_>, bytes: usize) {
         self.queued_bytes.fetch_sub(bytes as u64, Ordering::Relaxed);
         match result {
             Ok(_) => drop(self.stored.fetch_add(1, Ordering::Relaxed)),
             Err((error, _)) => drop(self.failure.lock().get_or_insert_with(|| error.clone())),
         }
-    }
-}
-
-impl ClientContext for Receipts {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = settings::Context::ENABLE_REFRESH_OAUTH_TOKEN;
-
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.base.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.base.error(error, reason);
-    }
-
-    fn generate_oauth_token(
-        &self,
-        config: Option<&str>,
-    ) -> std::result::Result<OAuthToken, Box<dyn std::error::Error>> {
-        self.base.generate_oauth_token(config)
     }
 }

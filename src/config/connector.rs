@@ -71,6 +71,7 @@ impl Connector {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::enum_variant_names, reason = "these are the names that the field uses")]
 pub enum Guarantee {
     AtMostOnce,
     AtLeastOnce,

@@ -17,6 +17,7 @@ use super::{Committed, ErrorCode, TopicInfo, TopicPartition};
 use crate::record::{Header, Record, Timestamp, TimestampKind};
 
 type Code = c::rd_kafka_resp_err_t;
+type Described = Result<TopicInfo, (String, ErrorCode)>;
 
 fn check(code: Code) -> Result<(), ErrorCode> {
     if code == Code::RD_KAFKA_RESP_ERR_NO_ERROR { Ok(()) } else { Err(code.into()) }
@@ -228,7 +229,7 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         &self,
         names: &[&str],
         timeout: Duration,
-    ) -> Result<Vec<Result<TopicInfo, (String, ErrorCode)>>, ErrorCode> {
+    ) -> Result<Vec<Described>, ErrorCode> {
         let names: Result<Vec<_>, _> = names.iter().map(|name| CString::new(*name)).collect();
         let names = names.map_err(|_| ErrorCode::InvalidTopic)?;
         let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();

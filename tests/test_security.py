@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
@@ -301,6 +302,14 @@ def test_a_wrong_kafka_login_is_one_line(way, bridge, brokers, connector, issuer
     assert_refused(bridge, file, issuer, file.document["configs"]["bootstrapServers"], cause)
 
 
+def test_a_slow_exit_is_no_crash_while_the_client_still_dials(bridge, connector, tmp_path):
+    code, library = tmp_path / "linger.c", str(tmp_path / "linger.so")
+    code.write_text("#include <unistd.h>\n__attribute__((destructor)) void linger() { sleep(2); }")
+    subprocess.run(["cc", "-shared", "-fPIC", code, "-o", library], check=True)
+    env = dict.fromkeys(["LD_PRELOAD", "DYLD_INSERT_LIBRARIES"], library)
+    bridge.catch_up(connector(sasl("PLAIN", WRONG)), code=1, env=env)
+
+
 @pytest.mark.parametrize("resource", ["TOPIC", "GROUP"])
 def test_a_missing_kafka_right_is_one_line(resource, bridge, brokers, connector, issuer, kafka):
     file = connector(sasl("PLAIN"), topic=kafka.topic())
@@ -397,7 +406,18 @@ def test_check_tries_each_login(bridge, brokers, connector, issuer):
     assert_no_secret(result.stdout + result.stderr, issuer)
 
 
-def test_tokens_are_renewed_and_an_issuer_that_is_down_is_waited_for(bridge, connector, issuer, kafka, pulsar):
+def test_a_listener_of_another_protocol_is_named(bridge, brokers, connector, servers):
+    file = connector(
+        login=over_tls(brokers, {"serviceUrl": servers.pulsar.replace(":", "+ssl:", 1)})
+    )
+    file.update(configs={"bootstrapServers": brokers.kafka_at["sasl"]})
+    errors = re.findall("^  error .*", bridge.run("check", file, "--connect").stdout, re.MULTILINE)
+    assert "check security.protocol" in errors[0] and "check the URL's scheme" in errors[1]
+
+
+def test_tokens_are_renewed_and_an_issuer_that_is_down_is_waited_for(
+    bridge, connector, issuer, kafka, pulsar
+):
     issuer.lifetime = 4
     topic = kafka.topic()
     file = connector(bearer(issuer), oauth2(issuer), topic=topic)

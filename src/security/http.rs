@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use url::Url;
 
-use super::{AccessError, Tls, is_tls_refusal, redact};
+use super::{AccessError, Tls, is_tls_refusal, redact, tls_reason};
 use crate::text::error_chain;
 
 /// The client keeps the stores as they are now. Build another when [`Tls::stamp`] changes.
@@ -26,7 +26,7 @@ pub fn http_failure(server: &str, error: reqwest::Error) -> AccessError {
     let error = error.without_url();
     let cause = error_chain(&error);
     if is_tls_refusal(&cause) {
-        AccessError::Refused(format!("TLS with {server} failed: {}", redact(&cause)))
+        AccessError::Refused(format!("TLS with {server} failed: {}", tls_reason(&cause)))
     } else {
         AccessError::Unreachable(format!("cannot reach {server}: {}", redact(&cause)))
     }

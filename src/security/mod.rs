@@ -14,7 +14,7 @@ pub use jaas::Jaas;
 pub use oauth::{ClientAuthentication, OAuthClient, OAuthSettings, Token, TokenEndpoint};
 pub use secret::{Secret, read_secret_file, redact};
 pub use store::Store;
-pub use tls::{Identity, Tls, is_tls_refusal};
+pub use tls::{Identity, Tls, is_tls_refusal, tls_reason};
 
 /// Something wrong with one property, found without asking any server.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -195,3 +195,29 @@ pub fn is_tls_refusal(text: &str) -> bool {
     .iter()
     .any(|sign| text.contains(sign))
 }
+
+/// OpenSSL's reason, less its codes and source lines. What is wrong with a certificate, such as
+/// `hostname mismatch`, comes last and in brackets.
+pub fn tls_reason(text: &str) -> &str {
+    let Some((_, rest)) = text.split_once("SSL routines:") else { return text };
+    match rest.rsplit_once(" (") {
+        Some((before, detail)) if before.contains("verify failed") => detail.trim_end_matches(')'),
+        _ => rest.split(':').nth(1).unwrap_or(rest),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reason_is_cut_from_openssls_text() {
+        let alert = "error:0A000416:SSL routines:read:sslv3 alert bad certificate:a.c:16:SSL alert";
+        let distrust =
+            "error:0A:SSL routines::certificate verify failed:b.c:18: (hostname mismatch)";
+        assert_eq!(
+            [alert, distrust, "EOF"].map(tls_reason),
+            ["sslv3 alert bad certificate", "hostname mismatch", "EOF"]
+        );
+    }
+}

@@ -11,7 +11,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use tracing::{debug, info, warn};
 
 use super::Bearer;
-use crate::security::{AccessError, Token, is_tls_refusal, redact};
+use crate::security::{AccessError, Token, is_tls_refusal, redact, tls_reason};
 
 /// How late librdkafka may report a login that it tried with a token that had ended.
 const REPORT_DELAY: Duration = Duration::from_secs(5);
@@ -50,6 +50,7 @@ impl Context {
         self.seen.lock().refusal.take()
     }
 
+    /// Why the servers may be silent. The caller names them.
     pub fn last_error(&self) -> Option<String> {
         self.seen.lock().last_error.clone()
     }
@@ -92,7 +93,9 @@ impl Context {
 
     fn note(&self, error: &AccessError) {
         let mut seen = self.seen.lock();
-        seen.last_error = Some(error.to_string());
+        let line = error.to_string();
+        let cause = line.strip_prefix(&format!("Kafka at {}: ", self.servers)).unwrap_or(&line);
+        seen.last_error = Some(cause.into());
         match error {
             AccessError::Refused(line) => seen.refusal = Some(line.clone()),
             AccessError::Unreachable(line) => warn!("{line}"),
@@ -120,11 +123,14 @@ impl Context {
                 "the certificate of Kafka at {server} is not trusted, or is not for that host \
                  name (certificate verify failed). Check ssl.truststore.location and the address"
             )),
-            _ if is_tls_refusal(cause) => refused("refused our TLS certificate or settings"),
+            _ if is_tls_refusal(cause) => AccessError::Refused(format!(
+                "Kafka at {server} refused our TLS certificate or settings: {}",
+                tls_reason(cause)
+            )),
             // Also the answer to a token renewed within a second of the last login.
             _ if cause.contains("not valid in current SASL state") => {
                 AccessError::Unreachable(format!(
-                    "Kafka at {server} expects no login now. If this lasts, check security.protocol"
+                    "Kafka at {server}: it expects no login now. If this lasts, check security.protocol"
                 ))
             }
             Code::Authentication | Code::SaslAuthenticationFailed if self.lacks_token() => {
@@ -154,6 +160,11 @@ impl ClientContext for Context {
         // CONFWARN is a consumer's property on a producer. The others come again as errors.
         let is_noise =
             matches!(facility, "FAIL" | "COMMITFAIL" | "ERROR" | "OAUTHBEARER" | "CONFWARN");
+        // A listener of another protocol only hangs up, which librdkafka raises no error for.
+        if facility == "FAIL" && message.contains("Disconnected: connection") {
+            let cause = "it closes the connection. If this lasts, check security.protocol";
+            self.seen.lock().last_error = Some(cause.into());
+        }
         match level {
             // Sent only when the user's `debug` property asks for them.
             Level::Debug => info!(target: "librdkafka", "{facility}: {message}"),

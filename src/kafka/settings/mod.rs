@@ -33,6 +33,9 @@ pub struct KafkaClientSettings {
 impl KafkaClientSettings {
     /// Opens the key stores that the protocol uses, and no socket.
     pub fn from_java(properties: &Properties) -> (Self, Vec<Finding>) {
+        // If librdkafka were first to use OpenSSL, it would be torn down at exit, under threads that
+        // still draw random numbers from it.
+        openssl::init();
         let mut findings = Vec::new();
         let bootstrap_servers = bootstrap_servers(properties, &mut findings);
         let protocol = get(properties, "security.protocol").unwrap_or("PLAINTEXT").to_uppercase();

@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use url::Url;
 
 pub use crate::security::AccessError;
-use crate::security::{Finding, Identity, Store, Tls, is_tls_refusal};
+use crate::security::{Finding, Identity, Store, Tls, is_tls_refusal, tls_reason};
 pub use address::Address;
 use auth::Auth;
 pub use auth::Credentials;
@@ -115,6 +115,9 @@ impl PulsarSettings {
             let connector = tokio_native_tls::TlsConnector::from(connector);
             match connector.connect(&address.host, socket).await {
                 Ok(stream) => Ok(Box::new(stream) as Box<dyn Stream>),
+                Err(error) if error.to_string().contains("unexpected EOF") => Err(unreachable(
+                    &"it hung up on TLS. If this lasts, check the URL's scheme and port",
+                )),
                 Err(error) => Err(link_failure(address, &error)),
             }
         };
@@ -132,18 +135,17 @@ impl PulsarSettings {
 /// after the handshake, so the first read can be a refusal too.
 pub fn link_failure(address: &Address, error: &dyn std::error::Error) -> AccessError {
     let text = error.to_string();
+    let why = tls_reason(&text);
     // Pulsar's TLS library has no better word for a certificate that it does not trust.
     if !is_tls_refusal(&text) && !text.contains("alert internal error") {
-        AccessError::Unreachable(format!("cannot reach Pulsar at {address}: {text}"))
+        AccessError::Unreachable(format!("cannot reach Pulsar at {address}: {why}"))
     } else if text.contains("certificate verify failed") {
-        // OpenSSL's own reason, such as "hostname mismatch", comes last and in brackets.
-        let why = text.rsplit_once(" (").map_or(&*text, |(_, why)| why.trim_end_matches(')'));
         AccessError::Refused(format!(
             "the certificate of Pulsar at {address} is not trusted: {why}. Check \
              tlsTrustCertsFilePath and the host name"
         ))
     } else {
-        let line = format!("Pulsar at {address} refused our TLS certificate or settings: {text}");
+        let line = format!("Pulsar at {address} refused our TLS certificate or settings: {why}");
         AccessError::Refused(line)
     }
 }

@@ -62,7 +62,11 @@ fn look(
 ) -> Result<(), Error> {
     let source = &connector.source;
     let probe = Probe::new(&source.client, &source.group_id, Buffers::within(8 << 20))?;
-    let mut topics = probe.describe_matching(&source.topics)?;
+    let mut topics = match probe.describe_matching(&source.topics) {
+        // The first question also pays for the connection and the login.
+        Err(Error::Failed { .. }) => probe.describe_matching(&source.topics)?,
+        first_try => first_try?,
+    };
     let committed = probe.committed(&source.group_id)?;
     report.ok(format!("Kafka at {} answers", source.client.bootstrap_servers()));
     if let Topics::Pattern(_) = source.topics {

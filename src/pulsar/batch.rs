@@ -142,9 +142,7 @@ impl Batch {
 #[inline]
 fn put_metadata(out: &mut Vec<u8>, message: &Message<'_>, sequence_id: u64) {
     for (name, value) in message.properties.iter() {
-        put_varint(out, tag::PROPERTY, (sized_length(name) + sized_length(value)) as u64);
-        put_text(out, tag::PROPERTY_NAME, name);
-        put_text(out, tag::PROPERTY_VALUE, value);
+        put_property(out, name, value);
     }
     match message.key {
         Key::Absent => {}
@@ -165,28 +163,47 @@ fn put_metadata(out: &mut Vec<u8>, message: &Message<'_>, sequence_id: u64) {
     }
 }
 
-#[inline]
+#[inline(always)]
+fn put_property(out: &mut Vec<u8>, name: &str, value: &str) {
+    // Nearly every property is short enough for its three lengths to take a byte each.
+    let Ok(length @ ..0x80) = u8::try_from(4 + name.len() + value.len()) else {
+        put_varint(out, tag::PROPERTY, (sized_length(name) + sized_length(value)) as u64);
+        put_text(out, tag::PROPERTY_NAME, name);
+        return put_text(out, tag::PROPERTY_VALUE, value);
+    };
+    out.extend_from_slice(&[tag::PROPERTY, length, tag::PROPERTY_NAME, name.len() as u8]);
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(&[tag::PROPERTY_VALUE, value.len() as u8]);
+    out.extend_from_slice(value.as_bytes());
+}
+
 fn sized_length(text: &str) -> usize {
     1 + prost::encoding::encoded_len_varint(text.len() as u64) + text.len()
 }
 
-#[inline]
+#[inline(always)]
 fn put_text(out: &mut Vec<u8>, tag: u8, text: &str) {
     put_varint(out, tag, text.len() as u64);
     out.extend_from_slice(text.as_bytes());
 }
 
-#[inline]
+/// Copies a fixed number of bytes and cuts off the excess, which is cheaper than byte by byte.
+#[inline(always)]
 fn put_varint(out: &mut Vec<u8>, tag: u8, mut number: u64) {
     if number < 0x80 {
         return out.extend_from_slice(&[tag, number as u8]);
     }
-    out.push(tag);
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
+    let start = out.len();
+    out.extend_from_slice(&[tag; 11]);
+    let mut end = start + 1;
+    for byte in &mut out[start + 1..] {
+        (*byte, number, end) = (number as u8 | 0x80, number >> 7, end + 1);
+        if number == 0 {
+            *byte &= 0x7f;
+            break;
+        }
     }
-    out.push(number as u8);
+    out.truncate(end);
 }
 
 #[cfg(test)]

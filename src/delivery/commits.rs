@@ -63,6 +63,16 @@ impl<F> Delivery<F> {
         self.actions.pop_front()
     }
 
+    /// The first offset that lacks a receipt, which under `ATMOST_ONCE` is behind the commit.
+    pub fn confirmed_offset(&self, id: PartitionId) -> Option<i64> {
+        let partition = self.partitions.get(id)?;
+        let producers =
+            partition.lanes.iter().filter_map(|lane| self.producers.get(lane.producer?));
+        let spans = producers.flat_map(|it| it.unconfirmed()).flat_map(|contents| &contents.spans);
+        let unconfirmed = spans.filter(|span| span.partition == id).map(|span| span.first_offset);
+        Some(unconfirmed.chain(partition.rewind).fold(partition.position?.offset, i64::min))
+    }
+
     fn first_unconfirmed_offsets(&self) -> SecondaryMap<PartitionId, i64> {
         let mut offsets = SecondaryMap::<PartitionId, i64>::new();
         let contents = self.producers.values().flat_map(|producer| producer.unconfirmed());

@@ -144,6 +144,8 @@ impl<F> Delivery<F> {
                 producer.lane.filter(|_| Rule::RenewPastRefusal.holds())
             {
                 self.distrust_marks(partition);
+            } else if let Some(span) = producer.unconfirmed().find_map(|it| it.spans.first()) {
+                self.actions.push_back(Action::Report(span.partition, Report::StoredPastRefusal));
             }
         }
         self.close(id);

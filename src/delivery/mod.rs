@@ -136,7 +136,7 @@ pub enum Report {
     Rerouted {
         pulsar_partitions: u32,
     },
-    /// `ATMOST_ONCE` gave up on messages whose fate is unknown.
+    /// `ATMOST_ONCE` gave up on at most this many messages.
     Dropped {
         messages: usize,
     },

@@ -10,6 +10,12 @@ pub struct Assignment {
     pub fingerprint: u64,
 }
 
+impl Assignment {
+    pub fn target_of(&self, side: Side) -> TargetId {
+        self.dead_letters.filter(|_| side == Side::DeadLetters).unwrap_or(self.target)
+    }
+}
+
 /// What Kafka holds about a partition.
 #[derive(Clone, Copy, Debug)]
 pub struct Stored {
@@ -358,6 +364,9 @@ impl<F> Delivery<F> {
         }
         if partition.must_leave {
             partition.phase = Phase::Leaving;
+            if self.commits_first() {
+                self.hand_back_unsent(id);
+            }
             return self.commit_soon();
         }
         if std::mem::take(&mut partition.must_reopen) {
@@ -369,6 +378,17 @@ impl<F> Delivery<F> {
             return self.actions.push_back(Action::Load(id));
         }
         self.start(id);
+    }
+
+    /// `ATMOST_ONCE` commits ahead. Its last commit goes back as far as nothing can be repeated.
+    fn hand_back_unsent(&mut self, id: PartitionId) {
+        let Some(position) = self.position(id) else { return };
+        let sent_until = self.offset_after(self.partitions[id].highest_id()).max(position);
+        self.partitions[id].taken_until = sent_until;
+        if sent_until > position {
+            let messages = sent_until.abs_diff(position) as usize;
+            self.actions.push_back(Action::Report(id, Report::Dropped { messages }));
+        }
     }
 
     pub(super) fn remove(&mut self, id: PartitionId) {

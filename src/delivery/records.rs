@@ -2,9 +2,9 @@
 //! messages, and the advance past it.
 
 use super::partition::Phase;
-use super::producer::Span;
+use super::producer::{Producer, Span};
 use super::rules::Rule;
-use super::{Action, Delivery, PartitionId, ProducerId, Report};
+use super::{Action, Delivery, PartitionId, ProducerId, Proof, Report};
 
 const INDEX_BITS: u32 = 22;
 pub const MAX_MESSAGES_A_RECORD: usize = 1 << INDEX_BITS;
@@ -50,6 +50,10 @@ impl<F> Delivery<F> {
     pub(super) fn sequence_id(&self, offset: i64, index: usize) -> u64 {
         let id = offset as u64 + 1;
         if self.settings.splits_records { id << INDEX_BITS | index as u64 } else { id }
+    }
+
+    pub(super) fn offset_after(&self, sequence_id: u64) -> i64 {
+        (if self.settings.splits_records { sequence_id >> INDEX_BITS } else { sequence_id }) as i64
     }
 
     /// The highest offset whose ids the broker's signed 64 bits can hold.
@@ -151,7 +155,7 @@ impl<F> Delivery<F> {
     }
 
     /// Whether all that the partition sent has its receipt. If not, hurries it.
-    fn drain(&mut self, id: PartitionId) -> bool {
+    pub fn drain(&mut self, id: PartitionId) -> bool {
         self.ask_to_seal(id);
         self.partitions[id].outstanding == 0
     }
@@ -171,7 +175,23 @@ impl<F> Delivery<F> {
             return false;
         }
         self.partitions[id].side = side;
-        true
+        !self.deduplicates() || self.may_try(id, side)
+    }
+
+    /// Until a target is known to deduplicate it gets one record, which is then committed: more
+    /// could be stored past the commit, and would be repeated once deduplication is turned on.
+    #[inline]
+    fn may_try(&self, id: PartitionId, side: Side) -> bool {
+        let target = self.partitions[id].assignment.target_of(side);
+        match self.targets[target.0].deduplication {
+            Proof::Found => true,
+            Proof::Sought(..) => false,
+            Proof::Missing if !Rule::ProveDeduplication.holds() => true,
+            Proof::Missing => {
+                let producers = self.producers.values().filter(|it| it.target == target);
+                producers.flat_map(Producer::unconfirmed).all(|contents| contents.spans.is_empty())
+            }
+        }
     }
 
     /// The count that the partition's keys are routed by: at least 1.

@@ -17,30 +17,7 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::ffi::{Handle, WakingQueue};
 use super::settings::{self, KafkaClientSettings};
-use super::{Error, ErrorCode, TopicPartition};
-
-/// How much one consumer may hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Buffers {
-    queued_bytes: usize,
-    queued_records: usize,
-    fetch_bytes: usize,
-}
-
-impl Buffers {
-    /// What librdkafka allocates beside a record's own bytes.
-    const BYTES_A_RECORD: usize = 400;
-
-    /// A fetch is counted compressed and lands whole on a queue that may be nearly full, so it
-    /// gets a small share. More than these caps buys no speed, even over a distance.
-    pub fn within(bytes: usize) -> Self {
-        Self {
-            queued_bytes: (bytes / 8).clamp(32 << 10, 8 << 20),
-            queued_records: (bytes / 8 / Self::BYTES_A_RECORD).clamp(100, 20_000),
-            fetch_bytes: (bytes / 64).clamp(16 << 10, 16 << 20),
-        }
-    }
-}
+use super::{Buffers, Error, ErrorCode, TopicPartition};
 
 pub(super) enum Notice {
     Assign(Vec<TopicPartition>),
@@ -61,6 +38,8 @@ pub(super) struct Client {
     pub handle: Handle<Context>,
     pub records: WakingQueue,
     pub servers: String,
+    /// As configured, which the user may have lowered.
+    pub fetch_bytes: usize,
     pub settings: KafkaClientSettings,
     pub group_id: String,
     pub has_lost_coordinator: AtomicBool,
@@ -113,6 +92,8 @@ impl Client {
             notices: Mutex::default(),
             defers_rebalances: AtomicBool::new(false),
         };
+        let fetch_bytes = config.get("fetch.max.bytes").and_then(|bytes| bytes.parse().ok());
+        let fetch_bytes = fetch_bytes.unwrap_or(buffers.fetch_bytes);
         let servers = settings.bootstrap_servers().to_owned();
         let consumer = config.create_with_context(context);
         let consumer = consumer.map_err(|error| Error::unusable_client(&servers, error))?;
@@ -121,6 +102,7 @@ impl Client {
             records: handle.new_queue(),
             handle,
             servers,
+            fetch_bytes,
             settings: settings.clone(),
             group_id: group_id.into(),
             has_lost_coordinator: AtomicBool::new(false),

@@ -94,6 +94,11 @@ impl WakingQueue {
         this
     }
 
+    pub(super) fn waiting(&self) -> usize {
+        // SAFETY: the queue is alive.
+        unsafe { c::rd_kafka_queue_length(self.queue.get()) }
+    }
+
     /// Adds what has been fetched to `fetched`, without waiting.
     pub fn take(&self, fetched: &mut Fetched) {
         // Items from an earlier consumer must go before the hold on that consumer does.
@@ -148,8 +153,21 @@ impl<C: ConsumerContext + 'static> Handle<C> {
     }
 
     pub fn events_waiting(&self) -> usize {
-        // SAFETY: the queue is alive.
-        unsafe { c::rd_kafka_queue_length(self.events.queue.get()) }
+        self.events.waiting()
+    }
+
+    /// Changes `fetch.max.bytes` from the next fetch on. librdkafka has no call for this, so it is
+    /// set in the client's own configuration, which that reads for each request.
+    pub fn set_fetch_bytes(&self, bytes: usize) {
+        let Ok(value) = CString::new(bytes.to_string()) else { return };
+        let mut why = [0; 256];
+        // SAFETY: the configuration is on the heap and lives as long as the client. Setting an
+        // integer frees nothing: it is one aligned store, and either value is good to a reader.
+        unsafe {
+            let live = c::rd_kafka_conf(self.client()).cast_mut();
+            let name = c"fetch.max.bytes".as_ptr();
+            c::rd_kafka_conf_set(live, name, value.as_ptr(), why.as_mut_ptr(), why.len());
+        }
     }
 
     /// Sends the partition's records to a queue of ours. Must precede each assignment of it.
@@ -361,6 +379,13 @@ impl Fetched {
     #[inline]
     pub fn advance(&mut self) {
         self.items.pop_front();
+    }
+
+    /// How many items there are, the bytes of their keys and values, and whether any is no record.
+    pub(super) fn measure(&self) -> (usize, usize, bool) {
+        let messages = self.items.iter().map(Item::message);
+        let bytes = messages.clone().map(|message| message.key_len + message.len).sum();
+        (self.items.len(), bytes, messages.map(|message| check(message.err)).any(|it| it.is_err()))
     }
 
     pub fn retain(&mut self, keep: impl FnMut(&Item) -> bool) {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::buffers::FetchSize;
 use super::client::{self, Client, Notice, list_of};
 use super::settings::KafkaClientSettings;
 use super::{Buffers, Committed, Error, ErrorCode, Fetched, Probe, TopicPartition, ffi};
@@ -30,6 +31,7 @@ pub enum GroupEvent {
 
 pub struct Member {
     client: Arc<Client>,
+    fetch_size: FetchSize,
     /// The partitions of a revocation that is not answered yet.
     revoking: Option<Vec<TopicPartition>>,
 }
@@ -41,9 +43,11 @@ impl Member {
         group_id: &str,
         buffers: Buffers,
     ) -> Result<Self, Error> {
-        let client = Client::new(settings, group_id, buffers, std::thread::current())?;
+        let client = Client::new(settings, group_id, buffers.paced(), std::thread::current())?;
         client.context().defers_rebalances.store(true, Ordering::Relaxed);
-        Ok(Self { client: Arc::new(client), revoking: None })
+        let fetch_size = FetchSize::new(buffers, client.fetch_bytes);
+        client.handle.set_fetch_bytes(fetch_size.bytes());
+        Ok(Self { client: Arc::new(client), fetch_size, revoking: None })
     }
 
     /// For questions from other threads, over this member's connections.
@@ -140,9 +144,13 @@ impl Member {
         self.client.checked("resume partitions", consumer.resume(&list))
     }
 
-    #[inline]
-    pub fn fetch(&self, fetched: &mut Fetched) {
+    /// Fills `fetched`, which must be empty, with what has arrived.
+    pub fn fetch(&mut self, fetched: &mut Fetched) {
         self.client.records.take(fetched);
+        let (taken, bytes, is_end) = fetched.measure();
+        if self.fetch_size.observe(taken, bytes, self.client.records.waiting(), is_end) {
+            self.client.handle.set_fetch_bytes(self.fetch_size.bytes());
+        }
     }
 
     /// The outcome comes as [`GroupEvent::Committed`].

@@ -1,5 +1,6 @@
 //! Consuming, committing and Java-to-librdkafka settings.
 
+mod buffers;
 mod client;
 mod error;
 #[allow(unsafe_code)]
@@ -11,7 +12,7 @@ pub mod settings;
 
 use std::fmt;
 
-pub use client::Buffers;
+pub use buffers::Buffers;
 pub use error::{Error, ErrorCode};
 pub use ffi::{Fetched, Item, ItemKind, WakingQueue, set_oauth_token};
 pub use member::{Commit, GroupEvent, Member};

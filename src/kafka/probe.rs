@@ -177,13 +177,14 @@ impl Probe {
     }
 
     /// For a request to the coordinator of any group. Once librdkafka has dropped a broker that it
-    /// knew as one, it waits for it for good, so from the first time-out a new client asks.
+    /// knew as one, it waits for it for good. So a new client asks for a member, which lives long,
+    /// and for any other from its first time-out.
     fn ask_coordinator<T>(
         &self,
         action: &str,
         ask: impl FnOnce(&Client) -> Result<T, ErrorCode>,
     ) -> Result<T, Error> {
-        if self.client.has_lost_coordinator.load(Ordering::Relaxed) {
+        if !self.serves_events || self.client.has_lost_coordinator.load(Ordering::Relaxed) {
             self.serve()?;
             let fresh =
                 Self::new(&self.client.settings, &self.client.group_id, Buffers::within(0))?;

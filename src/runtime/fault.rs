@@ -18,7 +18,8 @@ pub enum Fault<'a> {
     Convert(ConvertError),
     TooLarge {
         bytes: usize,
-        limit: usize,
+        /// A topic's own limit is not announced.
+        limit: Option<usize>,
         topic: &'a TopicName,
         may_chunk: bool,
     },
@@ -53,10 +54,12 @@ pub fn judge(fault: Fault<'_>) -> Verdict {
                 true => "Chunks do not help, as each repeats the key and properties. Raise",
                 false => "Set producerConfig.chunkingEnabled, or raise",
             };
+            let limit =
+                limit.map_or("has refused that size".into(), |it| format!("takes at most {it}"));
             Verdict::Bad(BadRecord::new(
                 "too_large",
                 format!(
-                    "its message is too large: {bytes} bytes, and {topic} takes at most {limit}. \
+                    "its message is too large: {bytes} bytes, and {topic} {limit}. \
                      {cure} Pulsar's maxMessageSize"
                 ),
             ))

@@ -43,7 +43,14 @@ impl Worker<'_> {
                         self.monitor.lag(&input.at.topic, input.at.partition, None);
                     }
                 }
-                Action::Report(partition, report) => self.report(partition, report),
+                Action::Report(partition, report) => {
+                    if let Report::TopicRecreated | Report::Truncated { .. } = report
+                        && let Some(input) = self.inputs.by_id.get_mut(partition)
+                    {
+                        input.counted_until = 0;
+                    }
+                    self.report(partition, report);
+                }
                 Action::DeduplicationOff(target) => {
                     let topic = &self.batches.targets[target.0].topic;
                     let verdict = judge(Fault::DeduplicationOff(topic));
@@ -82,14 +89,16 @@ impl Worker<'_> {
             }
             Report::StoredPastRefusal => warn!(
                 "Pulsar may have stored messages of {at} past some that it did not: sending all \
-                 unconfirmed ones again, so a few may repeat"
+                 unconfirmed ones again, so a few may repeat or come out of order"
             ),
             Report::Rerouted { pulsar_partitions } => {
                 info!("routing {at} over {} Pulsar partitions now", pulsar_partitions.max(1));
             }
             Report::Dropped { messages } => {
                 self.monitor.dropped(messages as u64);
-                warn!("{messages} messages of {at} got no receipt, and ATMOST_ONCE gives them up");
+                warn!(
+                    "up to {messages} messages of {at} got no receipt, and ATMOST_ONCE gives them up"
+                );
             }
         }
     }

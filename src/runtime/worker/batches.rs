@@ -141,6 +141,7 @@ impl Batches {
         if single.size() <= limit || may_chunk && single.chunk_capacity(limit).is_some() {
             return Ok(());
         }
+        let limit = (!target.has_refused()).then_some(limit);
         Err(judge(Fault::TooLarge { bytes: single.size(), limit, topic: &target.topic, may_chunk }))
     }
 

@@ -97,7 +97,9 @@ impl Worker<'_> {
                 let is_confirmed = delivery.is_running(id) && self.inputs.by_id[id].has_read;
                 delivered = position.min(delivery.committed_offset(id).unwrap_or(delivered));
                 is_own_read &= is_confirmed && position >= place.end;
-                is_own_done &= is_confirmed && delivered >= place.end;
+                is_own_done &= is_confirmed
+                    && delivered >= place.end
+                    && delivery.confirmed_offset(id) >= Some(place.end);
             }
             remaining += u64::try_from(place.end - delivered).unwrap_or(0);
         }

@@ -149,6 +149,14 @@ impl Worker<'_> {
                 ids.iter().for_each(|id| delivery.give_up(*id));
             }
         }
+        // A deleted topic takes no commit, so there is nothing to wait for.
+        let is_revoked =
+            |id| self.group.revocation.as_ref().is_some_and(|(ids, _)| ids.contains(&id));
+        for (id, _) in self.inputs.by_id.iter().filter(|(_, input)| input.is_gone) {
+            if self.ending_since.is_some() || is_revoked(id) {
+                delivery.lose(id);
+            }
+        }
         let since_commit = self.group.commit_began.elapsed();
         if self.group.commit_failed.take_if(|time| time.elapsed() > RETRY).is_some() {
             delivery.commit_ended(false);
@@ -183,6 +191,7 @@ impl Worker<'_> {
             return self.batches.delivery.commit_ended(true);
         };
         self.group.commit_failed = Some(Instant::now());
+        self.surveys.hurry();
         match judge(Fault::Kafka(error)) {
             Verdict::Stop(cause) => {
                 self.fail(cause);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use slotmap::SecondaryMap;
 
@@ -35,6 +36,11 @@ pub struct Input {
     pub wanted: Option<Steer>,
     /// Whether Kafka has answered since the last seek.
     pub has_read: bool,
+    pub steered_at: Instant,
+    /// Its topic was missing at the last survey.
+    pub is_gone: bool,
+    /// Records below this offset are being read again, and are in the metrics already.
+    pub counted_until: i64,
     /// How many messages of the next record are in batches already.
     pub messages_taken: usize,
 }
@@ -84,6 +90,9 @@ impl Inputs {
             is_paused: true,
             wanted: None,
             has_read: false,
+            steered_at: Instant::now(),
+            is_gone: false,
+            counted_until: 0,
             messages_taken: 0,
         };
         self.by_id.insert(id, input);
@@ -106,6 +115,7 @@ impl Inputs {
     pub fn steer(&mut self, id: PartitionId, steer: Steer) {
         if let Some(input) = self.by_id.get_mut(id) {
             (input.wanted, input.has_read, input.messages_taken) = (Some(steer), false, 0);
+            input.steered_at = Instant::now();
             self.to_steer.push(id);
         }
     }

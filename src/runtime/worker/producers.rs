@@ -173,7 +173,7 @@ impl Worker<'_> {
         if let Some((began, size)) = outlet.sealed.pop_front().filter(|_| messages > 0) {
             self.monitor.written(messages as u64, size as u64, outlet.heard - began);
         }
-        self.goal.served_at = outlet.heard;
+        (self.goal.served_at, self.last_receipt) = (outlet.heard, outlet.heard);
     }
 
     fn lose_producer(&mut self, id: ProducerId, failure: Failure, error: pulsar::Error) {
@@ -195,10 +195,16 @@ impl Worker<'_> {
         self.accept(Concern::Producers, verdict);
     }
 
-    pub(super) fn register(&mut self, id: TargetId, schema: Arc<Schema>, needed_by: String) {
+    /// Asks for the schema's version, and says what becomes of the record that needs it.
+    pub(super) fn register(&mut self, id: TargetId, schema: Arc<Schema>) -> Verdict {
         let target = &mut self.batches.targets[id.0];
+        if let Some((_, cause)) =
+            target.refused_schemas.iter().find(|it| Arc::ptr_eq(&it.0, &schema))
+        {
+            return Verdict::Stop(cause.clone());
+        }
         if target.registering.is_some() {
-            return;
+            return Verdict::Retry(None);
         }
         let (client, topic) = (self.pulsar.clone(), target.partition(0));
         let failures = target.schema_failures;
@@ -207,7 +213,8 @@ impl Worker<'_> {
             let version = client.register_schema(&topic, &schema).await;
             Event::Registered(id, schema, version)
         });
-        target.registering = Some((task, needed_by));
+        target.registering = Some(task);
+        Verdict::Retry(None)
     }
 
     pub(super) fn registered(
@@ -217,7 +224,9 @@ impl Worker<'_> {
         version: Result<SchemaVersion, pulsar::Error>,
     ) {
         let target = &mut self.batches.targets[id.0];
-        let Some((_, needed_by)) = target.registering.take() else { return };
+        if target.registering.take().is_none() {
+            return;
+        }
         match version {
             Ok(version) => {
                 target.schema_failures = 0;
@@ -226,7 +235,7 @@ impl Worker<'_> {
             Err(error) => {
                 target.schema_failures += 1;
                 match judge(Fault::Pulsar { error, topic: &target.topic, schema: Some(&schema) }) {
-                    Verdict::Stop(cause) => self.fail(format!("stopped at {needed_by}: {cause}")),
+                    Verdict::Stop(cause) => target.refused_schemas.push((schema, cause)),
                     other => self.accept(Concern::Schema, other),
                 }
             }
@@ -269,7 +278,9 @@ impl Worker<'_> {
         let (broker, topic) =
             (outlet.producer.broker(), &self.batches.targets[outlet.target.0].topic);
         let cause = format!("Pulsar at {broker} does not confirm what was sent to {topic}");
-        if outlet.heard.elapsed() < SEND_TIMEOUT {
+        // On a slow link, this producer's frames may only be queued behind those of others.
+        let is_link_alive = self.last_receipt.elapsed() < SEND_TIMEOUT;
+        if outlet.heard.elapsed() < if is_link_alive { 4 * SEND_TIMEOUT } else { SEND_TIMEOUT } {
             return self.waits.set(Concern::Receipts, cause);
         }
         outlet.producer.abort_connection();

@@ -27,7 +27,8 @@ pub enum Pace {
 /// What became of the item at the front.
 enum Step {
     Taken,
-    Dropped,
+    /// It is gone, and is not to be counted.
+    Passed,
     /// It stays at the front, and is offered again.
     Held(Hold),
 }
@@ -57,7 +58,7 @@ impl Worker<'_> {
             self.member.fetch(&mut self.fetched);
         }
         let mut pace = if self.fetched.front().is_some() { Pace::Busy } else { Pace::Stalled };
-        let mut taken = 0;
+        let (mut taken, mut awaits_registry) = (0, false);
         while let Some(item) = self.fetched.front() {
             let Some(id) = self.inputs.reading(item) else {
                 self.fetched.advance();
@@ -69,9 +70,10 @@ impl Worker<'_> {
             let batches = &mut self.batches;
             match (Taking { connector, monitor, batches, id, input }).item(item, reader) {
                 Step::Taken => taken += 1,
-                Step::Dropped => {}
+                Step::Passed => {}
                 Step::Held(hold) => {
                     let offset = item.offset();
+                    awaits_registry = matches!(hold, Hold::Judged(Verdict::Retry(_)));
                     pace = self.hold(id, offset, hold);
                     break;
                 }
@@ -81,8 +83,8 @@ impl Worker<'_> {
                 self.act();
             }
         }
-        if taken > 0 {
-            self.monitor.received(taken);
+        self.monitor.received(taken);
+        if !awaits_registry {
             self.waits.clear(Concern::Registry);
         }
         pace
@@ -91,31 +93,34 @@ impl Worker<'_> {
     #[cold]
     fn hold(&mut self, id: PartitionId, offset: i64, hold: Hold) -> Pace {
         let at = &self.inputs.by_id[id].at;
-        match hold {
-            Hold::Blocked(Blocked::Wait) => {}
-            Hold::Blocked(Blocked::Schema(target, schema)) => {
-                let needed_by = format!("{at} offset {offset}");
-                self.register(target, schema, needed_by);
+        let verdict = match hold {
+            Hold::Blocked(Blocked::Wait) => return Pace::Stalled,
+            Hold::Blocked(Blocked::Schema(target, schema)) => self.register(target, schema),
+            Hold::Judged(verdict) => verdict,
+            Hold::Unreadable(code, why) => {
+                match judge(Fault::Kafka(self.member.fetch_error(at, offset, code, &why))) {
+                    Verdict::Retry(cause) => {
+                        // librdkafka fetches again by itself.
+                        debug!("{}", cause.unwrap_or_default());
+                        self.fetched.advance();
+                        return Pace::Busy;
+                    }
+                    verdict => verdict,
+                }
             }
-            Hold::Judged(Verdict::Stop(cause)) => {
-                self.fail(format!("stopped at {at} offset {offset}: {cause}"));
-            }
-            Hold::Judged(Verdict::Bad(bad)) => {
+        };
+        let at = &self.inputs.by_id[id].at;
+        match verdict {
+            Verdict::Retry(_) => self.accept(Concern::Registry, verdict),
+            // All before the record comes first, with whatever recovery that takes.
+            _ if !self.batches.delivery.drain(id) => {}
+            Verdict::Stop(cause) => self.fail(format!("stopped at {at} offset {offset}: {cause}")),
+            Verdict::Bad(bad) => {
                 self.monitor.bad(bad.kind);
                 self.fail(format!(
                     "stopped at the bad record of {at} offset {offset}: {bad}. To go on past such \
                      records, set errors.policy to dead-letter or skip"
                 ));
-            }
-            Hold::Judged(retry) => self.accept(Concern::Registry, retry),
-            Hold::Unreadable(code, why) => {
-                match judge(Fault::Kafka(self.member.fetch_error(at, offset, code, &why))) {
-                    Verdict::Stop(cause) => self.fail(cause),
-                    // librdkafka fetches again by itself.
-                    other => debug!("{other:?}"),
-                }
-                self.fetched.advance();
-                return Pace::Busy;
             }
         }
         Pace::Stalled
@@ -139,7 +144,7 @@ impl Taking<'_> {
             ItemKind::Record => {}
             ItemKind::End => {
                 self.input.has_read = self.batches.delivery.reach(id, offset);
-                return Step::Dropped;
+                return Step::Passed;
             }
             ItemKind::Error(code, why) => return Step::Held(Hold::Unreadable(code, why)),
         }
@@ -150,7 +155,7 @@ impl Taking<'_> {
         match admission {
             Admission::Take | Admission::Peek => self.input.has_read = true,
             Admission::Wait => return Step::Held(Blocked::Wait.into()),
-            Admission::Drop => return Step::Dropped,
+            Admission::Drop => return Step::Passed,
         }
         if offset > self.batches.delivery.max_offset() {
             let cause = "the offset is too high for a sequence id of a split record";
@@ -183,12 +188,16 @@ impl Taking<'_> {
             Err(hold) => Step::Held(hold),
             Ok(()) if admission == Admission::Peek => {
                 self.batches.delivery.peeked(id);
-                Step::Dropped
+                Step::Passed
             }
             Ok(()) => {
                 self.batches.delivery.advance(id);
                 // The stage has counted the records that a pack came from.
-                if matches!(reader, Reader::Outbox(_)) { Step::Dropped } else { Step::Taken }
+                if offset < self.input.counted_until || matches!(reader, Reader::Outbox(_)) {
+                    return Step::Passed;
+                }
+                self.input.counted_until = offset + 1;
+                Step::Taken
             }
         }
     }
@@ -241,8 +250,10 @@ impl Sending<'_> {
                 "dead-lettered"
             }
         };
-        monitor.bad(bad.kind);
-        warn!("{fate} the bad record of {} offset {}: {bad}", self.input.at, record.offset);
+        if record.offset >= self.input.counted_until {
+            monitor.bad(bad.kind);
+            warn!("{fate} the bad record of {} offset {}: {bad}", self.input.at, record.offset);
+        }
         Ok(())
     }
 
@@ -261,10 +272,7 @@ impl Sending<'_> {
     #[inline]
     fn send(&mut self, side: Side, outputs: &mut impl Outputs) -> Result<(), Hold> {
         let Self { id, input: Input { assignment, at, .. }, .. } = *self;
-        let target = match side {
-            Side::Target => assignment.target,
-            Side::DeadLetters => assignment.dead_letters.unwrap_or(assignment.target),
-        };
+        let target = assignment.target_of(side);
         if self.is_peek {
             let first = (outputs.len() > 0).then(|| outputs.get(0).schema.cloned()).flatten();
             self.batches.targets[target.0].suggest_schema(first);

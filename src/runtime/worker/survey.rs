@@ -77,10 +77,14 @@ impl Worker<'_> {
         match extents {
             Ok(extents) => {
                 self.waits.clear(Concern::Survey);
-                for (id, input) in &self.inputs.by_id {
+                for (id, input) in &mut self.inputs.by_id {
                     let delivery = &self.batches.delivery;
                     let offset = delivery.committed_offset(id).or(delivery.position(id));
                     let lag = offset.zip(extents.ends.get(&input.at));
+                    // Past an open transaction, Kafka sends neither records nor an end.
+                    input.has_read |= lag.is_some_and(|(offset, end)| offset > *end)
+                        && !input.is_paused
+                        && input.steered_at.elapsed() > INTERVAL;
                     let lag = lag.map(|(offset, end)| u64::try_from(end - offset).unwrap_or(0));
                     self.monitor.lag(&input.at.topic, input.at.partition, lag);
                 }
@@ -96,7 +100,8 @@ impl Worker<'_> {
     /// Subscribes by name even for a pattern: librdkafka's expressions are not those of the file.
     fn follow(&mut self, topics: &[TopicInfo]) -> Result<(), Error> {
         let ids: HashMap<_, _> = topics.iter().map(|topic| (&topic.name, topic.id)).collect();
-        for (id, input) in &self.inputs.by_id {
+        for (id, input) in &mut self.inputs.by_id {
+            input.is_gone = !ids.contains_key(&input.at.topic);
             if let Some(topic_id) = ids.get(&input.at.topic) {
                 self.batches.delivery.see_topic_id(id, *topic_id);
             }

@@ -24,8 +24,9 @@ pub struct Target {
     pub count_at: Instant,
     /// What producers open with, so that the topic never seems to be without a schema.
     pub opening_schema: Option<Arc<Schema>>,
-    /// The request for a schema's version, and the record that waits for it.
-    pub registering: Option<(Task, String)>,
+    /// The request for a schema's version.
+    pub registering: Option<Task>,
+    pub refused_schemas: Vec<(Arc<Schema>, String)>,
     pub schema_failures: u32,
     /// By the schema's address, which holding the schema keeps unique.
     versions: HashMap<usize, (Arc<Schema>, SchemaVersion)>,
@@ -46,6 +47,7 @@ impl Target {
             count_at: Instant::now(),
             opening_schema: None,
             registering: None,
+            refused_schemas: Vec::new(),
             schema_failures: 0,
             versions: HashMap::new(),
             broker_room: usize::MAX,
@@ -62,6 +64,11 @@ impl Target {
     #[inline]
     pub fn frame_room(&self) -> usize {
         self.refused.map_or(self.broker_room, |(room, _)| room.min(self.broker_room))
+    }
+
+    /// Whether [`Self::frame_room`] is only known to be too much.
+    pub fn has_refused(&self) -> bool {
+        self.refused.is_some()
     }
 
     /// Half of what was refused, so that a few refusals find a size that passes.

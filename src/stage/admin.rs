@@ -11,7 +11,6 @@ use tracing::{info, warn};
 
 use super::halt::{Halt, is_denial};
 use super::plan::{Plan, committed_only};
-use super::transaction::unusable_client;
 use crate::config::Connector;
 use crate::kafka::settings::Context;
 use crate::kafka::{self, Buffers, ErrorCode, Probe, TopicInfo, TopicPartition};
@@ -55,7 +54,7 @@ impl<'a> Admin<'a> {
         config.set("allow.auto.create.topics", "false");
         let client: AdminClient<_> = config
             .create_with_context(context.clone())
-            .map_err(|error| unusable_client(settings.bootstrap_servers(), error))?;
+            .map_err(|error| kafka::Error::unusable_client(settings.bootstrap_servers(), error))?;
         match context.oauth_token() {
             None => {}
             Some(Err(AccessError::Refused(why))) => return Err(Halt::Fatal(why)),

@@ -5,16 +5,14 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::client::OAuthToken;
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use rdkafka::{ClientContext, Message, TopicPartitionList};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer};
+use rdkafka::{Message, TopicPartitionList};
 
 use super::halt::Halt;
-use crate::kafka::ErrorCode;
-use crate::kafka::settings::{Context, KafkaClientSettings};
+use crate::kafka::settings::KafkaClientSettings;
+use crate::kafka::{ErrorCode, Hearing, Receipts, new_producer};
 
 /// How long one attempt blocks.
 const ATTEMPT: Duration = Duration::from_secs(2);
@@ -27,14 +25,13 @@ const TRACKED: usize = 1;
 pub(super) type Patience<'a> = &'a dyn Fn(Option<String>) -> Result<(), Halt>;
 
 pub(super) struct Transactions {
-    producer: Arc<BaseProducer<Deliveries>>,
+    producer: Arc<BaseProducer<Hearing<Deliveries>>>,
     servers: String,
     partition: i32,
     is_open: bool,
 }
 
 struct Deliveries {
-    base: Context,
     tracked_offset: AtomicI64,
     failure: Mutex<Option<ErrorCode>>,
 }
@@ -43,7 +40,6 @@ impl Transactions {
     pub fn new(client: &KafkaClientSettings, id: &str, partition: i32) -> Result<Self, Halt> {
         let mut config = client
             .client_config(&[
-                ("client.id", "kafka2pulsar"),
                 ("socket.nagle.disable", "true"),
                 ("reconnect.backoff.max.ms", "2000"),
                 ("retry.backoff.ms", "10"),
@@ -67,15 +63,9 @@ impl Transactions {
             // The topic sets the limit on a record, and the size of a transaction that on the queue.
             .set("message.max.bytes", "1000000000")
             .set("queue.buffering.max.messages", "0");
-        let context = Deliveries {
-            base: client.context(),
-            tracked_offset: (-1).into(),
-            failure: Mutex::default(),
-        };
+        let deliveries = Deliveries { tracked_offset: (-1).into(), failure: Mutex::default() };
+        let producer = new_producer(client, &config, deliveries)?;
         let servers = client.bootstrap_servers().to_owned();
-        let producer = config
-            .create_with_context(context)
-            .map_err(|error| unusable_client(&servers, error))?;
         Ok(Self { producer: Arc::new(producer), servers, partition, is_open: false })
     }
 
@@ -152,7 +142,7 @@ impl Transactions {
 
     /// The offset of the last tracked record that Kafka has taken.
     pub fn tracked_offset(&self) -> i64 {
-        self.producer.context().tracked_offset.load(Ordering::Relaxed)
+        self.producer.context().receipts.tracked_offset.load(Ordering::Relaxed)
     }
 
     /// Runs the callbacks that are due: delivery reports, logs and tokens.
@@ -196,7 +186,7 @@ impl Transactions {
     }
 
     fn halt(&self, action: &str, error: &KafkaError) -> Halt {
-        let failure = self.producer.context().failure.lock().take();
+        let failure = self.producer.context().receipts.failure.lock().take();
         let (code, cause) = match (failure, self.producer.client().fatal_error(), error) {
             (_, Some(fatal), _) => fatal,
             (Some(code), ..) => (code, code.to_string()),
@@ -218,38 +208,8 @@ impl Drop for Transactions {
     }
 }
 
-/// The text of rdkafka's error would repeat the property's value, which may be a secret.
-pub(super) fn unusable_client(servers: &str, error: KafkaError) -> Halt {
-    let why = match error {
-        KafkaError::ClientConfig(_, why, _, _) | KafkaError::ClientCreation(why) => why,
-        other => other.to_string(),
-    };
-    Halt::Fatal(format!("the client for Kafka at {servers} cannot be set up: {why}"))
-}
-
-impl ClientContext for Deliveries {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = Context::ENABLE_REFRESH_OAUTH_TOKEN;
-
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.base.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.base.error(error, reason);
-    }
-
-    fn generate_oauth_token(
-        &self,
-        config: Option<&str>,
-    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        self.base.generate_oauth_token(config)
-    }
-}
-
-impl ProducerContext for Deliveries {
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, mark: usize) {
+impl Receipts for Deliveries {
+    fn hear(&self, result: &DeliveryResult<'_>, mark: usize) {
         match result {
             Ok(record) if mark == TRACKED => {
                 _ = self.tracked_offset.fetch_max(record.offset(), Ordering::Relaxed)

@@ -10,7 +10,7 @@ use super::waits::Concern;
 use crate::config::{Connector, ErrorPolicy};
 use crate::delivery::{Admission, MAX_MESSAGES_A_RECORD, PartitionId, Side};
 use crate::kafka::{ErrorCode, Item, ItemKind};
-use crate::message::{Converter, Message, Messages};
+use crate::message::{Converter, Message, Messages, property};
 use crate::observe::WorkerMonitor;
 use crate::record::{BadRecord, Record};
 use crate::runtime::fault::{Fault, Verdict, judge};
@@ -266,7 +266,18 @@ impl Sending<'_> {
             return Err(Verdict::Stop(cause.into()).into());
         }
         // Leaving a result out would leave the table wrong for good.
-        self.send(side, &mut outputs).map_err(|hold| must_be_sent(hold, "a result cannot be sent"))
+        match self.send(side, &mut outputs) {
+            // A large message has a pack to itself.
+            Err(hold @ Hold::Judged(Verdict::Bad(_))) => {
+                let origin = [property::TOPIC, property::PARTITION, property::OFFSET];
+                let origin =
+                    outputs.get(0).properties.iter().filter(|(name, _)| origin.contains(name));
+                let origin: String =
+                    origin.map(|(name, value)| format!(" {name}={value}")).collect();
+                Err(must_be_sent(hold, &format!("the result{origin} cannot be sent")))
+            }
+            sent => sent,
+        }
     }
 
     #[inline]

@@ -18,7 +18,7 @@ use crate::runtime::fault::{Fault, Verdict, judge};
 use crate::schema::Schema;
 
 /// More in flight buys no speed, even over a distance.
-const LARGEST_BUDGET: usize = 12 << 20;
+const LARGEST_BUDGET: usize = 8 << 20;
 
 pub struct Batches {
     pub delivery: Delivery<Frame>,

@@ -114,14 +114,14 @@ impl Fetch {
 
 async fn root(http: &Http, Query { subject, id }: &Query) -> Result<Option<SchemaReply>, Failure> {
     let reply = match id {
-        None => http.get(&["subjects", subject, "versions", "latest"], &[]).await?,
+        None => http.get_from_any(&["subjects", subject, "versions", "latest"], &[]).await?,
         Some(SchemaId::Guid(guid)) => {
             http.get(&["schemas", "guids", &guid.to_string()], &[]).await?
         }
         Some(SchemaId::Number(..0)) => Reply::Missing,
         Some(SchemaId::Number(number)) => {
             let path = ["schemas", "ids", &number.to_string()];
-            match http.get(&path, &[("subject", subject)]).await? {
+            match http.get_from_any(&path, &[("subject", subject)]).await? {
                 // Under the record name strategies, the id belongs to some other subject.
                 Reply::Missing => http.get(&path, &[]).await?,
                 reply => reply,
@@ -140,7 +140,7 @@ async fn root(http: &Http, Query { subject, id }: &Query) -> Result<Option<Schem
 /// Whether a registry is at the URL, and takes our login.
 pub(super) async fn probe(http: &Http) -> Result<(), Failure> {
     for path in [&["schemas", "types"][..], &["subjects"]] {
-        if let Reply::Found(_) = http.get::<Vec<IgnoredAny>>(path, &[]).await? {
+        if let Reply::Found(_) = http.get_from_any::<Vec<IgnoredAny>>(path, &[]).await? {
             return Ok(());
         }
     }
@@ -151,7 +151,7 @@ pub(super) async fn probe(http: &Http) -> Result<(), Failure> {
 /// The subject's own rule, or else the registry's.
 pub(super) async fn compatibility(http: &Http, subject: &str) -> Result<Option<String>, Failure> {
     for path in [&["config", subject][..], &["config"]] {
-        if let Reply::Found(Config { level: Some(level) }) = http.get(path, &[]).await? {
+        if let Reply::Found(Config { level: Some(level) }) = http.get_from_any(path, &[]).await? {
             return Ok(Some(level));
         }
     }

@@ -57,11 +57,30 @@ impl Http {
         format!("the schema registry at {}", self.settings.address())
     }
 
-    /// Only a schema ends the search early: a replica that lags may lack what another has.
+    /// A miss counts only while no server is down: a replica that lags may lack what that one has.
     pub(super) async fn get<T: DeserializeOwned>(
         &self,
         path: &[&str],
         query: &[(&str, &str)],
+    ) -> Result<Reply<T>, Failure> {
+        self.get_from_each(path, query, true).await
+    }
+
+    /// For questions whose miss condemns no record, so that one server is enough to go on.
+    pub(super) async fn get_from_any<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> Result<Reply<T>, Failure> {
+        self.get_from_each(path, query, false).await
+    }
+
+    /// Only a find ends the search early.
+    async fn get_from_each<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, &str)],
+        outage_wins: bool,
     ) -> Result<Reply<T>, Failure> {
         let servers = &self.settings.servers;
         let first = self.preferred.load(Ordering::Relaxed);
@@ -74,12 +93,12 @@ impl Http {
             }
             outcomes.push(outcome);
         }
-        // The servers share one store, so one that is down does not outweigh one that answered.
         let rank = |outcome: &Result<Reply<T>, Failure>| match outcome {
-            Ok(Reply::Missing) => 0,
-            Ok(_) => 1,
-            Err(Failure { error: AccessError::Unreachable(_), .. }) => 2,
-            Err(_) => 3,
+            Err(Failure { error: AccessError::Unreachable(_), .. }) if outage_wins => 0,
+            Ok(Reply::Missing) => 1,
+            Ok(_) => 2,
+            Err(Failure { error: AccessError::Unreachable(_), .. }) => 3,
+            Err(_) => 4,
         };
         outcomes.into_iter().min_by_key(rank).unwrap_or(Ok(Reply::NoSuchPath))
     }

@@ -59,6 +59,16 @@ def test_the_next_url_is_tried_when_one_is_down_or_lags(copy, stand_in):
         assert copy([ONE], "avro", registry=urls).values == [{"n": 1}]
 
 
+def test_a_miss_at_one_url_waits_for_another_that_is_down(copy, stand_in):
+    faults = iter([error(50301)] * 4)
+    serving_row(stand_in).gate = lambda request: (
+        next(faults, None) if "ids" in request.path else None
+    )
+    with StandIn() as lagging:
+        urls = f"{lagging.url},{stand_in.url}"
+        assert copy([ONE], "avro", registry=urls, errors=SKIP).values == [{"n": 1}]
+
+
 def test_an_outage_never_makes_a_record_bad(copy, stand_in):
     limited = Reply(429, headers={"Retry-After": "2"})
     pages = [Reply(200, "<html>Back soon</html>"), Reply(404, "no such backend")]

@@ -12,6 +12,7 @@ pub enum Charset {
     Utf32(Option<Endianness>),
     Ascii,
     Latin1,
+    Latin5,
     Legacy(&'static Encoding),
 }
 
@@ -23,6 +24,9 @@ pub struct Malformed {
 }
 
 const BYTE_ORDER_MARK: u32 = 0xfeff;
+/// The letters of ISO-8859-1 that ISO-8859-9 replaces, and with what.
+const TURKISH: [(char, char); 6] =
+    [('Ð', 'Ğ'), ('Ý', 'İ'), ('Þ', 'Ş'), ('ð', 'ğ'), ('ý', 'ı'), ('þ', 'ş')];
 
 impl Charset {
     pub fn from_name(name: &str) -> Result<Self, String> {
@@ -38,12 +42,15 @@ impl Charset {
             "utf32le" => Some(Self::Utf32(Some(Endianness::Little))),
             "usascii" | "ascii" => Some(Self::Ascii),
             "iso88591" | "88591" | "latin1" | "l1" | "cp819" | "ibm819" => Some(Self::Latin1),
+            "iso88599" | "88599" | "latin5" | "l5" => Some(Self::Latin5),
             "ms932" => Some(Self::Legacy(encoding_rs::SHIFT_JIS)),
             _ => legacy(name)
                 .or_else(|| legacy(&name.replace('_', "-")))
                 // The web's labels send some names to a charset that Java keeps apart from them.
                 .filter(|found| found.output_encoding() == *found)
                 .filter(|found| *found != encoding_rs::WINDOWS_1252 || bare.ends_with("1252"))
+                .filter(|found| *found != encoding_rs::WINDOWS_1254 || bare.ends_with("1254"))
+                .filter(|found| *found != encoding_rs::WINDOWS_874 || bare.ends_with("874"))
                 .map(Self::Legacy),
         };
         charset.ok_or_else(|| {
@@ -65,6 +72,7 @@ impl Charset {
             Self::Utf32(Some(Endianness::Little)) => "UTF-32LE",
             Self::Ascii => "US-ASCII",
             Self::Latin1 => "ISO-8859-1",
+            Self::Latin5 => "ISO-8859-9",
             Self::Legacy(encoding) => encoding.name(),
         }
     }
@@ -100,6 +108,10 @@ impl Charset {
                 text.extend(bytes.iter().copied().map(char::from));
                 Ok(())
             }
+            Self::Latin5 => {
+                text.extend(bytes.iter().map(|byte| swap_turkish(char::from(*byte))));
+                Ok(())
+            }
             Self::Legacy(encoding) => decode_with(encoding, bytes, text),
         };
         decoded.map_err(|position| Malformed { charset: self, position })
@@ -120,12 +132,22 @@ impl Charset {
             Self::Utf32(order) => Some(write_units::<4>(text.chars().map(u32::from), order)),
             Self::Ascii => narrow(0x7f),
             Self::Latin1 => narrow(0xff),
+            Self::Latin5 => text.chars().map(|c| u8::try_from(swap_turkish(c)).ok()).collect(),
             Self::Legacy(encoding) => {
                 let (bytes, _, replaced) = encoding.encode(text);
                 (!replaced).then(|| bytes.into_owned())
             }
         };
         encoded.ok_or_else(|| format!("the text holds a character that {} lacks", self.name()))
+    }
+}
+
+/// From ISO-8859-1's letter to ISO-8859-9's for the same byte, or back.
+fn swap_turkish(letter: char) -> char {
+    match TURKISH.iter().find(|(latin, turkish)| letter == *latin || letter == *turkish) {
+        Some(&(latin, turkish)) if letter == latin => turkish,
+        Some(&(latin, _)) => latin,
+        None => letter,
     }
 }
 
@@ -202,6 +224,20 @@ mod tests {
     fn latin1_is_not_windows_1252() {
         assert_eq!(decode("ISO-8859-1", b"\x80").unwrap(), "\u{80}");
         assert_eq!(decode("Cp1252", b"\x80").unwrap(), "€");
+    }
+
+    #[test]
+    fn no_iso_name_stands_for_a_windows_table() {
+        let (bytes, text) = (b"\x80\xd0\xdd\xde\xf0\xfd\xfe\xe9", "\u{80}ĞİŞğışé");
+        assert_eq!(decode("ISO-8859-9", bytes).unwrap(), text);
+        assert_eq!(Charset::Latin5.encode(text).unwrap(), bytes);
+        assert!(Charset::Latin5.encode("Ð").is_err());
+        for name in ["windows-1254", "windows-874"] {
+            assert_eq!(decode(name, b"\x80").unwrap(), "€");
+        }
+        for name in ["TIS-620", "ISO-8859-11", "iso-ir-148"] {
+            assert!(Charset::from_name(name).is_err(), "{name}");
+        }
     }
 
     #[test]

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from harness.plant import copies, expire, in_batches, publish
+from harness.registry import framed
 from harness.samples import Sample, canonical, makers, text
 from harness.support import eventually
 
@@ -183,3 +184,21 @@ def test_a_record_that_kafka_refuses_fails_the_command(bridge, kafka, pulsar):
     publish(pulsar.url, target, [[{"content": random.Random(5).randbytes(2000)}]])
     result = restore(bridge, bridge.connector("in", target), target, small)
     assert (result.code, "max.message.bytes" in result.stderr) == (1, True)
+
+
+def test_a_protobuf_key_of_unknown_type_is_not_guessed(bridge, kafka, pulsar, registry):
+    topic, target, back = kafka.topic(), pulsar.topic(), kafka.topic()
+    file = 'syntax = "proto3"; message V { string a = 1; } message K { int32 id = 1; }'
+    key = framed(registry.register(file, "PROTOBUF"), b"\2\2\x08\7")
+    kafka.produce(topic, [{"key": key, "value": None}])
+    configs = {
+        "keyDeserializationClass": "protobuf",
+        "valueDeserializationClass": "protobuf",
+        "consumerConfigProperties": {"schema.registry.url": registry.url},
+    }
+    bridge.catch_up(connector := bridge.connector(topic, target, configs=configs))
+
+    result = restore(bridge, connector, target, back)
+
+    assert (result.code, "which of the messages" in result.stderr) == (1, True)
+    assert kafka.ends(back) == [0]

@@ -85,7 +85,8 @@ impl Encoder {
             (None, None) => {
                 return Err(format!(
                     "it has no __kafka_{side}_schema_id, so its {side} cannot be framed for the \
-                     registry. It must have been bridged with schema-id in its metadata"
+                     registry. Only messages that were bridged with schema-id in configs.metadata \
+                     can be restored, and never those of copyHeadersEnabled or of other producers"
                 ));
             }
         };
@@ -98,7 +99,12 @@ impl Encoder {
                     file.indexes_of(schema).ok_or_else(|| misfit("it has no such message"))?
                 }
                 // The key of a tombstone that came before any value.
-                (Layout::Protobuf(_), None) => &[0],
+                (Layout::Protobuf(file), None) => file.only_indexes().ok_or_else(|| {
+                    format!(
+                        "it is a tombstone without a Pulsar schema, so nothing says which of the \
+                         messages of schema id {id} its {side} is. Start after it with --since"
+                    )
+                })?,
                 _ => &[],
             };
             write_prefix(id, indexes, &mut output);

@@ -101,6 +101,14 @@ impl ProtobufLayout {
         }))
     }
 
+    /// The indexes of the file's message type, if it has just one.
+    pub(super) fn only_indexes(&self) -> Option<&[u32]> {
+        match self.types.as_slice() {
+            [only] => Some(&only.indexes),
+            _ => None,
+        }
+    }
+
     /// The reverse of [`Self::schema_at`].
     pub(super) fn indexes_of(&self, schema: &Schema) -> Option<&[u32]> {
         let native: NativeSchema = serde_json::from_slice(&schema.data).ok()?;

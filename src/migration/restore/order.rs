@@ -31,6 +31,30 @@ struct Source {
     held: BTreeMap<Rank, Lines>,
     /// The record that each Pulsar partition gave last, and its last line.
     latest: HashMap<usize, (Rank, u32)>,
+    /// The same for records after which offsets went back, by Pulsar partition and offset. A crash
+    /// may have cut them short, and then the replay has the rest.
+    interrupted: HashMap<(usize, i64), (Rank, u32)>,
+}
+
+impl Source {
+    /// Takes out the interrupted record that `message` begins again, with its last line.
+    fn resume(&mut self, at: (usize, i64), line: u32, message: &Stored) -> Option<(Lines, u32)> {
+        let (rank, last_line) = *self.interrupted.get(&at)?;
+        let first = &self.held.get(&rank)?.messages[0];
+        let is_same =
+            first.payload == message.payload && first.event_time_ms == message.event_time_ms;
+        if line > 0 || !is_same {
+            return None;
+        }
+        self.interrupted.remove(&at);
+        Some((self.held.remove(&rank)?, last_line))
+    }
+
+    /// Whether `line` shows that an interrupted record has left the buffer without it.
+    fn came_too_late(&mut self, at: (usize, i64), line: u32) -> bool {
+        let is_short = |(rank, last): &(Rank, u32)| line > *last && !self.held.contains_key(rank);
+        self.interrupted.get(&at).is_some_and(is_short) && self.interrupted.remove(&at).is_some()
+    }
 }
 
 pub struct Order {
@@ -63,6 +87,14 @@ impl Order {
             + message.properties.size_bound()
             + message.payload.as_ref().map_or(0, |it| it.len());
 
+        let at = (pulsar_partition, offset);
+        if source.came_too_late(at, line) {
+            tracing::warn!(
+                "offset {offset} of Kafka partition {} is written twice, and the first time without \
+                 its last lines: its replay came too much later in Pulsar",
+                partition.unwrap_or_default()
+            );
+        }
         let latest = source.latest.get(&pulsar_partition).copied();
         let same_record =
             latest.filter(|(rank, _)| is_split && rank.1 == offset && (offset >= 0 || line > 0));
@@ -89,6 +121,18 @@ impl Order {
                 );
                 self.arrivals += 1;
                 let rank = (source.round, offset, self.arrivals);
+                let resumed = source.resume(at, line, &message);
+                if let Some(cut) =
+                    latest.filter(|(cut, _)| is_split && (0..=cut.1).contains(&offset))
+                {
+                    source.interrupted.insert((pulsar_partition, cut.0.1), cut);
+                }
+                if let Some((lines, last_line)) = resumed {
+                    source.held.insert(rank, lines);
+                    source.latest.insert(pulsar_partition, (rank, last_line));
+                    self.newest = Some((index, rank));
+                    return;
+                }
                 let (messages, is_partial) = (vec![message], line > 0);
                 source.held.insert(
                     rank,
@@ -156,6 +200,18 @@ mod tests {
     #[test]
     fn offsets_that_go_back_stay_where_they_were_stored() {
         assert_eq!(ordered(1 << 20, &[(0, 5, 0), (0, 0, 0), (0, 1, 0)]), ["5.0", "0.0", "1.0"]);
+    }
+
+    #[test]
+    fn a_record_that_a_crash_cut_short_is_completed_by_the_replay() {
+        let cut = [(0, 0, 0), (0, 0, 1), (0, 1, 0)];
+        let whole = [&cut[..], &[(0, 1, 1), (0, 1, 2)]].concat();
+        let once = ordered(1 << 20, &[&cut[..], &whole].concat());
+        assert_eq!(once, ["0.0 0.1", "0.0 0.1", "1.0 1.1 1.2"]);
+        let twice = ordered(1 << 20, &[&cut[..], &cut[..1], &whole].concat());
+        assert_eq!(twice, once);
+        let replay_is_cut = ordered(1 << 20, &[&whole[..], &cut].concat());
+        assert_eq!(replay_is_cut, once);
     }
 
     #[test]

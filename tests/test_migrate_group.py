@@ -203,3 +203,50 @@ def test_a_transaction_marker_does_not_put_a_group_ahead(bridge, kafka, pulsar):
     assert move.migrate([2]).json()["unread"] == 1
 
     assert move.received() == offsets([2])
+
+
+def test_two_files_with_one_target_are_judged_by_the_groups_offsets_in_both(bridge, kafka, pulsar):
+    move, other = Move(bridge, kafka, pulsar, [b"a%d" % n for n in range(12)]), kafka.topic()
+    kafka.produce(other, [b"b0", b"b1", b"b2"])
+    move.copied_as(in_batches(copies(kafka, other) + copies(kafka, move.topic), 1))
+    second = bridge.connector(other, move.target)
+    kafka.commit(second.group, other, [3])
+    kafka.commit(move.group, other, [1])
+
+    for name, connector in [("first", move.connector), ("second", second)]:
+        move.connector = connector
+        assert move.migrate([10], subscription=name).json()["seen_again"] == 0
+        received = pulsar.read(move.target, subscription=name)
+        assert [it.payload for it in received] == [b"b1", b"b2", b"a10", b"a11"]
+
+
+def test_unread_records_that_are_bad_only_now_are_delivered(bridge, kafka, pulsar):
+    records = [{"value": b"text", "partition": 0}] * 3 + [{"value": b"1", "partition": 1}] * 12
+    move = Move(bridge, kafka, pulsar, records, 2, configs={"valueDeserializationClass": "json"})
+    move.copied_as(in_batches(copies(kafka, move.topic), 1))
+
+    report = move.migrate([0, 10]).json()
+
+    assert (report["unread"], report["bad"]) == (5, 0)
+    assert move.received() == offsets(range(3)) + offsets([10, 11], partition=1)
+
+
+def test_a_native_message_at_the_edge_of_the_search_is_delivered(bridge, kafka, pulsar):
+    move = Move(bridge, kafka, pulsar, values(20))
+    planted = copies(kafka, move.topic)
+    move.copied_as(in_batches([*planted[:13], {"content": b"native"}, *planted[13:]], 1))
+
+    assert move.migrate([18]).code == 0
+
+    received = pulsar.read(move.target, subscription="app")
+    assert [it.payload for it in received] == [b"native", b"v", b"v"]
+
+
+def test_a_dead_letter_for_its_size_is_not_missing(bridge, kafka, pulsar):
+    records = [b"a", random.Random(3).randbytes(6 << 20), b"b"]
+    move = Move(bridge, kafka, pulsar, records, errors={"policy": "dead-letter"})
+    bridge.catch_up(move.connector)
+
+    report = move.migrate([1]).json()
+
+    assert (report["unread"], report["bad"], report["missing"]) == (1, 1, 0)

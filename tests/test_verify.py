@@ -211,3 +211,37 @@ def test_progress_is_drawn_on_a_terminal_only(bridge, kafka, pulsar):
     assert "verifying" not in bridge.run("verify", connector).stderr
     os.close(screen)
     os.close(terminal)
+
+
+def test_records_that_are_bad_now_do_not_pass(bridge, kafka, pulsar):
+    topic, target = kafka.topic(), pulsar.topic()
+    kafka.produce(topic, [b"not JSON"] * 10)
+    planted = copies(kafka, topic)
+    publish(pulsar.url, target, [planted[:4] + planted[7:]])
+
+    for policy, expected in [("stop", (7, 3, 0)), ("skip", (7, 0, 3))]:
+        changes = {"configs": {"valueDeserializationClass": "json"}, "errors": {"policy": policy}}
+        connector = committed_connector(bridge, kafka, topic, target, **changes)
+        [report] = verified(bridge, connector, code=1)
+        assert counts(report, "uncompared", "missing", "skipped") == expected
+
+
+def test_a_dead_letter_of_a_record_that_is_good_now_is_compared(bridge, kafka, pulsar):
+    topic, target, errors = kafka.topic(), pulsar.topic(), {"policy": "dead-letter"}
+    kafka.produce(topic, [b"not JSON"])
+    json = {"valueDeserializationClass": "json"}
+    bridge.catch_up(bridge.connector(topic, target, configs=json, errors=errors))
+
+    [report] = verified(bridge, committed_connector(bridge, kafka, topic, target, errors=errors))
+
+    assert counts(report, "compared", "dead_letters") == (1, 1)
+
+
+def test_an_empty_target_passes_only_while_nothing_is_committed(bridge, kafka, pulsar):
+    topic, target = kafka.topic(), pulsar.topic()
+    kafka.produce(topic, numbered(10))
+    verified(bridge, bridge.connector(topic, target))
+
+    [report] = verified(bridge, committed_connector(bridge, kafka, topic, target), code=1)
+
+    assert counts(report, "ok", "compared", "before_pulsar") == (False, 0, 10)

@@ -81,6 +81,11 @@ fn print(report: &Report) -> Result<(), Failure> {
     }
     let total = &report.total;
     output::counts([
+        (
+            total.uncompared,
+            "record",
+            "in Pulsar but bad now, so not compared. Use the file and the registry of the copy",
+        ),
         (total.dead_letters, "record", "found in the dead-letter topic"),
         (total.skipped, "bad record", "left out by the error policy"),
         (
@@ -93,6 +98,11 @@ fn print(report: &Report) -> Result<(), Failure> {
     ])?;
     let (name, compared) = (&report.name, count(total.compared, "record"));
     output::text(match (total.compared, total.differences()) {
+        (_, differences) if total.uncompared > 0 => format!(
+            "{name}: {} could not be compared; {} in {compared}",
+            count(total.uncompared, "record"),
+            count(differences, "difference")
+        ),
         (0, _) => {
             format!("{name}: nothing was compared: no committed record is held by both sides")
         }
@@ -113,6 +123,7 @@ fn describe(at: &PartitionReport, Difference { kind, offset, parts }: &Differenc
         Fault::Missing => "missing".into(),
         Fault::Repeated => "repeated".into(),
         Fault::Reordered => "stored after a later record".into(),
+        Fault::Uncompared => "bad now, so its copy was not compared".into(),
         Fault::Altered => format!("altered: {}", parts.join(", ")),
     };
     format!("{} partition {} offset {offset}: {what}", at.topic, at.partition)

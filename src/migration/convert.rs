@@ -4,12 +4,15 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::Result;
-use crate::config::Connector;
-use crate::message::{ConvertError, Converter, Messages};
+use super::servers::Servers;
+use crate::config::{Connector, ErrorPolicy};
+use crate::message::{ConvertError, Converter, Message, Messages};
 use crate::record::{BadRecord, Record};
 use crate::registry::Registry;
 
 const REGISTRY_PATIENCE: Duration = Duration::from_secs(30);
+/// More than a frame adds to a message.
+const FRAME_BYTES: usize = 1024;
 
 pub type UnlessBad<T> = std::result::Result<T, BadRecord>;
 
@@ -42,6 +45,26 @@ impl<'a> Converters<'a> {
     ) -> Result<UnlessBad<T>> {
         let converter = self.of(record.topic);
         settled(|| converter.convert(record).map(&mut take))
+    }
+}
+
+/// The size above which the bridge may have passed over a message, by its error policy.
+#[derive(Clone, Copy)]
+pub struct SizeLimit(usize);
+
+impl SizeLimit {
+    pub fn of(connector: &Connector, servers: &Servers) -> Result<Self> {
+        if connector.producer.chunking || matches!(connector.errors, ErrorPolicy::Stop) {
+            return Ok(Self(usize::MAX));
+        }
+        Ok(Self(servers.pulsar.max_message_bytes()?))
+    }
+
+    /// Compression may have made it fit, so either fate is right.
+    pub fn may_bar(self, message: &Message) -> bool {
+        let key_and_value =
+            message.key.text().map_or(0, str::len) + message.payload.map_or(0, <[u8]>::len);
+        FRAME_BYTES + key_and_value + message.properties.size_bound() > self.0
     }
 }
 

@@ -61,8 +61,20 @@ impl<'a> Kafka<'a> {
             return Ok(Vec::new());
         }
         let source = stage::bridge_source(self.connector);
-        let found = patiently(|| self.probe.describe_matching(&source.topics))?;
-        self.positions(found.iter().flat_map(TopicInfo::each_partition).collect(), &source)
+        self.existing(&source.topics, &source)
+    }
+
+    /// The partitions of those of `topics` that exist, whether or not the connector reads them.
+    pub fn partitions_named(&self, topics: Vec<String>) -> Result<Vec<Partition>> {
+        if topics.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.existing(&Topics::Named(topics), &self.connector.source)
+    }
+
+    fn existing(&self, topics: &Topics, source: &Source) -> Result<Vec<Partition>> {
+        let found = patiently(|| self.probe.describe_matching(topics))?;
+        self.positions(found.iter().flat_map(TopicInfo::each_partition).collect(), source)
     }
 
     fn positions(&self, all: Vec<TopicPartition>, source: &Source) -> Result<Vec<Partition>> {

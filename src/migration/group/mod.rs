@@ -46,7 +46,7 @@ pub struct Report {
     pub seen_again: u64,
     /// Unread records that the bridge has passed, and that Pulsar does not hold.
     pub missing: u64,
-    /// Unread records that are bad, and so never reach the target.
+    /// Unread records that are bad or too large, and are not in the target.
     pub bad: u64,
     pub without_origin: u64,
     pub messages_searched: u64,
@@ -152,13 +152,14 @@ impl Migration<'_> {
         let searches = topics.into_iter().map(|topic| Search::new(&self.servers.pulsar, topic));
         let mut searches: Vec<_> = searches.collect::<Result<_>>()?;
         let partitions = self.settled_partitions(target)?;
-        let mut unread =
-            Unread::read(self.connector, &self.kafka, &self.servers, &partitions, &self.stands)?;
-        report.unread += unread.sought();
-        report.bad += unread.bad;
+        let others = self.other_partitions(&partitions)?;
+        let Self { connector, kafka, servers, stands, .. } = self;
+        let mut unread = Unread::read(connector, kafka, servers, &partitions, &others, stands)?;
+        let sought = unread.sought();
 
-        let tracer = Tracer::new(self.connector, &partitions);
-        let progress = progress::bar("searching Pulsar", Some(unread.sought()));
+        let traceable = [partitions.as_slice(), &others].concat();
+        let tracer = Tracer::new(connector, &traceable);
+        let progress = progress::bar("searching Pulsar", Some(sought));
         let mut has_stepped = true;
         while std::mem::take(&mut has_stepped) {
             let all_found = unread.all_found();
@@ -170,6 +171,8 @@ impl Migration<'_> {
 
         let sum = |count: fn(&Search) -> u64| searches.iter().map(count).sum::<u64>();
         let without_origin = sum(|it| it.seen.without_origin);
+        report.bad += unread.bad();
+        report.unread += sought - unread.bad();
         report.seen_again += sum(|it| it.seen.again);
         report.messages_searched += sum(|it| it.seen.messages);
         report.without_origin += without_origin;
@@ -180,6 +183,15 @@ impl Migration<'_> {
         }
         report.missing += self.check_missing(target, &partitions, &unread, without_origin)?;
         Ok(searches.into_iter().zip(existing).collect())
+    }
+
+    /// Those of the group's topics that this file does not copy to the target of `ours`.
+    fn other_partitions(&self, ours: &[Partition]) -> Result<Vec<Partition>> {
+        let mut topics: BTreeSet<_> = self.stands.keys().map(|at| &at.topic).collect();
+        for partition in ours {
+            topics.remove(&partition.at.topic);
+        }
+        self.kafka.partitions_named(topics.into_iter().cloned().collect())
     }
 
     fn check_subscription(&self, topic: &TopicName) -> Result<bool> {

@@ -96,7 +96,8 @@ impl Search {
         {
             progress.inc(self.sort(&entry, tracer, unread));
         }
-        if self.first_native().is_some() {
+        // Only the rest of the partition tells whether a bridged message comes before these.
+        if !self.untraced.is_empty() {
             unread.expect_more();
         }
         (self.frontier, self.has_stepped) = (from, true);
@@ -130,7 +131,7 @@ impl Search {
                     has_unread = true;
                     found += u64::from(begins && line == 0 && unread.find(partition, offset));
                 }
-                // Another connector writes here too, and nothing says how far back its records go.
+                // The group has no offsets in its topic, and nothing says how far back those go.
                 Traced::Foreign => {
                     has_unread = true;
                     unread.expect_more();

@@ -10,7 +10,7 @@ use super::sorter::Sorter;
 use super::trace::{Digest, Kind, Trace};
 use crate::config::{Connector, ErrorPolicy};
 use crate::message::{HeaderForm, Message, Messages};
-use crate::migration::convert::Converters;
+use crate::migration::convert::{Converters, SizeLimit};
 use crate::migration::kafka::{Kafka, Partition};
 use crate::migration::origin::{Traced, Tracer};
 use crate::migration::servers::Servers;
@@ -20,8 +20,6 @@ use crate::pulsar::reader::{Chunks, ReadOptions};
 use crate::record::{BadRecord, Record};
 
 const TRACES_IN_MEMORY: usize = 1 << 19;
-/// More than a frame adds to a message.
-const FRAME_BYTES: usize = 1024;
 /// How far the clocks of Kafka's producers may be ahead of the bridge's.
 const CLOCK_SKEW_MS: u64 = 60_000;
 
@@ -142,27 +140,20 @@ impl<'a> Gatherer<'a> {
     }
 
     pub fn read_kafka(&mut self, kafka: &Kafka, strict: bool) -> Result<()> {
-        let size_limit = match self.connector.producer.chunking {
-            true => usize::MAX,
-            false => self.servers.pulsar.max_message_bytes()?,
-        };
+        let limit = SizeLimit::of(self.connector, self.servers)?;
         let mut converters = Converters::new(self.connector, self.servers.registry.clone());
         let ranges: Vec<_> = self.partitions.iter().map(|it| (it.at.clone(), range(it))).collect();
         let mut due = Vec::new();
         kafka.scan(&ranges, |partition, record| {
-            let largest = converters
-                .convert(record, |it| self.due_messages(partition, record, it, &mut due))?;
-            let bad = match (largest, &self.connector.errors) {
-                (Err(bad), _) => Some(bad),
-                // Compression may have made it fit, so either fate is right.
-                (Ok(size), ErrorPolicy::Skip | ErrorPolicy::DeadLetter(_)) if size > size_limit => {
-                    Some(BadRecord::new("too_large", "too large"))
-                }
-                (Ok(_), _) => None,
-            };
-            if let Some(bad) = bad {
+            let is_large = converters
+                .convert(record, |it| self.due_messages(partition, record, it, limit, &mut due))?;
+            let is_bad = is_large.unwrap_or(true);
+            if is_bad || (!due.is_empty() && self.may_have_dead_letter(partition, record.offset)) {
+                // The cause is not compared.
+                let bad = BadRecord::new("unknown", "");
                 let letter = converters.of(record.topic).dead_letter(record, &bad);
-                due.push(self.due_dead_letter(partition, record, &letter));
+                let trace = self.due_if_bad(partition, record, &letter);
+                due.push(Trace { flagged: trace.flagged && is_bad, ..trace });
             }
             for trace in due.drain(..) {
                 self.sorter
@@ -174,20 +165,19 @@ impl<'a> Gatherer<'a> {
         })
     }
 
-    /// Returns the size of the largest.
+    /// Returns whether one may have been too large to send.
     fn due_messages(
         &self,
         partition: usize,
         record: &Record,
         mut messages: Messages,
+        limit: SizeLimit,
         due: &mut Vec<Trace>,
-    ) -> usize {
-        let mut largest = 0;
+    ) -> bool {
+        let mut is_large = false;
         for index in 0..messages.len() {
             let (message, line) = (messages.get(index), index as u32);
-            let key_and_value =
-                message.key.text().map_or(0, str::len) + message.payload.map_or(0, <[u8]>::len);
-            largest = largest.max(FRAME_BYTES + key_and_value + message.properties.size_bound());
+            is_large |= limit.may_bar(&message);
             let count = self.target.len() as u32;
             let routed =
                 self.connector.routing.partition_of(message.key, record.partition, count) as usize;
@@ -204,20 +194,28 @@ impl<'a> Gatherer<'a> {
                 digest: self.digest(&message),
             });
         }
-        largest
+        is_large
     }
 
-    fn due_dead_letter(&self, partition: usize, record: &Record, letter: &Message) -> Trace {
+    /// A record that is good now may have been bad when it was copied.
+    fn may_have_dead_letter(&self, partition: usize, offset: i64) -> bool {
+        let mut lanes = self.dead_letters.iter().filter_map(|it| it.lanes.get(&partition));
+        lanes.any(|(_, highest)| offset <= highest.0)
+    }
+
+    fn due_if_bad(&self, partition: usize, record: &Record, letter: &Message) -> Trace {
         let may_have_lost = |it: &Holding| it.may_have_lost(partition, (record.offset, 0), record);
+        let (kind, holdings) = match self.connector.errors {
+            ErrorPolicy::DeadLetter(_) => (Kind::DueDeadLetter, &self.dead_letters),
+            ErrorPolicy::Skip => (Kind::DueNothing, &self.dead_letters),
+            ErrorPolicy::Stop => (Kind::DueUnknown, &self.target),
+        };
         Trace {
             partition: partition as u32,
             offset: record.offset,
-            kind: match self.connector.errors {
-                ErrorPolicy::DeadLetter(_) => Kind::DueDeadLetter,
-                ErrorPolicy::Stop | ErrorPolicy::Skip => Kind::DueNothing,
-            },
+            kind,
             line: 0,
-            flagged: self.dead_letters.is_empty() || self.dead_letters.iter().any(may_have_lost),
+            flagged: holdings.is_empty() || holdings.iter().any(may_have_lost),
             digest: self.digest(letter),
         }
     }

@@ -16,6 +16,8 @@ pub struct Tally {
     pub repeated: u64,
     pub reordered: u64,
     pub altered: u64,
+    /// In Pulsar, but bad when converted now, so that nothing says what the copy should be.
+    pub uncompared: u64,
     /// Those of the compared that were found in the dead-letter topic.
     pub dead_letters: u64,
     /// Bad records, which the policy left out.
@@ -30,6 +32,12 @@ impl Tally {
     pub fn differences(&self) -> u64 {
         self.missing + self.repeated + self.reordered + self.altered
     }
+
+    /// Comparing nothing proves nothing, unless there was nothing to compare.
+    pub fn is_ok(&self) -> bool {
+        let is_vacuous = self.compared == 0 && self.before_pulsar + self.skipped > 0;
+        self.differences() == 0 && self.uncompared == 0 && !is_vacuous
+    }
 }
 
 impl AddAssign for Tally {
@@ -39,6 +47,7 @@ impl AddAssign for Tally {
         self.repeated += other.repeated;
         self.reordered += other.reordered;
         self.altered += other.altered;
+        self.uncompared += other.uncompared;
         self.dead_letters += other.dead_letters;
         self.skipped += other.skipped;
         self.before_pulsar += other.before_pulsar;
@@ -53,6 +62,7 @@ pub enum Fault {
     Repeated,
     Reordered,
     Altered,
+    Uncompared,
 }
 
 #[derive(Debug, Serialize)]
@@ -70,6 +80,7 @@ struct Findings {
     repeated: bool,
     reordered: bool,
     altered: Vec<&'static str>,
+    uncompared: bool,
 }
 
 /// `traces` are all those of one offset, sorted.
@@ -96,13 +107,14 @@ pub fn judge(traces: &[Trace], tally: &mut Tally, examples: &mut Vec<Difference>
         Findings { missing: true, ..Findings::default() }
     };
 
-    tally.compared += 1;
-    let Findings { missing, repeated, reordered, altered } = findings;
+    let Findings { missing, repeated, reordered, altered, uncompared } = findings;
+    tally.compared += u64::from(!uncompared);
     let faults = [
         (Fault::Missing, missing, &mut tally.missing),
         (Fault::Repeated, repeated, &mut tally.repeated),
         (Fault::Reordered, reordered, &mut tally.reordered),
         (Fault::Altered, !altered.is_empty(), &mut tally.altered),
+        (Fault::Uncompared, uncompared, &mut tally.uncompared),
     ];
     for (kind, _, count) in faults.into_iter().filter(|(_, is_found, _)| *is_found) {
         *count += 1;
@@ -116,7 +128,7 @@ pub fn judge(traces: &[Trace], tally: &mut Tally, examples: &mut Vec<Difference>
 /// `due` has a trace for each line, or none where the record went another way when it was copied
 /// than it would now. Then only the copies' number and order can be judged.
 fn compare(due: &[Trace], copies: &[Trace]) -> Findings {
-    let mut findings = Findings::default();
+    let mut findings = Findings { uncompared: due.is_empty(), ..Findings::default() };
     let mut lines_found = 0;
     for line in copies.chunk_by(|a, b| a.line == b.line) {
         findings.repeated |= line.len() > 1;
@@ -153,6 +165,7 @@ mod tests {
                 "D" => Kind::DueMessage,
                 "B" => Kind::DueDeadLetter,
                 "N" => Kind::DueNothing,
+                "U" => Kind::DueUnknown,
                 "m" => Kind::Message,
                 _ => Kind::DeadLetter,
             },
@@ -174,7 +187,10 @@ mod tests {
         let cases = [
             ("D0 D1 m0 m1", good),
             ("D0! D1 m1", good),
-            ("B0 m0", good),
+            ("B0 m0", Tally { uncompared: 1, ..none }),
+            ("N0 m0", Tally { uncompared: 1, ..none }),
+            ("U0 m0", Tally { uncompared: 1, ..none }),
+            ("U0", Tally { missing: 1, ..good }),
             ("D0", Tally { missing: 1, ..good }),
             ("B0", Tally { missing: 1, ..good }),
             ("D0 D1 m0", Tally { missing: 1, ..good }),
@@ -183,7 +199,7 @@ mod tests {
             ("D0 m0x", Tally { altered: 1, ..good }),
             ("D0 m0 m1", Tally { altered: 1, ..good }),
             ("B0 d0", Tally { dead_letters: 1, ..good }),
-            ("D0 d0x", Tally { dead_letters: 1, ..good }),
+            ("D0 B0 d0x", Tally { dead_letters: 1, altered: 1, ..good }),
             ("B0 d0x", Tally { dead_letters: 1, altered: 1, ..good }),
             ("D0 N0", Tally { skipped: 1, ..none }),
             ("D0!", Tally { before_pulsar: 1, ..none }),

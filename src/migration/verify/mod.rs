@@ -81,7 +81,7 @@ pub fn verify(connector: &Connector, strict: bool) -> Result<Report> {
         report.partitions.extend(judge_all(gatherer.sorted()?, partitions, target)?);
     }
     report.partitions.iter().for_each(|partition| report.total += partition.tally);
-    report.ok = report.total.differences() == 0;
+    report.ok = report.total.is_ok();
     Ok(report)
 }
 
@@ -108,7 +108,7 @@ fn judge_all(
         {
             let report = &mut reports[partition as usize];
             judge::judge(&record, &mut report.tally, &mut report.examples);
-            if report.tally.compared > 0 {
+            if report.tally.compared + report.tally.uncompared > 0 {
                 report.from = report.from.min(offset);
             }
             record.clear();

@@ -23,10 +23,12 @@ pub struct Trace {
 pub enum Kind {
     /// What a Kafka record gives when it is converted now.
     DueMessage,
-    /// The dead letter of a record that is bad, or may be too large to send.
+    /// The dead letter of a record that is bad, may be too large, or may have been bad once.
     DueDeadLetter,
     /// Such a record, under a policy that leaves nothing in Pulsar.
     DueNothing,
+    /// A record that is bad now under `stop`. It was committed, so it must have had a copy.
+    DueUnknown,
     Message,
     DeadLetter,
 }
@@ -75,8 +77,14 @@ impl Digest {
 
 impl Trace {
     pub const BYTES: usize = 38;
-    const KINDS: [Kind; 5] =
-        [Kind::DueMessage, Kind::DueDeadLetter, Kind::DueNothing, Kind::Message, Kind::DeadLetter];
+    const KINDS: [Kind; 6] = [
+        Kind::DueMessage,
+        Kind::DueDeadLetter,
+        Kind::DueNothing,
+        Kind::DueUnknown,
+        Kind::Message,
+        Kind::DeadLetter,
+    ];
 
     pub fn write(&self, out: &mut impl BufMut) {
         out.put_u32(self.partition);

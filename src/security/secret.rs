@@ -73,11 +73,23 @@ pub(super) fn read_file(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        .map_err(|error| match path.to_string_lossy() {
+            text if looks_like_contents(&text) => {
+                "a key, certificate or token is given where the path of its file belongs".into()
+            }
+            text => format!("cannot read {text}: {error}"),
+        })?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(format!("{} is over 16 MiB, too large for a key or token", path.display()));
     }
     Ok(bytes)
+}
+
+/// PEM, or the base64 of a JSON object (as in a JWT), of DER or of PEM.
+fn looks_like_contents(path: &str) -> bool {
+    path.contains('\n')
+        || path.contains("-----BEGIN")
+        || ["eyJ", "MII", "LS0tLS1"].iter().any(|start| path.starts_with(start))
 }
 
 #[cfg(test)]
@@ -94,6 +106,16 @@ mod tests {
     fn a_secret_that_holds_another_is_blanked_whole() {
         let _both = [Secret::new("inner-1"), Secret::new("the-inner-1-and-more")];
         assert_eq!(redact("a the-inner-1-and-more b inner-1"), "a [hidden] b [hidden]");
+    }
+
+    #[test]
+    fn contents_in_place_of_a_path_are_not_repeated() {
+        for text in
+            ["-----BEGIN PRIVATE KEY----- hunter2", "a\nhunter2", "eyJhunter2", "MIIhunter2"]
+        {
+            assert!(!read_file(Path::new(text)).unwrap_err().contains("hunter2"), "{text}");
+        }
+        assert!(read_file(Path::new("/no/such.key")).unwrap_err().contains("/no/such.key"));
     }
 
     #[test]

@@ -106,10 +106,11 @@ impl Context {
         use RDKafkaErrorCode as Code;
         // librdkafka writes "sasl_ssl://HOST:PORT/ID: CAUSE (after 3ms in state AUTH_REQ)".
         let reason = redact(reason.rsplit_once(" (after ").map_or(reason, |(start, _)| start));
+        let reason = reason.trim_start_matches("GroupCoordinator: ");
         let (server, cause) = reason
             .split_once(": ")
-            .filter(|(name, _)| name.contains('/') && !name.contains(' '))
-            .map_or((&*self.servers, &*reason), |(name, cause)| {
+            .filter(|(name, _)| name.contains(['/', ':']) && !name.contains(' '))
+            .map_or((&*self.servers, reason), |(name, cause)| {
                 let address = name.rsplit("://").next().unwrap_or(name);
                 (address.split('/').next().unwrap_or(address), cause)
             });

@@ -109,6 +109,8 @@ impl Login {
             Some("Krb5LoginModule") => Some("GSSAPI"),
             Some("ScramLoginModule") | None => None,
             Some(other) => {
+                // A first word that is no module may be a misplaced password.
+                let other = if other.ends_with("LoginModule") { other } else { "its login module" };
                 let message = format!(
                     "{other} is not supported. These are: PlainLoginModule, ScramLoginModule, \
                      OAuthBearerLoginModule, Krb5LoginModule"

@@ -92,7 +92,8 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     let module = ("sasl.jaas.config", "software.amazon.msk.auth.iam.IAMLoginModule required;");
     assert!(error(&[sasl, module]).contains("MSK IAM"));
     assert!(error(&[sasl, ("sasl.mechanism", "AWS_MSK_IAM")]).contains("MSK IAM"));
-    assert!(error(&[sasl, ("sasl.jaas.config", "a.Custom required;")]).contains("Custom"));
+    assert!(error(&[sasl, ("sasl.jaas.config", "a.MyLoginModule required;")]).contains("MyLogin"));
+    assert!(!error(&[sasl, ("sasl.jaas.config", "hunter2 required;")]).contains("hunter2"));
     assert!(error(&[("ssl.engine.factory.class", "a.B")]).contains("security"));
     assert!(error(&[("security.protocol", "TLS")]).contains("SASL_SSL"));
     assert!(error(&[("fetch.max.wait.ms", "10s")]).contains("whole number"));
@@ -108,6 +109,16 @@ fn cipher_suites_take_their_openssl_names() {
     let suites = "TLS_AES_256_GCM_SHA384,TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384";
     let config = config(&[("security.protocol", "SSL"), ("ssl.cipher.suites", suites)], &[]);
     assert_eq!(config.get("ssl.cipher.suites"), Some("ECDHE-RSA-AES256-GCM-SHA384"));
+}
+
+#[test]
+fn the_cause_of_a_silence_leaves_the_server_to_its_caller() {
+    let context = read(&[]).0.context();
+    for broker in ["kafka:9092/bootstrap", "GroupCoordinator: kafka:9092"] {
+        let error = KafkaError::Global(RDKafkaErrorCode::BrokerTransportFailure);
+        context.error(error, &format!("{broker}: Connect failed (after 0ms in state CONNECT)"));
+        assert_eq!(context.last_error().as_deref(), Some("Connect failed"));
+    }
 }
 
 #[test]

@@ -34,7 +34,7 @@ pub enum Auth {
     },
     /// The certificate of the link is the login.
     Tls,
-    OAuth(Arc<OAuth>),
+    Issuer(Arc<OAuth>),
 }
 
 #[derive(Clone, Debug)]
@@ -74,7 +74,7 @@ impl Auth {
             "basic" => basic(text).map(|auth| (auth, None)),
             "tls" => pem_identity(text).map(|identity| (Self::Tls, Some(identity))),
             "keystoretls" => store_identity(text).map(|identity| (Self::Tls, Some(identity))),
-            "oauth2" => OAuth::new(text).map(|oauth| (Self::OAuth(oauth.into()), None)),
+            "oauth2" => OAuth::new(text).map(|oauth| (Self::Issuer(oauth.into()), None)),
             _ => {
                 let message = format!(
                     "{plugin} is not supported. These are: AuthenticationToken, \
@@ -92,7 +92,7 @@ impl Auth {
             Self::None => return Ok(None),
             Self::Tls => ("tls".into(), Vec::new()),
             Self::Token(source) => ("token".into(), source.read()?.expose().into()),
-            Self::OAuth(oauth) => {
+            Self::Issuer(oauth) => {
                 ("token".into(), oauth.client()?.token().await?.value.expose().into())
             }
             Self::Basic { user, password } => {

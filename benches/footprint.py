@@ -24,7 +24,7 @@ RECORD_BYTES = 4096
 OUTAGES: dict[str, tuple[int, int, dict[str, object]]] = {
     "1000-partitions": (1000, 1, {}),
     "1000-partitions-zstd": (1000, 1, {"compression.type": "zstd"}),
-    "50-connectors": (4, 50, {"batch.size": 16 << 10}),
+    "50-connectors": (4, 50, {"batch.size": 16 << 10, "max.in.flight": 32}),
     "50-connectors-large-batches": (4, 50, {"batch.size": 1_000_000}),
 }
 

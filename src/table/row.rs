@@ -92,14 +92,26 @@ impl<'a> Key<'a> {
         })
     }
 
-    /// What the key is compared by.
+    /// What the key is compared by, with keys and fields of other tables.
     pub fn text(&self) -> Result<Cow<'_, [u8]>, BadRecord> {
+        self.text_by(Value::key_text)
+    }
+
+    /// What tells the key from others of its own topic.
+    pub fn whole_text(&self) -> Result<Cow<'_, [u8]>, BadRecord> {
+        self.text_by(Value::whole_text)
+    }
+
+    fn text_by<'k>(
+        &'k self,
+        text_of: impl FnOnce(Value<'k>) -> Result<Option<Cow<'k, [u8]>>, BadRecord>,
+    ) -> Result<Cow<'k, [u8]>, BadRecord> {
         let structure = match self.envelope {
             Envelope::Debezium => self.fields()?,
             Envelope::None => None,
         };
         match structure.map_or_else(|| self.value(), |structure| Ok(Some(structure)))? {
-            Some(value) => value.key_text()?.ok_or_else(no_key),
+            Some(value) => text_of(value)?.ok_or_else(no_key),
             None => Ok(self.scalar_text()),
         }
     }

@@ -46,6 +46,13 @@ impl<'a> Value<'a> {
         self.field(name).filter(|value| !value.is_null())
     }
 
+    /// Whether it is what Debezium writes for a column that the database did not log: a null, or
+    /// the type's zero where the column allows no null.
+    pub fn is_placeholder(self) -> bool {
+        let text = self.to_json();
+        matches!(&*text, b"null" | b"0" | b"0.0" | b"\"\"") || text.starts_with(b"\"1970-01-01")
+    }
+
     fn sole_field(self) -> Option<Self> {
         fn sole<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
             items.next().filter(|_| items.next().is_none())
@@ -87,12 +94,16 @@ impl<'a> Value<'a> {
         })
     }
 
-    /// What keys are compared by: a string's characters, the text of a structure's only field, or
-    /// else the value's JSON. A null is no key.
+    /// What a join compares keys by: a structure of one field counts as that field.
     pub fn key_text(mut self) -> Result<Option<Cow<'a, [u8]>>, BadRecord> {
         while let Some(field) = self.sole_field() {
             self = field;
         }
+        self.whole_text()
+    }
+
+    /// A string's characters, or else the value's JSON. A null has none.
+    pub fn whole_text(self) -> Result<Option<Cow<'a, [u8]>>, BadRecord> {
         if let Some(text) = self.string() {
             return Ok(Some(text));
         }

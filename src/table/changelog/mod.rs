@@ -7,6 +7,8 @@ mod tests;
 
 use std::borrow::Cow;
 
+use tracing::warn;
+
 use super::codec::Malformed;
 use super::debezium::{self, Action};
 use super::operator::{Applied, Change, Datum, Emit, Output, RowKind, TableError};
@@ -29,6 +31,7 @@ pub struct Changelog {
     shapes: Shapes,
     /// A bare Kafka key stands for a primary key of one field until a row shows otherwise.
     keys_differ: bool,
+    has_missed_sequence: bool,
 }
 
 /// One step that a record asks for.
@@ -64,7 +67,14 @@ impl Changelog {
         store: &Store,
     ) -> Result<Self, StoreError> {
         let keys_differ = store.get(&StateKey::keys_differ())?.is_some();
-        Ok(Self { settings, key_format, value_format, shapes: Shapes::default(), keys_differ })
+        Ok(Self {
+            settings,
+            key_format,
+            value_format,
+            shapes: Shapes::default(),
+            keys_differ,
+            has_missed_sequence: false,
+        })
     }
 
     pub fn apply(
@@ -183,7 +193,7 @@ impl Changelog {
     ) -> Result<Applied, TableError> {
         let incoming = step.row.as_ref().map(Row::value).transpose()?;
         let key_text = match incoming {
-            _ if self.settings.primary_key.is_empty() => key.ok_or_else(no_key)?.text()?,
+            _ if self.settings.primary_key.is_empty() => key.ok_or_else(no_key)?.whole_text()?,
             Some(row) => self.primary_key(row)?,
             None => self.primary_key_in(key)?,
         };
@@ -194,8 +204,16 @@ impl Changelog {
         let is_upsert = matches!(step.kind, RowKind::Insert | RowKind::UpdateAfter);
 
         let fields = &self.settings.sequence_fields;
+        let may_hold_placeholders = !is_upsert && self.settings.envelope == Envelope::Debezium;
+        if let (Some(row), true, false) = (incoming, is_upsert, self.has_missed_sequence)
+            && let Some(name) = fields.iter().find(|name| row.field(name).is_none())
+        {
+            self.has_missed_sequence = true;
+            warn!("a row has no top-level field {name:?}, so `sequence.field` ranks it lowest");
+        }
         // A delete that brings no sequence happens at the stored one.
-        let ordered = incoming.filter(|row| is_upsert || sequence::is_present(*row, fields));
+        let ordered = incoming
+            .filter(|row| is_upsert || sequence::is_present(*row, fields, may_hold_placeholders));
         let previous = stored.as_ref().map(|(_, row)| row.value()).transpose()?;
         if let Some(row) = ordered
             && sequence::is_older(row, previous, fields)?
@@ -211,10 +229,14 @@ impl Changelog {
         }
         if let Some(old) = live {
             let mut buffer = Vec::new();
-            // Debezium spells the columns that a database left out of `before` as nulls.
-            let takes_nulls = is_upsert || self.settings.envelope == Envelope::None;
             let preserved = &self.settings.preserve_on_retract;
-            let row = retraction::of(old, step.row.as_ref(), preserved, takes_nulls, &mut buffer)?;
+            let row = retraction::of(
+                old,
+                step.row.as_ref(),
+                preserved,
+                may_hold_placeholders,
+                &mut buffer,
+            )?;
             let kind = if is_upsert { RowKind::UpdateBefore } else { RowKind::Delete };
             outputs.push(output_key, Some(kind), Some(row.datum()));
         }
@@ -267,7 +289,7 @@ impl Changelog {
         };
         let field = |name: &str| row.filled_field(name).ok_or_else(|| missing(name));
         if let [name] = &self.settings.primary_key[..] {
-            return field(name)?.key_text()?.ok_or_else(|| missing(name));
+            return field(name)?.whole_text()?.ok_or_else(|| missing(name));
         }
         let mut array = Vec::new();
         for name in &self.settings.primary_key {

@@ -10,13 +10,14 @@ pub fn of<'a>(
     stored: &Row<'a>,
     incoming: Option<&Row>,
     preserved: &[String],
-    takes_nulls: bool,
+    may_hold_placeholders: bool,
     buffer: &'a mut Vec<u8>,
 ) -> Result<Row<'a>, BadRecord> {
     let Some(incoming) = incoming else { return Ok(stored.clone()) };
     let new = incoming.value()?;
     let fields = preserved.iter().filter_map(|name| Some((name.as_str(), new.field(name)?)));
-    let fields: Vec<_> = fields.filter(|(_, value)| takes_nulls || !value.is_null()).collect();
+    let fields: Vec<_> =
+        fields.filter(|(_, value)| !(may_hold_placeholders && value.is_placeholder())).collect();
     let old = stored.value()?;
     if fields.is_empty() || !old.has_fields() {
         return Ok(stored.clone());

@@ -6,8 +6,9 @@ use crate::record::BadRecord;
 use crate::table::json;
 use crate::table::value::Value;
 
-pub fn is_present(row: Value, fields: &[String]) -> bool {
-    fields.iter().any(|name| row.filled_field(name).is_some())
+pub fn is_present(row: Value, fields: &[String], may_hold_placeholders: bool) -> bool {
+    let mut values = fields.iter().filter_map(|name| row.filled_field(name));
+    values.any(|value| !(may_hold_placeholders && value.is_placeholder()))
 }
 
 /// A JSON object of the row's sequence fields.

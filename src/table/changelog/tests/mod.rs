@@ -153,6 +153,31 @@ fn debezium_events_are_read_bare_wrapped_and_in_avro() {
 }
 
 #[test]
+fn placeholders_in_a_debezium_delete_neither_make_it_stale_nor_are_preserved() {
+    let mut rig = rig(Format::Json, |it| {
+        it.envelope = Envelope::Debezium;
+        (it.sequence_fields, it.preserve_on_retract) = (names("v"), names("v"));
+    });
+    let create = |v: u8| row("k", event("c", Json::Null, json!({"v": v})));
+    let delete = |v: u8| row("k", event("d", json!({"v": v}), Json::Null));
+    rig.lines(&create(5));
+    assert_eq!(rig.lines(&delete(4)), NOTHING);
+    assert_eq!(rig.lines(&delete(0)), [r#"k -D {"v":5}"#]);
+    assert_eq!(rig.lines(&create(4)), NOTHING);
+}
+
+#[test]
+fn keys_of_one_field_differ_by_its_name() {
+    let settings = OperatorSettings::Changelog(ChangelogSettings::default());
+    let mut by_kafka_key = Rig::new(settings, Format::Json, Format::Json);
+    let mut by_field = rig(Format::Json, |it| it.primary_key = names("id"));
+    for (key, outputs) in [(r#"{"order":1}"#, 1), (r#"{"bill":1}"#, 1), (r#"{"order": 1}"#, 2)] {
+        let input = row(key, format!(r#"{{"id":{key}}}"#));
+        assert_eq!([by_kafka_key.lines(&input).len(), by_field.lines(&input).len()], [outputs; 2]);
+    }
+}
+
+#[test]
 fn with_no_state_a_debezium_update_needs_its_before() {
     let mut rig = rig(Format::Json, |it| {
         (it.envelope, it.producer) = (Envelope::Debezium, ChangelogProducer::Input);

@@ -91,17 +91,21 @@ fn read(path: &Path, overrides: &[Override], problems: &mut Vec<Problem>) -> Opt
 fn clash(place: &Place, new: &Connector, earlier: &[(Place, Connector)]) -> Option<Problem> {
     earlier.iter().find_map(|(other_place, other)| {
         let (ours, theirs) = (&new.source, &other.source);
+        let shares_group = ours.group_id == theirs.group_id
+            && ours.client.bootstrap_servers() == theirs.client.bootstrap_servers();
         let message = if (&new.tenant, &new.namespace, &new.name)
             == (&other.tenant, &other.namespace, &other.name)
         {
             format!("name: {other_place} has the same name. Give each connector its own")
-        } else if ours.group_id == theirs.group_id
-            && ours.client.bootstrap_servers() == theirs.client.bootstrap_servers()
-            && overlap(&ours.topics, &theirs.topics)
-        {
+        } else if shares_group && overlap(&ours.topics, &theirs.topics) {
             format!(
                 "configs.groupId: {other_place} reads the same topic in the same group, so each \
                  would get only part of it. Give each connector its own group"
+            )
+        } else if shares_group && (new.table.is_some() || other.table.is_some()) {
+            format!(
+                "configs.groupId: {other_place} has the same group, and a changelog or join keeps \
+                 its state under that name. Give each connector its own group"
             )
         } else {
             return None;

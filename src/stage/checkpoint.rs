@@ -66,7 +66,7 @@ impl Checkpoint {
     }
 
     /// The positions that are known, given what is `stored`, the topics of today and the group's
-    /// offsets. A partition with none starts by `autoOffsetReset`.
+    /// offsets. A partition with none starts at its earliest.
     pub fn resume(
         plan: &Plan,
         task: i32,
@@ -77,13 +77,8 @@ impl Checkpoint {
     ) -> Result<Self, Halt> {
         let feeds = topics.into_iter().map(|topic| Progress { topic, positions: BTreeMap::new() });
         let mut next = Self { fingerprint: plan.fingerprint(), outbox_id, feeds: feeds.collect() };
-        let has_rows = |it: &Self| {
-            it.fingerprint
-                .iter()
-                .all(|(name, value)| (&**name, &**value) != ("the operator", "input"))
-        };
-        let rows_matter = plan.settings.keeps_rows() || stored.as_ref().is_some_and(has_rows);
-        if let (Some(stored), true) = (&stored, rows_matter) {
+        let rows_matter = plan.settings.keeps_rows();
+        if let Some(stored) = &stored {
             stored.check_follows(&next, plan)?;
         }
         for (index, (feed, progress)) in plan.feeds.iter().zip(&mut next.feeds).enumerate() {
@@ -139,6 +134,9 @@ impl Checkpoint {
         }
         if self.feeds.len() != next.feeds.len() {
             return Err(Halt::unfollowable("the number of tables has changed"));
+        }
+        if !plan.settings.keeps_rows() {
+            return Ok(());
         }
         if self.outbox_id != next.outbox_id {
             return Err(Halt::unfollowable(format!("topic {} was re-created", plan.names.outbox)));

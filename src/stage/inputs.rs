@@ -9,7 +9,6 @@ use tracing::warn;
 use super::assignment::Assignment;
 use super::checkpoint::{Checkpoint, MIRROR_MARK, Progress};
 use super::halt::Halt;
-use crate::config::Start;
 use crate::kafka::{Buffers, Fetched, Item, ItemKind, Probe, TopicPartition, WakingQueue};
 
 /// How many records are taken between looks at the partitions that had reached their end.
@@ -18,7 +17,7 @@ const RECORDS_BETWEEN_LOOKS: u32 = 256;
 pub(super) struct Lane {
     pub feed: usize,
     pub at: TopicPartition,
-    /// This task speaks for the partition: it mirrors its offset, and reports its bad records.
+    /// This task speaks for the partition: it mirrors its offset, and counts its records.
     pub is_own: bool,
     fetched: Fetched,
     queue: WakingQueue,
@@ -47,11 +46,7 @@ pub(super) struct Inputs<'a> {
 }
 
 impl<'a> Inputs<'a> {
-    pub fn open(
-        task: &'a Assignment<'a>,
-        from: &Checkpoint,
-        is_new_group: bool,
-    ) -> Result<Self, Halt> {
+    pub fn open(task: &'a Assignment<'a>, from: &Checkpoint) -> Result<Self, Halt> {
         let plan = task.plan;
         let partitions = |feed: usize| -> Vec<_> {
             let is_read = |at: &TopicPartition| {
@@ -71,11 +66,8 @@ impl<'a> Inputs<'a> {
             let (probe, partitions) =
                 (Probe::new(&client, plan.group(), buffers)?, partitions(index));
             let (starts, ends) = (probe.starts(&partitions)?, probe.ends(&partitions)?);
-            let skips_history =
-                is_new_group && plan.connector.source.start == Start::Latest && !feed.is_shared;
-            let defaults = if skips_history { &ends } else { &starts };
-            let from = partitions.into_iter().zip(defaults).map(|(at, default)| {
-                let position = *positions.get(&at.partition).unwrap_or(default);
+            let from = partitions.into_iter().zip(&starts).map(|(at, start)| {
+                let position = *positions.get(&at.partition).unwrap_or(start);
                 (at, position)
             });
             let from: Vec<_> = from.collect();

@@ -1,12 +1,15 @@
 //! The records of the outbox topic. Each is a pack of finished Pulsar messages, because a Kafka
 //! record costs the producer, the broker and the bridge far more than a message does.
 //!
-//! A pack is a version, a byte that marks dead letters, and entries. An entry is a message or a
-//! schema. Messages name the schemas of their own pack by number, so each pack stands alone.
+//! A pack is a version, a byte that marks dead letters, its owner's mark, and entries. An entry is
+//! a message or a schema. Messages name the schemas of their own pack by number, so each pack
+//! stands alone.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::plan::{CURE, Plan};
+use crate::config::Connector;
 use crate::message::{Key, Message, Properties};
 use crate::record::Record;
 use crate::schema::Schema;
@@ -25,12 +28,17 @@ const BASE64_KEY: u8 = 4;
 
 #[derive(Default)]
 pub(super) struct Packer {
+    owner: u64,
     open: Vec<u8>,
     schemas: Vec<Arc<Schema>>,
     sealed: Vec<Vec<u8>>,
 }
 
 impl Packer {
+    pub fn new(owner: u64) -> Self {
+        Self { owner, ..Self::default() }
+    }
+
     pub fn push(&mut self, message: Message, is_dead_letter: bool) {
         // A large message goes alone, so that one that Pulsar cannot take holds back no earlier one.
         let is_large =
@@ -42,6 +50,7 @@ impl Packer {
         if out.is_empty() {
             out.reserve(PACK_BYTES + PACK_BYTES / 8);
             out.extend([VERSION, is_dead_letter.into()]);
+            out.extend(self.owner.to_be_bytes());
         }
         let schema = message.schema.map(|schema| {
             self.schemas.iter().position(|known| Arc::ptr_eq(known, schema)).unwrap_or_else(|| {
@@ -95,19 +104,31 @@ impl Packer {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "cannot read offset {offset} of topic {topic} partition {partition}: {Malformed}. If a newer \
-     version wrote it, run that version. Nothing else may write to this topic"
-)]
+enum Flaw {
+    #[error(
+        "{0}. If a newer version wrote it, run that version. Nothing else may write to this topic"
+    )]
+    Malformed(#[from] Malformed),
+    #[error(
+        "it was written for other topics, keys or formats. Give each connector its own groupId. \
+         If this file was changed, undo that. {CURE}"
+    )]
+    Foreign,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read offset {offset} of topic {topic} partition {partition}: {flaw}")]
 pub struct OutboxError {
     topic: String,
     partition: i32,
     offset: i64,
+    flaw: Flaw,
 }
 
 /// Reads packs. It hands out the same `Arc` for the same schema.
 #[derive(Debug, Default)]
 pub struct Outbox {
+    owner: u64,
     known: HashMap<Vec<u8>, Arc<Schema>>,
     schemas: Vec<Arc<Schema>>,
     properties: Properties,
@@ -133,22 +154,30 @@ struct Entry<'a> {
 }
 
 impl Outbox {
-    pub fn new() -> Self {
-        Self::default()
+    pub fn new(connector: &Connector) -> Self {
+        Self::owned_by(Plan::of(connector).map_or(0, |plan| plan.owner_mark()))
+    }
+
+    pub(super) fn owned_by(owner: u64) -> Self {
+        Self { owner, ..Self::default() }
     }
 
     /// Checks the whole pack, so that taking its messages cannot fail.
     pub fn read<'a>(&'a mut self, record: &Record<'a>) -> Result<Outputs<'a>, OutboxError> {
         let Record { topic, partition, offset, .. } = *record;
-        self.unpack(Reader(record.value.unwrap_or_default())).map_err(|Malformed| OutboxError {
+        self.unpack(Reader(record.value.unwrap_or_default())).map_err(|flaw| OutboxError {
+            flaw,
             topic: topic.to_owned(),
             partition,
             offset,
         })
     }
 
-    fn unpack<'a>(&'a mut self, mut pack: Reader<'a>) -> Result<Outputs<'a>, Malformed> {
-        let [VERSION, mark @ (0 | 1)] = pack.array()? else { return Err(Malformed) };
+    fn unpack<'a>(&'a mut self, mut pack: Reader<'a>) -> Result<Outputs<'a>, Flaw> {
+        let [VERSION, mark @ (0 | 1)] = pack.array()? else { return Err(Malformed.into()) };
+        if u64::from_be_bytes(pack.array()?) != self.owner {
+            return Err(Flaw::Foreign);
+        }
         self.schemas.clear();
         let mut entries = Vec::with_capacity(pack.0.len().min(PACK_BYTES) / 128);
         while let Ok(tag) = pack.byte() {
@@ -163,7 +192,7 @@ impl Outbox {
             self.schemas.push(self.known[encoded].clone());
         }
         if entries.len() > PACK_BYTES {
-            return Err(Malformed);
+            return Err(Malformed.into());
         }
         let Self { schemas, properties, .. } = self;
         Ok(Outputs { is_dead_letter: mark == 1, entries, schemas, properties })

@@ -3,7 +3,7 @@
 use crate::config::{Connector, Source, Start, Topics};
 use crate::format::{Format, Formats, KeyValueEncoding};
 use crate::kafka::settings::KafkaClientSettings;
-use crate::table::{OperatorSettings, TableSettings};
+use crate::table::{JoinTable, OperatorSettings, TableSettings};
 
 const PREFIX: &str = "__kafka2pulsar";
 /// Kafka allows a topic's name 249 characters.
@@ -27,8 +27,10 @@ pub(super) struct Feed {
     pub formats: Formats,
     /// Every task reads every partition, as a `foreignKey` needs.
     pub is_shared: bool,
-    /// It speaks for its topic: in the group's offsets, the metrics and the dead letters.
+    /// It speaks for its topic in the group's offsets and the metrics.
     pub is_primary: bool,
+    /// No earlier table reads the topic in the same way, and so finds the same records bad.
+    pub reports_bad_records: bool,
 }
 
 pub(super) struct Names {
@@ -72,18 +74,30 @@ impl<'a> Plan<'a> {
                 let topics: std::collections::BTreeSet<_> = topics.iter().cloned().collect();
                 feeds.extend(topics.into_iter().map(|topic| {
                     let formats = connector.formats.clone();
-                    Feed { topic, table: 0, formats, is_shared: false, is_primary: true }
+                    Feed {
+                        topic,
+                        table: 0,
+                        formats,
+                        is_shared: false,
+                        is_primary: true,
+                        reports_bad_records: true,
+                    }
                 }));
             }
             OperatorSettings::Join(join) => {
                 for (index, table) in join.tables().enumerate() {
                     let (key, value) = (table.key_format, table.value_format);
+                    let reads_alike = |other: &JoinTable| {
+                        (&other.topic, other.key_format, other.value_format, other.envelope)
+                            == (&table.topic, key, value, table.envelope)
+                    };
                     feeds.push(Feed {
                         topic: table.topic.clone(),
                         table: index,
                         formats: Formats { key, value, ..connector.formats.clone() },
                         is_shared: table.foreign_key.is_some(),
                         is_primary: feeds.iter().all(|feed: &Feed| feed.topic != table.topic),
+                        reports_bad_records: !join.tables().take(index).any(reads_alike),
                     });
                 }
                 feeds.rotate_left(1);
@@ -106,6 +120,12 @@ impl<'a> Plan<'a> {
 
     pub fn task_of(&self, partition: i32) -> i32 {
         partition % self.settings.tasks as i32
+    }
+
+    /// Keeps a connector from delivering the outputs of another that has the same group.
+    pub fn owner_mark(&self) -> u64 {
+        let values: Vec<_> = self.fingerprint().into_iter().map(|(_, value)| value).collect();
+        xxhash_rust::xxh3::xxh3_64(values.join("\n").as_bytes())
     }
 
     /// The settings that stored rows depend on, by name. Both are stored, so neither may be

@@ -92,7 +92,6 @@ impl<'a> Task<'a> {
             partitions.filter(|at| plan.task_of(at.partition) == number).collect();
         let group = probe.own_committed(&Vec::from_iter(own))?;
         let stored = Checkpoint::load(&store)?;
-        let is_new_group = stored.is_none() && group.is_empty();
         let checkpoint =
             Checkpoint::resume(plan, number, stored, input_topics, topics.outbox.id, &group)?;
         let (formats, metadata) = (&plan.connector.formats, plan.connector.metadata);
@@ -101,10 +100,10 @@ impl<'a> Task<'a> {
             keeps_store: !directory.is_temporary,
             probe,
             files_stamp,
-            inputs: Inputs::open(assignment, &checkpoint, is_new_group)?,
+            inputs: Inputs::open(assignment, &checkpoint)?,
             pipeline: Pipeline::new(plan, assignment.registry, store)?,
             dead_letters: Converter::new(formats, metadata, None, "", std::thread::current()),
-            packer: Packer::default(),
+            packer: Packer::new(plan.owner_mark()),
             transactions,
             checkpoint,
             open: None,
@@ -136,7 +135,7 @@ impl<'a> Task<'a> {
                 break;
             }
         }
-        if self.inputs.has_moved {
+        if self.inputs.has_moved || self.pipeline.store.unlogged_bytes() > 0 {
             self.open.get_or_insert_default();
         }
         let for_registry = match step {
@@ -188,9 +187,9 @@ impl<'a> Task<'a> {
             ))
             .into()),
         };
-        let open = self.open.get_or_insert_default();
         match outcome {
-            Ok(applied) => open.stale += u64::from(applied == Applied::Stale),
+            Ok(Applied::Done) => {}
+            Ok(Applied::Stale) => self.open.get_or_insert_default().stale += 1,
             Err(PushError::Store(error)) => return Err(error.into()),
             Err(PushError::Convert(ConvertError::Fatal(cause))) => return Ok(Step::Blocked(cause)),
             Err(PushError::Convert(ConvertError::Pending { waiting_for })) => {
@@ -203,13 +202,16 @@ impl<'a> Task<'a> {
                     record.offset,
                     printable(&bad.cause)
                 );
-                open.bad.extend(lane.is_own.then_some(bad.kind));
-                match self.assignment.plan.connector.errors {
+                let Assignment { plan, number, .. } = *self.assignment;
+                let is_ours = plan.feeds[lane.feed].reports_bad_records
+                    && plan.task_of(lane.at.partition) == number;
+                self.open.get_or_insert_default().bad.extend(is_ours.then_some(bad.kind));
+                match plan.connector.errors {
                     ErrorPolicy::Stop => {
                         let cure = "To pass it, set errors.policy to skip or dead-letter";
                         return Ok(Step::Blocked(format!("{what}. {cure}")));
                     }
-                    _ if !lane.is_own => {}
+                    _ if !is_ours => {}
                     ErrorPolicy::Skip => warn!("skipping a {what}"),
                     ErrorPolicy::DeadLetter(_) => {
                         warn!("dead-lettering a {what}");
@@ -218,7 +220,7 @@ impl<'a> Task<'a> {
                 }
             }
         }
-        open.received += u64::from(lane.is_own);
+        self.open.get_or_insert_default().received += u64::from(lane.is_own);
         drop(headers);
         self.inputs.advance();
         Ok(Step::Taken)

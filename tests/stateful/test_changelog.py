@@ -1,5 +1,6 @@
 """What a changelog does beyond its operator, which has tests of its own."""
 
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from formats.encoding import avro, record
 from harness.registry import framed
 
@@ -127,3 +128,25 @@ def test_the_input_producer_passes_kinds_on_and_leaves_aborted_records_out(new_s
 
     expected = [("k", "-U", {"op": "-U"}), ("k", None, None), ("k", "+U", {"op": "+U"})]
     assert changes(scene.read()) == expected
+
+
+def test_latest_applies_only_to_a_group_with_no_offsets_at_all(new_scene, kafka):
+    file = {"configs": {"autoOffsetReset": "latest"}, "changelog": {"tasks": 2}}
+    new, known = new_scene(2, **file), new_scene(2, **file)
+    for scene in new, known:
+        scene.send(row("a", 1, partition=0), row("b", 2, partition=1))
+    position = TopicPartition(known.topic, 0, 0)
+    request = ConsumerGroupTopicPartitions(known.group, [position])
+    kafka.admin.alter_consumer_group_offsets([request])[known.group].result(60)
+
+    new.bridge.catch_up(new.connector, known.connector)
+
+    assert (new.read(), kafka.committed(new.group, new.topic)) == ([], [1, 1])
+    assert sorted(it.key for it in known.read()) == ["a", "b"]
+
+
+def test_a_table_shares_its_group_with_no_other_connector(new_scene, bridge):
+    first = new_scene(changelog={})
+    second = new_scene(configs={"groupId": first.group})
+    result = bridge.run("check", first.connector, second.connector)
+    assert (result.code, "its own group" in result.stderr) == (2, True)

@@ -53,6 +53,17 @@ def test_a_topic_can_be_joined_with_itself(new_scene):
     assert [(it.key, value(it)) for it in scene.read()] == [("bob", {"worker": bob, "boss": ada})]
 
 
+def test_a_record_that_is_bad_only_for_the_second_table_is_a_dead_letter(new_scene, pulsar):
+    scene = new_scene(errors={"policy": "dead-letter"})
+    parsed = {"topic": scene.topic, "as": "parsed", "valueDeserializationClass": "json"}
+    scene.connector.update(configs={"valueDeserializationClass": "string"}, join={"with": [parsed]})
+    scene.send({"key": b"k", "value": b"{"})
+
+    scene.catch_up()
+
+    assert [it.payload for it in pulsar.read(f"{scene.target}-dlq")] == [b"{"]
+
+
 def test_a_result_too_large_to_send_stops_the_connector_under_any_policy(new_scene, kafka):
     roomy = {"max.message.bytes": str(8 << 20)}
     left, right = kafka.topic(config=roomy), kafka.topic(config=roomy)

@@ -75,7 +75,7 @@ impl Inputs {
             let Connector { formats, metadata, table, .. } = &*self.connector;
             let (registry, wake) = (self.registry.clone(), std::thread::current());
             self.readers.push(match table {
-                Some(_) => Reader::Outbox(Outbox::new()),
+                Some(_) => Reader::Outbox(Outbox::new(&self.connector)),
                 None => Reader::Records(
                     Converter::new(formats, *metadata, registry, &at.topic, wake).into(),
                 ),

@@ -78,6 +78,8 @@ fn a_changelog_with_no_rows_follows_the_group() {
     let stored = || resume(section, None, 1, 5).ok();
     assert_eq!(positions(&resume(section, stored(), 1, 2).unwrap()), [Some(2)]);
     assert_eq!(positions(&resume(section, stored(), 2, 5).unwrap()), [None]);
+    let other = "changelog: {changelog-producer: input, primary-key: id}";
+    assert!(resume(other, stored(), 1, 5).unwrap_err().contains("as the key"));
 }
 
 #[test]
@@ -102,7 +104,7 @@ fn packs() -> Vec<Vec<u8>> {
     properties.push("empty", "");
     let (payload, event_time_ms, schema) = (Some(&b"row"[..]), Some(7), Some(&schema));
     let row = Message { key: Key::Null, payload, properties: &properties, event_time_ms, schema };
-    let mut packer = Packer::default();
+    let mut packer = Packer::new(7);
     packer.push(row, false);
     packer.push(Message { key: Key::Text("k"), payload: None, event_time_ms: None, ..row }, false);
     packer
@@ -115,7 +117,7 @@ fn unpack(pack: &[u8]) -> Result<Vec<String>, OutboxError> {
     let (key, value) = (None, Some(pack));
     let record =
         Record { topic: "t", partition: 0, offset: 0, timestamp: None, key, value, headers: &[] };
-    let mut outbox = Outbox::default();
+    let mut outbox = Outbox::owned_by(7);
     let mut outputs = outbox.read(&record)?;
     let count = outputs.len();
     let describe = |index| {
@@ -143,9 +145,11 @@ fn packs_give_back_their_messages() {
 }
 
 #[test]
-fn a_pack_that_is_cut_short_or_of_another_version_is_refused() {
+fn a_pack_that_is_cut_short_or_of_another_owner_or_version_is_refused() {
     let mut pack = packs().pop().unwrap();
-    assert!((3..pack.len()).all(|length| unpack(&pack[..length]).is_err()));
+    assert!((11..pack.len()).all(|length| unpack(&pack[..length]).is_err()));
+    pack[9] += 1;
+    assert!(unpack(&pack).unwrap_err().to_string().contains("its own groupId"));
     pack[0] += 1;
     assert!(unpack(&pack).unwrap_err().to_string().contains("newer version"));
 }

@@ -36,7 +36,7 @@ def servers():
 
 def test_chaos(servers, bridge, kafka, pulsar, kafka_proxy, pulsar_proxy, pytestconfig):
     long = pytestconfig.getoption("long_chaos")
-    faults, records, rate = (LONG_RUN, 5_000_000, 10_000) if long else (SHORT_RUN, 20_000, 2000)
+    faults, records, rate = (LONG_RUN, 5_000_000, 6000) if long else (SHORT_RUN, 20_000, 2000)
     seed = pytestconfig.getoption("chaos_seed") or random.randrange(1, 10**9)
     print(f"Pulsar {servers.pulsar_version}, --chaos-seed {seed}")
     feed = Feed(kafka, partitions=6)

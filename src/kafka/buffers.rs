@@ -47,7 +47,7 @@ pub(super) struct FetchSize {
 impl FetchSize {
     pub fn new(buffers: Buffers, largest: usize) -> Self {
         let bytes = (buffers.memory / 768).max(SMALLEST_FETCH).min(largest);
-        Self { bytes, largest, budget: buffers.memory / 5, last_queued: 0, has_seen_end: false }
+        Self { bytes, largest, budget: buffers.memory / 5, last_queued: 0, has_seen_end: true }
     }
 
     pub fn bytes(&self) -> usize {

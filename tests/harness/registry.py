@@ -4,7 +4,7 @@ import json
 from typing import Any
 from urllib.parse import quote
 
-from .support import call, unique
+from .support import HttpError, call, eventually, unique
 
 
 class Registry:
@@ -22,7 +22,17 @@ class Registry:
         text = schema if isinstance(schema, str) else json.dumps(schema)
         body = {"schemaType": kind, "schema": text, "references": references or []}
         url = f"{self.url}/subjects/{quote(subject or unique('subject'), safe='')}/versions"
-        return int(call("POST", url, body)["id"])
+
+        def attempt() -> Any:
+            try:
+                return call("POST", url, body)
+            except HttpError as error:
+                # Of two tests that register the same text at once, the registry fails one.
+                if "Unique index" not in str(error):
+                    raise
+                return None
+
+        return int(eventually(attempt, "the schema's registration")["id"])
 
 
 def framed(schema_id: int, payload: bytes) -> bytes:

@@ -20,6 +20,12 @@ from confluent_kafka.cimpl import NewPartitions, NewTopic
 from .support import eventually, unique
 
 TIMEOUT = 60
+# What a new broker answers until its offsets topic is loaded.
+COORDINATOR_PENDING = (
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+)
 
 # The arguments of Producer.produce: value, key, headers, partition, timestamp. Or just a value.
 Record = dict[str, Any] | bytes
@@ -153,7 +159,16 @@ class Kafka:
         if group not in self._observers:
             settings = {**self.settings, "group.id": group, "enable.auto.commit": False}
             self._observers[group] = Consumer(settings)
-        found = self._observers[group].committed(partitions, TIMEOUT)
+
+        def ask() -> list[TopicPartition] | None:
+            try:
+                return self._observers[group].committed(partitions, TIMEOUT)
+            except KafkaException as error:
+                if error.args[0].code() not in COORDINATOR_PENDING:
+                    raise
+                return None
+
+        found = eventually(ask, "the group's coordinator")
         if errors := [position.error for position in found if position.error]:
             raise KafkaException(errors[0])
         return [position.offset if position.offset >= 0 else None for position in found]

@@ -1,10 +1,13 @@
 """Registers schemas, through the registry's Confluent-compatible API."""
 
+import fcntl
 import json
+import tempfile
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from .support import HttpError, call, eventually, unique
+from .support import call, unique
 
 
 class Registry:
@@ -22,17 +25,10 @@ class Registry:
         text = schema if isinstance(schema, str) else json.dumps(schema)
         body = {"schemaType": kind, "schema": text, "references": references or []}
         url = f"{self.url}/subjects/{quote(subject or unique('subject'), safe='')}/versions"
-
-        def attempt() -> Any:
-            try:
-                return call("POST", url, body)
-            except HttpError as error:
-                # Of two tests that register the same text at once, the registry fails one.
-                if "Unique index" not in str(error):
-                    raise
-                return None
-
-        return int(eventually(attempt, "the schema's registration")["id"])
+        # The registry's database fails one of two writes that overlap, so test processes take turns.
+        with open(Path(tempfile.gettempdir()) / "kafka2pulsar-registry.lock", "w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            return int(call("POST", url, body)["id"])
 
 
 def framed(schema_id: int, payload: bytes) -> bytes:

@@ -25,7 +25,7 @@ class Registry:
         text = schema if isinstance(schema, str) else json.dumps(schema)
         body = {"schemaType": kind, "schema": text, "references": references or []}
         url = f"{self.url}/subjects/{quote(subject or unique('subject'), safe='')}/versions"
-        # The registry's database fails one of two writes that overlap, so test processes take turns.
+        # The registry fails one of two writes that overlap, so test processes take turns.
         with open(Path(tempfile.gettempdir()) / "kafka2pulsar-registry.lock", "w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)
             return int(call("POST", url, body)["id"])

@@ -135,16 +135,8 @@ impl Client {
 
     /// The error for a failure to do `action`, which follows the word "cannot".
     pub fn error(&self, action: &str, code: ErrorCode) -> Error {
-        let is_silence = matches!(
-            code,
-            ErrorCode::OperationTimedOut
-                | ErrorCode::TimedOutQueue
-                | ErrorCode::BrokerTransportFailure
-                | ErrorCode::AllBrokersDown
-        );
-        let why = self.context().base.last_error().filter(|_| is_silence);
-        let why = why.unwrap_or_else(|| code.to_string());
-        Error::Failed { code, what: format!("cannot {action} on Kafka at {}: {why}", self.servers) }
+        let why = self.context().base.last_error().filter(|_| super::is_silence(code));
+        Error::cannot(action, &self.servers, code, why.unwrap_or_else(|| code.to_string()))
     }
 
     pub fn checked<T>(&self, action: &str, result: KafkaResult<T>) -> Result<T, Error> {

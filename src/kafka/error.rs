@@ -1,4 +1,6 @@
-//! What can go wrong between us and Kafka.
+//! What can go wrong between us and Kafka, and whether waiting helps.
+
+use std::fmt::Display;
 
 use rdkafka::error::KafkaError;
 pub use rdkafka::error::RDKafkaErrorCode as ErrorCode;
@@ -13,7 +15,18 @@ pub enum Error {
     Failed { code: ErrorCode, what: String },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Outlook {
+    MayPass,
+    Lasts { cure: Option<&'static str> },
+}
+
 impl Error {
+    /// `action` follows the word "cannot".
+    pub fn cannot(action: &str, servers: &str, code: ErrorCode, why: impl Display) -> Self {
+        Self::Failed { code, what: format!("cannot {action} on Kafka at {servers}: {why}") }
+    }
+
     /// The text of rdkafka's error would repeat the property's value, which may be a secret.
     pub fn unusable_client(servers: &str, error: KafkaError) -> Self {
         let why = match error {
@@ -28,5 +41,140 @@ impl Error {
             Self::Refused(_) => None,
             Self::Failed { code, .. } => Some(*code),
         }
+    }
+
+    /// Whether asking again cannot help until a person acts.
+    pub fn is_lasting(&self) -> bool {
+        self.outlook() != Outlook::MayPass
+    }
+
+    /// The error's text, then what the operator of a connector can do about it, if that is known.
+    pub fn with_cure(&self) -> String {
+        match self.outlook() {
+            Outlook::Lasts { cure: Some(cure) } => format!("{self}. {cure}"),
+            _ => self.to_string(),
+        }
+    }
+
+    /// A code lasts only if no outage gives it. These three look as if they would, and do not:
+    ///
+    /// - `InvalidReplicationFactor` is also the answer while too few brokers are up.
+    /// - `UnsupportedFeature` can follow a link that broke while API versions were being agreed.
+    /// - `MessageSizeTooLarge` also comes of fetches that held no whole record.
+    fn outlook(&self) -> Outlook {
+        use ErrorCode::*;
+        let Some(code) = self.code() else { return Outlook::Lasts { cure: None } };
+        let cure = match code {
+            _ if is_denial(code) => Some("`kafka2pulsar check --connect` names the missing rights"),
+            BadMessage | BadCompression | NotImplemented => Some(
+                "The log cannot be read here. Repair it, or move past it with \
+                 `kafka2pulsar offsets`",
+            ),
+            InconsistentGroupProtocol => Some(
+                "The group has members of another kind. Stop them, or use their \
+                 partition.assignment.strategy",
+            ),
+            InvalidSessionTimeout => Some(
+                "Set sessionTimeoutMs within the broker's group.min.session.timeout.ms and \
+                 group.max.session.timeout.ms",
+            ),
+            FencedInstanceId | UnreleasedInstanceId => {
+                Some("Give each instance its own group.instance.id")
+            }
+            OffsetMetadataTooLarge => {
+                Some("Set the broker's offset.metadata.max.bytes to 256 or more")
+            }
+            InvalidTransactionTimeout => {
+                Some("Set the broker's transaction.max.timeout.ms to 60000 or more")
+            }
+            Fatal
+            | GroupMaxSizeReached
+            | InvalidConfig
+            | InvalidGroupId
+            | InvalidMessage
+            | InvalidPartitions
+            | InvalidRecord
+            | InvalidTopic
+            | PolicyViolation
+            | TopicDeletionDisabled
+            | UnsupportedAssignor
+            | UnsupportedCompressionType
+            | UnsupportedForMessageFormat
+            | UnsupportedVersion => None,
+            _ => return Outlook::MayPass,
+        };
+        Outlook::Lasts { cure }
+    }
+}
+
+/// Whether the login lacks a right.
+pub fn is_denial(code: ErrorCode) -> bool {
+    matches!(
+        code,
+        ErrorCode::TopicAuthorizationFailed
+            | ErrorCode::GroupAuthorizationFailed
+            | ErrorCode::ClusterAuthorizationFailed
+            | ErrorCode::TransactionalIdAuthorizationFailed
+    )
+}
+
+/// Whether no broker answered at all.
+pub fn is_silence(code: ErrorCode) -> bool {
+    matches!(
+        code,
+        ErrorCode::OperationTimedOut
+            | ErrorCode::TimedOutQueue
+            | ErrorCode::BrokerTransportFailure
+            | ErrorCode::AllBrokersDown
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ErrorCode::*;
+    use super::*;
+
+    fn error(code: ErrorCode) -> Error {
+        Error::cannot("ask", "k:9092", code, "why")
+    }
+
+    #[test]
+    fn nothing_that_an_outage_or_a_rebalance_gives_lasts() {
+        for code in [
+            AllBrokersDown,
+            OperationTimedOut,
+            Resolve,
+            Authentication,
+            UnsupportedFeature,
+            LeaderNotAvailable,
+            UnknownTopicOrPartition,
+            KafkaStorageError,
+            NotEnoughReplicas,
+            InvalidReplicationFactor,
+            MessageSizeTooLarge,
+            CoordinatorLoadInProgress,
+            RebalanceInProgress,
+            UnknownMemberId,
+            Fenced,
+            Unknown,
+        ] {
+            assert!(!error(code).is_lasting(), "{code:?}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_or_a_damaged_log_lasts_and_names_its_cure() {
+        for (code, cure) in [
+            (TransactionalIdAuthorizationFailed, "check --connect"),
+            (BadMessage, "Repair it"),
+            (NotImplemented, "Repair it"),
+            (UnreleasedInstanceId, "group.instance.id"),
+            (InvalidMessage, "cannot ask on Kafka at k:9092: why"),
+            (UnsupportedVersion, "why"),
+            (Fatal, "why"),
+        ] {
+            assert!(error(code).is_lasting() && error(code).with_cure().contains(cure), "{code:?}");
+        }
+        assert!(Error::Refused("a wrong password".into()).is_lasting());
     }
 }

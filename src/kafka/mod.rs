@@ -13,7 +13,7 @@ pub mod settings;
 use std::fmt;
 
 pub use buffers::Buffers;
-pub use error::{Error, ErrorCode};
+pub use error::{Error, ErrorCode, is_denial, is_silence};
 pub use ffi::{Fetched, Item, ItemKind, WakingQueue, set_oauth_token};
 pub use member::{Commit, GroupEvent, Member};
 pub use probe::Probe;

@@ -25,14 +25,9 @@ impl From<String> for Error {
 
 impl From<kafka::Error> for Error {
     fn from(error: kafka::Error) -> Self {
-        use kafka::ErrorCode::{
-            AllBrokersDown, BrokerTransportFailure, OperationTimedOut, TimedOutQueue,
-        };
-        match error.code() {
-            Some(AllBrokersDown | BrokerTransportFailure | OperationTimedOut | TimedOutQueue) => {
-                Self::Unreachable(error.to_string())
-            }
-            _ => Self::Failed(error.to_string()),
+        match error.code().is_some_and(kafka::is_silence) {
+            true => Self::Unreachable(error.to_string()),
+            false => Self::Failed(error.to_string()),
         }
     }
 }

@@ -162,18 +162,25 @@ impl<'a> Kafka<'a> {
         self.set_paused(from.iter().map(|(at, _)| at), false);
         patiently(|| self.probe.read(&from))?;
 
+        let servers = self.connector.source.client.bootstrap_servers();
         let mut fetched = Fetched::default();
         let mut silence = Silence::default();
         while !open.is_empty() {
             let Some(item) = fetched.front() else {
                 self.probe.fetch(&mut fetched, Duration::from_millis(200))?;
-                silence.check(self.connector.source.client.bootstrap_servers())?;
+                silence.check(servers)?;
                 continue;
             };
             let index = open.get(&(item.topic(), item.partition())).copied();
             match (item.kind(), index) {
-                (ItemKind::Error(code, why), _) if is_lasting(Some(code)) => return Err(why.into()),
-                (ItemKind::Error(_, why), _) => silence.last_error = Some(why),
+                (ItemKind::Error(code, why), _) => {
+                    let action = format!("read {}", item.topic_partition());
+                    let error = kafka::Error::cannot(&action, servers, code, &why);
+                    if error.is_lasting() {
+                        return Err(error.into());
+                    }
+                    silence.last_error = Some(why);
+                }
                 (_, None) => {}
                 (kind, Some(index)) => {
                     silence = Silence::default();
@@ -235,7 +242,7 @@ fn patiently<T>(mut attempt: impl FnMut() -> std::result::Result<T, kafka::Error
     let started = Instant::now();
     loop {
         match attempt() {
-            Err(error) if !is_lasting(error.code()) && started.elapsed() < PATIENCE => {
+            Err(error) if may_pass(&error) && started.elapsed() < PATIENCE => {
                 tracing::warn!("{error}; trying again");
                 std::thread::sleep(Duration::from_millis(500));
             }
@@ -244,20 +251,7 @@ fn patiently<T>(mut attempt: impl FnMut() -> std::result::Result<T, kafka::Error
     }
 }
 
-/// No code means a refused login.
-fn is_lasting(code: Option<ErrorCode>) -> bool {
-    use ErrorCode::*;
-    matches!(
-        code,
-        None | Some(
-            TopicAuthorizationFailed
-                | GroupAuthorizationFailed
-                | ClusterAuthorizationFailed
-                | InvalidGroupId
-                | InvalidTopic
-                | UnknownMemberId
-                | BadMessage
-                | BadCompression
-        )
-    )
+/// We are in no group, so `UnknownMemberId` says that the one we commit for has members.
+fn may_pass(error: &kafka::Error) -> bool {
+    !error.is_lasting() && error.code() != Some(ErrorCode::UnknownMemberId)
 }

@@ -1,6 +1,6 @@
-//! The one place that decides what an error means, and what the operator is told.
+//! What an error means for a worker, and what the operator is told.
 
-use crate::kafka::{self, ErrorCode};
+use crate::kafka;
 use crate::message::ConvertError;
 use crate::pulsar::{self, ServerError, TopicName};
 use crate::record::BadRecord;
@@ -40,7 +40,8 @@ pub enum Verdict {
 
 pub fn judge(fault: Fault<'_>) -> Verdict {
     match fault {
-        Fault::Kafka(error) => judge_kafka(&error),
+        Fault::Kafka(error) if error.is_lasting() => Verdict::Stop(error.with_cure()),
+        Fault::Kafka(error) => Verdict::Retry(Some(error.to_string())),
         Fault::Pulsar { error, topic, schema } => judge_pulsar(&error, topic, schema),
         Fault::DeduplicationOff(topic) => Verdict::Stop(format!(
             "EFFECTIVELY_ONCE needs deduplication, which is off for {topic}. Turn it on: \
@@ -69,43 +70,6 @@ pub fn judge(fault: Fault<'_>) -> Verdict {
             format!("it has {lines} lines, and a record may have {limit}. Split it in Kafka"),
         )),
     }
-}
-
-fn judge_kafka(error: &kafka::Error) -> Verdict {
-    let cure = match error.code() {
-        None => return Verdict::Stop(error.to_string()),
-        Some(
-            ErrorCode::TopicAuthorizationFailed
-            | ErrorCode::GroupAuthorizationFailed
-            | ErrorCode::ClusterAuthorizationFailed,
-        ) => "Grant the right to read the topic and the group",
-        Some(ErrorCode::BadMessage | ErrorCode::BadCompression | ErrorCode::NotImplemented) => {
-            "The log cannot be read here. Repair it, or move past it with `kafka2pulsar offsets`"
-        }
-        Some(ErrorCode::InconsistentGroupProtocol) => {
-            "The group has members of another kind. Stop them, or use their \
-             partition.assignment.strategy"
-        }
-        Some(ErrorCode::InvalidSessionTimeout) => {
-            "Set sessionTimeoutMs within the broker's group.min.session.timeout.ms and \
-             group.max.session.timeout.ms"
-        }
-        Some(ErrorCode::FencedInstanceId | ErrorCode::UnreleasedInstanceId) => {
-            "Give each instance its own group.instance.id"
-        }
-        Some(ErrorCode::OffsetMetadataTooLarge) => {
-            "Set the broker's offset.metadata.max.bytes to 256 or more"
-        }
-        Some(
-            ErrorCode::Fatal
-            | ErrorCode::InvalidGroupId
-            | ErrorCode::InvalidTopic
-            | ErrorCode::GroupMaxSizeReached
-            | ErrorCode::UnsupportedAssignor,
-        ) => return Verdict::Stop(error.to_string()),
-        Some(_) => return Verdict::Retry(Some(error.to_string())),
-    };
-    Verdict::Stop(format!("{error}. {cure}"))
 }
 
 fn judge_pulsar(error: &pulsar::Error, topic: &TopicName, schema: Option<&Schema>) -> Verdict {

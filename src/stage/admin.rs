@@ -9,11 +9,11 @@ use rdkafka::{Offset, TopicPartitionList};
 use tokio::runtime::Runtime;
 use tracing::{info, warn};
 
-use super::halt::{Halt, is_denial};
+use super::halt::Halt;
 use super::plan::{Plan, committed_only};
 use crate::config::Connector;
 use crate::kafka::settings::Context;
-use crate::kafka::{self, Buffers, ErrorCode, Probe, TopicInfo, TopicPartition};
+use crate::kafka::{self, Buffers, ErrorCode, Probe, TopicInfo, TopicPartition, is_denial};
 use crate::security::AccessError;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -78,8 +78,7 @@ impl<'a> Admin<'a> {
     }
 
     pub fn halt(&self, action: &str, code: ErrorCode) -> Halt {
-        let servers = self.plan.client().bootstrap_servers();
-        Halt::of(code, format!("cannot {action} on Kafka at {servers}: {code}"))
+        self.plan.cannot(action, code, code).into()
     }
 
     /// Creates one of the plan's two topics, or with `is_trial` only asks whether it may.

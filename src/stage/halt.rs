@@ -1,7 +1,7 @@
 //! Why a task stops, and what is done about it.
 
 use super::plan::CURE;
-use crate::kafka::{self, ErrorCode};
+use crate::kafka;
 use crate::table::StoreError;
 use crate::table::codec::Malformed;
 
@@ -23,35 +23,6 @@ impl Halt {
         Self::Fatal(format!("{change}, which the stored state cannot follow. {CURE}"))
     }
 
-    pub fn of(code: ErrorCode, what: String) -> Self {
-        match code {
-            _ if is_denial(code) => Self::Fatal(format!(
-                "{what}. `kafka2pulsar check --connect` names the missing rights"
-            )),
-            ErrorCode::MessageSizeTooLarge | ErrorCode::MessageBatchTooLarge => {
-                Self::Fatal(format!(
-                    "{what}. A row or result is too large: raise max.message.bytes on the connector's \
-                 state and outbox topics"
-                ))
-            }
-            ErrorCode::InvalidTransactionTimeout
-            | ErrorCode::UnsupportedVersion
-            | ErrorCode::UnsupportedFeature
-            | ErrorCode::InvalidRecord
-            | ErrorCode::InvalidTopic
-            | ErrorCode::InvalidConfig
-            | ErrorCode::InvalidReplicationFactor
-            | ErrorCode::InvalidPartitions
-            | ErrorCode::PolicyViolation
-            | ErrorCode::TopicDeletionDisabled
-            | ErrorCode::InconsistentGroupProtocol
-            | ErrorCode::InvalidSessionTimeout
-            | ErrorCode::FencedInstanceId
-            | ErrorCode::BadCompression => Self::Fatal(what),
-            _ => Self::Retry(what),
-        }
-    }
-
     pub fn into_message(self) -> String {
         match self {
             Self::Stopped => "stopped".into(),
@@ -60,21 +31,11 @@ impl Halt {
     }
 }
 
-pub(super) fn is_denial(code: ErrorCode) -> bool {
-    matches!(
-        code,
-        ErrorCode::TopicAuthorizationFailed
-            | ErrorCode::GroupAuthorizationFailed
-            | ErrorCode::ClusterAuthorizationFailed
-            | ErrorCode::TransactionalIdAuthorizationFailed
-    )
-}
-
 impl From<kafka::Error> for Halt {
     fn from(error: kafka::Error) -> Self {
-        match error {
-            kafka::Error::Refused(what) => Self::Fatal(what),
-            kafka::Error::Failed { code, what } => Self::of(code, what),
+        match error.is_lasting() {
+            true => Self::Fatal(error.with_cure()),
+            false => Self::Retry(error.to_string()),
         }
     }
 }

@@ -138,7 +138,8 @@ impl<'a> Inputs<'a> {
             let Some(item) = lane.fetched.front() else { return Ok(None) };
             let (at, offset, kind) = (&lane.at, item.offset(), item.kind());
             if let ItemKind::Error(code, why) = kind {
-                return Err(Halt::of(code, format!("cannot read {at}: {why}")));
+                let action = format!("read {at} at offset {}", lane.position);
+                return Err(self.task.plan.cannot(&action, code, why).into());
             }
             if offset < lane.position {
                 let change =

@@ -1,8 +1,11 @@
 //! What follows from a connector's file: the topics that are read and written, and their names.
 
+use std::fmt::Display;
+
 use crate::config::{Connector, Source, Start, Topics};
 use crate::format::{Format, Formats, KeyValueEncoding};
 use crate::kafka::settings::KafkaClientSettings;
+use crate::kafka::{self, ErrorCode};
 use crate::table::{JoinTable, OperatorSettings, TableSettings};
 
 const PREFIX: &str = "__kafka2pulsar";
@@ -57,7 +60,7 @@ impl Names {
         }
     }
 
-    pub fn transactional_id(&self, task: impl std::fmt::Display) -> String {
+    pub fn transactional_id(&self, task: impl Display) -> String {
         format!("{}-task-{task}", self.stem)
     }
 }
@@ -112,6 +115,10 @@ impl<'a> Plan<'a> {
 
     pub fn client(&self) -> &KafkaClientSettings {
         &self.connector.source.client
+    }
+
+    pub fn cannot(&self, action: &str, code: ErrorCode, why: impl Display) -> kafka::Error {
+        kafka::Error::cannot(action, self.client().bootstrap_servers(), code, why)
     }
 
     pub fn input_topics(&self) -> Vec<String> {

@@ -106,7 +106,7 @@ pub(super) fn restore(task: &Assignment, directory: &Directory) -> Result<Store,
                 }
                 ItemKind::End => item.offset(),
                 ItemKind::Error(code, why) => {
-                    return Err(Halt::of(code, format!("cannot read {at}: {why}")));
+                    return Err(plan.cannot(&format!("read {at}"), code, why).into());
                 }
             };
             fetched.advance();

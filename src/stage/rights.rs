@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use super::admin::{self, Admin};
-use super::halt::{Halt, is_denial};
+use super::halt::Halt;
 use super::plan::Plan;
 use super::transaction::Transactions;
 use crate::config::Connector;
-use crate::kafka::{ErrorCode, Fetched, ItemKind, Probe, TopicPartition};
+use crate::kafka::{ErrorCode, Fetched, ItemKind, Probe, TopicPartition, is_denial};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 

@@ -12,7 +12,7 @@ use rdkafka::{Message, TopicPartitionList};
 
 use super::halt::Halt;
 use crate::kafka::settings::KafkaClientSettings;
-use crate::kafka::{ErrorCode, Hearing, Receipts, new_producer};
+use crate::kafka::{self, ErrorCode, Hearing, Receipts, new_producer};
 
 /// How long one attempt blocks.
 const ATTEMPT: Duration = Duration::from_secs(2);
@@ -193,7 +193,21 @@ impl Transactions {
             (_, _, KafkaError::Transaction(error)) => (error.code(), error.string()),
             _ => (error.rdkafka_error_code().unwrap_or(ErrorCode::Fail), error.to_string()),
         };
-        Halt::of(code, format!("cannot {action} on Kafka at {}: {cause}", self.servers))
+        halt_of_producer(kafka::Error::cannot(action, &self.servers, code, cause))
+    }
+}
+
+fn halt_of_producer(error: kafka::Error) -> Halt {
+    match error.code() {
+        Some(ErrorCode::MessageSizeTooLarge | ErrorCode::MessageBatchTooLarge) => {
+            Halt::Fatal(format!(
+                "{error}. A row or result is too large: raise max.message.bytes on the \
+                 connector's state and outbox topics"
+            ))
+        }
+        // Only this producer is spent, as after being fenced. The task starts again with another.
+        Some(ErrorCode::Fatal) => Halt::Retry(error.to_string()),
+        _ => error.into(),
     }
 }
 
@@ -223,5 +237,20 @@ impl Receipts for Deliveries {
                 *failure = failure.or(error.rdkafka_error_code().filter(is_cause));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_is_too_large_stops_the_task_and_a_spent_producer_does_not() {
+        let halt = |code| halt_of_producer(kafka::Error::cannot("write", "k", code, code));
+        let too_large = halt(ErrorCode::MessageSizeTooLarge);
+        assert!(matches!(too_large, Halt::Fatal(why) if why.contains("max.message.bytes")));
+        assert!(matches!(halt(ErrorCode::TopicAuthorizationFailed), Halt::Fatal(_)));
+        assert!(matches!(halt(ErrorCode::Fenced), Halt::Retry(_)));
+        assert!(matches!(halt(ErrorCode::Fatal), Halt::Retry(_)));
     }
 }

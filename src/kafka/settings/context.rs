@@ -144,10 +144,7 @@ impl Context {
                 }
                 refused("refused the login")
             }
-            Code::TopicAuthorizationFailed
-            | Code::GroupAuthorizationFailed
-            | Code::ClusterAuthorizationFailed
-            | Code::TransactionalIdAuthorizationFailed => refused("denied a right"),
+            _ if crate::kafka::is_denial(code) => refused("denied a right"),
             _ => AccessError::Unreachable(format!("Kafka at {server}: {cause}")),
         })
     }

@@ -203,7 +203,7 @@ impl Drop for Member {
     }
 }
 
-pub(super) fn commit_list(commits: &[Commit]) -> TopicPartitionList {
+fn commit_list(commits: &[Commit]) -> TopicPartitionList {
     let list =
         list_of(commits.iter().map(|(at, committed)| (at, Offset::Offset(committed.offset))));
     for (mut entry, (_, committed)) in list.elements().into_iter().zip(commits) {

@@ -6,6 +6,7 @@ mod error;
 #[allow(unsafe_code)]
 mod ffi;
 mod member;
+mod position;
 mod probe;
 mod producer;
 pub mod settings;
@@ -15,7 +16,8 @@ use std::fmt;
 pub use buffers::Buffers;
 pub use error::{Error, ErrorCode, is_denial, is_silence};
 pub use ffi::{Fetched, Item, ItemKind, WakingQueue, set_oauth_token};
-pub use member::{Commit, GroupEvent, Member};
+pub use member::{GroupEvent, Member};
+pub use position::Partition;
 pub use probe::Probe;
 pub use producer::{Hearing, Receipts, new_producer};
 

@@ -9,10 +9,9 @@ use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 
 use super::client::{Client, Context, list_of};
-use super::member::commit_list;
 use super::settings::KafkaClientSettings;
 use super::{
-    Buffers, Commit, Committed, Error, ErrorCode, Fetched, TopicInfo, TopicPartition, WakingQueue,
+    Buffers, Committed, Error, ErrorCode, Fetched, TopicInfo, TopicPartition, WakingQueue,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,8 +25,8 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// `group_id` is used only by [`Self::commit`]. The calling thread is unparked when records
-    /// arrive.
+    /// `group_id` is its own group, which it never joins. The calling thread is unparked when
+    /// records arrive.
     pub fn new(
         settings: &KafkaClientSettings,
         group_id: &str,
@@ -217,18 +216,16 @@ impl Probe {
         })
     }
 
-    /// Commits from outside the group, which Kafka allows only while the group has no members.
-    /// Reads the offsets back, because librdkafka hides the failure of some partitions.
-    pub fn commit(&self, group: &str, commits: &[Commit]) -> Result<(), Error> {
-        let action = format!("commit offsets of group {group}");
-        self.ask(&action, || {
-            coded(self.client.consumer().commit(&commit_list(commits), CommitMode::Sync))
-        })?;
-        let stored = self.committed(group)?;
-        match commits
-            .iter()
-            .all(|(at, wanted)| stored.get(at).is_some_and(|it| it.offset == wanted.offset))
-        {
+    /// Commits for this client's own group from outside, which Kafka allows only while it has no
+    /// members. The offsets get no metadata, so a bridge starts a new generation at them.
+    pub fn commit(&self, offsets: &[(TopicPartition, i64)]) -> Result<(), Error> {
+        let action = format!("commit offsets of group {}", self.client.group_id);
+        let list = list_of(offsets.iter().map(|(at, offset)| (at, Offset::Offset(*offset))));
+        self.ask(&action, || coded(self.client.consumer().commit(&list, CommitMode::Sync)))?;
+        // librdkafka hides the failure of some partitions.
+        let partitions: Vec<_> = offsets.iter().map(|(at, _)| at.clone()).collect();
+        let stored = self.own_committed(&partitions)?;
+        match offsets.iter().all(|(at, offset)| stored.get(at).is_some_and(|it| it.offset == *offset)) {
             true => Ok(()),
             false => Err(self.client.error(&action, ErrorCode::Partial)),
         }

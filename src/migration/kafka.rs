@@ -9,9 +9,9 @@ use rdkafka::consumer::Consumer;
 use smallvec::SmallVec;
 
 use super::{Place, Result};
-use crate::config::{Connector, Source, Start, Topics};
+use crate::config::{Connector, Source, Topics};
 use crate::kafka::{
-    self, Buffers, Committed, ErrorCode, Fetched, ItemKind, Probe, TopicInfo, TopicPartition,
+    self, Buffers, ErrorCode, Fetched, ItemKind, Partition, Probe, TopicInfo, TopicPartition,
 };
 use crate::pulsar::TopicName;
 use crate::record::Record;
@@ -20,17 +20,6 @@ use crate::stage;
 /// How long Kafka may stay away before a command gives up.
 const PATIENCE: Duration = Duration::from_secs(30);
 const BUFFER_BYTES: usize = 32 << 20;
-
-#[derive(Clone, Debug)]
-pub struct Partition {
-    pub at: TopicPartition,
-    pub start: i64,
-    pub end: i64,
-    /// By the connector's group.
-    pub committed: Option<i64>,
-    /// Where the connector would go on.
-    pub resume: i64,
-}
 
 pub struct Kafka<'a> {
     connector: &'a Connector,
@@ -52,7 +41,8 @@ impl<'a> Kafka<'a> {
             .table
             .as_ref()
             .map(|_| Topics::Named(stage::input_topics(self.connector)));
-        self.positions(self.partitions_of(tables.as_ref().unwrap_or(&source.topics))?, source)
+        let all = self.partitions_of(tables.as_ref().unwrap_or(&source.topics))?;
+        patiently(|| self.probe.positions(source, &all))
     }
 
     /// Where the output of a changelog or join waits for Pulsar. Empty before its first run.
@@ -74,21 +64,8 @@ impl<'a> Kafka<'a> {
 
     fn existing(&self, topics: &Topics, source: &Source) -> Result<Vec<Partition>> {
         let found = patiently(|| self.probe.describe_matching(topics))?;
-        self.positions(found.iter().flat_map(TopicInfo::each_partition).collect(), source)
-    }
-
-    fn positions(&self, all: Vec<TopicPartition>, source: &Source) -> Result<Vec<Partition>> {
-        let offsets = self.committed(&source.group_id)?;
-        let starts = patiently(|| self.probe.starts(&all))?;
-        let ends = patiently(|| self.probe.ends(&all))?;
-        let starts_at_end = source.start == Start::Latest && offsets.is_empty();
-        let partition = |(at, (start, end)): (TopicPartition, (i64, i64))| {
-            let committed = offsets.get(&at).copied();
-            let in_range = committed.filter(|offset| (start..=end).contains(offset));
-            let resume = in_range.unwrap_or(if starts_at_end { end } else { start });
-            Partition { at, start, end, committed, resume }
-        };
-        Ok(all.into_iter().zip(starts.into_iter().zip(ends)).map(partition).collect())
+        let all: Vec<_> = found.iter().flat_map(TopicInfo::each_partition).collect();
+        patiently(|| self.probe.positions(source, &all))
     }
 
     /// A topic that is named must exist.
@@ -141,11 +118,8 @@ impl<'a> Kafka<'a> {
         })
     }
 
-    /// With no metadata, so the bridge starts a new generation and deduplication drops no copy.
-    pub fn commit(&self, offsets: impl IntoIterator<Item = (TopicPartition, i64)>) -> Result<()> {
-        let bare = |(at, offset)| (at, Committed { offset, metadata: String::new() });
-        let commits: Vec<_> = offsets.into_iter().map(bare).collect();
-        patiently(|| self.probe.commit(&self.connector.source.group_id, &commits))
+    pub fn commit(&self, offsets: &[(TopicPartition, i64)]) -> Result<()> {
+        patiently(|| self.probe.commit(offsets))
     }
 
     /// Shows `visit` the records in each range, with that range's index. Partitions interleave.

@@ -73,7 +73,8 @@ pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
             // In this order, a failure between the two leaves a connector that refuses to start.
             stage::reset(connector)?;
         }
-        kafka.commit(partitions.iter().map(|it| it.at.clone()).zip(offsets.iter().copied()))?;
+        let commits = partitions.iter().map(|it| it.at.clone()).zip(offsets.iter().copied());
+        kafka.commit(&commits.collect::<Vec<_>>())?;
     }
     let moves = partitions.into_iter().zip(offsets).map(|(it, to)| Move {
         topic: it.at.topic,

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::kafka::Partition;
 use super::{Error, Result};
 use crate::config::{Connector, Topics};
+use crate::kafka::Partition;
 use crate::message::{Properties, property};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
-use super::kafka::{Kafka, Partition};
+use super::kafka::Kafka;
 use super::{Outages, Result};
 use crate::config::Connector;
+use crate::kafka::Partition;
 
 #[derive(Serialize)]
 pub struct Status {

@@ -15,8 +15,8 @@ use super::assignment::{Assignment, Budget};
 use super::halt::Halt;
 use super::plan::Plan;
 use super::status::{Report, Status};
-use crate::config::{Connector, Start};
-use crate::kafka::{Buffers, Committed, GroupEvent, Member, Probe, TopicInfo, TopicPartition};
+use crate::config::Connector;
+use crate::kafka::{Buffers, GroupEvent, Member, Probe, TopicInfo, TopicPartition};
 use crate::observe::WorkerMonitor;
 use crate::registry::Registry;
 
@@ -102,12 +102,12 @@ fn prepare(
     let probe = admin::probe(plan)?;
     let attempt = || -> Result<_, Halt> {
         let inputs = probe.describe(&plan.input_topics())?;
-        let partitions: Vec<_> = inputs.iter().flat_map(TopicInfo::each_partition).collect();
+        let mut partitions: Vec<_> = inputs.iter().flat_map(TopicInfo::each_partition).collect();
         let ends = probe.ends(&partitions)?;
-        let ends = partitions.into_iter().zip(ends).collect();
-        if plan.connector.source.start == Start::Latest {
-            skip_history(plan, &probe, &ends)?;
-        }
+        let ends = partitions.iter().cloned().zip(ends).collect();
+        // No task could decide this, as it would see the offsets of those that started before it.
+        partitions.retain(|at| plan.feeds.iter().any(|it| it.topic == at.topic && !it.is_shared));
+        probe.settle_start(plan.connector.source.start, &partitions)?;
         Ok((Admin::new(plan)?.prepare(&probe)?, ends))
     };
     loop {
@@ -118,22 +118,6 @@ fn prepare(
         publish(&[status.report()], options)?;
         std::thread::park_timeout(Duration::from_millis(500));
     }
-}
-
-/// Moves a group that has no offsets at all to the ends. No task could decide that for itself,
-/// as it would see the offsets of those that started before it.
-fn skip_history(plan: &Plan, probe: &Probe, ends: &Ends) -> Result<(), Halt> {
-    let is_skipped =
-        |topic: &str| plan.feeds.iter().any(|feed| feed.topic == topic && !feed.is_shared);
-    let commits: Vec<_> = ends
-        .iter()
-        .filter(|(at, _)| is_skipped(&at.topic))
-        .map(|(at, end)| (at.clone(), Committed { offset: *end, metadata: String::new() }))
-        .collect();
-    if !commits.is_empty() && probe.committed(plan.group())?.is_empty() {
-        probe.commit(plan.group(), &commits)?;
-    }
-    Ok(())
 }
 
 /// Tells the monitor how things stand, and whether to go on.

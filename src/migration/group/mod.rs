@@ -15,13 +15,13 @@ use serde::Serialize;
 
 use self::search::Search;
 use self::unread::Unread;
-use super::kafka::{Kafka, Partition};
+use super::kafka::Kafka;
 use super::offsets::refuse_members;
 use super::origin::{Tracer, lacking, require_origin};
 use super::servers::Servers;
 use super::{Error, Result, progress};
 use crate::config::Connector;
-use crate::kafka::TopicPartition;
+use crate::kafka::{Partition, TopicPartition};
 use crate::pulsar::{ServerError, TopicName};
 
 /// How long a running bridge is given to commit what Kafka holds, which shortens the search.

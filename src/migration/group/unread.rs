@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
 
 use crate::config::Connector;
-use crate::kafka::TopicPartition;
+use crate::kafka::{Partition, TopicPartition};
 use crate::migration::convert::{Converters, SizeLimit};
-use crate::migration::kafka::{Kafka, Partition};
+use crate::migration::kafka::Kafka;
 use crate::migration::servers::Servers;
 use crate::migration::{Result, progress};
 

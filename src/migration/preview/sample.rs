@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use crate::migration::kafka::{Kafka, Partition};
+use crate::kafka::Partition;
+use crate::migration::kafka::Kafka;
 use crate::migration::{Place, Result};
 use crate::record::{Header, Record, Timestamp};
 

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use crate::config::{Connector, NewPartitions};
+use crate::kafka::Partition;
 use crate::message::Message;
 use crate::migration::Result;
 use crate::migration::convert::UnlessBad;
-use crate::migration::kafka::Partition;
 use crate::pulsar::reader::Session;
 use crate::pulsar::{Compressor, Single, TopicName};
 use crate::record::{BadRecord, Record};

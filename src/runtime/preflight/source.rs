@@ -1,7 +1,6 @@
 //! Kafka's side: the login, the topics, the group, and a few records.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,9 +9,9 @@ use rdkafka::{Offset, TopicPartitionList};
 use smallvec::SmallVec;
 
 use super::Report;
-use crate::config::{Connector, ErrorPolicy, Start, Topics};
+use crate::config::{Connector, ErrorPolicy, Topics};
 use crate::kafka::{
-    Buffers, Committed, Error, ErrorCode, Fetched, Item, ItemKind, Probe, TopicInfo, TopicPartition,
+    Buffers, Error, ErrorCode, Fetched, Item, ItemKind, Partition, Probe, TopicInfo, TopicPartition,
 };
 use crate::message::{ConvertError, Converter};
 use crate::registry::Registry;
@@ -67,7 +66,6 @@ fn look(
         Err(Error::Failed { .. }) => probe.describe_matching(&source.topics)?,
         first_try => first_try?,
     };
-    let committed = probe.committed(&source.group_id)?;
     report.ok(format!("Kafka at {} answers", source.client.bootstrap_servers()));
     if let Topics::Pattern(_) = source.topics {
         sources.extend(topics.iter().map(|topic| Source::new(connector, &topic.name)));
@@ -100,7 +98,8 @@ fn look(
     }
     let can_convert =
         connector.table.is_none() && registry.is_some() == connector.registry.is_some();
-    let starts_at_end = source.start == Start::Latest && committed.is_empty();
+    let all: Vec<_> = topics.iter().flat_map(TopicInfo::each_partition).collect();
+    let partitions = probe.positions(source, &all)?;
     for topic in &topics {
         let source = sources.iter_mut().find(|source| source.topic == topic.name);
         let mut sampler = source.filter(|_| can_convert).map(|source| Sampler {
@@ -114,7 +113,7 @@ fn look(
             policy: &connector.errors,
             source,
         });
-        let spans = spans_to_sample(&probe, topic, &committed, starts_at_end, report)?;
+        let spans = spans_to_sample(topic, &partitions, report);
         let next = spans.iter().map(|span| (span.at.clone(), span.next)).collect();
         let newest =
             spans.iter().filter_map(|span| Some((span.at.clone(), span.newest?))).collect();
@@ -151,24 +150,15 @@ struct Span {
 }
 
 /// A few partitions, those with the most to copy first.
-fn spans_to_sample(
-    probe: &Probe,
-    topic: &TopicInfo,
-    committed: &HashMap<TopicPartition, Committed>,
-    starts_at_end: bool,
-    report: &mut Report,
-) -> Result<Vec<Span>, Error> {
-    let partitions: Vec<_> = topic.each_partition().collect();
-    let (starts, ends) = (probe.starts(&partitions)?, probe.ends(&partitions)?);
+fn spans_to_sample(topic: &TopicInfo, partitions: &[Partition], report: &mut Report) -> Vec<Span> {
     let mut spans = Vec::new();
     let mut expired = 0;
-    for ((at, start), end) in partitions.into_iter().zip(starts).zip(ends) {
-        let position =
-            committed.get(&at).map_or(if starts_at_end { end } else { start }, |it| it.offset);
-        expired += (start - position).max(0);
-        let next = if (start..=end).contains(&position) { position } else { start };
+    for partition in partitions.iter().filter(|it| topic.has(&it.at)) {
+        let Partition { ref at, start, end, committed, resume } = *partition;
+        expired += committed.map_or(0, |offset| (start - offset).max(0));
         // The very last offset may be a transaction's marker.
-        spans.push(Span { at, next, newest: (end > start).then(|| start.max(end - 2)) });
+        let newest = (end > start).then(|| start.max(end - 2));
+        spans.push(Span { at: at.clone(), next: resume, newest });
     }
     if expired > 0 {
         report.warn(
@@ -178,7 +168,7 @@ fn spans_to_sample(
     }
     spans.sort_by_key(|span| Reverse(span.newest.map(|newest| newest - span.next)));
     spans.truncate(SAMPLED_PARTITIONS);
-    Ok(spans)
+    spans
 }
 
 /// Reading is also the only proof of the right to read.

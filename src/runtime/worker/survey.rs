@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use tracing::{info, warn};
+use tracing::warn;
 
 use super::Worker;
 use super::events::Event;
 use super::waits::Concern;
-use crate::config::{Source, Start, Topics};
-use crate::kafka::{Committed, Error, Probe, TopicInfo, TopicPartition};
+use crate::config::{Source, Topics};
+use crate::kafka::{Error, Probe, TopicInfo, TopicPartition};
 use crate::runtime::fault::Fault;
 
 const INTERVAL: Duration = Duration::from_secs(3);
@@ -144,8 +144,8 @@ fn survey(
 ) -> Result<Survey, Error> {
     let topics = probe.describe_matching(&source.topics)?;
     let all: Vec<_> = topics.iter().flat_map(TopicInfo::each_partition).collect();
-    if is_first && source.start == Start::Latest {
-        start_at_latest(probe, &source.group_id, &all)?;
+    if is_first {
+        probe.settle_start(source.start, &all)?;
     }
     let extents = || {
         let is_complete = own.is_none();
@@ -168,17 +168,4 @@ fn delivered(
         (at, offset)
     };
     Ok(places.into_iter().zip(starts).map(furthest).collect())
-}
-
-/// The choice is committed before anything is read, so that a restart cannot make it again and
-/// skip what came meanwhile.
-fn start_at_latest(probe: &Probe, group_id: &str, places: &[TopicPartition]) -> Result<(), Error> {
-    if places.is_empty() || !probe.committed(group_id)?.is_empty() {
-        return Ok(());
-    }
-    let ends = probe.ends(places)?.into_iter();
-    let commits = ends.map(|offset| Committed { offset, metadata: String::new() });
-    probe.commit(group_id, &places.iter().cloned().zip(commits).collect::<Vec<_>>())?;
-    info!("group {group_id} is new, and starts at the latest offsets");
-    Ok(())
 }

@@ -1,0 +1,89 @@
+//! Where a connector stands in Kafka, and where one that has never run begins.
+
+use std::collections::HashMap;
+
+use tracing::info;
+
+use super::{Committed, Error, Probe, TopicPartition};
+use crate::config::{Source, Start};
+
+/// A partition's log, and a connector's place in it.
+#[derive(Clone, Debug)]
+pub struct Partition {
+    pub at: TopicPartition,
+    pub start: i64,
+    pub end: i64,
+    /// By the connector's group.
+    pub committed: Option<i64>,
+    /// Where the connector would go on.
+    pub resume: i64,
+}
+
+/// Every offset that a group has, in any topic.
+type Group = HashMap<TopicPartition, Committed>;
+
+impl Partition {
+    fn new(at: TopicPartition, (start, end): (i64, i64), group: &Group, policy: Start) -> Self {
+        let committed = group.get(&at).map(|it| it.offset);
+        let in_range = committed.filter(|offset| (start..=end).contains(offset));
+        let resume = in_range.unwrap_or(if begins_at_end(group, policy) { end } else { start });
+        Self { at, start, end, committed, resume }
+    }
+}
+
+fn begins_at_end(group: &Group, policy: Start) -> bool {
+    policy == Start::Latest && group.is_empty()
+}
+
+impl Probe {
+    /// Where the group of `source` stands in each partition, in the order asked.
+    pub fn positions(
+        &self,
+        source: &Source,
+        partitions: &[TopicPartition],
+    ) -> Result<Vec<Partition>, Error> {
+        let group = self.committed(&source.group_id)?;
+        let logs = self.starts(partitions)?.into_iter().zip(self.ends(partitions)?);
+        let each = partitions.iter().cloned().zip(logs);
+        Ok(each.map(|(at, log)| Partition::new(at, log, &group, source.start)).collect())
+    }
+
+    /// Under `autoOffsetReset: latest`, moves this client's group to the ends if it is new. The
+    /// choice is committed before anything is read, so that a restart cannot make it again and
+    /// skip what came meanwhile.
+    pub fn settle_start(&self, policy: Start, partitions: &[TopicPartition]) -> Result<(), Error> {
+        let group_id = &self.client.group_id;
+        if policy == Start::Earliest || partitions.is_empty() {
+            return Ok(());
+        }
+        if begins_at_end(&self.committed(group_id)?, policy) {
+            let ends = partitions.iter().cloned().zip(self.ends(partitions)?);
+            self.commit(&ends.collect::<Vec<_>>())?;
+            info!("group {group_id} is new, and starts at the latest offsets");
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// In partition 0, which holds the offsets from 10 to 20.
+    fn resume(policy: Start, commits: &[(i32, i64)]) -> i64 {
+        let at = |partition| TopicPartition { topic: "t".into(), partition };
+        let commit =
+            |&(partition, offset)| (at(partition), Committed { offset, metadata: String::new() });
+        Partition::new(at(0), (10, 20), &commits.iter().map(commit).collect(), policy).resume
+    }
+
+    #[test]
+    fn latest_applies_only_to_a_group_with_no_offsets_at_all() {
+        assert_eq!(resume(Start::Earliest, &[]), 10);
+        assert_eq!(resume(Start::Latest, &[]), 20);
+        assert_eq!(resume(Start::Latest, &[(0, 15)]), 15);
+        for other_partition_or_out_of_range in [(1, 15), (0, 5), (0, 25)] {
+            assert_eq!(resume(Start::Latest, &[other_partition_or_out_of_range]), 10);
+        }
+    }
+}

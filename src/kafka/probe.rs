@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rdkafka::Offset;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::consumer::{CommitMode, Consumer, ConsumerGroupMetadata};
 
-use super::client::{Client, Context, list_of};
+use super::client::{Client, list_of};
 use super::settings::KafkaClientSettings;
 use super::{
     Buffers, Committed, Error, ErrorCode, Fetched, TopicInfo, TopicPartition, WakingQueue,
@@ -102,19 +102,13 @@ impl Probe {
 
     /// The first offset that each partition still holds, in the order asked.
     pub fn starts(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, Error> {
-        self.list_offsets(partitions, Offset::Beginning)?
-            .into_iter()
-            .collect::<Option<_>>()
-            .ok_or_else(|| self.no_offset())
+        self.edges(partitions, Offset::Beginning)
     }
 
     /// The offset after the last one that can be read. An open transaction holds it back, unless
     /// `isolation.level` is `read_uncommitted`.
     pub fn ends(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, Error> {
-        self.list_offsets(partitions, Offset::End)?
-            .into_iter()
-            .collect::<Option<_>>()
-            .ok_or_else(|| self.no_offset())
+        self.edges(partitions, Offset::End)
     }
 
     /// The first offset of each partition whose timestamp is at least `unix_ms`, if there is one.
@@ -126,8 +120,9 @@ impl Probe {
         self.list_offsets(partitions, Offset::Offset(unix_ms.max(0)))
     }
 
-    fn no_offset(&self) -> Error {
-        self.client.error("list offsets", ErrorCode::OffsetNotAvailable)
+    fn edges(&self, partitions: &[TopicPartition], edge: Offset) -> Result<Vec<i64>, Error> {
+        let offsets: Option<_> = self.list_offsets(partitions, edge)?.into_iter().collect();
+        offsets.ok_or_else(|| self.client.error("list offsets", ErrorCode::OffsetNotAvailable))
     }
 
     fn list_offsets(
@@ -225,10 +220,22 @@ impl Probe {
         // librdkafka hides the failure of some partitions.
         let partitions: Vec<_> = offsets.iter().map(|(at, _)| at.clone()).collect();
         let stored = self.own_committed(&partitions)?;
-        match offsets.iter().all(|(at, offset)| stored.get(at).is_some_and(|it| it.offset == *offset)) {
+        match offsets
+            .iter()
+            .all(|(at, offset)| stored.get(at).is_some_and(|it| it.offset == *offset))
+        {
             true => Ok(()),
             false => Err(self.client.error(&action, ErrorCode::Partial)),
         }
+    }
+
+    /// Committing takes the same right as joining. Kafka checks it first, and then refuses a
+    /// partition of `topic` that does not exist, so nothing is stored.
+    pub fn may_join(&self, topic: &str) -> bool {
+        let nowhere = TopicPartition { topic: topic.into(), partition: i32::MAX };
+        let list = list_of([(&nowhere, Offset::Offset(0))]);
+        coded(self.client.consumer().commit(&list, CommitMode::Sync))
+            != Err(ErrorCode::GroupAuthorizationFailed)
     }
 
     /// Reads these partitions from these offsets, in place of any before. An offset that is out of
@@ -273,9 +280,20 @@ impl Probe {
         Ok(())
     }
 
-    /// For what this type does not wrap. Do not poll it.
-    pub fn consumer(&self) -> &BaseConsumer<Context> {
-        self.client.consumer()
+    /// Pausing only spares fetches. A failure to resume would show as silence.
+    pub fn set_paused<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = &'a TopicPartition>,
+        is_paused: bool,
+    ) {
+        let list = list_of(partitions.into_iter().map(|at| (at, Offset::Invalid)));
+        let consumer = self.client.consumer();
+        let _ = if is_paused { consumer.pause(&list) } else { consumer.resume(&list) };
+    }
+
+    /// What a transaction needs to commit offsets in the name of the member that owns this client.
+    pub fn group_metadata(&self) -> Option<ConsumerGroupMetadata> {
+        self.client.consumer().group_metadata()
     }
 }
 

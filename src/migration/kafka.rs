@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
-use rdkafka::TopicPartitionList;
-use rdkafka::consumer::Consumer;
 use smallvec::SmallVec;
 
-use super::{Place, Result};
+use super::{Error, Place, Result};
 use crate::config::{Connector, Source, Topics};
 use crate::kafka::{
     self, Buffers, ErrorCode, Fetched, ItemKind, Partition, Probe, TopicInfo, TopicPartition,
@@ -102,6 +100,16 @@ impl<'a> Kafka<'a> {
         patiently(|| self.probe.members(group))
     }
 
+    pub fn refuse_members(&self, group: &str, cure: &str) -> Result<()> {
+        match self.members(group)? {
+            0 => Ok(()),
+            members => Err(Error::Failed(format!(
+                "group {group} is active: it has members ({members}). {cure}. A member that was \
+                 killed counts until its session times out"
+            ))),
+        }
+    }
+
     /// The offset of `place` in each partition, within what that partition holds.
     pub fn locate(&self, partitions: &[Partition], place: Place) -> Result<Vec<i64>> {
         let each = partitions.iter();
@@ -133,7 +141,7 @@ impl<'a> Kafka<'a> {
         let mut open: HashMap<_, usize> =
             wanted().map(|((at, _), index)| ((at.topic.as_bytes(), at.partition), index)).collect();
         let from: Vec<_> = wanted().map(|((at, range), _)| (at.clone(), range.start)).collect();
-        self.set_paused(from.iter().map(|(at, _)| at), false);
+        self.probe.set_paused(from.iter().map(|(at, _)| at), false);
         patiently(|| self.probe.read(&from))?;
 
         let servers = self.connector.source.client.bootstrap_servers();
@@ -172,27 +180,13 @@ impl<'a> Kafka<'a> {
                     }
                     if is_done {
                         open.remove(&(at.topic.as_bytes(), at.partition));
-                        self.set_paused([at], true);
+                        self.probe.set_paused([at], true);
                     }
                 }
             }
             fetched.advance();
         }
         Ok(())
-    }
-
-    /// Pausing only spares fetches. A failure to resume would show as silence.
-    fn set_paused<'p>(
-        &self,
-        partitions: impl IntoIterator<Item = &'p TopicPartition>,
-        paused: bool,
-    ) {
-        let mut list = TopicPartitionList::new();
-        for at in partitions {
-            list.add_partition(&at.topic, at.partition);
-        }
-        let consumer = self.probe.consumer();
-        let _ = if paused { consumer.pause(&list) } else { consumer.resume(&list) };
     }
 }
 

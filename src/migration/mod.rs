@@ -11,7 +11,6 @@ mod origin;
 mod outages;
 mod place;
 pub mod preview;
-use crate::observe::progress;
 pub mod restore;
 mod servers;
 pub mod status;

@@ -48,7 +48,7 @@ pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
     }
     let group = &connector.source.group_id;
     let kafka = Kafka::of(connector)?;
-    refuse_members(&kafka, group, STOP_FIRST)?;
+    kafka.refuse_members(group, STOP_FIRST)?;
 
     let mut partitions = kafka.partitions()?;
     partitions.retain(|it| {
@@ -69,7 +69,7 @@ pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
     let offsets = kafka.locate(&partitions, request.to)?;
     if !request.dry_run {
         if clears_state {
-            refuse_members(&kafka, &stage::bridge_source(connector).group_id, STOP_FIRST)?;
+            kafka.refuse_members(&stage::bridge_source(connector).group_id, STOP_FIRST)?;
             // In this order, a failure between the two leaves a connector that refuses to start.
             stage::reset(connector)?;
         }
@@ -89,14 +89,4 @@ pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
         clears_state,
         partitions: moves.collect(),
     })
-}
-
-pub(super) fn refuse_members(kafka: &Kafka, group: &str, cure: &str) -> Result<()> {
-    match kafka.members(group)? {
-        0 => Ok(()),
-        members => Err(Error::Failed(format!(
-            "group {group} is active: it has members ({members}). {cure}. A member that was killed \
-             counts until its session times out"
-        ))),
-    }
 }

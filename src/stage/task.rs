@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::Consumer;
 use smallvec::SmallVec;
 use tracing::{info, warn};
 
@@ -251,7 +250,7 @@ impl<'a> Task<'a> {
         self.pipeline.store.log_changes(|key, value| {
             self.transactions.send(&plan.names.state, Some(key), value, *key == *last)
         })?;
-        let group = member.consumer().group_metadata();
+        let group = member.group_metadata();
         let group =
             group.ok_or_else(|| Halt::Retry(format!("not a member of group {}", plan.group())))?;
         self.transactions.commit(mirrored, group, &|cause| status.wait_for(cause))?;

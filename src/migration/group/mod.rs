@@ -16,12 +16,12 @@ use serde::Serialize;
 use self::search::Search;
 use self::unread::Unread;
 use super::kafka::Kafka;
-use super::offsets::refuse_members;
 use super::origin::{Tracer, lacking, require_origin};
 use super::servers::Servers;
-use super::{Error, Result, progress};
+use super::{Error, Result};
 use crate::config::Connector;
 use crate::kafka::{Partition, TopicPartition};
+use crate::observe::progress;
 use crate::pulsar::{ServerError, TopicName};
 
 /// How long a running bridge is given to commit what Kafka holds, which shortens the search.
@@ -72,7 +72,7 @@ pub fn migrate(connector: &Connector, request: &Request) -> Result<Report> {
         return Err(Error::Usage(message));
     }
     let (kafka, servers) = (Kafka::of(connector)?, Servers::of(connector)?);
-    refuse_members(&kafka, group, "Stop its consumers first")?;
+    kafka.refuse_members(group, "Stop its consumers first")?;
     let stands = kafka.committed(group)?;
     let mut targets = kafka.partitions_by_target()?;
     targets.retain(|_, partitions| partitions.iter().any(|it| stands.contains_key(&it.at)));

@@ -5,10 +5,11 @@ use std::ops::ControlFlow;
 
 use crate::config::Connector;
 use crate::kafka::{Partition, TopicPartition};
+use crate::migration::Result;
 use crate::migration::convert::{Converters, SizeLimit};
 use crate::migration::kafka::Kafka;
 use crate::migration::servers::Servers;
-use crate::migration::{Result, progress};
+use crate::observe::progress;
 
 /// A bit a record, by offset divided by 64.
 type Offsets = BTreeMap<i64, u64>;

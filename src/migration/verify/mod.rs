@@ -14,12 +14,13 @@ use serde::Serialize;
 use self::gather::Gatherer;
 pub use self::judge::{Difference, Fault, Tally};
 use self::trace::Trace;
+use super::Result;
 use super::kafka::Kafka;
 use super::origin::{lacking, require_origin};
 use super::servers::Servers;
-use super::{Result, progress};
-use crate::kafka::Partition;
 use crate::config::Connector;
+use crate::kafka::Partition;
+use crate::observe::progress;
 use crate::pulsar::TopicName;
 
 #[derive(Serialize)]

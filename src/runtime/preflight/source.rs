@@ -4,14 +4,12 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{CommitMode, Consumer};
-use rdkafka::{Offset, TopicPartitionList};
 use smallvec::SmallVec;
 
 use super::Report;
 use crate::config::{Connector, ErrorPolicy, Topics};
 use crate::kafka::{
-    Buffers, Error, ErrorCode, Fetched, Item, ItemKind, Partition, Probe, TopicInfo, TopicPartition,
+    Buffers, Error, Fetched, Item, ItemKind, Partition, Probe, TopicInfo, TopicPartition,
 };
 use crate::message::{ConvertError, Converter};
 use crate::registry::Registry;
@@ -83,7 +81,7 @@ fn look(
             Err(why) => report.error(why),
         }
     }
-    if topics.first().is_some_and(|topic| !may_join(&probe, topic)) {
+    if topics.first().is_some_and(|topic| !probe.may_join(&topic.name)) {
         report.error(format!(
             "Kafka at {} denies Read on group {}. Grant it to the connector's user",
             source.client.bootstrap_servers(),
@@ -128,16 +126,6 @@ fn look(
         }
     }
     Ok(())
-}
-
-/// Committing takes the same right as joining. Kafka checks it first, and then refuses a partition
-/// that does not exist, so nothing is stored.
-fn may_join(probe: &Probe, topic: &TopicInfo) -> bool {
-    let mut list = TopicPartitionList::new();
-    let _ = list.add_partition_offset(&topic.name, i32::MAX, Offset::Offset(0));
-    let refusal = probe.consumer().commit(&list, CommitMode::Sync).err();
-    refusal.and_then(|error| error.rdkafka_error_code())
-        != Some(ErrorCode::GroupAuthorizationFailed)
 }
 
 /// Where one partition is sampled.

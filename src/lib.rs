@@ -14,6 +14,7 @@ mod kafka;
 mod message;
 mod migration;
 mod observe;
+mod patience;
 mod pulsar;
 mod record;
 mod registry;

@@ -18,10 +18,9 @@ use super::status::{Report, Status};
 use crate::config::Connector;
 use crate::kafka::{Buffers, GroupEvent, Member, Probe, TopicInfo, TopicPartition};
 use crate::observe::WorkerMonitor;
+use crate::patience;
 use crate::registry::Registry;
 
-/// How long `--until-caught-up` goes unserved.
-const PATIENCE: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_millis(50);
 const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 /// A task that is silent for longer is stuck.
@@ -81,8 +80,8 @@ fn take_part(
     let bridge = Probe::new(plan.client(), &plan.names.outbox_group, Buffers::within(0))?;
     let shared = Shared { plan, options, topics, member: &probe, bridge: &bridge, status };
     let outcome = std::thread::scope(|scope| {
-        let tasks = BTreeMap::new();
-        let mut crew = Crew { shared, scope, tasks, is_assigned: false, trimmed: None };
+        let (tasks, unassigned_since) = (BTreeMap::new(), Some(Instant::now()));
+        let mut crew = Crew { shared, scope, tasks, unassigned_since, trimmed: None };
         let outcome = crew.serve(&mut member, ends, files_stamp);
         crew.stop(|_| true).and(outcome)
     });
@@ -126,11 +125,10 @@ fn publish(reports: &[Report], options: &StageOptions) -> Result<(), Halt> {
         options.monitor.beat();
     }
     options.monitor.waiting_for(reports.iter().find_map(|report| report.waiting_for.clone()));
-    let is_overdue =
-        |report: &&Report| report.unserved_since.is_some_and(|since| since.elapsed() > PATIENCE);
-    if let (true, Some(report)) = (options.until_caught_up, reports.iter().find(is_overdue)) {
-        let cause = report.waiting_for.as_deref().unwrap_or_default();
-        return Err(Halt::Fatal(format!("gave up after {} s: {cause}", PATIENCE.as_secs())));
+    if options.until_caught_up
+        && let Some(cause) = reports.iter().find_map(Report::overdue)
+    {
+        return Err(Halt::Fatal(patience::gave_up(cause)));
     }
     if options.stop.load(Ordering::Relaxed) { Err(Halt::Stopped) } else { Ok(()) }
 }
@@ -151,7 +149,7 @@ struct Crew<'scope, 'a> {
     shared: Shared<'a>,
     scope: &'scope Scope<'scope, 'a>,
     tasks: BTreeMap<i32, Running<'scope>>,
-    is_assigned: bool,
+    unassigned_since: Option<Instant>,
     trimmed: Option<Instant>,
 }
 
@@ -181,12 +179,12 @@ impl Crew<'_, '_> {
             }
             status.beat()?;
             let mut own = status.report();
-            if !self.is_assigned {
-                own.waiting_for.get_or_insert_with(|| format!("a place in group {}", plan.group()));
+            if let Some(since) = self.unassigned_since {
+                own.also_waits(since, || format!("a place in group {}", plan.group()));
             }
             let mut reports: Vec<_> =
                 self.tasks.values().map(|task| task.status.report()).collect();
-            let is_caught_up = self.is_assigned && reports.iter().all(|report| report.is_caught_up);
+            let is_caught_up = self.unassigned_since.is_none() && reports.iter().all(|report| report.is_caught_up);
             reports.push(own);
             publish(&reports, options)?;
             if options.until_caught_up && is_caught_up && self.others_have_reached(ends)? {
@@ -199,11 +197,11 @@ impl Crew<'_, '_> {
     fn handle(&mut self, event: GroupEvent, member: &mut Member) -> Result<(), Halt> {
         match event {
             GroupEvent::Assigned(partitions) => {
-                self.is_assigned = true;
+                self.unassigned_since = None;
                 partitions.iter().try_for_each(|at| self.start(at.partition))
             }
             GroupEvent::Revoked { partitions, .. } => {
-                self.is_assigned = false;
+                self.unassigned_since.get_or_insert_with(Instant::now);
                 self.stop(|(number, _)| partitions.iter().any(|at| at.partition == *number))?;
                 Ok(member.release()?)
             }

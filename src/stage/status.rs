@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use super::halt::Halt;
+use crate::patience;
 
 pub(super) struct Status {
     stop: AtomicBool,
@@ -21,6 +22,20 @@ pub(super) struct Report {
     pub unserved_since: Option<Instant>,
     /// All that its inputs held when it started is committed to the outbox.
     pub is_caught_up: bool,
+}
+
+impl Report {
+    /// Adds a wait, unless there is one already.
+    pub fn also_waits(&mut self, since: Instant, cause: impl FnOnce() -> String) {
+        self.unserved_since.get_or_insert(since);
+        self.waiting_for.get_or_insert_with(cause);
+    }
+
+    /// What has been waited for beyond the patience of `--until-caught-up`.
+    pub fn overdue(&self) -> Option<&str> {
+        let is_overdue = self.unserved_since?.elapsed() > patience::LIMIT;
+        self.waiting_for.as_deref().filter(|_| is_overdue)
+    }
 }
 
 impl Status {
@@ -77,5 +92,23 @@ impl Status {
             std::thread::park_timeout(end.saturating_duration_since(Instant::now()));
         }
         self.beat()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_for_the_group_runs_out_although_servers_answer() {
+        let status = Status::new();
+        status.wait_for(None).unwrap();
+        for (waited, expected) in
+            [(patience::LIMIT / 2, None), (patience::LIMIT * 2, Some("a place"))]
+        {
+            let mut report = status.report();
+            report.also_waits(Instant::now() - waited, || "a place".into());
+            assert_eq!(report.overdue(), expected);
+        }
     }
 }

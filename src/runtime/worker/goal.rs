@@ -1,14 +1,12 @@
 //! `--until-caught-up`: where the source ended at the start, and whether the group has got there.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::Worker;
 use super::survey::Extents;
 use crate::kafka::TopicPartition;
-
-/// How long a worker goes unserved before it gives up.
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::patience;
 
 pub struct Goal {
     /// `None` until the source is complete and has been surveyed.
@@ -70,12 +68,12 @@ impl Worker<'_> {
         } else if goal.is_met || !self.crew.is_source_complete() {
             goal.served_at = Instant::now();
         }
-        let is_unserved =
-            goal.served_at.elapsed() > PATIENCE || self.waits.longer_than(PATIENCE).is_some();
+        let is_unserved = goal.served_at.elapsed() > patience::LIMIT
+            || self.waits.longer_than(patience::LIMIT).is_some();
         if is_unserved && self.crew.terms.until_caught_up && self.ending_since.is_none() {
             let stuck = format!("group {} makes no progress", self.crew.source.group_id);
             let cause = self.waits.latest().unwrap_or(&stuck);
-            self.fail(format!("gave up after {} s: {cause}", PATIENCE.as_secs()));
+            self.fail(patience::gave_up(cause));
             self.inputs.ids().for_each(|id| self.batches.delivery.lose(id));
         }
     }

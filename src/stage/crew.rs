@@ -13,6 +13,7 @@ use tracing::{Span, warn};
 use super::admin::{self, Admin, OwnTopics};
 use super::assignment::{Assignment, Budget};
 use super::halt::Halt;
+use super::outbox::delivered_below;
 use super::plan::Plan;
 use super::status::{Report, Status};
 use crate::config::Connector;
@@ -184,7 +185,8 @@ impl Crew<'_, '_> {
             }
             let mut reports: Vec<_> =
                 self.tasks.values().map(|task| task.status.report()).collect();
-            let is_caught_up = self.unassigned_since.is_none() && reports.iter().all(|report| report.is_caught_up);
+            let is_caught_up =
+                self.unassigned_since.is_none() && reports.iter().all(|report| report.is_caught_up);
             reports.push(own);
             publish(&reports, options)?;
             if options.until_caught_up && is_caught_up && self.others_have_reached(ends)? {
@@ -286,7 +288,7 @@ impl Crew<'_, '_> {
             .collect();
         let (delivered, starts) = (bridge.own_committed(&own)?, bridge.starts(&own)?);
         let below = own.into_iter().zip(starts).filter_map(|(at, start)| {
-            let offset = delivered.get(&at)?.offset;
+            let offset = delivered_below(delivered.get(&at)?, &topics.outbox)?;
             (offset > start).then_some((at, offset))
         });
         let below: Vec<_> = below.collect();

@@ -10,6 +10,8 @@ use std::sync::Arc;
 
 use super::plan::{CURE, Plan};
 use crate::config::Connector;
+use crate::delivery::Checkpoint;
+use crate::kafka::{Committed, TopicInfo};
 use crate::message::{Key, Message, Properties};
 use crate::record::Record;
 use crate::schema::Schema;
@@ -101,6 +103,13 @@ impl Packer {
     pub fn take_sealed(&mut self) -> impl Iterator<Item = Vec<u8>> {
         self.sealed.drain(..)
     }
+}
+
+/// The offset below which the bridge needs no pack. A commit can outlive its topic, and then says
+/// nothing of a new outbox with the same name.
+pub(super) fn delivered_below(committed: &Committed, outbox: &TopicInfo) -> Option<i64> {
+    let checkpoint = Checkpoint::parse(&committed.metadata).ok()??;
+    (checkpoint.topic_id == outbox.id).then_some(committed.offset)
 }
 
 #[derive(Debug, thiserror::Error)]

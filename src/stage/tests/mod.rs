@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::checkpoint::{Checkpoint, MIRROR_MARK};
 use super::halt::Halt;
-use super::outbox::{OutboxError, Packer};
+use super::outbox::{OutboxError, Packer, delivered_below};
 use super::plan::{Names, Plan};
 use super::*;
 use crate::config::{Connector, Loader};
@@ -152,6 +152,16 @@ fn a_pack_that_is_cut_short_or_of_another_owner_or_version_is_refused() {
     assert!(unpack(&pack).unwrap_err().to_string().contains("its own groupId"));
     pack[0] += 1;
     assert!(unpack(&pack).unwrap_err().to_string().contains("newer version"));
+}
+
+#[test]
+fn an_outbox_is_trimmed_only_by_the_bridges_commit_for_that_very_topic() {
+    let below = |metadata: &str, id| {
+        let outbox = TopicInfo { name: "outbox".into(), id, partitions: 1 };
+        delivered_below(&Committed { offset: 5, metadata: metadata.into() }, &outbox)
+    };
+    let ours = "kafka2pulsar/1 offset=5 generation=1 topic=9 epoch=0 partitions=1 fingerprint=1";
+    assert_eq!([below(ours, 9), below(ours, 8), below("", 9)], [Some(5), None, None]);
 }
 
 #[test]

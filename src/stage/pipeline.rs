@@ -10,7 +10,7 @@ use crate::message::{
 use crate::record::Record;
 use crate::registry::Registry;
 use crate::table::{
-    Applied, Change, Datum, Operator, OperatorSettings, Store, StoreError, TableError,
+    Applied, Change, Datum, Operator, OperatorSettings, Store, StoreError, TableError, new_operator,
 };
 
 pub(super) type Sink<'a> = &'a mut dyn FnMut(Message);
@@ -34,7 +34,7 @@ struct Decoders {
 
 pub(super) struct Pipeline {
     pub store: Store,
-    operator: Operator,
+    operator: Box<dyn Operator>,
     /// One for each feed.
     decoders: Vec<Decoders>,
     finisher: Finisher,
@@ -65,7 +65,7 @@ impl Pipeline {
         });
         let Connector { formats, metadata, .. } = plan.connector;
         Ok(Self {
-            operator: Operator::new(&plan.settings.operator, formats, &store)?,
+            operator: new_operator(&plan.settings.operator, formats, &store)?,
             store,
             decoders: decoders.collect(),
             finisher: Finisher::new(&output_formats(plan.connector), metadata.headers),

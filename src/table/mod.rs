@@ -20,3 +20,16 @@ pub use operator::*;
 pub use settings::*;
 pub use shape::{put_schema, read_schema};
 pub use store::{Disk, StateKey, Store, StoreError};
+
+use crate::format::Formats;
+
+pub fn new_operator(
+    settings: &OperatorSettings,
+    formats: &Formats,
+    store: &Store,
+) -> Result<Box<dyn Operator>, StoreError> {
+    Ok(match settings.clone() {
+        OperatorSettings::Changelog(it) => Box::new(changelog::Changelog::new(it, formats, store)?),
+        OperatorSettings::Join(it) => Box::new(join::Join::new(it, store)?),
+    })
+}

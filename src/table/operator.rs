@@ -2,12 +2,8 @@
 
 use std::sync::Arc;
 
-use super::changelog::Changelog;
 use super::codec::Malformed;
-use super::join::Join;
-use super::settings::OperatorSettings;
 use super::store::{Store, StoreError};
-use crate::format::Formats;
 use crate::message::Properties;
 use crate::record::{BadRecord, Header};
 use crate::schema::Schema;
@@ -100,67 +96,30 @@ impl From<Malformed> for TableError {
     }
 }
 
+pub type TableResult<T> = Result<T, TableError>;
 pub type Emit<'a> = &'a mut dyn FnMut(Output);
 
 /// An operator caches parts of its store, so the two are made and dropped together.
-pub enum Operator {
-    Changelog(Changelog),
-    Join(Join),
-}
-
-impl Operator {
-    pub fn new(
-        settings: &OperatorSettings,
-        formats: &Formats,
-        store: &Store,
-    ) -> Result<Self, StoreError> {
-        Ok(match settings {
-            OperatorSettings::Changelog(settings) => Self::Changelog(Changelog::new(
-                settings.clone(),
-                formats.key,
-                formats.value,
-                store,
-            )?),
-            OperatorSettings::Join(settings) => Self::Join(Join::new(settings.clone(), store)?),
-        })
-    }
-
+pub trait Operator {
     /// Must not be called while `is_busy`.
-    pub fn apply(
-        &mut self,
-        change: &Change,
-        store: &mut Store,
-        emit: Emit,
-    ) -> Result<Applied, TableError> {
-        match self {
-            Self::Changelog(changelog) => changelog.apply(change, store, emit),
-            Self::Join(join) => join.apply(change, store, emit).map(|()| Applied::Done),
-        }
+    fn apply(&mut self, change: &Change, store: &mut Store, emit: Emit) -> TableResult<Applied>;
+
+    /// Whether outputs would name the type of a table if it were known.
+    fn lacks_schema(&self, _table: usize) -> bool {
+        false
     }
 
-    /// Whether outputs would name the type of `table` if it were known.
-    pub fn lacks_schema(&self, table: usize) -> bool {
-        matches!(self, Self::Join(join) if join.lacks_schema(table))
-    }
-
-    /// Offers the schema that the values of `table` are going to have.
-    pub fn expect_schema(&mut self, table: usize, schema: &Arc<Schema>, store: &mut Store) {
-        if let Self::Join(join) = self {
-            join.expect_schema(table, schema, store);
-        }
-    }
+    /// Offers the schema that the values of a table are going to have.
+    fn expect_schema(&mut self, _table: usize, _schema: &Arc<Schema>, _store: &mut Store) {}
 
     /// Whether the last change has outputs still to come. The store knows that too, so the work
     /// may be committed, or taken over, between any two calls.
-    pub fn is_busy(&self) -> bool {
-        matches!(self, Self::Join(join) if join.is_busy())
+    fn is_busy(&self) -> bool {
+        false
     }
 
     /// Emits a bounded number of the outputs still to come.
-    pub fn resume(&mut self, store: &mut Store, emit: Emit) -> Result<(), StoreError> {
-        match self {
-            Self::Changelog(_) => Ok(()),
-            Self::Join(join) => join.resume(store, emit),
-        }
+    fn resume(&mut self, _store: &mut Store, _emit: Emit) -> Result<(), StoreError> {
+        Ok(())
     }
 }

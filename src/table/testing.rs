@@ -11,7 +11,9 @@ use fastrand::Rng;
 use serde_json::Value as Json;
 
 use super::shape::avro_schema;
-use super::{Change, Datum, Disk, Operator, OperatorSettings, Output, Store, TableError};
+use super::{
+    Change, Datum, Disk, Operator, OperatorSettings, Output, Store, TableError, new_operator,
+};
 use crate::format::{Format, Formats};
 use crate::message::Properties;
 use crate::record::Header;
@@ -125,7 +127,7 @@ impl Log {
 pub struct Rig {
     settings: OperatorSettings,
     formats: Formats,
-    operator: Operator,
+    operator: Box<dyn Operator>,
     store: Store,
     pub log: Log,
     /// Restarts the operator now and then, also in the middle of a change.
@@ -136,7 +138,7 @@ pub struct Rig {
 impl Rig {
     pub fn new(settings: OperatorSettings, key: Format, value: Format) -> Self {
         let (formats, store) = (Formats::new(key, value), Store::default());
-        let operator = Operator::new(&settings, &formats, &store).unwrap();
+        let operator = new_operator(&settings, &formats, &store).unwrap();
         Self {
             settings,
             formats,
@@ -169,7 +171,7 @@ impl Rig {
             Some(_) => self.store.spill(|_| {}).unwrap(),
             None => self.store = self.log.replay_into(Store::default()),
         }
-        self.operator = Operator::new(&self.settings, &self.formats, &self.store).unwrap();
+        self.operator = new_operator(&self.settings, &self.formats, &self.store).unwrap();
     }
 
     fn commit(&mut self) {

@@ -11,13 +11,13 @@ use tracing::warn;
 
 use super::codec::Malformed;
 use super::debezium::{self, Action};
-use super::operator::{Applied, Change, Datum, Emit, Output, RowKind, TableError};
+use super::operator::{Applied, Change, Datum, Emit, Operator, Output, RowKind, TableResult};
 use super::row::{Key, Row, no_key};
 use super::settings::{ChangelogProducer, ChangelogSettings, Envelope};
 use super::shape::{Shapes, put_shape_id, read_shape_id};
 use super::store::{RowId, StateKey, Store, StoreError, Stored};
 use super::value::Value;
-use crate::format::Format;
+use crate::format::{Format, Formats};
 use crate::record::BadRecord;
 
 const LIVE: u8 = 0;
@@ -59,30 +59,8 @@ impl Outputs<'_, '_> {
     }
 }
 
-impl Changelog {
-    pub fn new(
-        settings: ChangelogSettings,
-        key_format: Format,
-        value_format: Format,
-        store: &Store,
-    ) -> Result<Self, StoreError> {
-        let keys_differ = store.get(&StateKey::keys_differ())?.is_some();
-        Ok(Self {
-            settings,
-            key_format,
-            value_format,
-            shapes: Shapes::default(),
-            keys_differ,
-            has_missed_sequence: false,
-        })
-    }
-
-    pub fn apply(
-        &mut self,
-        change: &Change,
-        store: &mut Store,
-        emit: Emit,
-    ) -> Result<Applied, TableError> {
+impl Operator for Changelog {
+    fn apply(&mut self, change: &Change, store: &mut Store, emit: Emit) -> TableResult<Applied> {
         let tombstone_on_delete = self.settings.tombstone_on_delete;
         let mut outputs = Outputs { change, time_ms: change.time_ms, tombstone_on_delete, emit };
         let mut steps = self.read(change.value, &mut outputs.time_ms)?;
@@ -101,6 +79,24 @@ impl Changelog {
                 Ok(Applied::Done)
             }
         }
+    }
+}
+
+impl Changelog {
+    pub fn new(
+        settings: ChangelogSettings,
+        formats: &Formats,
+        store: &Store,
+    ) -> Result<Self, StoreError> {
+        let keys_differ = store.get(&StateKey::keys_differ())?.is_some();
+        Ok(Self {
+            settings,
+            key_format: formats.key,
+            value_format: formats.value,
+            shapes: Shapes::default(),
+            keys_differ,
+            has_missed_sequence: false,
+        })
     }
 
     /// The record's step, after the retraction that only a Debezium update brings.
@@ -190,7 +186,7 @@ impl Changelog {
         key: Option<&Key>,
         store: &mut Store,
         outputs: &mut Outputs,
-    ) -> Result<Applied, TableError> {
+    ) -> TableResult<Applied> {
         let incoming = step.row.as_ref().map(Row::value).transpose()?;
         let key_text = match incoming {
             _ if self.settings.primary_key.is_empty() => key.ok_or_else(no_key)?.whole_text()?,

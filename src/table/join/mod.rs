@@ -16,7 +16,7 @@ use stored::{FanOut, Headers, JoinRow, StoredKey, Trigger};
 use super::codec::Malformed;
 use super::debezium::{self, Action};
 use super::json::quote;
-use super::operator::{Change, Datum, Emit, Output, TableError};
+use super::operator::{Applied, Change, Datum, Emit, Operator, Output, TableResult};
 use super::row::{Key, Row, no_key};
 use super::settings::{Envelope, HeadersFrom, JoinKind, JoinSettings, JoinTable};
 use super::shape::{Shape, Shapes};
@@ -59,28 +59,16 @@ enum Incoming<'a> {
     DeleteIfStored,
 }
 
-impl Join {
-    pub fn new(settings: JoinSettings, store: &Store) -> Result<Self, StoreError> {
-        Ok(Self {
-            kind: settings.kind,
-            headers_from: settings.headers_from(),
-            is_avro: settings.is_avro(),
-            tables: settings.tables().cloned().collect(),
-            shapes: Shapes::default(),
-            results: Results::new(&settings, store)?,
-            is_busy: store.get(&StateKey::fan_out())?.is_some(),
-        })
-    }
-
-    pub fn is_busy(&self) -> bool {
+impl Operator for Join {
+    fn is_busy(&self) -> bool {
         self.is_busy
     }
 
-    pub fn lacks_schema(&self, table: usize) -> bool {
+    fn lacks_schema(&self, table: usize) -> bool {
         self.results.lacks_schema(table)
     }
 
-    pub fn expect_schema(&mut self, table: usize, schema: &Arc<Schema>, store: &mut Store) {
+    fn expect_schema(&mut self, table: usize, schema: &Arc<Schema>, store: &mut Store) {
         let whole = self.shapes.of(schema);
         let Ok(avro) = whole.avro() else { return };
         let row = match self.tables[table].envelope {
@@ -94,12 +82,7 @@ impl Join {
         }
     }
 
-    pub fn apply(
-        &mut self,
-        change: &Change,
-        store: &mut Store,
-        emit: Emit,
-    ) -> Result<(), TableError> {
+    fn apply(&mut self, change: &Change, store: &mut Store, emit: Emit) -> TableResult<Applied> {
         let Change { table, headers, mut time_ms, origin, .. } = *change;
         let JoinTable { key_format, envelope, .. } = self.tables[table];
         let key = Key::of(change, key_format, envelope, &mut self.shapes).ok_or_else(no_key)?;
@@ -112,7 +95,7 @@ impl Join {
         let old = if is_foreign && is_upsert { None } else { store.get(&place)? };
         let key = StoredKey { bytes: key.sent, shape: key.shape.map(|shape| shape.keep(store)) };
         let new = match &incoming {
-            Incoming::DeleteIfStored if old.is_none() => return Ok(()),
+            Incoming::DeleteIfStored if old.is_none() => return Ok(Applied::Done),
             Incoming::Delete | Incoming::DeleteIfStored => None,
             Incoming::Upsert(Upsert { value, shape, references }) => {
                 let shape = shape.as_ref().map(|shape| shape.keep(store));
@@ -132,13 +115,35 @@ impl Join {
         let trigger = Trigger { table, time_ms, headers, origin };
         if is_foreign {
             let first = StateKey::referrers(table, &id);
-            return Ok(self.fan_out(trigger, &id, &first, store, emit)?);
+            self.fan_out(trigger, &id, &first, store, emit)?;
+        } else {
+            let old = JoinRow::read(&old)?;
+            if table == LEFT {
+                self.reindex(&id, old.as_ref(), new.as_ref(), store);
+            }
+            self.update(trigger, &id, key, [old, new], store, emit)?;
         }
-        let old = JoinRow::read(&old)?;
-        if table == LEFT {
-            self.reindex(&id, old.as_ref(), new.as_ref(), store);
-        }
-        Ok(self.update(trigger, &id, key, [old, new], store, emit)?)
+        Ok(Applied::Done)
+    }
+
+    fn resume(&mut self, store: &mut Store, emit: Emit) -> Result<(), StoreError> {
+        let entry = store.get(&StateKey::fan_out())?.ok_or(Malformed)?;
+        let fan_out = FanOut::read(entry.reader())?;
+        self.fan_out(fan_out.trigger(), &fan_out.id, fan_out.after, store, emit)
+    }
+}
+
+impl Join {
+    pub fn new(settings: JoinSettings, store: &Store) -> Result<Self, StoreError> {
+        Ok(Self {
+            kind: settings.kind,
+            headers_from: settings.headers_from(),
+            is_avro: settings.is_avro(),
+            tables: settings.tables().cloned().collect(),
+            shapes: Shapes::default(),
+            results: Results::new(&settings, store)?,
+            is_busy: store.get(&StateKey::fan_out())?.is_some(),
+        })
     }
 
     fn is_foreign(&self, table: usize) -> bool {
@@ -273,12 +278,6 @@ impl Join {
             self.emit(Outcome::Ended(key), trigger, &rows, time_ms, store, emit)?;
         }
         Ok(())
-    }
-
-    pub fn resume(&mut self, store: &mut Store, emit: Emit) -> Result<(), StoreError> {
-        let entry = store.get(&StateKey::fan_out())?.ok_or(Malformed)?;
-        let fan_out = FanOut::read(entry.reader())?;
-        self.fan_out(fan_out.trigger(), &fan_out.id, fan_out.after, store, emit)
     }
 
     /// Updates one page of the left rows that refer to the row `id` of the trigger's table.

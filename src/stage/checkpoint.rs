@@ -11,6 +11,11 @@ use crate::table::{StateKey, Store, StoreError};
 /// The metadata of the offsets that are mirrored to the group. Tools that reset offsets clear it.
 pub(super) const MIRROR_MARK: &str = "kafka2pulsar-table:1";
 
+/// Of this format or a later one.
+fn is_mirrored(committed: &Committed) -> bool {
+    committed.metadata.starts_with(MIRROR_MARK.trim_end_matches(char::is_numeric))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Checkpoint {
     pub fingerprint: Vec<(String, String)>,
@@ -100,11 +105,7 @@ impl Checkpoint {
                         return Err(Halt::unfollowable(change));
                     }
                 }
-                None if rows_matter
-                    && own
-                        .iter()
-                        .any(|(it, _)| it.is_some_and(|it| it.metadata == MIRROR_MARK)) =>
-                {
+                None if rows_matter && own.iter().any(|(it, _)| it.is_some_and(is_mirrored)) => {
                     return Err(Halt::unfollowable(format!(
                         "topic {} was emptied or deleted",
                         plan.names.state

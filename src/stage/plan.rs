@@ -129,7 +129,8 @@ impl<'a> Plan<'a> {
         partition % self.settings.tasks as i32
     }
 
-    /// Keeps a connector from delivering the outputs of another that has the same group.
+    /// Keeps a connector from delivering the outputs of another that has the same group. It is
+    /// stored in each pack.
     pub fn owner_mark(&self) -> u64 {
         let values: Vec<_> = self.fingerprint().into_iter().map(|(_, value)| value).collect();
         xxhash_rust::xxh3::xxh3_64(values.join("\n").as_bytes())

@@ -1,3 +1,5 @@
+mod formats;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -11,8 +13,6 @@ use crate::kafka::{Committed, TopicInfo, TopicPartition};
 use crate::message::{Key, Message, Properties};
 use crate::record::Record;
 use crate::schema::{Schema, SchemaKind};
-use crate::table::Store;
-use crate::table::testing::Log;
 
 const JOIN: &str = "join: {type: left, with: [{topic: right, foreignKey: to}]}";
 
@@ -162,22 +162,4 @@ fn an_outbox_is_trimmed_only_by_the_bridges_commit_for_that_very_topic() {
     };
     let ours = "kafka2pulsar/1 offset=5 generation=1 topic=9 epoch=0 partitions=1 fingerprint=1";
     assert_eq!([below(ours, 9), below(ours, 8), below("", 9)], [Some(5), None, None]);
-}
-
-#[test]
-fn reads_an_outbox_of_format_1() {
-    let Log(packs) = Log::from_sample(include_str!("outbox-1.sample"));
-    assert_eq!(packs.values().flat_map(|pack| unpack(pack).unwrap()).collect::<Vec<_>>(), UNPACKED);
-}
-
-#[test]
-fn reads_checkpoints_of_format_1() {
-    for (section, sample) in [
-        (JOIN, include_str!("join-checkpoint-1.sample")),
-        ("changelog: {primary-key: id}", include_str!("changelog-checkpoint-1.sample")),
-    ] {
-        let stored = Checkpoint::load(&Log::from_sample(sample).replay_into(Store::default()));
-        let resumed = resume(section, Some(stored.unwrap().unwrap()), 1, 5).unwrap();
-        assert_eq!(positions(&resumed).pop(), Some(Some(5)));
-    }
 }

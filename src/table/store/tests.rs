@@ -59,6 +59,25 @@ fn an_entry_of_another_version_is_refused() {
     assert_eq!(store.replay(b"unknown", Some(&[VERSION])), Err(Malformed));
 }
 
+#[test]
+fn a_directory_of_a_later_format_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    let disk = Disk::open(directory.path(), 1 << 20).unwrap();
+    disk.write(vec![(Slice::new(&StateKey::place()), Some(Slice::new(&[2])))]).unwrap();
+    let found = Store::on(disk).get(&StateKey::place());
+    assert!(matches!(found, Err(StoreError::Malformed(_))));
+}
+
+/// The other keys are in the operators' samples.
+#[test]
+fn keys_are_those_of_format_1() {
+    assert_eq!([&*StateKey::keys_differ(), &*StateKey::place()], [b"zk", b"zp"]);
+    let row = |length| StateKey::row(2, &RowId::of(&vec![b'a'; length])).to_vec();
+    assert_eq!(row(254), [b"r\x02\xfe".as_slice(), &[b'a'; 254]].concat());
+    let digest = openssl::sha::sha256(&[b'a'; 255]);
+    assert_eq!(row(255), [b"r\x02\xff".as_slice(), &digest].concat());
+}
+
 fn files(directory: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()

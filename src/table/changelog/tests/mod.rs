@@ -200,3 +200,22 @@ fn reads_state_of_format_1() {
     assert_eq!(rig.lines(&row("2", 6)), NOTHING);
     assert_eq!(rig.lines(&row("2", 7)), [r#"2 +I {"seq":7}"#]);
 }
+
+#[test]
+fn writes_state_of_format_1() {
+    let mut rig = rig(Format::Avro, |it| it.sequence_fields = names("seq"));
+    let schema = record("Row", &[("seq", json!("long")), ("v", json!("string"))]);
+    let row = |seq: u8| Payload::avro(&schema, &json!({"seq": seq, "v": "old"}));
+    for input in [Input::of(0, "1", row(5)), Input::of(0, "2", row(7)), tombstone("2")] {
+        rig.push(&input).unwrap();
+    }
+    assert_eq!(rig.log, Log::from_sample(include_str!("format-1.sample")));
+}
+
+#[test]
+fn writes_a_json_row_and_the_mark_of_differing_keys_in_format_1() {
+    let mut rig = rig(Format::Json, |it| it.primary_key = names("id"));
+    rig.push(&row("k", r#"{"id": 1}"#)).unwrap();
+    let expected: [(&[u8], &[u8]); 2] = [(b"r\0\x011", b"\x01\0\0{\"id\": 1}"), (b"zk", b"\x01")];
+    assert_eq!(rig.log.0, expected.map(|(key, value)| (key.to_vec(), value.to_vec())).into());
+}

@@ -128,3 +128,18 @@ fn reads_state_of_format_1() {
     assert_eq!(rest[0].headers, [("h".into(), Some("left".into()))]);
     assert_eq!(rig.lines(&Input::of(1, "1", None))[0], r#"a {"l":{"to":1},"r":null}"#);
 }
+
+#[test]
+fn writes_state_of_format_1() {
+    let mut rig = rig(settings(JoinKind::Left, &[Some("to")], Format::Avro));
+    let left = Payload::avro(&record("Left", &[("to", json!("int"))]), &json!({"to": 1}));
+    for key in ["a", "b", "c", "d", "e"] {
+        let headers = vec![("h".into(), Some("left".into()))];
+        rig.push(&Input { headers, ..Input::of(0, key, left.clone()) }).unwrap();
+    }
+    let right =
+        Payload::avro(&record("Right", &[("name", json!("string"))]), &json!({"name": "one"}));
+    let headers = vec![("r".into(), None)];
+    rig.start(&Input { headers, time_ms: 50, offset: 9, ..Input::of(1, "1", right) }).unwrap();
+    assert_eq!(rig.log, Log::from_sample(include_str!("format-1.sample")));
+}

@@ -3,8 +3,8 @@
 import json
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from confluent_kafka import KafkaError
@@ -44,37 +44,45 @@ class Feed:
         self.kafka.produce(topic, (self._next(topic, keyed, b"." * padding) for _ in range(count)))
         return list(range(first, self.sent))
 
-    @contextmanager
-    def flowing(self, rate: int = 1000) -> Iterator[None]:
-        """Sends `rate` records a second through any outage. Kafka has each once on leaving."""
-        errors: list[KafkaError] = []
-        producer = self.kafka.producer(
-            {
-                "message.timeout.ms": 0,
-                "linger.ms": 10,
-                "queue.buffering.max.messages": 0,
-                "delivery.report.only.error": True,
-                "on_delivery": lambda error, _: errors.append(error),
-            }
-        )
-        done = threading.Event()
+    def flowing(self, rate: int = 1000) -> AbstractContextManager[None]:
+        return pouring(self.kafka, lambda: (self.topic, self._next(self.topic, True, b"")), rate)
 
-        def pour() -> None:
-            first, start = self.sent, time.monotonic()
-            while not done.wait(0.02):
-                producer.poll(0)  # frees what Kafka has confirmed
-                while self.sent - first < (time.monotonic() - start) * rate:
-                    producer.produce(self.topic, **self._next(self.topic, True, b""))
 
-        thread = threading.Thread(target=pour, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
-        if producer.flush(300) or any(errors):
-            raise RuntimeError(f"Kafka did not take the whole feed: {errors[:1]}")
+@contextmanager
+def pouring(
+    kafka: Kafka, next_record: Callable[[], tuple[str, dict[str, Any]]], rate: int
+) -> Iterator[None]:
+    """Sends `rate` records a second through any outage. Kafka has each once on leaving."""
+    errors: list[KafkaError] = []
+    producer = kafka.producer(
+        {
+            "message.timeout.ms": 0,
+            "linger.ms": 10,
+            "queue.buffering.max.messages": 0,
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, _: errors.append(error),
+        }
+    )
+    done = threading.Event()
+
+    def pour() -> None:
+        sent, start = 0, time.monotonic()
+        while not done.wait(0.02):
+            producer.poll(0)  # frees what Kafka has confirmed
+            while sent < (time.monotonic() - start) * rate:
+                topic, record = next_record()
+                producer.produce(topic, **record)
+                sent += 1
+
+    thread = threading.Thread(target=pour, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    if producer.flush(300) or any(errors):
+        raise RuntimeError(f"Kafka did not take the whole feed: {errors[:1]}")
 
 
 def numbers(messages: Iterable[Message]) -> list[int]:

@@ -4,31 +4,11 @@ import itertools
 import random
 import shutil
 import signal
-import threading
-from contextlib import contextmanager
 from functools import partial
 
+from harness.feed import pouring
+
 from .scene import changes, row, value
-
-
-@contextmanager
-def flowing(kafka, tables):
-    producer, done = kafka.producer(), threading.Event()
-
-    def pour():
-        while not done.wait(0.02):
-            for table in tables * 8:
-                topic, record = table.next_record()
-                producer.produce(topic, **record)
-
-    thread = threading.Thread(target=pour, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-    assert producer.flush(120) == 0
 
 
 def damage(folder):
@@ -111,7 +91,8 @@ def test_crashes_lost_directories_and_moving_tasks_leave_no_trace(new_scene, bri
         process.until(is_past, "progress in every partition")
         return process
 
-    with flowing(kafka, [changelog, join]):
+    tables = itertools.cycle([changelog, join])
+    with pouring(kafka, lambda: next(tables).next_record(), rate=800):
         assert working(start()).stop() == 0
         # This one starts from the directory, and leaves it behind the state topic.
         working(start()).kill()

@@ -1,16 +1,9 @@
-//! Defaults, a file and flags, laid on one another to make one document.
+//! A file, its flags and its secrets, laid on one another to make one document.
 
 use super::problem::{Place, Problem, nearest};
-use super::shape::{self, FILE, Shape};
+use super::shape::{self, FILE};
 use super::tree::{Node, Value, shown_key};
 use super::yaml;
-
-/// A file that has one key of a group takes none of that group from the defaults.
-const ALTERNATIVES: [&[&str]; 3] = [
-    &["topic", "topics", "topicPattern"],
-    &["metadata", "copyHeadersEnabled"],
-    &["changelog", "join"],
-];
 
 /// A flag that replaces one key of the file.
 pub struct Override {
@@ -44,6 +37,8 @@ pub fn layer(
     for Override { flag, path, value } in overrides {
         let place = Place::whole(flag);
         let node = match value {
+            // An unset shell variable must not erase the file's key.
+            FlagValue::Text(text) if text.is_empty() => continue,
             FlagValue::Text(text) => Node::text(&place, text),
             FlagValue::Document(text) => yaml::parse(text, &place, problems)?,
         };
@@ -95,28 +90,5 @@ fn apply_secrets(document: &mut Node, problems: &mut Vec<Problem>) {
             }
             _ => Problem::warning(&node.place, format!("{unused}, and no value refers to it")),
         });
-    }
-}
-
-/// Gives `own` the keys of `defaults` that it lacks, section by section.
-pub fn underlay(own: &mut Node, defaults: &Node, shape: &Shape) {
-    if matches!(own.value, Value::Null) {
-        return own.clone_from(defaults);
-    }
-    let has = |name: &str| own.get(name).is_some_and(|node| !node.is_unset());
-    let chosen: Vec<_> =
-        ALTERNATIVES.into_iter().filter(|group| group.iter().any(|name| has(name))).collect();
-    let (Value::Map(entries), Shape::Section { .. } | Shape::Properties) = (&mut own.value, shape)
-    else {
-        return;
-    };
-    for (name, default) in defaults.entries() {
-        match entries.iter_mut().find(|(key, _)| key == name) {
-            _ if chosen.iter().any(|group| group.contains(&name.as_str())) => {}
-            Some((_, node)) => {
-                underlay(node, default, shape.key(name).map_or(&Shape::Text, |key| &key.shape));
-            }
-            None => entries.push((name.clone(), default.clone())),
-        }
     }
 }

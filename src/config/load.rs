@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use super::defaults::underlay;
 use super::layers::{self, Override};
 use super::problem::{Place, Problem};
 use super::report::Report;
 use super::tree::Node;
 use super::variables::Environment;
-use super::{Connector, Topics, build, conform, files, keys, shape};
+use super::{Connector, Topics, build, conform, files, keys};
 
 pub struct Loader<'a> {
     pub defaults: Option<&'a Path>,
@@ -66,7 +67,7 @@ impl Loader<'_> {
             None => layers::layer("", &Place::whole("flags"), self.overrides, problems)?,
         };
         if let Some(defaults) = defaults {
-            layers::underlay(&mut document, defaults, &shape::FILE);
+            underlay(&mut document, defaults);
         }
         let mut report = Report::new(&document, problems);
         let strict = conform::conform(&document, self.environment, &mut report);

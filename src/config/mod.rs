@@ -1,11 +1,13 @@
 //! Files and flags to one checked, typed [`Connector`]. Java's spellings end here.
 //!
-//! Text becomes a tree that remembers its lines (`yaml`), takes in defaults, flags and secrets
-//! (`layers`), is made to fit the types of `keys` (`conform`), and is given its meaning (`build`).
+//! Text becomes a tree that remembers its lines (`yaml`), takes in flags and secrets (`layers`)
+//! and `defaults`, is made to fit the types of `keys` (`conform`), and is given its meaning
+//! (`build`).
 
 mod build;
 mod conform;
 mod connector;
+mod defaults;
 mod files;
 mod keys;
 mod layers;

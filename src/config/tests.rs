@@ -180,6 +180,47 @@ fn defaults_lie_under_the_file() {
 }
 
 #[test]
+fn an_empty_key_or_flag_hides_nothing() {
+    let defaults = "pulsar: {serviceUrl: 'pulsar://p:1'}\n\
+                    configs: {consumerConfigProperties: {security.protocol: SSL}}";
+    let text = format!("{MINIMAL}  consumerConfigProperties: ''\npulsar: {{serviceUrl: ''}}");
+    let flag = Override { flag: "-o", path: "topicName", value: FlagValue::Text(String::new()) };
+    let it = only(load_with(text, defaults, &[flag]));
+    assert_eq!((&*it.pulsar.service[0].host, &*it.target.0), ("p", "out"));
+    assert_eq!(it.source.client.client_config(&[]).unwrap().get("security.protocol"), Some("ssl"));
+}
+
+#[test]
+fn a_files_own_properties_beat_the_keys_of_the_defaults() {
+    let defaults = "securityProtocol: SASL_PLAINTEXT\nsaslMechanism: PLAIN\n\
+                    saslJaasConfig: PlainLoginModule required username=all password=x;\n\
+                    consumerConfigProperties: {ssl.endpoint.identification.algorithm: https}";
+    let own = "  consumerConfigProperties: {security.protocol: SASL_SSL, sasl.username: me, \
+               sasl.password: y, ssl.endpoint.identification.algorithm: ''}";
+    let it = only(load_with(format!("{MINIMAL}{own}"), defaults, &[]));
+    let config = it.source.client.client_config(&[]).unwrap();
+    for (name, value) in [
+        ("security.protocol", "sasl_ssl"),
+        ("sasl.mechanism", "PLAIN"),
+        ("sasl.username", "me"),
+        ("ssl.endpoint.identification.algorithm", "none"),
+    ] {
+        assert_eq!(config.get(name), Some(value));
+    }
+}
+
+#[test]
+fn a_changelog_merges_with_that_of_the_defaults() {
+    let defaults = "valueDeserializationClass: json\n\
+                    changelog: {primary-key: id, changelog-producer.preserve-field-on-retract: a}";
+    let own = "changelog: {changelog-producer.preserve-sequence-on-retract: b}";
+    let table = only(load_with(format!("{MINIMAL}{own}"), defaults, &[])).table.unwrap();
+    let OperatorSettings::Changelog(it) = table.operator else { panic!("not a changelog") };
+    assert_eq!(it.primary_key, ["id"]);
+    assert_eq!(it.preserve_on_retract, ["b"]);
+}
+
+#[test]
 fn producer_keys_work_as_in_java() {
     let it = good(format!(
         "{MINIMAL}  keyDeserializationClass: long\nclassName: org.apache.pulsar.io.kafka.KafkaStringSource\n\

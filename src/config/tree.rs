@@ -42,16 +42,25 @@ impl Node {
         }
     }
 
-    /// The deepest node on `path`, whose steps are separated by slashes.
+    /// The steps of a path are separated by slashes.
+    pub fn at(&self, path: &str) -> Option<&Node> {
+        path.split('/').try_fold(self, Node::get)
+    }
+
+    /// The deepest node on `path`.
     pub fn closest(&self, path: &str) -> &Node {
         let (first, rest) = path.split_once('/').unwrap_or((path, ""));
         self.get(first).map_or(self, |child| child.closest(rest))
     }
 
-    pub fn remove(&mut self, name: &str) -> Option<Node> {
+    pub fn remove(&mut self, path: &str) -> Option<Node> {
         let Value::Map(entries) = &mut self.value else { return None };
-        let index = entries.iter().position(|(key, _)| key == name)?;
-        Some(entries.remove(index).1)
+        let (first, rest) = first_step(path);
+        let index = entries.iter().position(|(key, _)| key == first)?;
+        match rest {
+            Some(rest) => entries[index].1.remove(rest),
+            None => Some(entries.remove(index).1),
+        }
     }
 
     /// Puts `node` at `path`, making maps on the way. Anything else in the way is a mistake, and
@@ -61,7 +70,7 @@ impl Node {
             self.value = Value::Map(Vec::new());
         }
         let Value::Map(entries) = &mut self.value else { return };
-        let (first, rest) = path.split_once('/').map_or((path, None), |(a, b)| (a, Some(b)));
+        let (first, rest) = first_step(path);
         let index = entries.iter().position(|(key, _)| key == first).unwrap_or_else(|| {
             entries.push((first.to_owned(), Node::empty_map(&node.place)));
             entries.len() - 1
@@ -99,6 +108,10 @@ impl Node {
             Value::Map(_) => "a map",
         }
     }
+}
+
+fn first_step(path: &str) -> (&str, Option<&str>) {
+    path.split_once('/').map_or((path, None), |(first, rest)| (first, Some(rest)))
 }
 
 /// A key as it may be shown. `password:hunter2`, with no space, is one key, and half a secret.

@@ -27,8 +27,12 @@ impl Conformer<'_, '_> {
             _ if node.is_unset() => return None,
             (_, Shape::Refused { why }) => Err(format!("not supported: {why}")),
             (Value::Text(written), _) => {
-                let text = self.substituted(written, path).filter(|text| !text.is_empty())?;
-                scalar(&text, shape)
+                let text = self.substituted(written, path)?;
+                // Kafka's Java client trims too, so `"g\n"` has to find the offsets of group `g`.
+                match if matches!(shape, Shape::Verbatim) { text.as_str() } else { text.trim() } {
+                    "" => return None,
+                    text => scalar(text, shape),
+                }
             }
             (Value::List(items), Shape::List(item)) => {
                 let items = items.iter().enumerate();
@@ -130,19 +134,18 @@ fn child(path: &str, name: &str) -> String {
 }
 
 fn scalar(text: &str, shape: &Shape) -> Result<Yaml, String> {
-    let word = text.trim();
     match shape {
-        Shape::Text | Shape::TextOrMap => Ok(text.into()),
-        Shape::Integer { min, max } => match parse_whole(word) {
+        Shape::Text | Shape::Verbatim | Shape::TextOrMap => Ok(text.into()),
+        Shape::Integer { min, max } => match parse_whole(text) {
             Some(number) if (*min..=*max).contains(&number) => Ok(number.into()),
-            _ => Err(format!("{word:?} is not a whole number from {min} to {max}")),
+            _ => Err(format!("{text:?} is not a whole number from {min} to {max}")),
         },
-        Shape::Boolean => match word.to_lowercase().as_str() {
+        Shape::Boolean => match text.to_lowercase().as_str() {
             "true" | "yes" | "on" => Ok(true.into()),
             "false" | "no" | "off" => Ok(false.into()),
-            _ => Err(format!("{word:?} is neither true nor false")),
+            _ => Err(format!("{text:?} is neither true nor false")),
         },
-        Shape::Choice(choices) => choice(word, choices).map(Yaml::from),
+        Shape::Choice(choices) => choice(text, choices).map(Yaml::from),
         Shape::List(item) if !matches!(**item, Shape::Section { .. }) => {
             let words = text.split(',').map(str::trim).filter(|word| !word.is_empty());
             words.map(|word| scalar(word, item)).collect()

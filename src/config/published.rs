@@ -58,7 +58,7 @@ fn schema_of(shape: &Shape) -> Value {
         json!({"anyOf": [strict, {"type": ["string", "null"], "pattern": pattern}]})
     };
     match shape {
-        Shape::Text => json!({"type": ["string", "number", "boolean", "null"]}),
+        Shape::Text | Shape::Verbatim => json!({"type": ["string", "number", "boolean", "null"]}),
         Shape::Integer { min, max } => or_text(
             json!({"type": "integer", "minimum": min, "maximum": max}),
             r"[-+]?[0-9_]+(\.0)?",
@@ -169,6 +169,6 @@ fn value_name(shape: &Shape) -> String {
         Shape::Section { .. } => "section".into(),
         Shape::Properties | Shape::OpenMap => "map".into(),
         Shape::TextOrMap => "text or map".into(),
-        Shape::Text | Shape::Ignored | Shape::Refused { .. } => "text".into(),
+        Shape::Text | Shape::Verbatim | Shape::Ignored | Shape::Refused { .. } => "text".into(),
     }
 }

@@ -15,6 +15,8 @@ pub static FILE: LazyLock<Shape> = LazyLock::new(|| {
 #[derive(Debug)]
 pub enum Shape {
     Text,
+    /// Text whose white space counts.
+    Verbatim,
     Integer {
         min: i64,
         max: i64,
@@ -79,6 +81,8 @@ impl Shape {
             Self::Integer { min, max: schema["maximum"].as_i64().unwrap_or(i32::MAX.into()) }
         } else if is("boolean") {
             Self::Boolean
+        } else if schema["x-verbatim"] == true {
+            Self::Verbatim
         } else if is("string") {
             Self::Text
         } else {

@@ -67,6 +67,17 @@ fn loose_spellings_mean_the_same() {
 }
 
 #[test]
+fn only_a_delimiter_keeps_the_white_space_around_it() {
+    let it = good(
+        "name: ' '\ntopicName: out\nbootstrapServers: k:1\ngroupId: |\n  g\ntopicPattern: >\n  a.*\n\
+         valueDeserializationClass: string\nraw.line-delimiter: ' '",
+    );
+    assert_eq!((&*it.name, &*it.source.group_id), ("orders", "g"));
+    assert!(it.source.topics.includes("ab"));
+    assert_eq!(it.formats.line_delimiter.as_deref(), Some(" "));
+}
+
+#[test]
 fn bare_json_takes_its_target_from_a_flag() {
     let text = "{\n\t\"bootstrapServers\":\"k:1\",\t\"groupId\":\t\"\\ud83d\\ude00\\/\\\\ud83d\",\"topic\":\"t\"}";
     let flag = Override { flag: "-o", path: "topicName", value: FlagValue::Text("x".into()) };

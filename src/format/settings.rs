@@ -140,7 +140,6 @@ impl Format {
     /// Takes a short name in any letter case, or a class with or without its package. A class of
     /// another package is refused: it may frame its bytes in another way.
     pub fn from_name(name: &str) -> Result<Self, String> {
-        let name = name.trim();
         let (package, class) = name.rsplit_once('.').map_or((None, name), |(p, c)| (Some(p), c));
         let by_short_name = SHORT_NAMES.iter().find(|(short, _)| short.eq_ignore_ascii_case(name));
         let by_class = CLASSES.iter().find(|known| {

@@ -60,9 +60,10 @@ pub fn redact(text: &str) -> Cow<'_, str> {
     found.iter().fold(Cow::Borrowed(text), |text, secret| text.replace(&**secret, HIDDEN).into())
 }
 
-/// A token or password in a file, less the white space around it.
+/// A token or password in a file, less the white space around it and any byte order mark.
 pub fn read_secret_file(path: &Path) -> Result<Secret, String> {
-    match std::str::from_utf8(&read_file(path)?).map(str::trim) {
+    let bytes = read_file(path)?;
+    match str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}').trim()) {
         Ok("") => Err(format!("{} is empty", path.display())),
         Ok(text) => Ok(Secret::new(text)),
         Err(_) => Err(format!("{} is not text", path.display())),

@@ -63,9 +63,9 @@ impl Tls {
 
     /// Reads Kafka's `ssl.*` names under `prefix`, such as `schema.registry.`. Opens no file.
     pub fn from_java(prefix: &str, properties: &BTreeMap<String, String>) -> (Self, Vec<Finding>) {
-        let prefix = prefix.trim_end_matches("ssl.");
         let full = |name: &str| format!("{prefix}ssl.{name}");
-        let get = |name: &str| properties.get(&full(name)).filter(|value| !value.is_empty());
+        // Java trims every value, passwords too.
+        let get = |name: &str| Some(properties.get(&full(name))?.trim()).filter(|it| !it.is_empty());
         let file = |kind: &str| {
             let password = get(&format!("{kind}.password")).map(Secret::new);
             get(&format!("{kind}.location")).map(|path| Store::File { path: path.into(), password })
@@ -118,8 +118,8 @@ impl Tls {
             findings.push(too_old("enabled.protocols"));
         }
         // In Java this is the newest version to offer.
-        let is_recent = |newest: &String| {
-            ["TLS", "SSL", "TLSV1.2", "TLSV1.3"].contains(&newest.trim().to_uppercase().as_str())
+        let is_recent = |newest: &str| {
+            ["TLS", "SSL", "TLSV1.2", "TLSV1.3"].contains(&newest.to_uppercase().as_str())
         };
         if !get("protocol").is_none_or(is_recent) {
             findings.push(too_old("protocol"));
@@ -209,6 +209,14 @@ pub fn tls_reason(text: &str) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_line_break_is_no_part_of_a_path_or_password() {
+        let pairs = [("ssl.truststore.location", "/a.jks\n"), ("ssl.truststore.password", "pw\n")];
+        let (tls, _) = Tls::from_java("", &pairs.map(|(k, v)| (k.into(), v.into())).into());
+        let store = Store::File { path: "/a.jks".into(), password: Some(Secret::new("pw")) };
+        assert_eq!(tls.trust, Some(store));
+    }
 
     #[test]
     fn a_reason_is_cut_from_openssls_text() {

@@ -9,7 +9,7 @@ use crate::message::{HeaderForm, Metadata};
 const VALUE_CLASS: &str = "configs/valueDeserializationClass";
 
 pub fn formats(file: &File, configs: &Configs, report: &mut Report) -> Option<Formats> {
-    let key = Format::from_name(configs.key_deserialization_class.trim());
+    let key = Format::from_name(&configs.key_deserialization_class);
     let key = report.check("configs/keyDeserializationClass", key);
     let is_string_source = report.check("className", is_string_source(file)).unwrap_or(false);
     let value = report.check(VALUE_CLASS, value_format(configs, is_string_source));
@@ -57,7 +57,7 @@ pub fn formats(file: &File, configs: &Configs, report: &mut Report) -> Option<Fo
 }
 
 fn is_string_source(file: &File) -> Result<bool, String> {
-    let Some(class) = file.class_name.as_deref().map(str::trim) else { return Ok(false) };
+    let Some(class) = file.class_name.as_deref() else { return Ok(false) };
     match class.strip_prefix("org.apache.pulsar.io.kafka.").unwrap_or(class) {
         "KafkaBytesSource" => Ok(false),
         "KafkaStringSource" => Ok(true),
@@ -69,7 +69,7 @@ fn is_string_source(file: &File) -> Result<bool, String> {
 }
 
 fn value_format(configs: &Configs, is_string_source: bool) -> Result<Format, String> {
-    match Format::from_name(configs.value_deserialization_class.trim())? {
+    match Format::from_name(&configs.value_deserialization_class)? {
         format if !is_string_source => Ok(format),
         Format::Bytes | Format::String => Ok(Format::LossyString),
         _ => Err("KafkaStringSource reads values only as text. Remove `className`".into()),

@@ -167,7 +167,6 @@ pub fn topics(configs: &Configs, report: &mut Report) -> Option<Topics> {
 
 /// Checks the name of a Kafka topic.
 pub fn topic_name(name: &str) -> Result<String, String> {
-    let name = name.trim();
     let is_legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
     if name.len() <= 249 && !matches!(name, "" | "." | "..") && name.chars().all(is_legal) {
         return Ok(name.to_owned());

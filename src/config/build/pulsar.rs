@@ -6,8 +6,7 @@ use std::time::Duration;
 use super::report_finding;
 use crate::config::keys::{self, BatchBuilder, File, Policy};
 use crate::config::report::Report;
-use crate::config::units::parse_size;
-use crate::config::units::parse_whole;
+use crate::config::units::{parse_size, parse_whole};
 use crate::config::{
     Batching, CreateTopic, ErrorPolicy, Guarantee, NewPartitions, ProducerSettings, Retention,
     TopicTemplate, Topics,
@@ -62,7 +61,7 @@ pub fn error_policy(
     report: &mut Report,
 ) -> Option<ErrorPolicy> {
     const PATH: &str = "errors/deadLetterTopic";
-    let target = file.topic_name.as_deref().map(str::trim);
+    let target = file.topic_name.as_deref();
     let policy = match (file.errors.policy, &file.errors.dead_letter_topic) {
         (Policy::Stop, _) => ErrorPolicy::Stop,
         (Policy::Skip, _) => ErrorPolicy::Skip,
@@ -70,7 +69,7 @@ pub fn error_policy(
             return Some(ErrorPolicy::DeadLetter(TopicTemplate(format!("{}-dlq", target?))));
         }
         (Policy::DeadLetter, Some(name)) => {
-            if target.is_some_and(|target| target.parse::<TopicName>() == name.trim().parse()) {
+            if target.is_some_and(|target| target.parse::<TopicName>() == name.parse()) {
                 report.error(PATH, "is the target itself. Name another topic");
             }
             return report
@@ -89,7 +88,6 @@ fn template(
     topics: Option<&Topics>,
     guarantee: Guarantee,
 ) -> Result<TopicTemplate, String> {
-    let text = text.trim();
     let sample = text.replace("{topic}", "topic").replace("{1}", "1");
     if sample.contains(['{', '}']) {
         return Err(format!("{text:?} has an unknown placeholder. There are {{topic}} and {{1}}"));
@@ -161,7 +159,7 @@ pub fn create_topic(file: &File, report: &mut Report) -> Option<CreateTopic> {
     let keys = file.create_topic.as_ref()?;
     let what = "Pulsar's admin URL, which `createTopic` needs";
     report.require("pulsar/adminUrl", file.pulsar.admin_url.as_ref(), what);
-    let partitions = report.check("createTopic/partitions", new_partitions(keys.partitions.trim()));
+    let partitions = report.check("createTopic/partitions", new_partitions(&keys.partitions));
     let retention = keys.retention.as_ref().and_then(|keys| retention(keys, report));
     let name = |rule| Some(serde_yaml::to_value(rule).ok()?.as_str()?.to_owned());
     let schema_compatibility = keys.schema_compatibility.and_then(name);
@@ -192,7 +190,7 @@ fn retention(keys: &keys::Retention, report: &mut Report) -> Option<Retention> {
 }
 
 fn limit(text: Option<&str>, parse: fn(&str) -> Result<u64, String>) -> Result<i64, String> {
-    match text.map(str::trim) {
+    match text {
         None | Some("-1") => Ok(-1),
         Some(text) if text.eq_ignore_ascii_case("infinite") => Ok(-1),
         Some(text) => match i32::try_from(parse(text)?) {

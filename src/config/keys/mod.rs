@@ -1,8 +1,9 @@
 //! Every key of a connector's file. These types are the one source of the parser, the JSON Schema
 //! and the manual's key reference, so their comments are written for users.
 //!
-//! [`super::shape`] reads three extensions: `x-refused` (why a key cannot be honoured), `x-alias`
-//! (a second name) and `x-shorthand` (the key that a section given as a single value stands for).
+//! [`super::shape`] reads four extensions: `x-refused` (why a key cannot be honoured), `x-alias`
+//! (a second name), `x-shorthand` (the key that a section given as a single value stands for) and
+//! `x-verbatim` (text that is not trimmed).
 
 mod tables;
 
@@ -156,6 +157,7 @@ pub struct Configs {
     /// Splits a `variant` or `string` value into a message a line. `\n`, `\r`, `\t` and `\\` are
     /// escapes however the value is quoted.
     #[serde(rename = "raw.line-delimiter")]
+    #[schemars(extend("x-verbatim" = true))]
     pub line_delimiter: Option<String>,
     /// The byte order of the number formats in Kafka.
     #[serde(default, rename = "raw.endianness")]
@@ -194,8 +196,8 @@ pub struct Configs {
     pub sasl_jaas_config: Option<String>,
     /// Kafka's `ssl.enabled.protocols`.
     pub ssl_enabled_protocols: Option<Vec<String>>,
-    /// Kafka's `ssl.endpoint.identification.algorithm`. Empty means unset here: only
-    /// `consumerConfigProperties` can turn the host name check off.
+    /// Kafka's `ssl.endpoint.identification.algorithm`. Empty means unset here, and so does not
+    /// turn the host name check off.
     pub ssl_endpoint_identification_algorithm: Option<String>,
     /// Kafka's `ssl.truststore.location`.
     pub ssl_truststore_location: Option<String>,

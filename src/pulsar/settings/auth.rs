@@ -257,7 +257,7 @@ mod tests {
     #[tokio::test]
     async fn every_form_of_parameters_is_read() {
         let file = tempfile::NamedTempFile::with_prefix("a b").unwrap();
-        std::fs::write(&file, "a.b.c\n").unwrap();
+        std::fs::write(&file, "\u{feff}a.b.c\r\n").unwrap();
         let url = Url::from_file_path(&file).unwrap();
         let plugin = "org.apache.pulsar.client.impl.auth.AuthenticationToken";
         for params in ["token:a.b.c", "a.b.c", r#"{"token":"a.b.c"}"#, url.as_str()] {

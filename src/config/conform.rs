@@ -85,19 +85,23 @@ impl Conformer<'_, '_> {
             }
             (.., nearest) => format!("The nearest is `{}`", nearest.map_or("", |(name, _)| name)),
         };
-        let key = child(path, &shown_key(name)).replace('/', ".");
-        self.report.error_at(&node.place, format!("{key}: unknown key. {hint}"));
+        self.bad_key(name, node, path, &format!("unknown key. {hint}"));
+    }
+
+    /// Such a name may hold a secret, and a slash in it would start a new step of a path.
+    fn bad_key(&mut self, name: &str, node: &Node, parent: &str, message: &str) {
+        let key = child(parent, &shown_key(name)).replace('/', ".");
+        self.report.error_at(&node.place, format!("{key}: {message}"));
     }
 
     /// An empty text is kept here: it is how Kafka's host name check is turned off.
     fn properties(&mut self, entries: &[(String, Node)], path: &str) -> Yaml {
         let mut properties = Mapping::new();
         for (name, node) in entries {
-            let path = child(path, name);
             if shown_key(name) != *name {
-                self.report
-                    .error(&path, "not a property's name. Write `name: value`, with the space");
-            } else if let Some(text) = self.property(node, &path) {
+                let message = "not a property's name. Write `name: value`, with the space";
+                self.bad_key(name, node, path, message);
+            } else if let Some(text) = self.property(node, &child(path, name)) {
                 properties.insert(name.as_str().into(), text.into());
             }
         }

@@ -157,6 +157,10 @@ fn no_message_holds_a_secret() {
         "  valueDeserializationClass: ${SECRET}",
         "  consumerConfigProperties: sasl.password=hunter2",
         "  consumerConfigProperties: {sasl.password:hunter2}",
+        "  consumerConfigProperties: {sasl.password:a/hunter2}",
+        "  securityProtocol: ${SECRET}",
+        "  securityProtocol: SASL_SSL\n  saslMechanism: M required password=hunter2;",
+        "pulsar: {authPlugin: 'token:hunter2', authParams: AuthenticationToken}",
         "  sslTruststorePasword: hunter2",
         "  sslTruststorePassword: [hunter2]",
         "  sslTruststorePassword: 'hunter2",
@@ -166,7 +170,7 @@ fn no_message_holds_a_secret() {
         "secrets: hunter2",
     ];
     for more in cases {
-        let found = problems(format!("{MINIMAL}{more}\n")).join("\n");
+        let found = problems(format!("{MINIMAL}{more}\n")).join("\n").to_lowercase();
         assert!(!found.is_empty() && !found.contains("hunter"), "{more}: {found}");
     }
 }

@@ -132,10 +132,8 @@ impl Login {
             "OAUTHBEARER" => Bearer::from_java(jaas, properties).map(Self::Bearer),
             "GSSAPI" => kerberos(jaas, properties),
             other => {
-                let fault = match other {
-                    "" => "is missing".into(),
-                    _ => format!("{other} is not supported"),
-                };
+                // The value is not repeated: JAAS text is often pasted here.
+                let fault = if other.is_empty() { "is missing" } else { "is not supported" };
                 let cure = "Use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or GSSAPI";
                 Err(Finding::error(MECHANISM, format!("{fault}. {cure}")))
             }

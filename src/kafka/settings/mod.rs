@@ -40,7 +40,7 @@ impl KafkaClientSettings {
         let bootstrap_servers = bootstrap_servers(properties, &mut findings);
         let protocol = get(properties, "security.protocol").unwrap_or("PLAINTEXT").to_uppercase();
         if !["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"].contains(&protocol.as_str()) {
-            let message = format!("{protocol} is not PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL");
+            let message = "must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL";
             findings.push(Finding::error("security.protocol", message));
         }
         let encryption =

@@ -76,6 +76,8 @@ impl Auth {
             "keystoretls" => store_identity(text).map(|identity| (Self::Tls, Some(identity))),
             "oauth2" => OAuth::new(text).map(|oauth| (Self::Issuer(oauth.into()), None)),
             _ => {
+                // Anything else may be the parameters, given in the plugin's place.
+                let plugin = if class.contains("authentication") { plugin } else { "this plugin" };
                 let message = format!(
                     "{plugin} is not supported. These are: AuthenticationToken, \
                      AuthenticationBasic, AuthenticationOAuth2, AuthenticationTls, \

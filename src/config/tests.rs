@@ -133,6 +133,8 @@ fn what_cannot_be_honoured_is_refused() {
         ),
         ("  sslTruststorePassword: ${NOWHERE}", "NOWHERE is not set"),
         ("  sslTruststorePassword: !abc", "Quote a value"),
+        ("  sslTruststorePassword: &abc", "Quote a value"),
+        ("pulsar: {authPlugin: basic, authParams: 'userId:a,password:b,c'}", "holds a comma"),
         ("createTopic: {}", "pulsar.adminUrl: missing"),
         ("errors: {policy: dead-letter, deadLetterTopic: public/default/out}", "the target itself"),
         ("errors: {policy: dead-letter, deadLetterTopic: 'non-persistent://a/b/c'}", "ATMOST_ONCE"),

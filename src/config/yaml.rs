@@ -134,6 +134,10 @@ impl<'a> Loader<'a> {
                 let is_null = matches!(&*text, "" | "~" | "null" | "Null" | "NULL")
                     && style == ScalarStyle::Plain
                     && tag.as_ref().is_none_or(|tag| tag.suffix != "str");
+                if is_null && anchor != 0 {
+                    let message = "this anchor names nothing. Quote a value that starts with `&`";
+                    self.problems.push(Problem::error(&place, message));
+                }
                 (if is_null { Value::Null } else { Value::Text(text.into_owned()) }, anchor, tag)
             }
             Event::SequenceStart(anchor, tag) => (self.list(depth + 1)?, anchor, tag),

@@ -50,6 +50,9 @@ const UNDERSTOOD: [&str; 15] = [
     "sasl.oauthbearer.client.credentials.client.secret",
     "enable.sasl.oauthbearer.unsecure.jwt",
 ];
+/// Strimzi's options that log in as a user. Ignoring them would log in as the client instead.
+const OTHER_GRANTS: [&str; 3] =
+    ["oauth.refresh.token", "oauth.refresh.token.location", "oauth.password.grant.username"];
 const UNSECURED_LIFETIME: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]
@@ -217,6 +220,10 @@ impl Bearer {
         }
         if let Some(path) = get(&options, "oauth.access.token.location") {
             return Ok(Self::File(path.into()));
+        }
+        if let Some(name) = OTHER_GRANTS.iter().find(|name| get(&options, name).is_some()) {
+            let message = format!("{name} is not supported. Use client credentials, or a token");
+            return Err(Finding::error(JAAS, message));
         }
         let Some(endpoint) = find(&["oauth.token.endpoint.uri"], &["token.endpoint.url"]) else {
             return unsecured_claims(&options, properties)

@@ -94,6 +94,8 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     assert!(error(&[sasl, ("sasl.mechanism", "AWS_MSK_IAM")]).contains("MSK IAM"));
     assert!(error(&[sasl, ("sasl.jaas.config", "a.MyLoginModule required;")]).contains("MyLogin"));
     assert!(!error(&[sasl, ("sasl.jaas.config", "hunter2 required;")]).contains("hunter2"));
+    let grant = "OAuthBearerLoginModule required oauth.refresh.token=a;";
+    assert!(error(&[sasl, ("sasl.jaas.config", grant)]).contains("oauth.refresh.token"));
     assert!(error(&[("ssl.engine.factory.class", "a.B")]).contains("security"));
     assert!(error(&[("security.protocol", "TLS")]).contains("SASL_SSL"));
     assert!(error(&[("fetch.max.wait.ms", "10s")]).contains("whole number"));

@@ -123,10 +123,20 @@ struct Params(BTreeMap<String, String>);
 
 impl Params {
     fn parse(text: &str) -> Result<Self, String> {
-        if !text.starts_with('{') {
-            let pairs = text.split(',').filter_map(|pair| pair.split_once(':'));
-            return Ok(Self(pairs.map(|(k, v)| (k.trim().into(), v.trim().into())).collect()));
+        if text.starts_with('{') {
+            return Self::from_json(text);
         }
+        let pair = |part: &str| {
+            let (name, value) = part.split_once(':')?;
+            Some((name.trim().into(), value.trim().into()))
+        };
+        let pairs = text.split(',').filter(|part| !part.trim().is_empty()).map(pair);
+        pairs.collect::<Option<_>>().map(Self).ok_or_else(|| {
+            "must be name:value,name:value. Use a map or JSON if a value holds a comma".into()
+        })
+    }
+
+    fn from_json(text: &str) -> Result<Self, String> {
         let object: BTreeMap<String, Value> = serde_json::from_str(text)
             .map_err(|error| format!("is not valid JSON, at column {}", error.column()))?;
         let as_text = |(name, value)| match value {
@@ -230,7 +240,7 @@ impl OAuth {
     /// The same client, and so the same token, until the key changes.
     fn client(&self) -> Result<OAuthClient, AccessError> {
         let invalid = |why| AccessError::Refused(format!("Pulsar's OAuth2 privateKey {why}"));
-        let key = Params::parse(self.key.read()?.expose()).map_err(invalid)?;
+        let key = Params::from_json(self.key.read()?.expose()).map_err(invalid)?;
         let settings = OAuthSettings {
             endpoint: self.issuer.clone(),
             client_id: key.need("client_id").map_err(invalid)?.into(),

@@ -152,6 +152,13 @@ fn what_cannot_be_honoured_is_refused() {
 }
 
 #[test]
+fn dead_letters_cannot_reach_the_target_through_a_placeholder() {
+    let text = MINIMAL.replace("out", "'{topic}'");
+    let found = problems(text + "errors: {policy: dead-letter, deadLetterTopic: t}");
+    assert!(matches!(&found[..], [only] if only.contains("the target itself")), "{found:?}");
+}
+
+#[test]
 fn no_message_holds_a_secret() {
     let cases = [
         "  sessionTimeoutMs: ${SECRET}",

@@ -1,6 +1,6 @@
 //! The keys that say where messages go, and how they are sent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::report_finding;
@@ -69,7 +69,7 @@ pub fn error_policy(
             return Some(ErrorPolicy::DeadLetter(TopicTemplate(format!("{}-dlq", target?))));
         }
         (Policy::DeadLetter, Some(name)) => {
-            if target.is_some_and(|target| target.parse::<TopicName>() == name.parse()) {
+            if target.is_some_and(|target| is_same_topic(target, name, topics)) {
                 report.error(PATH, "is the target itself. Name another topic");
             }
             return report
@@ -81,6 +81,18 @@ pub fn error_policy(
         report.warning(PATH, "has no effect unless `errors.policy` is `dead-letter`");
     }
     Some(policy)
+}
+
+/// Whether two templates are equal, or meet for the Kafka topics that the file names.
+fn is_same_topic(a: &str, b: &str, topics: Option<&Topics>) -> bool {
+    let expanded = |text: &str| -> BTreeSet<TopicName> {
+        let Some(topics @ Topics::Named(names)) = topics else {
+            return text.parse().into_iter().collect();
+        };
+        let template = TopicTemplate(text.into());
+        names.iter().filter_map(|name| template.expand(name, topics).ok()).collect()
+    };
+    !expanded(a).is_disjoint(&expanded(b))
 }
 
 fn template(
@@ -117,7 +129,8 @@ pub fn producer(file: &File, name: &str) -> ProducerSettings {
         ("instance_id", "0".to_owned()),
         ("instance_hostname", host_name()),
     ];
-    // A table's topic is meant to be compacted: see apache/pulsar#26290.
+    // A table's topic is meant to be compacted, which Pulsar 4.0 and 4.1 can fail to do when its
+    // batches are compressed.
     let is_table = file.changelog.is_some() || file.join.is_some();
     let usual = if is_table { keys::Compression::None } else { keys::Compression::Lz4 };
     ProducerSettings {

@@ -17,13 +17,9 @@ use crate::pulsar::{Compression, TopicName};
 const MAX_NEW_PARTITIONS: u32 = 10_000;
 
 pub fn settings(keys: &keys::Pulsar, report: &mut Report) -> Option<PulsarSettings> {
-    let service_url = match (keys.service_url.clone(), keys.use_tls) {
-        (url, false) => url,
-        (Some(url), true) => Some(url.replace("pulsar://", "pulsar+ssl://")),
-        (None, true) => Some("pulsar+ssl://localhost:6651".into()),
-    };
     let options = PulsarOptions {
-        service_url,
+        service_url: keys.service_url.clone(),
+        use_tls: keys.use_tls,
         admin_url: keys.admin_url.clone(),
         auth_plugin: keys.auth_plugin.clone(),
         auth_params: keys.auth_params.clone(),
@@ -36,7 +32,7 @@ pub fn settings(keys: &keys::Pulsar, report: &mut Report) -> Option<PulsarSettin
     };
     let report_all = |findings: Vec<crate::security::Finding>| {
         for finding in findings {
-            let path = format!("pulsar/{}", finding.property.trim_start_matches("pulsar."));
+            let path = format!("pulsar/{}", finding.property);
             report_finding(&path, finding, report);
         }
     };

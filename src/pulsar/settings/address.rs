@@ -13,13 +13,36 @@ pub struct Address {
 
 impl Address {
     /// Reads `pulsar://a:6650,b:6650`. Errors do not repeat the text, which may hold a login.
-    pub(super) fn list(url: &str) -> Result<Vec<Self>, String> {
+    pub(super) fn list(url: &str, use_tls: bool) -> Result<Vec<Self>, String> {
         let (scheme, _) = url.split_once("://").unwrap_or_default();
         let complete = |part: &str| match part.trim() {
-            whole if whole.contains("://") => whole.parse(),
-            host => format!("{scheme}://{host}").parse(),
+            whole if whole.contains("://") => Self::parse(whole, use_tls),
+            host => Self::parse(&format!("{scheme}://{host}"), use_tls),
         };
-        url.split([',', ';']).map(complete).collect()
+        let list: Vec<_> = url.split([',', ';']).map(complete).collect::<Result<_, _>>()?;
+        if list.iter().any(|address| address.tls != list[0].tls) {
+            return Err("mixes pulsar:// with pulsar+ssl://, so a failover would drop TLS. Give \
+                        the scheme once, then hosts separated by commas"
+                .into());
+        }
+        Ok(list)
+    }
+
+    fn parse(text: &str, use_tls: bool) -> Result<Self, String> {
+        let invalid = || "must be pulsar://HOST:PORT or pulsar+ssl://HOST:PORT".to_string();
+        let url = url::Url::parse(text).map_err(|_| invalid())?;
+        let (tls, default_port) = match url.scheme() {
+            "pulsar" if !use_tls => (false, 6650),
+            "pulsar" | "pulsar+ssl" => (true, 6651),
+            "http" | "https" => return Err(format!("{}. An HTTP URL is an adminUrl", invalid())),
+            _ => return Err(invalid()),
+        };
+        if text.contains('@') {
+            return Err("must hold no login: use authPlugin and authParams".into());
+        }
+        let host = url.host_str().filter(|host| !host.is_empty()).ok_or_else(invalid)?;
+        let host = host.trim_matches(['[', ']']).into();
+        Ok(Self { host, port: url.port().unwrap_or(default_port), tls })
     }
 }
 
@@ -27,20 +50,7 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let invalid = || "must be pulsar://HOST:PORT or pulsar+ssl://HOST:PORT".to_string();
-        let url = url::Url::parse(text).map_err(|_| invalid())?;
-        let (tls, default_port) = match url.scheme() {
-            "pulsar" => (false, 6650),
-            "pulsar+ssl" => (true, 6651),
-            "http" | "https" => return Err(format!("{}. An HTTP URL is an adminUrl", invalid())),
-            _ => return Err(invalid()),
-        };
-        if !url.username().is_empty() || url.password().is_some() {
-            return Err("must hold no login: use authPlugin and authParams".into());
-        }
-        let host = url.host_str().filter(|host| !host.is_empty()).ok_or_else(invalid)?;
-        let host = host.trim_matches(['[', ']']).into();
-        Ok(Self { host, port: url.port().unwrap_or(default_port), tls })
+        Self::parse(text, false)
     }
 }
 
@@ -62,17 +72,31 @@ mod tests {
 
     #[test]
     fn hosts_share_the_first_scheme() {
-        let list = Address::list("pulsar+ssl://a:1, b,[::1]:3/").unwrap();
+        let list = Address::list("pulsar+ssl://a:1, b,[::1]:3/", false).unwrap();
         let urls: Vec<_> = list.iter().map(Address::to_string).collect();
         assert_eq!(urls, ["pulsar+ssl://a:1", "pulsar+ssl://b:6651", "pulsar+ssl://[::1]:3"]);
     }
 
     #[test]
+    fn use_tls_holds_however_the_scheme_is_spelt() {
+        let list = Address::list("PULSAR://a,Pulsar://b:1", true).unwrap();
+        let urls: Vec<_> = list.iter().map(Address::to_string).collect();
+        assert_eq!(urls, ["pulsar+ssl://a:6651", "pulsar+ssl://b:1"]);
+    }
+
+    #[test]
     fn malformed_urls_are_refused() {
-        for url in
-            ["a:6650", "http://a", "pulsar://", "pulsar://a,", "pulsar://a:x", "pulsar://u:p@a"]
-        {
-            assert!(Address::list(url).is_err(), "{url}");
+        for url in [
+            "a:6650",
+            "http://a",
+            "pulsar://",
+            "pulsar://a,",
+            "pulsar://a:x",
+            "pulsar://u:p@a",
+            "pulsar://u:/p@a",
+            "pulsar+ssl://a,pulsar://b",
+        ] {
+            assert!(Address::list(url, false).is_err(), "{url}");
         }
     }
 }

@@ -15,13 +15,14 @@ pub use address::Address;
 use auth::Auth;
 pub use auth::Credentials;
 
-const DEFAULT_SERVICE_URL: &str = "pulsar://localhost:6650";
+const DEFAULT_SERVICE_URL: &str = "pulsar://localhost";
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The keys under `pulsar:`.
 #[derive(Clone, Default)]
 pub struct PulsarOptions {
     pub service_url: Option<String>,
+    pub use_tls: bool,
     pub admin_url: Option<String>,
     pub auth_plugin: Option<String>,
     /// A map is passed as JSON.
@@ -56,7 +57,7 @@ impl PulsarSettings {
         let mut report = |key: &str, message: String| findings.push(Finding::error(key, message));
         let url = given(&options.service_url).unwrap_or(DEFAULT_SERVICE_URL);
         let service =
-            Address::list(url).map_err(|why| report("serviceUrl", why)).unwrap_or_default();
+            Address::list(url, options.use_tls).map_err(|why| report("serviceUrl", why)).unwrap_or_default();
         let admin_url = given(&options.admin_url)
             .and_then(|text| admin_url(text).map_err(|why| report("adminUrl", why)).ok());
         let (auth, mut identity) =

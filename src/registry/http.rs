@@ -11,10 +11,10 @@ use serde::de::DeserializeOwned;
 
 use super::login::Login;
 use super::settings::{RegistrySettings, Server};
-use crate::security::{AccessError, http_builder, http_failure, redact, without_login};
+use crate::security::{AccessError, http_builder, http_failure, read_body, redact, without_login};
 use crate::text::{error_chain, printable};
 
-const MAX_REPLY_BYTES: usize = 16 << 20;
+const MAX_REPLY_MIB: usize = 16;
 const ACCEPTED: &str = "application/vnd.schemaregistry.v1+json, application/json";
 
 #[derive(Debug)]
@@ -126,7 +126,7 @@ impl Http {
         }
 
         let (status, retry_after) = (response.status(), retry_after(&response));
-        let body = read_body(&name, response).await?;
+        let body = read_body(&name, response, MAX_REPLY_MIB).await?;
         if status.is_success() {
             // A proxy's maintenance page comes with 200 as often as not.
             return serde_json::from_slice(&body).map(Reply::Found).map_err(|_| {
@@ -171,17 +171,6 @@ fn build_client(settings: &RegistrySettings) -> Result<Client, String> {
         builder = builder.proxy(reqwest::Proxy::all(proxy.clone()).map_err(|e| error_chain(&e))?);
     }
     builder.build().map_err(|error| error_chain(&error))
-}
-
-async fn read_body(server: &str, mut response: Response) -> Result<Vec<u8>, AccessError> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| http_failure(server, error))? {
-        if body.len() + chunk.len() > MAX_REPLY_BYTES {
-            return Err(AccessError::Refused(format!("{server} sent a reply of over 16 MiB")));
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(body)
 }
 
 /// The header holds seconds or a date.

@@ -8,7 +8,7 @@ use super::settings::{Reader, sensitive};
 use crate::kafka::settings::{Bearer, Login as KafkaLogin};
 use crate::security::{
     AccessError, ClientAuthentication, Finding, OAuthClient, OAuthSettings, Secret, Tls,
-    TokenEndpoint,
+    TokenEndpoint, http_url,
 };
 
 const BASIC_SOURCE: &str = "basic.auth.credentials.source";
@@ -102,11 +102,10 @@ fn bearer(reader: &Reader<'_>, tls: &Tls) -> Result<Option<Login>, Finding> {
             Login::Token(token)
         }
         "OAUTHBEARER" => {
-            let endpoint = Url::parse(required(ISSUER)?).ok();
-            let endpoint = endpoint.filter(|url| matches!(url.scheme(), "http" | "https"));
-            let not_a_url = || Finding::error(reader.spelling(ISSUER), "must be an http(s):// URL");
+            let endpoint = http_url(required(ISSUER)?)
+                .map_err(|why| Finding::error(reader.spelling(ISSUER), why))?;
             Login::OAuth(OAuthClient::new(OAuthSettings {
-                endpoint: TokenEndpoint::Known(endpoint.ok_or_else(not_a_url)?),
+                endpoint: TokenEndpoint::Known(endpoint),
                 client_id: required(CLIENT_ID)?.into(),
                 client_secret: Secret::new(required(CLIENT_SECRET)?),
                 authentication: ClientAuthentication::BasicHeader,

@@ -7,7 +7,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
 use super::login::Login;
-use crate::security::{Finding, Secret, Tls, without_login};
+use crate::security::{Finding, Secret, Tls, http_url, without_login};
 
 const PREFIX: &str = "schema.registry.";
 const URL: &str = "schema.registry.url";
@@ -123,18 +123,19 @@ impl<'a> Reader<'a> {
             None
         });
         let server = |text: &str| {
-            let mut url =
-                Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+            let mut url = http_url(text)?;
             let login = login.clone().unwrap_or_else(|| Login::from_url(&url));
-            url.set_username("").and(url.set_password(None)).ok()?;
-            Some(Server { url, login })
+            // These fail only for a URL with no host, and HTTP's always have one.
+            let _ = (url.set_username(""), url.set_password(None));
+            Ok(Server { url, login })
         };
         let texts = urls.split(',').map(str::trim).filter(|text| !text.is_empty());
-        let servers = texts.map(server).collect::<Option<Vec<_>>>().unwrap_or_default();
-        if servers.is_empty() {
-            self.error("url", "must be http:// or https:// URLs, with commas between them");
+        match texts.map(server).collect::<Result<Vec<_>, &str>>() {
+            Ok(servers) if !servers.is_empty() => return servers,
+            Ok(_) => self.error("url", "names no URL"),
+            Err(why) => self.error("url", why),
         }
-        servers
+        Vec::new()
     }
 
     fn headers(&mut self) -> HeaderMap {
@@ -224,6 +225,15 @@ mod tests {
         let settings = settings.unwrap();
         assert_eq!(settings.address(), "https://a:8081/x,http://b");
         assert!(!format!("{settings:?}").contains("hunter"));
+    }
+
+    #[test]
+    fn a_password_is_never_taken_for_a_path() {
+        for url in ["https://me:/hunter2@a", "https://me:12/hunter2@a", "https://me:x#hunter2@a"] {
+            let (settings, findings) = read(&[(URL, url)]);
+            assert!(findings[0].message.contains("Percent-encode"), "{url}");
+            assert_eq!(settings.unwrap().address(), "");
+        }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! HTTP clients that use our TLS settings.
+//! HTTP clients that use our TLS settings, and their URLs and replies.
 
 use std::time::Duration;
 
@@ -30,6 +30,33 @@ pub fn http_failure(server: &str, error: reqwest::Error) -> AccessError {
     } else {
         AccessError::Unreachable(format!("cannot reach {server}: {}", redact(&cause)))
     }
+}
+
+/// The error completes a sentence about the key, and never repeats `text`.
+pub fn http_url(text: &str) -> Result<Url, &'static str> {
+    // A `/`, `?` or `#` ends the host, so the rest of a password would be printed as the path.
+    let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
+    if after_scheme.rsplit_once('@').is_some_and(|(login, _)| login.contains(['/', '?', '#'])) {
+        return Err("has an @ after a /, ? or #. Percent-encode them: / is %2F, and @ is %40");
+    }
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("must be an http:// or https:// URL")
+}
+
+pub async fn read_body(
+    server: &str,
+    mut response: reqwest::Response,
+    max_mib: usize,
+) -> Result<Vec<u8>, AccessError> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| http_failure(server, error))? {
+        if body.len() + chunk.len() > max_mib << 20 {
+            let cause = format!("{server} sent a reply of over {max_mib} MiB");
+            return Err(AccessError::Refused(cause));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
 }
 
 /// A URL fit to print: no user, password or query.

@@ -9,7 +9,7 @@ mod secret;
 mod store;
 mod tls;
 
-pub use http::{http_builder, http_client, http_failure, without_login};
+pub use http::{http_builder, http_client, http_failure, http_url, read_body, without_login};
 pub use jaas::Jaas;
 pub use oauth::{ClientAuthentication, OAuthClient, OAuthSettings, Token, TokenEndpoint};
 pub use secret::{Secret, read_secret_file, redact};

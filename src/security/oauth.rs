@@ -10,10 +10,10 @@ use reqwest::{RequestBuilder, StatusCode};
 use serde_json::Value;
 use url::Url;
 
-use super::{AccessError, Secret, Tls, http_client, http_failure, redact, without_login};
+use super::{AccessError, Secret, Tls, http_client, http_failure, read_body, redact, without_login};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_REPLY_BYTES: usize = 1 << 20;
+const MAX_REPLY_MIB: usize = 1;
 /// For a token that does not say when it ends.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
 const MAX_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -170,17 +170,11 @@ impl OAuthClient {
 }
 
 async fn ask(server: &str, request: RequestBuilder) -> Result<Value, AccessError> {
-    let failed = |error| http_failure(server, error);
-    let mut response = request.header("accept", "application/json").send().await.map_err(failed)?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(failed)? {
-        body.extend_from_slice(&chunk);
-        if body.len() > MAX_REPLY_BYTES {
-            return Err(AccessError::Refused(format!("{server} sent a reply of over 1 MiB")));
-        }
-    }
-    let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let response = request.header("accept", "application/json").send().await;
+    let response = response.map_err(|error| http_failure(server, error))?;
     let status = response.status();
+    let body = read_body(server, response, MAX_REPLY_MIB).await?;
+    let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
     if status.is_success() {
         return Ok(reply);
     }

@@ -12,7 +12,7 @@ use url::Url;
 use super::{Properties, get};
 use crate::security::{
     AccessError, ClientAuthentication, Finding, Jaas, OAuthClient, OAuthSettings, Secret, Tls,
-    Token, TokenEndpoint, read_secret_file,
+    Token, TokenEndpoint, http_url, read_secret_file,
 };
 
 const JAAS: &str = "sasl.jaas.config";
@@ -230,13 +230,11 @@ impl Bearer {
                 .map(Self::Unsecured)
                 .ok_or_else(|| Finding::error(MECHANISM, format!("OAUTHBEARER needs {ENDPOINT}")));
         };
-        let invalid = || Finding::error(ENDPOINT, "must be an https:, http: or file: URL");
-        let endpoint = Url::parse(endpoint).map_err(|_| invalid())?;
-        match endpoint.scheme() {
-            "file" => return endpoint.to_file_path().map(Self::File).map_err(|()| invalid()),
-            "http" | "https" => {}
-            _ => return Err(invalid()),
+        if let Some(file) = Url::parse(endpoint).ok().filter(|url| url.scheme() == "file") {
+            let invalid = |()| Finding::error(ENDPOINT, "a file's URL must be file:///PATH");
+            return file.to_file_path().map(Self::File).map_err(invalid);
         }
+        let endpoint = http_url(endpoint).map_err(|why| Finding::error(ENDPOINT, why))?;
         let id =
             find(&["clientId", "oauth.client.id"], &["client.credentials.client.id", "client.id"]);
         let secret = find(

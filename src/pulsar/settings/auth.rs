@@ -11,11 +11,10 @@ use percent_encoding::percent_decode_str;
 use pulsar::authentication::Authentication;
 use pulsar::authentication::basic::BasicAuthentication;
 use serde_json::Value;
-use url::Url;
 
 use crate::security::{
     AccessError, ClientAuthentication, Finding, Identity, OAuthClient, OAuthSettings, Secret,
-    Store, Tls, TokenEndpoint, read_secret_file,
+    Store, Tls, TokenEndpoint, http_url, read_secret_file,
 };
 
 /// What goes in `CommandConnect` and `CommandAuthResponse`.
@@ -210,10 +209,8 @@ impl OAuth {
         if params.get("type").is_some_and(|flow| flow != "client_credentials") {
             return Err("its type must be client_credentials".into());
         }
-        let issuer = Url::parse(params.need("issuerUrl")?)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .ok_or("its issuerUrl must be an https:// or http:// URL")?;
+        let issuer =
+            http_url(params.need("issuerUrl")?).map_err(|why| format!("its issuerUrl {why}"))?;
         let key = params.need("privateKey")?;
         let key = match key.strip_prefix("data:").and_then(|rest| rest.split_once(',')) {
             Some((kind, data)) if kind.ends_with(";base64") => {
@@ -270,7 +267,7 @@ mod tests {
     async fn every_form_of_parameters_is_read() {
         let file = tempfile::NamedTempFile::with_prefix("a b").unwrap();
         std::fs::write(&file, "\u{feff}a.b.c\r\n").unwrap();
-        let url = Url::from_file_path(&file).unwrap();
+        let url = url::Url::from_file_path(&file).unwrap();
         let plugin = "org.apache.pulsar.client.impl.auth.AuthenticationToken";
         for params in ["token:a.b.c", "a.b.c", r#"{"token":"a.b.c"}"#, url.as_str()] {
             assert_eq!(login(plugin, params).await, ("token".into(), "a.b.c".into()), "{params}");

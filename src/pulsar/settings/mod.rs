@@ -7,7 +7,7 @@ mod link;
 use url::Url;
 
 pub use crate::security::AccessError;
-use crate::security::{Finding, Identity, Store, Tls};
+use crate::security::{Finding, Identity, Store, Tls, http_url};
 pub use address::Address;
 use auth::Auth;
 pub use auth::Credentials;
@@ -49,8 +49,9 @@ impl PulsarSettings {
         let mut findings = Vec::new();
         let mut report = |key: &str, message: String| findings.push(Finding::error(key, message));
         let url = given(&options.service_url).unwrap_or(DEFAULT_SERVICE_URL);
-        let service =
-            Address::list(url, options.use_tls).map_err(|why| report("serviceUrl", why)).unwrap_or_default();
+        let service = Address::list(url, options.use_tls)
+            .map_err(|why| report("serviceUrl", why))
+            .unwrap_or_default();
         let admin_url = given(&options.admin_url)
             .and_then(|text| admin_url(text).map_err(|why| report("adminUrl", why)).ok());
         let (auth, mut identity) =
@@ -105,11 +106,9 @@ fn given(option: &Option<String>) -> Option<&str> {
 }
 
 fn admin_url(text: &str) -> Result<Url, String> {
-    match Url::parse(text) {
-        Ok(url) if !url.username().is_empty() || url.password().is_some() => {
-            Err("must hold no login: use authPlugin and authParams".into())
-        }
-        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        _ => Err("must be one http:// or https:// URL, such as http://pulsar:8080".into()),
+    if text.contains('@') {
+        return Err("must hold no login: use authPlugin and authParams".into());
     }
+    http_url(text)
+        .map_err(|_| "must be one http:// or https:// URL, such as http://pulsar:8080".into())
 }

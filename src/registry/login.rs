@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::RequestBuilder;
 use url::Url;
 
-use super::settings::{Reader, sensitive};
+use super::settings::{PREFIX, Reader, sensitive};
 use crate::kafka::settings::{Bearer, Login as KafkaLogin};
 use crate::security::{
     AccessError, ClientAuthentication, Finding, OAuthClient, OAuthSettings, Secret, Tls,
@@ -104,6 +104,7 @@ fn bearer(reader: &Reader<'_>, tls: &Tls) -> Result<Option<Login>, Finding> {
         "OAUTHBEARER" => {
             let endpoint = http_url(required(ISSUER)?)
                 .map_err(|why| Finding::error(reader.spelling(ISSUER), why))?;
+            let tls = tls.for_urls(PREFIX, [&endpoint])?;
             Login::OAuth(OAuthClient::new(OAuthSettings {
                 endpoint: TokenEndpoint::Known(endpoint),
                 client_id: required(CLIENT_ID)?.into(),
@@ -111,7 +112,7 @@ fn bearer(reader: &Reader<'_>, tls: &Tls) -> Result<Option<Login>, Finding> {
                 authentication: ClientAuthentication::BasicHeader,
                 scope: reader.get(SCOPE).map(Into::into),
                 audience: None,
-                tls: tls.clone(),
+                tls,
             }))
         }
         "SASL_OAUTHBEARER_INHERIT" => match KafkaLogin::from_java(reader.properties) {

@@ -9,7 +9,7 @@ use url::Url;
 use super::login::Login;
 use crate::security::{Finding, Secret, Tls, http_url, without_login};
 
-const PREFIX: &str = "schema.registry.";
+pub(super) const PREFIX: &str = "schema.registry.";
 const URL: &str = "schema.registry.url";
 const HEADER_PREFIX: &str = "request.header.";
 const CLOUD_HEADERS: [(&str, &str); 2] = [
@@ -78,9 +78,11 @@ impl RegistrySettings {
         reader.report_unknown_names();
         let (tls, findings) = Tls::from_java(PREFIX, properties);
         reader.findings.extend(findings);
+        let servers = reader.servers(urls, &tls);
+        let tls = tls.for_urls(PREFIX, servers.iter().map(|server| &server.url));
         let settings = Self {
-            servers: reader.servers(urls, &tls),
-            tls,
+            servers,
+            tls: tls.map_err(|finding| reader.findings.push(finding)).unwrap_or_default(),
             headers: reader.headers(),
             proxy: reader.proxy(),
             connect_timeout: reader.duration("http.connect.timeout.ms", Duration::from_secs(5)),
@@ -234,6 +236,15 @@ mod tests {
             assert!(findings[0].message.contains("Percent-encode"), "{url}");
             assert_eq!(settings.unwrap().address(), "");
         }
+    }
+
+    #[test]
+    fn stores_are_opened_only_for_https() {
+        let store = ("schema.registry.ssl.truststore.location", "/no/such/file");
+        let (settings, findings) = read(&[(URL, "http://a"), store]);
+        assert_eq!((settings.unwrap().tls, findings), (Tls::default(), Vec::new()));
+        let (_, findings) = read(&[(URL, "http://a,https://b"), store]);
+        assert!(matches!(&findings[..], [only] if only.is_error && only.property == store.0));
     }
 
     #[test]

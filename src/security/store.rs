@@ -108,7 +108,10 @@ fn parse_pem(text: &str, key_password: Option<&str>) -> Result<Contents, String>
         if label.ends_with("CERTIFICATE") {
             let certificate = X509::from_pem(pem.as_bytes());
             contents.certificates.push(certificate.map_err(|_| "a certificate is damaged")?);
-        } else if let (true, Some(password)) = (label.ends_with("PRIVATE KEY"), key_password) {
+        } else if label.ends_with("PRIVATE KEY")
+            && contents.key.is_none()
+            && let Some(password) = key_password
+        {
             let key = PKey::private_key_from_pem_callback(pem.as_bytes(), |buffer| {
                 let length = password.len().min(buffer.len());
                 buffer[..length].copy_from_slice(&password.as_bytes()[..length]);
@@ -127,4 +130,17 @@ fn rewrap(body: &str) -> String {
     }
     let letters: Vec<char> = body.chars().filter(|c| !c.is_whitespace()).collect();
     letters.chunks(64).map(String::from_iter).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_several_keys_the_first_is_used() {
+        let keys = [(); 2].map(|()| PKey::generate_ed25519().unwrap());
+        let pem = keys.each_ref().map(|key| key.private_key_to_pem_pkcs8().unwrap()).concat();
+        let store = Store::Pem(Secret::new(String::from_utf8(pem).unwrap()));
+        assert!(store.key(None).unwrap().public_eq(&keys[0]));
+    }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use openssl::error::ErrorStack;
 use openssl::x509::{X509, X509VerifyResult};
+use url::Url;
 
 use super::{Finding, Secret, Store};
 
@@ -65,7 +66,8 @@ impl Tls {
     pub fn from_java(prefix: &str, properties: &BTreeMap<String, String>) -> (Self, Vec<Finding>) {
         let full = |name: &str| format!("{prefix}ssl.{name}");
         // Java trims every value, passwords too.
-        let get = |name: &str| Some(properties.get(&full(name))?.trim()).filter(|it| !it.is_empty());
+        let get =
+            |name: &str| Some(properties.get(&full(name))?.trim()).filter(|it| !it.is_empty());
         let file = |kind: &str| {
             let password = get(&format!("{kind}.password")).map(Secret::new);
             get(&format!("{kind}.location")).map(|path| Store::File { path: path.into(), password })
@@ -136,6 +138,26 @@ impl Tls {
             allows_1_2: lists("TLSv1.2"),
         };
         (tls, findings)
+    }
+
+    /// What [`Self::from_java`] read under `prefix`, for the servers at `urls`. Opens the stores
+    /// if any URL is HTTPS, and else forgets them: a store that is not used need not exist.
+    pub fn for_urls<'a>(
+        &self,
+        prefix: &str,
+        urls: impl IntoIterator<Item = &'a Url>,
+    ) -> Result<Self, Finding> {
+        if urls.into_iter().all(|url| url.scheme() != "https") {
+            return Ok(Self::default());
+        }
+        let fault = |store: Option<&Store>, kind: &str, inline: &str, why: String| {
+            let name = if matches!(store, Some(Store::Pem(_))) { inline } else { "location" };
+            Finding::error(format!("{prefix}ssl.{kind}.{name}"), why)
+        };
+        let (trust, key) = (self.trust.as_ref(), self.identity.as_ref().map(|own| &own.key));
+        self.trust_pem().map_err(|why| fault(trust, "truststore", "certificates", why))?;
+        self.identity_pem().map_err(|why| fault(key, "keystore", "key", why))?;
+        Ok(self.clone())
     }
 
     pub fn trust_pem(&self) -> Result<Option<String>, String> {

@@ -248,10 +248,12 @@ impl Bearer {
             ));
         };
         let is_strimzi = options.keys().any(|name| name.starts_with("oauth.ssl."));
-        let (tls, findings) = Tls::from_java(if is_strimzi { "oauth." } else { "" }, &options);
-        if let Some(finding) = findings.into_iter().next() {
-            return Err(Finding::error(JAAS, format!("{}: {}", finding.property, finding.message)));
-        }
+        let prefix = if is_strimzi { "oauth." } else { "" };
+        let (tls, findings) = Tls::from_java(prefix, &options);
+        let tls =
+            findings.into_iter().next().map_or_else(|| tls.for_urls(prefix, [&endpoint]), Err);
+        let tls =
+            tls.map_err(|it| Finding::error(JAAS, format!("{}: {}", it.property, it.message)))?;
         Ok(Self::Issuer(OAuthClient::new(OAuthSettings {
             endpoint: TokenEndpoint::Known(endpoint),
             client_id: id.into(),

@@ -107,6 +107,21 @@ fn what_cannot_be_honoured_is_refused_by_name() {
 }
 
 #[test]
+fn the_issuers_store_is_opened_only_for_https() {
+    let jaas = "OAuthBearerLoginModule required clientId=a clientSecret=b \
+                ssl.truststore.location=\"/no/such/file\";";
+    let login = |url| {
+        [
+            ("security.protocol", "SASL_PLAINTEXT"),
+            ("sasl.jaas.config", jaas),
+            ("sasl.oauthbearer.token.endpoint.url", url),
+        ]
+    };
+    assert_eq!(read(&login("http://a")).1, []);
+    assert!(error(&login("https://a")).contains("/no/such/file"));
+}
+
+#[test]
 fn cipher_suites_take_their_openssl_names() {
     let suites = "TLS_AES_256_GCM_SHA384,TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384";
     let config = config(&[("security.protocol", "SSL"), ("ssl.cipher.suites", suites)], &[]);

@@ -10,7 +10,9 @@ use reqwest::{RequestBuilder, StatusCode};
 use serde_json::Value;
 use url::Url;
 
-use super::{AccessError, Secret, Tls, http_client, http_failure, read_body, redact, without_login};
+use super::{
+    AccessError, Secret, Tls, http_client, http_failure, read_body, redact, without_login,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_MIB: usize = 1;
@@ -102,11 +104,12 @@ impl OAuthClient {
     pub async fn token(&self) -> Result<Token, AccessError> {
         let _one_at_a_time = self.fetching.lock().await;
         let cached = self.cached.lock().clone();
-        let valid = cached.filter(|(token, _)| token.expires > SystemTime::now());
-        if let Some((token, _)) = valid.as_ref().filter(|(_, due)| Instant::now() < *due) {
-            return Ok(token.clone());
+        let valid = || cached.clone().filter(|(token, _)| token.expires > SystemTime::now());
+        if let Some((token, _)) = valid().filter(|(_, due)| Instant::now() < *due) {
+            return Ok(token);
         }
-        let token = match (self.fetch().await, valid) {
+        // Asked again, since the token may end while the issuer is waited for.
+        let token = match (self.fetch().await, valid()) {
             (Ok(token), _) | (Err(AccessError::Unreachable(_)), Some((token, _))) => token,
             (Err(error), _) => return Err(error),
         };
@@ -192,6 +195,28 @@ async fn ask(server: &str, request: RequestBuilder) -> Result<Value, AccessError
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_token_that_ends_while_its_issuer_is_silent_is_not_served() {
+        let issuer = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", issuer.local_addr().unwrap());
+        let client = OAuthClient::new(OAuthSettings {
+            endpoint: TokenEndpoint::Known(url.parse().unwrap()),
+            client_id: "a".into(),
+            client_secret: Secret::new("b"),
+            authentication: ClientAuthentication::Form,
+            scope: None,
+            audience: None,
+            tls: Tls::default(),
+        });
+        let life = Duration::from_millis(100);
+        *client.cached.lock() = Some((Token::new(Secret::new("c"), Some(life)), Instant::now()));
+        tokio::spawn(async move {
+            let _silent = issuer.accept().await;
+            tokio::time::sleep(life * 2).await;
+        });
+        assert!(matches!(client.token().await, Err(AccessError::Unreachable(_))));
+    }
 
     #[test]
     fn a_token_ends_at_the_earlier_of_its_two_ends() {

@@ -9,6 +9,7 @@ use std::time::{Instant, SystemTime};
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
+use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber, span};
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
@@ -29,18 +30,10 @@ pub enum LogFormat {
 
 /// `filter` is a level, or directives such as `info,librdkafka=debug`. Panics are logged too.
 pub fn init(format: LogFormat, filter: &str) -> Result<(), String> {
-    let invalid =
-        || format!("{filter:?} is not a log level: use error, warn, info, debug or trace");
-    // A bare word would be taken for a target, and silence everything else.
-    let is_level = |word: &str| word.parse::<tracing::level_filters::LevelFilter>().is_ok();
-    if !filter.split(',').all(|part| part.contains('=') || is_level(part)) {
-        return Err(invalid());
-    }
-    // rdkafka logs an error whenever it drops a consumer that has left its group.
-    let quiet = "rdkafka::consumer::base_consumer=off";
-    // The table cache reports its routine work at info.
-    let routine = if filter == "info" { ",fjall=warn,lsm_tree=warn" } else { "" };
-    let filter = EnvFilter::try_new(format!("{quiet},{filter}{routine}")).map_err(|_| invalid())?;
+    let filter =
+        directives(filter).and_then(|it| EnvFilter::try_new(it).ok()).ok_or_else(|| {
+            format!("{filter:?} is not a log level: use error, warn, info, debug or trace")
+        })?;
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let subscriber = tracing_subscriber::registry().with(filter).with(Printer { format, colour });
     subscriber.try_init().map_err(|error| error.to_string())?;
@@ -52,6 +45,28 @@ pub fn init(format: LogFormat, filter: &str) -> Result<(), String> {
         }
     }));
     Ok(())
+}
+
+/// A filter that names no level for all targets gets `info`, or it would hide even errors.
+fn directives(filter: &str) -> Option<String> {
+    let mut level = LevelFilter::INFO;
+    let mut targets = Vec::new();
+    for part in filter.split(',').map(str::trim).filter(|part| !part.is_empty()) {
+        if part.contains('=') {
+            targets.push(part);
+        } else {
+            // Any other bare word would be taken for a target.
+            level = part.parse().ok()?;
+        }
+    }
+    // rdkafka logs an error whenever it drops a consumer that has left its group.
+    let mut all = vec!["rdkafka::consumer::base_consumer=off"];
+    if level == LevelFilter::INFO {
+        // The table cache reports its routine work at info.
+        all.extend(["fjall=warn", "lsm_tree=warn"]);
+    }
+    all.extend(targets);
+    Some(format!("{level},{}", all.join(",")))
 }
 
 /// Tells of the lines that are still held back. Call it before the process ends.
@@ -161,5 +176,20 @@ impl Printer {
             _ => ("", ""),
         };
         format!("{time} {on}{level:>5}{off} {message}{}\n", fields.plain())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filter_with_no_level_of_its_own_is_at_info() {
+        for filter in ["", "INFO"] {
+            assert_eq!(directives(filter), directives("info"));
+        }
+        let one_target = directives("librdkafka=debug").unwrap();
+        assert!(one_target.starts_with("info,") && one_target.ends_with(",librdkafka=debug"));
+        assert_eq!(directives("loud"), None);
     }
 }

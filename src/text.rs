@@ -1,4 +1,4 @@
-//! Users' text made safe to print.
+//! Text for messages: safe to print, on one line, and with a hint for a misspelt name.
 
 use std::borrow::Cow;
 
@@ -19,6 +19,16 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         }
     }
     Cow::Owned(escaped)
+}
+
+/// The known name that is the fewest edits from `name`, unless that is more than `max_edits`.
+pub fn near_miss<'a>(
+    name: &str,
+    known: impl IntoIterator<Item = &'a str>,
+    max_edits: usize,
+) -> Option<&'a str> {
+    let scored = known.into_iter().map(|known| (strsim::damerau_levenshtein(known, name), known));
+    scored.min().filter(|(edits, _)| *edits <= max_edits).map(|(_, known)| known)
 }
 
 /// An error and its sources on one line. HTTP and TLS errors keep the cause in a source.

@@ -1,6 +1,7 @@
 //! Which formats a connector reads, and how.
 
 use super::Charset;
+use crate::text::near_miss;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Formats {
@@ -146,14 +147,12 @@ impl Format {
             known.1.eq_ignore_ascii_case(class) && package.is_none_or(|package| package == known.0)
         });
         by_short_name.map(|known| known.1).or(by_class.map(|known| known.2)).ok_or_else(|| {
-            let shorts = SHORT_NAMES.iter().map(|known| (known.0, known.0.to_owned()));
-            let classes = CLASSES.iter().map(|known| (known.1, format!("{}.{}", known.0, known.1)));
-            let nearest = shorts
-                .chain(classes)
-                .map(|(known, in_full)| (strsim::damerau_levenshtein(known, class), in_full))
-                .min_by_key(|(distance, _)| *distance)
-                .filter(|(distance, _)| *distance <= 2)
-                .map_or(String::new(), |(_, known)| format!(" Did you mean {known}?"));
+            let known = Self::names().into_iter().chain(CLASSES.map(|known| known.1));
+            let nearest = near_miss(class, known, 2).map_or(String::new(), |meant| {
+                let class = CLASSES.iter().find(|known| known.1 == meant);
+                let package = class.map_or(String::new(), |known| format!("{}.", known.0));
+                format!(" Did you mean {package}{meant}?")
+            });
             format!(
                 "{name:?} is not a known format.{nearest} The formats are {}, or the class of \
                  their Kafka or Confluent deserializer",

@@ -8,6 +8,7 @@ use url::Url;
 
 use super::login::Login;
 use crate::security::{Finding, Secret, Tls, http_url, without_login};
+use crate::text::near_miss;
 
 pub(super) const PREFIX: &str = "schema.registry.";
 const URL: &str = "schema.registry.url";
@@ -185,16 +186,14 @@ impl<'a> Reader<'a> {
         for property in self.properties.keys().filter(|name| RegistrySettings::owns(name)) {
             let name = property.strip_prefix(PREFIX).unwrap_or(property);
             let prefix = &property[..property.len() - name.len()];
-            let distances = known.clone().map(|it| (strsim::damerau_levenshtein(it, name), it));
-            let hint = match distances.min() {
+            let hint = match near_miss(name, known.clone(), 3) {
                 _ if name.starts_with(HEADER_PREFIX) => continue,
-                Some((0, _)) => continue,
-                Some((..=3, nearest)) => format!(". Did you mean {prefix}{nearest}?"),
-                _ => String::new(),
+                Some(meant) if meant == name => continue,
+                Some(meant) => format!(". Did you mean {prefix}{meant}?"),
+                None => String::new(),
             };
             let message = format!("is not a property of the schema registry's client here{hint}");
-            let is_default_tls = matches!(name, "ssl.protocol" | "ssl.enabled.protocols");
-            let is_error = !is_default_tls && (name.contains("auth.") || name.starts_with("ssl."));
+            let is_error = name.contains("auth.") || name.starts_with("ssl.");
             self.findings.push(Finding { property: property.clone(), is_error, message });
         }
     }

@@ -5,6 +5,7 @@ use rdkafka::error::KafkaError;
 
 use super::{Properties, login, transport};
 use crate::security::Finding;
+use crate::text::near_miss;
 
 /// By librdkafka's names.
 const PASSED_ON: &[&str] = &[
@@ -204,9 +205,8 @@ fn not_passed_on(name: &str) -> Finding {
         return Finding::warning(name, "has no effect: the bridge sets it, or has no use for it");
     }
     let known = PASSED_ON.iter().chain(RENAMED.iter().map(|(java, _)| java)).chain(READ_ELSEWHERE);
-    let nearest = known.map(|known| (strsim::levenshtein(known, name), known)).min();
-    let hint = nearest.filter(|(distance, _)| *distance <= 3);
-    let hint = hint.map(|(_, known)| format!(". Did you mean {known}?")).unwrap_or_default();
+    let meant = near_miss(name, known.copied(), 3);
+    let hint = meant.map(|meant| format!(". Did you mean {meant}?")).unwrap_or_default();
     Finding::warning(name, format!("is not a Kafka consumer property, and has no effect{hint}"))
 }
 

@@ -20,8 +20,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 use self::common::Common;
 use crate::migration;
 use crate::observe::logs;
-use crate::security::redact;
-use crate::text::printable;
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
@@ -106,7 +104,7 @@ pub fn main() -> ExitCode {
         Err(Failure::Usage(cause)) => (2, cause),
     };
     if let Some(cause) = cause {
-        output::note(format_args!("error: {}", printable(&redact(&cause))));
+        output::error(&cause);
     }
     ExitCode::from(code)
 }

@@ -7,6 +7,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 use super::Failure;
+use crate::security::redact;
 use crate::text::printable;
 
 /// A reader that has left, as `head` does, is no failure.
@@ -71,6 +72,10 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 pub fn note(text: impl Display) {
     // If standard error is gone, there is nowhere left to say so.
     let _ = writeln!(io::stderr().lock(), "{text}");
+}
+
+pub fn error(cause: &str) {
+    note(format_args!("error: {}", printable(&redact(cause))));
 }
 
 /// "1 record", "2 records".

@@ -8,7 +8,6 @@ use super::common::side_by_side;
 use super::{Common, Failure, output};
 use crate::migration::Outages;
 use crate::migration::status::{self, PartitionStatus};
-use crate::text::printable;
 
 const ROWS_ON_A_SCREEN: usize = 50;
 
@@ -39,7 +38,7 @@ impl Status {
             }
         }
         for (name, error) in all.iter().filter_map(|it| Some((&it.name, it.error.as_ref()?))) {
-            output::note(printable(&format!("error: {name}: {error}")));
+            output::error(&format!("{name}: {error}"));
         }
         if answered.len() == all.len() { Ok(()) } else { Err(Failure::Job(None)) }
     }

@@ -9,7 +9,6 @@ use super::output::count;
 use super::{Common, Failure, output};
 use crate::migration::Outages;
 use crate::migration::verify::{self, Difference, Fault, PartitionReport, Report};
-use crate::text::printable;
 
 const EXAMPLES_SHOWN: usize = 20;
 
@@ -39,7 +38,7 @@ impl Verify {
             let outcome =
                 outages.unless_known(connector, || verify::verify(connector, self.strict));
             let outcome = outcome.map(Outcome::Verified).unwrap_or_else(|error| {
-                output::note(printable(&format!("error: {}: {error}", connector.name)));
+                output::error(&format!("{}: {error}", connector.name));
                 Outcome::Failed {
                     name: connector.name.clone(),
                     ok: false,

@@ -40,7 +40,14 @@ pub fn http_url(text: &str) -> Result<Url, &'static str> {
         return Err("has an @ after a /, ? or #. Percent-encode them: / is %2F, and @ is %40");
     }
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or("must be an http:// or https:// URL")
+    // The parser takes a list for one odd host or path, which would then be waited for.
+    let is_list = |url: &Url| {
+        url.path().contains("://") || url.host_str().is_some_and(|it| it.contains([',', ';']))
+    };
+    match url {
+        Some(url) if is_list(&url) => Err("has several hosts inside one URL"),
+        url => url.ok_or("must be an http:// or https:// URL"),
+    }
 }
 
 pub async fn read_body(
@@ -62,4 +69,17 @@ pub async fn read_body(
 /// A URL fit to print: no user, password or query.
 pub fn without_login(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_not_taken_for_one_url() {
+        for text in ["http://a,b:8080", "http://a;http://b", "http://a/x http://b"] {
+            assert!(http_url(text).unwrap_err().contains("inside one URL"), "{text}");
+        }
+        assert_eq!(http_url("https://me:a;b@c/x").unwrap().host_str(), Some("c"));
+    }
 }

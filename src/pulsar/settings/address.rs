@@ -30,7 +30,8 @@ impl Address {
 
     fn parse(text: &str, use_tls: bool) -> Result<Self, String> {
         let invalid = || "must be pulsar://HOST:PORT or pulsar+ssl://HOST:PORT".to_string();
-        let url = url::Url::parse(text).map_err(|_| invalid())?;
+        let url = url::Url::parse(text).ok().filter(|url| !url.path().contains("://"));
+        let url = url.ok_or_else(invalid)?;
         let (tls, default_port) = match url.scheme() {
             "pulsar" if !use_tls => (false, 6650),
             "pulsar" | "pulsar+ssl" => (true, 6651),
@@ -92,6 +93,7 @@ mod tests {
             "pulsar://",
             "pulsar://a,",
             "pulsar://a:x",
+            "pulsar://a/ pulsar://b",
             "pulsar://u:p@a",
             "pulsar://u:/p@a",
             "pulsar+ssl://a,pulsar://b",

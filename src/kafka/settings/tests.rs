@@ -122,6 +122,12 @@ fn the_issuers_store_is_opened_only_for_https() {
 }
 
 #[test]
+fn authorities_given_as_text_beat_a_directory() {
+    let pairs = [("security.protocol", "SSL"), ("ssl.ca.location", "/"), ("ssl.ca.pem", "x")];
+    assert!(error(&pairs).contains("cannot use the PEM text"));
+}
+
+#[test]
 fn cipher_suites_take_their_openssl_names() {
     let suites = "TLS_AES_256_GCM_SHA384,TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384";
     let config = config(&[("security.protocol", "SSL"), ("ssl.cipher.suites", suites)], &[]);

@@ -55,7 +55,8 @@ impl Encryption {
             inline.or_else(|| get(properties, &format!("{stem}.location")).map(Store::file))
         };
         if tls.trust.is_none() {
-            match get(properties, "ssl.ca.location") {
+            let has_pem = get(properties, "ssl.ca.pem").is_some();
+            match get(properties, "ssl.ca.location").filter(|_| !has_pem) {
                 Some(place) if place == "probe" || Path::new(place).is_dir() => {
                     native.insert("ssl.ca.location", place.into());
                 }

@@ -106,8 +106,11 @@ fn every_mistake_is_reported_once_with_its_line() {
 
 #[test]
 fn a_syntax_error_names_the_pasted_line_that_caused_it() {
-    for (first_line, cause) in [("name:\u{a0}a", "no-break space"), ("// orders", "starts with #")]
-    {
+    for (first_line, cause) in [
+        ("name:\u{a0}a", "no-break space"),
+        ("// orders", "starts with #"),
+        ("client.id=a", "`name: value`"),
+    ] {
         let found = problems(format!("{first_line}\n{MINIMAL}"));
         assert!(found[0].starts_with("1: ") && found[0].contains(cause), "{found:?}");
     }

@@ -36,10 +36,15 @@ pub fn parse(text: &str, file: &Place, problems: &mut Vec<Problem>) -> Option<No
 
 /// What comes with pasted text, and makes the parser stumble only on a later line.
 fn likely_cause(line: &str) -> Option<&'static str> {
+    let is_property = |name: &str| {
+        name.contains('.') && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '.')
+    };
     if line.contains('\u{a0}') {
         Some("this line has a no-break space, which YAML does not take for a space")
     } else if line.trim_start().starts_with("//") {
         Some("a comment starts with #, not with //")
+    } else if line.split_once('=').is_some_and(|(name, _)| is_property(name.trim())) {
+        Some("write a property as `name: value`, not as `name=value`")
     } else {
         None
     }

@@ -47,8 +47,8 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 20m, memory: 96Mi}
-            limits: {memory: 96Mi}
+            requests: {cpu: 20m, memory: 128Mi}
+            limits: {memory: 128Mi}
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false

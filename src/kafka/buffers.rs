@@ -19,8 +19,8 @@ impl Buffers {
     pub fn within(memory: usize) -> Self {
         Self {
             memory,
-            queued_bytes: (memory / 16).clamp(32 << 10, 8 << 20),
-            queued_records: (memory / 16 / BYTES_A_RECORD).clamp(100, 20_000),
+            queued_bytes: (memory / 24).clamp(32 << 10, 8 << 20),
+            queued_records: (memory / 32 / BYTES_A_RECORD).clamp(100, 20_000),
             fetch_bytes: (memory / 96).clamp(SMALLEST_FETCH, 16 << 20),
         }
     }
@@ -47,7 +47,7 @@ pub(super) struct FetchSize {
 impl FetchSize {
     pub fn new(buffers: Buffers, largest: usize) -> Self {
         let bytes = (buffers.memory / 768).max(SMALLEST_FETCH).min(largest);
-        Self { bytes, largest, budget: buffers.memory / 5, last_queued: 0, has_seen_end: true }
+        Self { bytes, largest, budget: buffers.memory / 10, last_queued: 0, has_seen_end: true }
     }
 
     pub fn bytes(&self) -> usize {
@@ -87,13 +87,16 @@ mod tests {
 
     const MEMORY: usize = 96 << 20;
 
-    /// Drains 100 fetches of records of these sizes. Returns the last size and the highest cost.
+    /// Drains 100 fetches of records of these sizes. Returns the last size, and the highest cost
+    /// after the first fetch, which is blind.
     fn settle(fetched: usize, unpacked: usize, is_end: bool) -> (usize, usize) {
         let buffers = Buffers::within(MEMORY).paced();
         let (mut size, mut peak) = (FetchSize::new(buffers, buffers.fetch_bytes), 0);
-        for _ in 0..100 {
+        for fetch in 0..100 {
             let mut queued = size.bytes() / fetched;
-            peak = peak.max(queued * (unpacked + BYTES_A_RECORD));
+            if fetch > 0 {
+                peak = peak.max(queued * (unpacked + BYTES_A_RECORD));
+            }
             while queued > 0 {
                 let taken = queued.min(512);
                 queued -= taken;
@@ -108,7 +111,7 @@ mod tests {
         assert_eq!(settle(1000, 1000, false).0, 4 << 20);
         for (fetched, unpacked) in [(70, 100), (5, 130), (500, 100_000)] {
             let (bytes, peak) = settle(fetched, unpacked, false);
-            assert!((MEMORY / 6..MEMORY / 3).contains(&peak), "{bytes} bytes cost {peak}");
+            assert!((MEMORY / 12..MEMORY / 6).contains(&peak), "{bytes} bytes cost {peak}");
         }
     }
 

@@ -61,7 +61,8 @@ impl Client {
             ("queued.min.messages", &buffers.queued_records.to_string()),
             ("fetch.max.bytes", &fetch_bytes),
             ("max.partition.fetch.bytes", &fetch_bytes),
-            // librdkafka wants this no larger than the fetch. It limits only what is produced.
+            // librdkafka wants this no larger than the fetch. Beside limiting what is produced, it
+            // caps the first guess at an unpacked batch, and a larger guess costs memory.
             ("message.max.bytes", "1000"),
             // Large enough for any record that a broker holds. The fetch size sets the norm.
             ("receive.message.max.bytes", "2147483647"),

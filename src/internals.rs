@@ -71,6 +71,15 @@ pub mod fuzz {
         assert!(headers.iter().map(|it| (String::from_utf8_lossy(it.name), it.value)).eq(back));
     }
 
+    /// Every name and value lies within the input, each after at least a byte of length.
+    pub fn record_headers(input: &[u8]) {
+        let mut headers = smallvec::SmallVec::new();
+        if crate::kafka::headers::read(input, &mut headers).is_some() {
+            let size = |it: &Header<'_>| 2 + it.name.len() + it.value.map_or(0, <[u8]>::len);
+            assert!(headers.iter().map(size).sum::<usize>() <= input.len());
+        }
+    }
+
     pub fn jaas(input: &[u8]) {
         if let Ok(jaas) = Jaas::parse(&String::from_utf8_lossy(input)) {
             assert!(jaas.options().all(|(name, _)| jaas.option(name).is_some()));

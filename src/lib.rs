@@ -24,6 +24,7 @@ mod security;
 mod stage;
 mod table;
 mod text;
+mod varint;
 
 pub use cli::main;
 pub use message::{HeadersError, KafkaHeader, kafka_headers};

@@ -107,6 +107,20 @@ def test_chunks_and_dead_letters_come_back_whole(bridge, kafka, pulsar):
     assert contents(kafka, topic) == originals + originals[1:3]
 
 
+def test_a_nul_in_the_name_of_a_header_survives_both_ways(bridge, kafka, pulsar):
+    # Python's Kafka client cuts such a name, so `restore` is what writes it.
+    topic, origin, target = kafka.topic(), pulsar.topic(), pulsar.topic()
+    properties = {"__kafka_headers": r'[["a\u0000b","MQ=="],["a",null]]'}
+    publish(pulsar.url, origin, [[{"content": b"v", "properties": properties}]])
+    connector = bridge.connector(topic, target, configs={"metadata": ["header-list"]})
+
+    assert restore(bridge, connector, origin, topic).code == 0
+    bridge.catch_up(connector)
+
+    carried = {"a\0b": "1", "__kafka_headers": r'["a\u0000b",["a",null]]'}
+    assert [it.properties for it in pulsar.read(target)] == [carried]
+
+
 def test_what_compaction_kept_is_restored_before_the_rest(bridge, kafka, pulsar):
     topic, target = kafka.topic(), pulsar.topic()
     keys = [b"a", b"b", b"a", b"b", b"c"]

@@ -3,10 +3,10 @@
 use smallvec::{SmallVec, smallvec};
 use uuid::Uuid;
 
-use super::avro::varint;
 use super::{Format, Side};
 use crate::record::{BadRecord, Header};
 use crate::registry::SchemaId;
+use crate::varint;
 
 const NUMBER_MAGIC: u8 = 0;
 const GUID_MAGIC: u8 = 1;

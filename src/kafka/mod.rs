@@ -5,6 +5,7 @@ mod client;
 mod error;
 #[allow(unsafe_code)]
 mod ffi;
+pub mod headers;
 mod member;
 mod position;
 mod probe;

@@ -11,6 +11,7 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::defaults::{Field, Shape};
+use super::name::{qualify, split};
 use crate::registry::RegisteredSchema;
 
 /// Types inside types, through references. It keeps the walk within a thread's stack.
@@ -199,16 +200,8 @@ pub(super) fn defined_name(object: &Object, enclosing: &str) -> Option<String> {
     Some(qualify(text("name")?, text("namespace").unwrap_or(enclosing)))
 }
 
-fn qualify(name: &str, namespace: &str) -> String {
-    if name.contains('.') || namespace.is_empty() {
-        name.trim_start_matches('.').to_owned()
-    } else {
-        format!("{namespace}.{name}")
-    }
-}
-
 fn namespace_of(full_name: &str) -> &str {
-    full_name.rsplit_once('.').map_or("", |(namespace, _)| namespace)
+    split(full_name).0
 }
 
 fn mend(name: &str) -> String {

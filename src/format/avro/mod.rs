@@ -3,10 +3,10 @@
 
 mod defaults;
 mod inline;
+pub mod name;
 mod scalar;
 #[cfg(test)]
 mod tests;
-pub mod varint;
 pub mod wrapper;
 
 use std::sync::Arc;
@@ -18,6 +18,7 @@ use self::scalar::Scalar;
 use super::{Declared, primitive};
 use crate::registry::RegisteredSchema;
 use crate::schema::{Schema, SchemaKind};
+use crate::varint;
 
 /// How the bodies of one registered schema become payloads.
 #[derive(Debug)]

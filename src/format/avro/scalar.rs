@@ -1,7 +1,7 @@
 //! Avro's primitives to and from Pulsar's, which are big-endian and have no length before them.
 
-use super::varint;
 use crate::schema::SchemaKind;
+use crate::varint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scalar {

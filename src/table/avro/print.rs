@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value as Json;
 
-use super::schema::{AvroSchema, Kind, NodeId, split};
+use super::schema::{AvroSchema, Kind, NodeId};
+use crate::format::avro::name::split;
 
 /// Prints types that will stand in one schema, where a name may be defined only once.
 #[derive(Default)]

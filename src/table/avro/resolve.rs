@@ -2,8 +2,9 @@
 
 use serde_json::Value as Json;
 
-use super::schema::{AvroSchema, Field, Kind, NodeId, split};
+use super::schema::{AvroSchema, Field, Kind, NodeId};
 use super::value::AvroValue;
+use crate::format::avro::name::split;
 use crate::table::codec::Encode;
 
 /// A default may hold a record that needs defaults of its own, without end.

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value as Json};
 
+use crate::format::avro::name::{qualify, split};
+
 pub type NodeId = usize;
 
 #[derive(Debug)]
@@ -189,17 +191,4 @@ fn take(attributes: &mut Map<String, Json>, name: &str) -> Result<Json, String> 
 
 fn name_of(attributes: &Map<String, Json>) -> Result<&str, &'static str> {
     attributes.get("name").and_then(Json::as_str).ok_or("no \"name\"")
-}
-
-fn qualify(name: &str, namespace: &str) -> String {
-    if name.contains('.') || namespace.is_empty() {
-        name.trim_start_matches('.').to_owned()
-    } else {
-        format!("{namespace}.{name}")
-    }
-}
-
-/// A full name's namespace and short name.
-pub(super) fn split(full_name: &str) -> (&str, &str) {
-    full_name.rsplit_once('.').unwrap_or(("", full_name))
 }

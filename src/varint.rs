@@ -1,4 +1,4 @@
-//! Zigzag varints, as Avro and Confluent's message indexes write them.
+//! Zigzag varints, as Kafka's records, Avro and Confluent's message indexes write them.
 
 /// Takes one from the front of `bytes`.
 #[inline]

@@ -1,0 +1,128 @@
+//! Calls that steer a client.
+
+use std::ffi::CString;
+use std::ptr;
+use std::sync::Arc;
+use std::thread::Thread;
+
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+
+use super::{Owned, WakingQueue, c, check};
+use crate::kafka::{ErrorCode, TopicPartition};
+
+/// A consumer whose events wake a thread.
+pub struct Handle<C: ConsumerContext> {
+    events: WakingQueue,
+    consumer: Arc<BaseConsumer<C>>,
+}
+
+impl<C: ConsumerContext + 'static> Handle<C> {
+    pub fn new(consumer: BaseConsumer<C>, wake: Thread) -> Self {
+        let consumer = Arc::new(consumer);
+        Self { events: WakingQueue::new(&consumer, c::rd_kafka_queue_get_consumer, wake), consumer }
+    }
+
+    pub fn new_queue(&self) -> WakingQueue {
+        WakingQueue::new(&self.consumer, c::rd_kafka_queue_new, self.events.waker())
+    }
+
+    pub fn consumer(&self) -> &BaseConsumer<C> {
+        &self.consumer
+    }
+
+    pub(super) fn client(&self) -> *mut c::rd_kafka_t {
+        self.consumer.client().native_ptr()
+    }
+
+    pub fn events_waiting(&self) -> usize {
+        self.events.waiting()
+    }
+
+    /// Changes `fetch.max.bytes` from the next fetch on. librdkafka has no call for this, so it is
+    /// set in the client's own configuration, which that reads for each request.
+    pub fn set_fetch_bytes(&self, bytes: usize) {
+        let Ok(value) = CString::new(bytes.to_string()) else { return };
+        let mut why = [0; 256];
+        // SAFETY: the configuration is on the heap and lives as long as the client. Setting an
+        // integer frees nothing: it is one aligned store, and either value is good to a reader.
+        unsafe {
+            let live = c::rd_kafka_conf(self.client()).cast_mut();
+            let name = c"fetch.max.bytes".as_ptr();
+            c::rd_kafka_conf_set(live, name, value.as_ptr(), why.as_mut_ptr(), why.len());
+        }
+    }
+
+    /// Sends the partition's records to a queue of ours. Must precede each assignment of it.
+    pub fn divert(&self, at: &TopicPartition, to: &WakingQueue) -> Result<(), ErrorCode> {
+        let topic = CString::new(at.topic.as_str()).map_err(|_| ErrorCode::InvalidTopic)?;
+        // SAFETY: the client and both queues are alive, and we are given the partition's.
+        unsafe {
+            let queue =
+                c::rd_kafka_queue_get_partition(self.client(), topic.as_ptr(), at.partition);
+            let queue = Owned::new(queue, c::rd_kafka_queue_destroy);
+            c::rd_kafka_queue_forward(queue.ok_or(ErrorCode::UnknownPartition)?.get(), to.get());
+        }
+        Ok(())
+    }
+
+    /// Starts a commit whose outcome, partition by partition, reaches the context.
+    pub fn commit(&self, offsets: &TopicPartitionList) -> Result<(), ErrorCode> {
+        let (client, queue) = (self.client(), self.events.get());
+        // SAFETY: all three are alive, and librdkafka copies the list.
+        check(unsafe {
+            c::rd_kafka_commit_queue(client, offsets.ptr(), queue, None, ptr::null_mut())
+        })
+    }
+
+    /// The start of the partition's log, as of the last fetch.
+    pub fn cached_log_start(&self, at: &TopicPartition) -> Option<i64> {
+        let topic = CString::new(at.topic.as_str()).ok()?;
+        let (mut low, mut high) = (-1, -1);
+        // SAFETY: the client is alive, and the pointers are to locals.
+        let code = unsafe {
+            c::rd_kafka_get_watermark_offsets(
+                self.client(),
+                topic.as_ptr(),
+                at.partition,
+                &mut low,
+                &mut high,
+            )
+        };
+        (check(code).is_ok() && low >= 0).then_some(low)
+    }
+}
+
+/// Gives each entry, in order, the leader epoch that librdkafka checks for truncation on a seek.
+pub fn set_leader_epochs(list: &mut TopicPartitionList, epochs: impl Iterator<Item = Option<i32>>) {
+    for (index, epoch) in (0..list.count()).zip(epochs) {
+        // SAFETY: the list is ours alone, and the index is within it.
+        unsafe {
+            let entry = (*list.ptr()).elems.add(index);
+            c::rd_kafka_topic_partition_set_leader_epoch(entry, epoch.unwrap_or(-1));
+        }
+    }
+}
+
+/// Logs in a client that is never polled, and so never asks for a token: rdkafka's admin client.
+pub fn set_oauth_token<C: rdkafka::ClientContext>(
+    client: &rdkafka::client::Client<C>,
+    token: &rdkafka::client::OAuthToken,
+) -> Result<(), ErrorCode> {
+    let text = |text: &str| CString::new(text).map_err(|_| ErrorCode::InvalidArgument);
+    let (value, principal) = (text(&token.token)?, text(&token.principal_name)?);
+    let mut why = [0; 256];
+    // SAFETY: the client is alive, both strings are copied, and there are no extensions.
+    check(unsafe {
+        c::rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            value.as_ptr(),
+            token.lifetime_ms,
+            principal.as_ptr(),
+            ptr::null_mut(),
+            0,
+            why.as_mut_ptr(),
+            why.len(),
+        )
+    })
+}

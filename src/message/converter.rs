@@ -3,12 +3,10 @@
 use std::sync::Arc;
 use std::thread::Thread;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
 use super::headers::HeaderWriter;
-use super::key_value::{self, Encoding, KeyPlace, PairSchemas};
+use super::key_value::{self, KeyPlace, PairSchemas};
 use super::{ConvertError, HeaderForm, Key, Message, Metadata, Properties, property};
-use crate::format::{Charset, Declared, Decoder, Formats, Reuse, Side};
+use crate::format::{Charset, Declared, Decoder, Formats, Side};
 use crate::record::{BadRecord, Record, TimestampKind};
 use crate::registry::Registry;
 use crate::schema::{Schema, SchemaKind};
@@ -81,31 +79,15 @@ impl Converter {
         let value = self.value.read(record.value, record.headers)?;
         let mut schema = value.declared.schema();
         let mut key_schema_id = None;
-        let mut inline = None;
-        let key = match self.key_place {
-            KeyPlace::Text => text_key(record.key, self.text_key, &mut self.key_text),
-            KeyPlace::Binary => binary_key(record.key, &mut self.key_text),
-            KeyPlace::Pair(encoding) => {
-                if record.key.is_none() && value.payload.is_some() {
-                    self.key.presume_schema()?;
-                }
-                let key = self.key.read(record.key, record.headers)?;
-                key_schema_id = key.schema_id;
-                // A guess at a tombstone's schema would be stored, and could bar the true one.
-                let is_known = |declared: &Declared| !matches!(declared, Declared::Unknown);
-                schema = (is_known(key.declared) && is_known(value.declared))
-                    .then(|| self.pair_schemas.get(key.declared, value.declared, encoding));
-                match encoding {
-                    Encoding::Separated if key.payload.is_none() => Key::Null,
-                    Encoding::Separated => binary_key(key.payload, &mut self.key_text),
-                    Encoding::Inline => {
-                        inline = Some((key.payload, &mut self.inline_payload));
-                        let charset = self.text_key.map(|_| Charset::Utf8);
-                        text_key(key.payload, charset, &mut self.key_text)
-                    }
-                }
+        let mut key_bytes = record.key;
+        if let KeyPlace::Pair(encoding) = self.key_place {
+            if record.key.is_none() && value.payload.is_some() {
+                self.key.presume_schema()?;
             }
-        };
+            let key = self.key.read(record.key, record.headers)?;
+            (key_bytes, key_schema_id) = (key.payload, key.schema_id);
+            schema = self.pair_schemas.get(key.declared, value.declared, encoding);
+        }
 
         let properties = &mut self.properties;
         write_origin(self.metadata, record, properties);
@@ -121,11 +103,13 @@ impl Converter {
             self.header_writer.write(form, record.headers, properties);
         }
         Ok(Messages {
-            key,
+            key: self.key_place.message_key(key_bytes, self.text_key, &mut self.key_text),
+            key_place: self.key_place,
+            key_bytes,
             value: value.payload,
             line_ends: value.line_ends,
-            inline,
-            shared_properties: properties.count(),
+            inline_payload: &mut self.inline_payload,
+            shared_size: properties.size(),
             properties,
             event_time_ms: event_time(record),
             schema,
@@ -138,7 +122,7 @@ impl Converter {
         self.header_writer.write(HeaderForm::List, record.headers, &mut self.properties);
         self.properties.push(property::ERROR, &bad.cause);
         Message {
-            key: text_key(record.key, Some(Charset::Utf8), &mut self.key_text),
+            key: KeyPlace::Text.message_key(record.key, Some(Charset::Utf8), &mut self.key_text),
             payload: record.value,
             properties: &self.properties,
             event_time_ms: event_time(record),
@@ -151,12 +135,14 @@ impl Converter {
 #[derive(Debug)]
 pub struct Messages<'a> {
     key: Key<'a>,
+    key_place: KeyPlace,
+    key_bytes: Option<&'a [u8]>,
     value: Option<&'a [u8]>,
     line_ends: Option<&'a [usize]>,
-    /// The key's half of an INLINE payload, and the buffer to build that in.
-    inline: Option<(Option<&'a [u8]>, &'a mut Vec<u8>)>,
+    inline_payload: &'a mut Vec<u8>,
     properties: &'a mut Properties,
-    shared_properties: usize,
+    /// Of the properties that all the messages have.
+    shared_size: usize,
     event_time_ms: Option<u64>,
     schema: Option<&'a Arc<Schema>>,
 }
@@ -175,53 +161,17 @@ impl Messages<'_> {
         if let (Some(lines), Some(ends)) = (self.value, self.line_ends) {
             let start = index.checked_sub(1).map_or(0, |previous| ends[previous]);
             payload = Some(&lines[start..ends[index]]);
-            self.properties.truncate(self.shared_properties);
+            self.properties.truncate(self.shared_size);
             self.properties.push(property::LINE, itoa::Buffer::new().format(index));
-        }
-        // A tombstone stays empty under INLINE too: compaction deletes only on an empty payload.
-        if let (Some((key, pair)), Some(_)) = (&mut self.inline, payload) {
-            pair.reset();
-            key_value::write_half(*key, pair);
-            key_value::write_half(payload, pair);
-            payload = Some(pair);
         }
         Message {
             key: self.key,
-            payload,
+            payload: self.key_place.payload(self.key_bytes, payload, self.inline_payload),
             properties: self.properties,
             event_time_ms: self.event_time_ms,
             schema: self.schema,
         }
     }
-}
-
-/// The key as text if it is text in `charset`, and else as it is.
-#[inline]
-pub fn text_key<'a>(
-    key: Option<&'a [u8]>,
-    charset: Option<Charset>,
-    buffer: &'a mut String,
-) -> Key<'a> {
-    match (key, charset) {
-        (Some(bytes), Some(Charset::Utf8)) => {
-            str::from_utf8(bytes).map_or_else(|_| binary_key(key, buffer), Key::Text)
-        }
-        (Some(bytes), Some(charset)) => {
-            buffer.reset();
-            match charset.decode(bytes, buffer) {
-                Ok(()) => Key::Text(buffer),
-                Err(_) => binary_key(key, buffer),
-            }
-        }
-        _ => binary_key(key, buffer),
-    }
-}
-
-pub fn binary_key<'a>(key: Option<&[u8]>, buffer: &'a mut String) -> Key<'a> {
-    let Some(bytes) = key else { return Key::Absent };
-    buffer.reset();
-    BASE64_STANDARD.encode_string(bytes, buffer);
-    Key::Base64(buffer)
 }
 
 /// Starts `properties` afresh.

@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::Key;
 use crate::format::avro::wrapper;
-use crate::format::{Declared, Format, Formats, KeyValueEncoding, Side};
+use crate::format::{Charset, Declared, Format, Formats, KeyValueEncoding, Reuse, Side};
 use crate::schema::{Schema, SchemaKind};
 
 /// What `keyValueEncoding` comes to for a key format.
@@ -21,6 +24,71 @@ pub enum KeyPlace {
 pub enum Encoding {
     Separated,
     Inline,
+}
+
+impl KeyPlace {
+    /// `charset` is that of a key that is text. In a pair, `bytes` is the key's payload.
+    #[inline]
+    pub fn message_key<'a>(
+        self,
+        bytes: Option<&'a [u8]>,
+        charset: Option<Charset>,
+        buffer: &'a mut String,
+    ) -> Key<'a> {
+        match self {
+            Self::Pair(Encoding::Separated) if bytes.is_none() => Key::Null,
+            Self::Binary | Self::Pair(Encoding::Separated) => binary_key(bytes, buffer),
+            Self::Text => text_key(bytes, charset, buffer),
+            Self::Pair(Encoding::Inline) => text_key(bytes, charset.map(|_| Charset::Utf8), buffer),
+        }
+    }
+
+    /// The payload of a message that has this key and value. A tombstone stays empty under INLINE
+    /// too: compaction deletes only on an empty payload.
+    #[inline]
+    pub fn payload<'a>(
+        self,
+        key: Option<&[u8]>,
+        value: Option<&'a [u8]>,
+        buffer: &'a mut Vec<u8>,
+    ) -> Option<&'a [u8]> {
+        if self != Self::Pair(Encoding::Inline) || value.is_none() {
+            return value;
+        }
+        buffer.reset();
+        write_half(key, buffer);
+        write_half(value, buffer);
+        Some(buffer)
+    }
+}
+
+/// The key as text if it is text in `charset`, and else as it is.
+#[inline]
+fn text_key<'a>(
+    key: Option<&'a [u8]>,
+    charset: Option<Charset>,
+    buffer: &'a mut String,
+) -> Key<'a> {
+    match (key, charset) {
+        (Some(bytes), Some(Charset::Utf8)) => {
+            str::from_utf8(bytes).map_or_else(|_| binary_key(key, buffer), Key::Text)
+        }
+        (Some(bytes), Some(charset)) => {
+            buffer.reset();
+            match charset.decode(bytes, buffer) {
+                Ok(()) => Key::Text(buffer),
+                Err(_) => binary_key(key, buffer),
+            }
+        }
+        _ => binary_key(key, buffer),
+    }
+}
+
+fn binary_key<'a>(key: Option<&[u8]>, buffer: &'a mut String) -> Key<'a> {
+    let Some(bytes) = key else { return Key::Absent };
+    buffer.reset();
+    BASE64_STANDARD.encode_string(bytes, buffer);
+    Key::Base64(buffer)
 }
 
 impl Formats {
@@ -60,8 +128,17 @@ pub struct PairSchemas {
 }
 
 impl PairSchemas {
+    /// `None` while a part is unknown: a guess would be stored, and could bar the true schema.
     #[inline]
-    pub fn get(&mut self, key: &Declared, value: &Declared, encoding: Encoding) -> &Arc<Schema> {
+    pub fn get(
+        &mut self,
+        key: &Declared,
+        value: &Declared,
+        encoding: Encoding,
+    ) -> Option<&Arc<Schema>> {
+        if matches!(key, Declared::Unknown) || matches!(value, Declared::Unknown) {
+            return None;
+        }
         let addresses =
             [key, value].map(|part| part.schema().map_or(0, |it| Arc::as_ptr(it).addr()));
         let place = match self.recent {
@@ -72,7 +149,7 @@ impl PairSchemas {
             }),
         };
         self.recent = Some((addresses, place));
-        &self.pairs[place].0
+        Some(&self.pairs[place].0)
     }
 }
 
@@ -104,7 +181,7 @@ fn pair_schema(key: &Declared, value: &Declared, encoding: Encoding) -> Arc<Sche
 }
 
 /// Appends one half of an INLINE payload or of a KeyValue schema's data.
-pub fn write_half(half: Option<&[u8]>, output: &mut Vec<u8>) {
+fn write_half(half: Option<&[u8]>, output: &mut Vec<u8>) {
     output.extend(half.map_or(-1, |bytes| bytes.len() as i32).to_be_bytes());
     output.extend_from_slice(half.unwrap_or_default());
 }

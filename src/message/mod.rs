@@ -5,15 +5,17 @@ mod display;
 mod headers;
 mod key_value;
 mod model;
+mod properties;
 pub mod property;
 mod restorer;
 #[cfg(test)]
 mod tests;
 
-pub use converter::{Converter, Messages, binary_key, event_time, text_key, write_origin};
+pub use converter::{Converter, Messages, event_time, write_origin};
 pub use headers::{HeaderWriter, HeadersError, KafkaHeader, kafka_headers};
-pub use key_value::{Encoding, KeyPlace, PairSchemas, write_half};
+pub use key_value::{KeyPlace, PairSchemas};
 pub use model::*;
+pub use properties::Properties;
 pub use restorer::{OwnedRecord, Restorer};
 
 pub use crate::format::ConvertError;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::format::Reuse;
+use super::Properties;
 use crate::schema::Schema;
 
 #[derive(Clone, Copy, Debug)]
@@ -45,58 +45,6 @@ impl<'a> Key<'a> {
                 BASE64_STANDARD.decode(text).map(Some).map_err(|_| "the key is not base64".into())
             }
         }
-    }
-}
-
-/// Ordered properties in one buffer that is reused from record to record.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Properties {
-    text: String,
-    /// Where each property's name ends, and where its value ends.
-    ends: Vec<(usize, usize)>,
-}
-
-impl Properties {
-    pub fn clear(&mut self) {
-        self.text.reset();
-        self.ends.reset();
-    }
-
-    pub fn count(&self) -> usize {
-        self.ends.len()
-    }
-
-    /// Keeps the first `count` properties.
-    pub(super) fn truncate(&mut self, count: usize) {
-        self.ends.truncate(count);
-        self.text.truncate(self.ends.last().map_or(0, |&(_, value_end)| value_end));
-    }
-
-    pub fn push(&mut self, name: &str, value: &str) {
-        self.push_with(name, |text| text.push_str(value));
-    }
-
-    /// Adds a property whose value `write` appends to the buffer.
-    pub fn push_with(&mut self, name: &str, write: impl FnOnce(&mut String)) {
-        self.text.push_str(name);
-        let name_end = self.text.len();
-        write(&mut self.text);
-        self.ends.push((name_end, self.text.len()));
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
-        let mut start = 0;
-        self.ends.iter().map(move |&(name_end, value_end)| {
-            let property = (&self.text[start..name_end], &self.text[name_end..value_end]);
-            start = value_end;
-            property
-        })
-    }
-
-    /// An upper bound on the bytes that these take in a message's metadata.
-    pub fn size_bound(&self) -> usize {
-        const TAGS_AND_LENGTHS: usize = 18;
-        self.text.len() + TAGS_AND_LENGTHS * self.ends.len()
     }
 }
 

@@ -64,7 +64,7 @@ impl SizeLimit {
     pub fn may_bar(self, message: &Message) -> bool {
         let key_and_value =
             message.key.text().map_or(0, str::len) + message.payload.map_or(0, <[u8]>::len);
-        FRAME_BYTES + key_and_value + message.properties.size_bound() > self.0
+        FRAME_BYTES + key_and_value + message.properties.size() > self.0
     }
 }
 

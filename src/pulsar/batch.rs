@@ -4,7 +4,7 @@ use super::Compressor;
 use super::frame::{ENVELOPE_BYTES, Envelope, Frame, HEADER_BYTES, encode_send};
 use crate::message::{Key, Message};
 
-/// Protobuf tags of `SingleMessageMetadata` and of its `KeyValue` properties.
+/// Protobuf tags of `SingleMessageMetadata`.
 mod tag {
     const fn varint(field: u8) -> u8 {
         field << 3
@@ -12,9 +12,6 @@ mod tag {
     const fn sized(field: u8) -> u8 {
         field << 3 | 2
     }
-    pub const PROPERTY: u8 = sized(1);
-    pub const PROPERTY_NAME: u8 = sized(1);
-    pub const PROPERTY_VALUE: u8 = sized(2);
     pub const KEY: u8 = sized(2);
     pub const PAYLOAD_SIZE: u8 = varint(3);
     pub const EVENT_TIME: u8 = varint(5);
@@ -51,7 +48,7 @@ impl Batch {
     fn size_bound(message: &Message<'_>) -> usize {
         const FIXED_FIELDS: usize = 48;
         FIXED_FIELDS
-            + message.properties.size_bound()
+            + message.properties.size()
             + message.key.text().map_or(0, str::len)
             + message.payload.map_or(0, <[u8]>::len)
     }
@@ -83,6 +80,7 @@ impl Batch {
         }
     }
 
+    #[inline]
     pub fn push(&mut self, message: &Message<'_>, sequence_id: u64) {
         if self.messages == 0 {
             self.lowest_sequence_id = sequence_id;
@@ -125,6 +123,12 @@ impl Batch {
         frame
     }
 
+    /// Moves the messages out, and leaves a buffer as large for the next.
+    pub fn take(&mut self) -> Self {
+        let plain = Vec::with_capacity(self.plain.capacity());
+        std::mem::replace(self, Self { plain, ..Self::default() })
+    }
+
     pub fn clear(&mut self) {
         self.plain.clear();
         self.messages = 0;
@@ -141,9 +145,7 @@ impl Batch {
 /// Flags are written only when true: some Java clients take their mere presence as true.
 #[inline]
 fn put_metadata(out: &mut Vec<u8>, message: &Message<'_>, sequence_id: u64) {
-    for (name, value) in message.properties.iter() {
-        put_property(out, name, value);
-    }
+    out.extend_from_slice(message.properties.encoded());
     match message.key {
         Key::Absent => {}
         Key::Null => put_varint(out, tag::NULL_KEY, 1),
@@ -161,24 +163,6 @@ fn put_metadata(out: &mut Vec<u8>, message: &Message<'_>, sequence_id: u64) {
     if message.payload.is_none() {
         put_varint(out, tag::NULL_VALUE, 1);
     }
-}
-
-#[inline(always)]
-fn put_property(out: &mut Vec<u8>, name: &str, value: &str) {
-    // Nearly every property is short enough for its three lengths to take a byte each.
-    let Ok(length @ ..0x80) = u8::try_from(4 + name.len() + value.len()) else {
-        put_varint(out, tag::PROPERTY, (sized_length(name) + sized_length(value)) as u64);
-        put_text(out, tag::PROPERTY_NAME, name);
-        return put_text(out, tag::PROPERTY_VALUE, value);
-    };
-    out.extend_from_slice(&[tag::PROPERTY, length, tag::PROPERTY_NAME, name.len() as u8]);
-    out.extend_from_slice(name.as_bytes());
-    out.extend_from_slice(&[tag::PROPERTY_VALUE, value.len() as u8]);
-    out.extend_from_slice(value.as_bytes());
-}
-
-fn sized_length(text: &str) -> usize {
-    1 + prost::encoding::encoded_len_varint(text.len() as u64) + text.len()
 }
 
 #[inline(always)]

@@ -2,11 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::format::{Charset, Declared, Format, Formats, Reuse, Side};
-use crate::message::{
-    Encoding, HeaderForm, HeaderWriter, Key, KeyPlace, Message, PairSchemas, Properties,
-    binary_key, text_key, write_half,
-};
+use crate::format::{Charset, Declared, Format, Formats, Side};
+use crate::message::{HeaderForm, HeaderWriter, KeyPlace, Message, PairSchemas, Properties};
 use crate::record::Header;
 use crate::table::{Datum, Output};
 
@@ -79,35 +76,17 @@ impl Finisher {
         self.key.follow(output.key);
         self.value.follow(output.value);
         let key_bytes = output.key.map(|key| key.bytes);
-        let mut payload = output.value.map(|value| value.bytes);
-        let mut schema = self.value.declared.schema();
-        let key = match self.key_place {
-            KeyPlace::Text => text_key(key_bytes, self.text_key, &mut self.key_text),
-            KeyPlace::Binary => binary_key(key_bytes, &mut self.key_text),
-            KeyPlace::Pair(encoding) => {
-                let (key, value) = (&self.key.declared, &self.value.declared);
-                let is_known = |declared: &Declared| !matches!(declared, Declared::Unknown);
-                schema = (is_known(key) && is_known(value))
-                    .then(|| self.pair_schemas.get(key, value, encoding));
-                if let (Encoding::Inline, Some(_)) = (encoding, payload) {
-                    self.inline_payload.reset();
-                    write_half(key_bytes, &mut self.inline_payload);
-                    write_half(payload, &mut self.inline_payload);
-                    payload = Some(&self.inline_payload);
-                }
-                match encoding {
-                    Encoding::Separated if key_bytes.is_none() => Key::Null,
-                    Encoding::Separated => binary_key(key_bytes, &mut self.key_text),
-                    Encoding::Inline => text_key(key_bytes, self.text_key, &mut self.key_text),
-                }
-            }
-        };
+        let value_bytes = output.value.map(|value| value.bytes);
+        let (key, value) = (&self.key.declared, &self.value.declared);
         Message {
-            key,
-            payload,
+            key: self.key_place.message_key(key_bytes, self.text_key, &mut self.key_text),
+            payload: self.key_place.payload(key_bytes, value_bytes, &mut self.inline_payload),
             properties: &self.properties,
             event_time_ms: output.time_ms,
-            schema,
+            schema: match self.key_place {
+                KeyPlace::Pair(encoding) => self.pair_schemas.get(key, value, encoding),
+                KeyPlace::Text | KeyPlace::Binary => value.schema(),
+            },
         }
     }
 

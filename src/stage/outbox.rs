@@ -8,6 +8,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::plan::{CURE, Plan};
 use crate::config::Connector;
 use crate::delivery::Checkpoint;
@@ -44,7 +46,7 @@ impl Packer {
     pub fn push(&mut self, message: Message, is_dead_letter: bool) {
         // A large message goes alone, so that one that Pulsar cannot take holds back no earlier one.
         let is_large =
-            message.payload.map_or(0, <[u8]>::len) + message.properties.size_bound() > PACK_BYTES;
+            message.payload.map_or(0, <[u8]>::len) + message.properties.size() > PACK_BYTES;
         if is_large || self.open.get(1).is_some_and(|&mark| mark != u8::from(is_dead_letter)) {
             self.seal();
         }
@@ -75,10 +77,10 @@ impl Packer {
         out.put_optional_number(message.event_time_ms);
         out.put_optional_number(schema.map(|number| number as u64));
         // All of the properties' text comes in one piece, so that it is checked for UTF-8 at once.
-        let properties = message.properties.iter();
-        out.put_number(message.properties.count() as u64 * 2);
+        let properties: SmallVec<[_; 16]> = message.properties.iter().collect();
+        out.put_number(properties.len() as u64 * 2);
         let mut length = 0;
-        for (name, value) in properties.clone() {
+        for (name, value) in &properties {
             out.put_number(name.len() as u64);
             out.put_number(value.len() as u64);
             length += name.len() + value.len();

@@ -86,7 +86,7 @@ impl HeaderWriter {
             match value.map(|bytes| str::from_utf8(bytes).map_err(|_| bytes)) {
                 Some(Ok(text)) => properties.push(name, text),
                 Some(Err(bytes)) => {
-                    push_base64(name, bytes, properties);
+                    properties.push_base64(name, bytes);
                     json::write_string(name, self.list.next_entry());
                 }
                 None => self.push_null(name, properties),
@@ -105,7 +105,7 @@ impl HeaderWriter {
         for Named { name, value, .. } in headers {
             match value {
                 _ if has_nulls && name == property::NULL_HEADERS => {}
-                Some(bytes) => push_base64(name, bytes, properties),
+                Some(bytes) => properties.push_base64(name, bytes),
                 None => self.push_null(name, properties),
             }
         }
@@ -116,10 +116,6 @@ impl HeaderWriter {
         properties.push(name, "");
         json::write_string(name, self.nulls.next_entry());
     }
-}
-
-fn push_base64(name: &str, bytes: &[u8], properties: &mut Properties) {
-    properties.push_with(name, |text| BASE64_STANDARD.encode_string(bytes, text));
 }
 
 fn mark_repeats(headers: &mut [Named<'_>]) {

@@ -84,7 +84,7 @@ impl Order {
         self.sources.resize_with(self.indexes.len(), Source::default);
         let source = &mut self.sources[index];
         let bytes = OVERHEAD_BYTES
-            + message.properties.size_bound()
+            + message.properties.size()
             + message.payload.as_ref().map_or(0, |it| it.len());
 
         let at = (pulsar_partition, offset);

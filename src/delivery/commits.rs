@@ -28,6 +28,13 @@ impl Commits {
     }
 }
 
+impl Partition {
+    /// `unconfirmed` is the first of its offsets that a producer holds without a receipt.
+    fn confirmed_offset(&self, unconfirmed: Option<i64>) -> Option<i64> {
+        Some([unconfirmed, self.rewind].into_iter().flatten().fold(self.position?.offset, i64::min))
+    }
+}
+
 impl<F> Delivery<F> {
     /// Commits whatever has changed, as soon as no other commit is under way.
     pub fn commit_soon(&mut self) {
@@ -70,7 +77,7 @@ impl<F> Delivery<F> {
             partition.lanes.iter().filter_map(|lane| self.producers.get(lane.producer?));
         let spans = producers.flat_map(|it| it.unconfirmed()).flat_map(|contents| &contents.spans);
         let unconfirmed = spans.filter(|span| span.partition == id).map(|span| span.first_offset);
-        Some(unconfirmed.chain(partition.rewind).fold(partition.position?.offset, i64::min))
+        partition.confirmed_offset(unconfirmed.min())
     }
 
     fn first_unconfirmed_offsets(&self) -> SecondaryMap<PartitionId, i64> {
@@ -90,8 +97,7 @@ impl<F> Delivery<F> {
         let offset = if self.commits_first() {
             position.offset.max(partition.taken_until)
         } else {
-            let unconfirmed = unconfirmed.filter(|_| Rule::CommitAfterReceipt.holds());
-            [unconfirmed, partition.rewind].into_iter().flatten().fold(position.offset, i64::min)
+            partition.confirmed_offset(unconfirmed.filter(|_| Rule::CommitAfterReceipt.holds()))?
         };
         // Lets the next owner route over new Pulsar partitions at once, and still keep order.
         let is_last = partition.phase == Phase::Leaving && self.repeats_blindly();

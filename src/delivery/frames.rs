@@ -20,20 +20,30 @@ pub enum Failure {
 }
 
 impl<F> Delivery<F> {
-    /// Queues the producer's batch: one frame, or the chunks of one message.
-    pub fn seal(&mut self, id: ProducerId, frames: impl IntoIterator<Item = Frame<F>>) {
+    /// Ends the producer's batch, which takes `bytes` until it is [`Self::framed`].
+    pub fn seal(&mut self, id: ProducerId, bytes: usize) {
         let Some(producer) = self.producers.get_mut(id) else { return };
+        let contents = std::mem::take(&mut producer.filling);
+        self.load.bytes += bytes;
+        self.load.messages += contents.messages;
+        producer.sealed.push_back((bytes, contents));
+        if self.commits_first() {
+            self.commit_soon();
+        }
+    }
+
+    /// Queues the producer's oldest sealed batch: one frame, or the chunks of one message.
+    pub fn framed(&mut self, id: ProducerId, frames: impl IntoIterator<Item = Frame<F>>) {
+        let Some(producer) = self.producers.get_mut(id) else { return };
+        let (bytes, mut contents) = producer.sealed.pop_front().expect("a batch was sealed");
+        self.load.bytes -= bytes;
         let mut frames = frames.into_iter().peekable();
         while let Some(frame) = frames.next() {
             let is_last = frames.peek().is_none();
             let contents =
-                if is_last { std::mem::take(&mut producer.filling) } else { Contents::default() };
+                if is_last { std::mem::take(&mut contents) } else { Contents::default() };
             self.load.bytes += frame.size;
-            self.load.messages += contents.messages;
             producer.queued.push_back((frame, contents));
-        }
-        if self.commits_first() {
-            self.commit_soon();
         }
         self.send_queued(id);
     }
@@ -80,9 +90,9 @@ impl<F> Delivery<F> {
         in_flight.front().filter(|_| in_flight.len() == 1).map(|(frame, _)| frame.size)
     }
 
-    /// Returns how many messages were stored, or `None` if the receipt was not the one due, in
+    /// Returns what was confirmed, or `None` if the receipt was not the one due, in
     /// which case the producer has been closed.
-    pub fn receive(&mut self, id: ProducerId, receipt: Receipt) -> Option<usize> {
+    pub fn receive(&mut self, id: ProducerId, receipt: Receipt) -> Option<Load> {
         let producer = self.producers.get_mut(id)?;
         let (Receipt::Stored(sequence_id) | Receipt::Duplicate(sequence_id)) = receipt;
         let is_duplicate = matches!(receipt, Receipt::Duplicate(_));
@@ -106,7 +116,8 @@ impl<F> Delivery<F> {
         let (target, lane) =
             (producer.target, producer.lane.filter(|_| producer.in_flight.is_empty()));
         self.targets[target.0].failures = 0;
-        self.load -= Load { bytes: frame.size, messages: contents.messages };
+        let confirmed = Load { bytes: frame.size, messages: contents.messages };
+        self.load -= confirmed;
         for span in &contents.spans {
             let partition = &mut self.partitions[span.partition];
             partition.outstanding -= 1;
@@ -127,7 +138,7 @@ impl<F> Delivery<F> {
                 contents.spans.iter().for_each(|span| self.step(span.partition));
             }
         }
-        Some(contents.messages)
+        Some(confirmed)
     }
 
     pub fn fail(&mut self, id: ProducerId, failure: Failure) {

@@ -48,15 +48,23 @@ pub(super) struct Producer<F> {
     pub next_sequence_id: u64,
     pub largest_stored: usize,
     pub filling: Contents,
+    /// Batches that are not frames yet, with their sizes.
+    pub sealed: VecDeque<(usize, Contents)>,
     pub queued: VecDeque<(Frame<F>, Contents)>,
     pub in_flight: VecDeque<(Frame<()>, Contents)>,
 }
 
 impl<F> Producer<F> {
+    /// All that is sealed and has no receipt, oldest first, with its size.
+    fn loaded(&self) -> impl Iterator<Item = (usize, &Contents)> {
+        let in_flight = self.in_flight.iter().map(|(frame, contents)| (frame.size, contents));
+        let queued = self.queued.iter().map(|(frame, contents)| (frame.size, contents));
+        in_flight.chain(queued).chain(self.sealed.iter().map(|(size, contents)| (*size, contents)))
+    }
+
     /// All that has no receipt, oldest first.
     pub fn unconfirmed(&self) -> impl Iterator<Item = &Contents> {
-        let in_flight = self.in_flight.iter().map(|(_, contents)| contents);
-        in_flight.chain(self.queued.iter().map(|(_, contents)| contents)).chain([&self.filling])
+        self.loaded().map(|(_, contents)| contents).chain([&self.filling])
     }
 
     pub fn carries(&self, id: PartitionId) -> bool {
@@ -108,6 +116,7 @@ impl<F> Delivery<F> {
             next_sequence_id: 1,
             largest_stored: 0,
             filling: Contents::default(),
+            sealed: VecDeque::new(),
             queued: VecDeque::new(),
             in_flight: VecDeque::new(),
         });
@@ -148,9 +157,7 @@ impl<F> Delivery<F> {
         let Some(producer) = self.producers.remove(id) else { return };
         self.actions.push_back(Action::Close(id));
 
-        let in_flight = producer.in_flight.iter().map(|(frame, contents)| (frame.size, contents));
-        let queued = producer.queued.iter().map(|(frame, contents)| (frame.size, contents));
-        for (size, contents) in in_flight.chain(queued) {
+        for (size, contents) in producer.loaded() {
             self.load -= Load { bytes: size, messages: contents.messages };
         }
         if self.commits_first() {

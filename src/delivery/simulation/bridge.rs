@@ -1,5 +1,7 @@
 //! One life of one instance: the real state machine, driven as a worker drives it.
 
+use std::collections::VecDeque;
+
 use fastrand::Rng;
 use slotmap::SecondaryMap;
 
@@ -40,6 +42,8 @@ struct Outlet {
     hears: bool,
     batch: Vec<(u64, Message)>,
     holds_probe: bool,
+    /// Sealed, and still being compressed.
+    sealed: VecDeque<Vec<delivery::Frame<Frame>>>,
 }
 
 pub struct Bridge {
@@ -52,7 +56,10 @@ pub struct Bridge {
     pub is_stalled: bool,
     pub saw_deduplication_off: bool,
     pub replayed: usize,
-    pub target: TargetId,
+    target: TargetId,
+    must_count: bool,
+    /// Unasked, it counts Pulsar's partitions at one tick in this many, so its count can be stale.
+    count_rarity: usize,
     dead_letters: TargetId,
     outlets: SecondaryMap<ProducerId, Outlet>,
     batch_limit: usize,
@@ -81,6 +88,8 @@ impl Bridge {
             saw_deduplication_off: false,
             replayed: 0,
             target,
+            must_count: true,
+            count_rarity: if dice.bool() { 1 } else { 40 },
             dead_letters,
             outlets: SecondaryMap::new(),
             batch_limit: dice.usize(1..6),
@@ -133,10 +142,16 @@ impl Bridge {
                     self.errands.push(Errand::Commit(commit, self.membership));
                 }
                 Action::Released(id) => drop(self.inputs.remove(id)),
-                // Every tick counts afresh.
-                Action::Count(_) | Action::Report(..) => {}
+                Action::Count(_) => self.must_count = true,
+                Action::Report(..) => {}
                 Action::DeduplicationOff(_) => self.saw_deduplication_off = true,
             }
+        }
+    }
+
+    pub fn count_if_due(&mut self, broker: &Broker, dice: &mut Rng) {
+        if std::mem::take(&mut self.must_count) || dice.usize(..self.count_rarity) == 0 {
+            self.delivery.count_pulsar_partitions(self.target, broker.partitions.len() as u32 - 1);
         }
     }
 
@@ -260,7 +275,8 @@ impl Bridge {
             tracked(Frame { lowest_id: id, highest_id: id, messages, chunk_of })
         };
         let first = (!slot.is_below_mark).then(|| chunk(false));
-        self.delivery.seal(id, first.into_iter().chain([chunk(true)]));
+        self.delivery.seal(id, 1);
+        self.outlets[id].sealed.push_back(first.into_iter().chain([chunk(true)]).collect());
     }
 
     pub fn seal_any(&mut self, dice: &mut Rng) {
@@ -278,7 +294,18 @@ impl Bridge {
         let (ids, messages): (Vec<_>, _) = outlet.batch.drain(..).unzip();
         let frame =
             Frame { lowest_id: ids[0], highest_id: ids[ids.len() - 1], messages, chunk_of: None };
-        self.delivery.seal(id, [tracked(frame)]);
+        outlet.sealed.push_back(vec![tracked(frame)]);
+        self.delivery.seal(id, ids.len());
+    }
+
+    pub fn frame_some(&mut self, dice: &mut Rng) {
+        for (id, outlet) in &mut self.outlets {
+            while let Some(frames) =
+                (dice.u8(..4) != 0).then(|| outlet.sealed.pop_front()).flatten()
+            {
+                self.delivery.framed(id, frames);
+            }
+        }
     }
 
     pub fn is_at(&self, id: PartitionId, log: &Log) -> bool {

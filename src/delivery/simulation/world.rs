@@ -10,7 +10,7 @@ use super::pulsar::{Broker, Partition};
 use crate::config::Guarantee;
 
 const PARTITIONS: usize = 2;
-const TROUBLED_STEPS: usize = 900;
+const TROUBLED_STEPS: usize = 1000;
 /// After the last fault, all must be delivered and committed within this many.
 const CALM_STEPS: usize = 60_000;
 
@@ -19,6 +19,7 @@ enum Step {
     Append,
     Read,
     Seal,
+    Frame,
     Errand,
     Take,
     Persist,
@@ -52,7 +53,7 @@ impl World {
         let mut dice = Rng::with_seed(seed);
         let plot = Plot::new(&mut dice);
         let mut steps = vec![Append, Tick, Group];
-        for step in [Read, Read, Seal, Errand, Errand, Take, Persist, Hear] {
+        for step in [Read, Read, Seal, Frame, Errand, Errand, Take, Persist, Hear] {
             steps.extend(std::iter::repeat_n(step, 1 << dice.usize(..3)));
         }
         let is_old = plot.has(Fault::RecreateUnannounced);
@@ -178,6 +179,7 @@ impl World {
                 }
             }
             Step::Seal => bridge.seal_any(dice),
+            Step::Frame => bridge.frame_some(dice),
             Step::Errand => self.run_errand(who),
             Step::Hear => {
                 let heard = bridge.links().filter(|link| !broker.links[*link].replies.is_empty());
@@ -195,8 +197,7 @@ impl World {
             }
             Step::Tick if dice.u8(..3) == 0 => bridge.delivery.commit_soon(),
             Step::Tick => {
-                let count = broker.partitions.len() as u32 - 1;
-                bridge.delivery.count_pulsar_partitions(bridge.target, count);
+                bridge.count_if_due(broker, dice);
                 for (id, input) in &bridge.inputs {
                     bridge.delivery.see_topic_id(id, logs[input.partition].topic_id);
                 }

@@ -6,14 +6,15 @@ use std::time::Instant;
 
 use slotmap::SecondaryMap;
 
-use super::events::Task;
+use super::events::{Post, Task};
+use super::framer::{Framed, Framer, Frames};
 use super::target::Target;
 use crate::config::{Batching, Connector, Routing};
 use crate::delivery::{self, Delivery, Load, PartitionId, ProducerId, Side, Slot, TargetId};
 use crate::format;
 use crate::message::Message;
 use crate::pulsar::frame::Frame;
-use crate::pulsar::{Batch, Compressor, Producer, SchemaVersion, Single};
+use crate::pulsar::{Batch, Producer, SchemaVersion, Single};
 use crate::runtime::fault::{Fault, Verdict, judge};
 use crate::schema::Schema;
 
@@ -30,7 +31,7 @@ pub struct Batches {
     routing: Routing,
     batching: Option<Batching>,
     chunking: bool,
-    compressor: Compressor,
+    framer: Framer,
     /// Batches by the time they began. Some have been sealed since.
     begun: VecDeque<(Instant, ProducerId)>,
     unsealed: Load,
@@ -41,8 +42,8 @@ pub struct Batches {
 pub struct Outlet {
     pub target: TargetId,
     pub producer: Producer,
-    /// When the first record of each frame without a receipt was read, and the frame's size.
-    pub sealed: VecDeque<(Instant, usize)>,
+    /// When the first record of each frame without a receipt was read.
+    pub sealed: VecDeque<Instant>,
     pub frames_sent: usize,
     /// When the broker last answered, or was first asked.
     pub heard: Instant,
@@ -92,7 +93,7 @@ impl Outlet {
 }
 
 impl Batches {
-    pub fn new(connector: &Connector, memory: usize) -> Self {
+    pub fn new(connector: &Connector, memory: usize, post: Post) -> Self {
         let Connector { guarantee, formats, table, producer, routing, .. } = connector;
         let settings = delivery::Settings {
             guarantee: *guarantee,
@@ -110,7 +111,7 @@ impl Batches {
             routing: *routing,
             batching: producer.batching,
             chunking: producer.chunking,
-            compressor: Compressor::new(producer.compression),
+            framer: Framer::new(producer.compression, post),
             begun: VecDeque::new(),
             unsealed: Load::default(),
             budget: Load {
@@ -135,7 +136,7 @@ impl Batches {
         if Batch::frame_size_bound(0, message) <= limit {
             return Ok(());
         }
-        let single = Single::new(message, &mut self.compressor);
+        let single = Single::new(message, &mut self.framer.compressor);
         let may_chunk = self.chunking || way.side == Side::DeadLetters;
         let target = &self.targets[way.target.0];
         if single.size() <= limit || may_chunk && single.chunk_capacity(limit).is_some() {
@@ -233,7 +234,7 @@ impl Batches {
         let outlet = &mut self.outlets[slot.producer];
         let target = &self.targets[outlet.target.0];
         let envelope = outlet.producer.envelope(outlet.version.as_ref());
-        let single = Single::new(message, &mut self.compressor);
+        let single = Single::new(message, &mut self.framer.compressor);
         let capacity = [target.batch_room(), target.frame_room()]
             .into_iter()
             .find_map(|room| single.chunk_capacity(room));
@@ -248,8 +249,11 @@ impl Batches {
             frames.drain(..frames.len() - 1);
         }
         let began = outlet.began.take().unwrap_or_else(Instant::now);
-        outlet.sealed.extend(frames.iter().map(|frame| (began, frame.size)));
-        self.delivery.seal(slot.producer, frames.into_iter().map(tracked));
+        outlet.sealed.extend(frames.iter().map(|_| began));
+        self.delivery.seal(slot.producer, frames.iter().map(|frame| frame.size).sum());
+        if let Some(frames) = self.framer.in_turn(slot.producer, frames.into()) {
+            self.queue(slot.producer, frames);
+        }
     }
 
     pub fn seal(&mut self, id: ProducerId) {
@@ -259,12 +263,24 @@ impl Batches {
             return;
         };
         self.unsealed -= outlet.load();
+        self.delivery.seal(id, outlet.batch.bytes());
         let envelope = outlet.producer.envelope(outlet.version.as_ref());
-        let frame = outlet.batch.seal(envelope, &mut self.compressor);
+        let frames = self.framer.frame(id, &mut outlet.batch, envelope);
         outlet.batch.release_buffer_over(kept_bytes);
         outlet.holds_probe = false;
-        outlet.sealed.push_back((outlet.began.take().unwrap_or_else(Instant::now), frame.size));
-        self.delivery.seal(id, [tracked(frame)]);
+        outlet.sealed.push_back(outlet.began.take().unwrap_or_else(Instant::now));
+        if let Some(frames) = frames {
+            self.queue(id, frames);
+        }
+    }
+
+    pub fn framed(&mut self, framed: Framed) {
+        let (id, in_order) = self.framer.come_back(framed);
+        in_order.for_each(|frames| self.queue(id, frames));
+    }
+
+    fn queue(&mut self, id: ProducerId, frames: Frames) {
+        self.delivery.framed(id, frames.into_iter().map(tracked));
     }
 
     /// Seals batches that are old enough, or all if no record and no receipt is on its way.

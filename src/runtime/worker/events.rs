@@ -1,4 +1,4 @@
-//! How work that waits for a server gets back to the worker.
+//! How work on other threads gets back to the worker.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -8,6 +8,7 @@ use std::time::Instant;
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
+use super::framer::Framed;
 use super::group::Loaded;
 use super::survey::Survey;
 use crate::delivery::{ProducerId, TargetId};
@@ -21,6 +22,7 @@ pub enum Event {
     /// The target's partition count, and when it was asked for.
     Counted(TargetId, Instant, Result<u32, pulsar::Error>),
     Opened(ProducerId, Option<Arc<Schema>>, Result<Producer, pulsar::Error>),
+    Framed(Framed),
     Replied(ProducerId, Reply),
     Registered(TargetId, Arc<Schema>, Result<SchemaVersion, pulsar::Error>),
 }

@@ -7,6 +7,7 @@
 mod actions;
 mod batches;
 mod events;
+mod framer;
 mod goal;
 mod group;
 mod inputs;
@@ -101,7 +102,7 @@ impl<'a> Worker<'a> {
             surveys,
             fetched: Fetched::default(),
             inputs: Inputs::new(&crew.connector, registry),
-            batches: Batches::new(&crew.connector, memory),
+            batches: Batches::new(&crew.connector, memory, post.clone()),
             pulsar: pulsar::Client::new(&crew.connector.pulsar),
             last_receipt: Instant::now(),
             post,
@@ -153,6 +154,7 @@ impl<'a> Worker<'a> {
             Event::Loaded(loaded) => self.loaded(loaded),
             Event::Counted(target, asked, count) => self.counted(target, asked, count),
             Event::Opened(producer, schema, opened) => self.opened(producer, schema, opened),
+            Event::Framed(framed) => self.batches.framed(framed),
             Event::Replied(producer, reply) => self.replied(producer, reply),
             Event::Registered(target, schema, version) => self.registered(target, schema, version),
         }

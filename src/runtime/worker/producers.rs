@@ -9,7 +9,7 @@ use super::target::Target;
 use super::waits::Concern;
 use super::{UNFINISHED, Worker};
 use crate::config::{Connector, CreateTopic, Guarantee, NewPartitions};
-use crate::delivery::{Failure, ProducerId, ProducerName, Receipt, Side, TargetId};
+use crate::delivery::{Failure, Load, ProducerId, ProducerName, Receipt, Side, TargetId};
 use crate::kafka::Probe;
 use crate::pulsar::{
     self, Client, Producer, ProducerOptions, Reply, SchemaVersion, ServerError, TopicName, admin,
@@ -168,10 +168,12 @@ impl Worker<'_> {
 
     fn confirm(&mut self, id: ProducerId, receipt: Receipt) {
         let Some(outlet) = self.batches.outlets.get_mut(id) else { return };
-        let Some(messages) = self.batches.delivery.receive(id, receipt) else { return };
+        let Some(Load { messages, bytes }) = self.batches.delivery.receive(id, receipt) else {
+            return;
+        };
         (outlet.frames_sent, outlet.heard) = (outlet.frames_sent - 1, Instant::now());
-        if let Some((began, size)) = outlet.sealed.pop_front().filter(|_| messages > 0) {
-            self.monitor.written(messages as u64, size as u64, outlet.heard - began);
+        if let Some(began) = outlet.sealed.pop_front().filter(|_| messages > 0) {
+            self.monitor.written(messages as u64, bytes as u64, outlet.heard - began);
         }
         (self.goal.served_at, self.last_receipt) = (outlet.heard, outlet.heard);
     }

@@ -88,6 +88,7 @@ def exactly_once(stand: Stand) -> Iterator[Figures]:
 def latency(stand: Stand) -> Iterator[Figures]:
     for runner in stand.runners:
         yield stand.latency("latency", runner=runner, **AS_JAVA)
+    yield stand.pulsar_latency("latency")
 
 
 def distant(stand: Stand) -> Iterator[Figures]:

@@ -7,8 +7,8 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,14 +32,14 @@ JAVA_OPTIONS = ["-Xmx1g"]
 # It is timed for no longer, as it would otherwise take most of the run.
 JAVA_SECONDS = 20
 SAMPLE_SECONDS = 0.05
-LATENCY_RATE = 2000
+LATENCY_RATE, BURST = 2000, 10
 
 
 @dataclass(frozen=True)
 class Figures:
     label: str
     runner: str
-    peak_mib: float
+    peak_mib: float | None
     records_per_s: float | None = None
     mb_per_s: float | None = None
     cpu_us_per_record: float | None = None
@@ -173,44 +173,66 @@ class Stand:
         )
 
     def latency(self, label: str, **options: Any) -> Figures:
-        """From the send to Kafka until a Pulsar reader has it. The first half is warm-up."""
+        """From the send to Kafka until a Pulsar reader has it."""
         topic = self.kafka.topic(4)
-        count = max(self.scaled(20 * LATENCY_RATE), 200)
         producer = self.kafka.producer({"linger.ms": 0, "socket.nagle.disable": True})
-        client = pulsar.Client(
-            self.pulsar.url, logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error)
-        )
 
-        def send(number: int) -> None:
-            producer.produce(topic, struct.pack("d92x", time.monotonic()), b"key-%d" % number)
+        def send(payload: bytes, number: int) -> None:
+            producer.produce(topic, payload, b"key-%d" % number)
+            if number % BURST == 0:
+                producer.poll(0)
+
+        with self._running(topic, **options) as (process, target), self._client() as client:
+            meter = _Meter(process)
+            p50, p99 = self._delays(send, client, target)
+            meter.cpu_seconds()
+        return Figures(label, options.get("runner", OURS), meter.peak_mib, p50_ms=p50, p99_ms=p99)
+
+    def pulsar_latency(self, label: str) -> Figures:
+        """What no bridge can beat: the same messages, sent straight to Pulsar."""
+        target = self.pulsar.topic()
+        with self._client() as client:
+            producer = client.create_producer(
+                target, batching_enabled=True, batching_max_messages=BURST
+            )
+
+            def send(payload: bytes, number: int) -> None:
+                producer.send_async(payload, None, partition_key=f"key-{number}")
+
+            p50, p99 = self._delays(send, client, target)
+        return Figures(label, "Pulsar alone", None, p50_ms=p50, p99_ms=p99)
+
+    def _client(self) -> "closing[pulsar.Client]":
+        quiet = pulsar.ConsoleLogger(pulsar.LoggerLevel.Error)
+        return closing(pulsar.Client(self.pulsar.url, logger=quiet))
+
+    def _delays(
+        self, send: Callable[[bytes, int], None], client: pulsar.Client, target: str
+    ) -> tuple[float, float]:
+        """The median and the 99th percentile, in ms. The first half is warm-up."""
+        count = max(self.scaled(20 * LATENCY_RATE), 200)
+        reader = client.create_reader(target, pulsar.MessageId.earliest)
+
+        def send_now(number: int) -> None:
+            send(struct.pack("d92x", time.monotonic()), number)
 
         def send_steadily() -> None:
             start = time.monotonic()
             for number in range(count):
-                if number % 10 == 0:
+                if number % BURST == 0:
                     time.sleep(max(0, start + number / LATENCY_RATE - time.monotonic()))
-                    producer.poll(0)
-                send(number)
+                send_now(number)
 
-        with self._running(topic, **options) as (process, target):
-            meter = _Meter(process)
-            reader = client.create_reader(target, pulsar.MessageId.earliest)
+        def delay_ms() -> float:
+            (sent,) = struct.unpack_from("d", reader.read_next(120_000).data())
+            return float(time.monotonic() - sent) * 1000
 
-            def delay_ms() -> float:
-                (sent,) = struct.unpack_from("d", reader.read_next(120_000).data())
-                return float(time.monotonic() - sent) * 1000
-
-            send(0)
-            delay_ms()
-            threading.Thread(target=send_steadily, daemon=True).start()
-            delays = [delay_ms() for _ in range(count)]
-            meter.cpu_seconds()
-            client.close()
+        send_now(0)
+        delay_ms()
+        threading.Thread(target=send_steadily, daemon=True).start()
+        delays = [delay_ms() for _ in range(count)]
         percentiles = statistics.quantiles(delays[count // 2 :], n=100)
-        runner = options.get("runner", OURS)
-        return Figures(
-            label, runner, meter.peak_mib, p50_ms=percentiles[49], p99_ms=percentiles[98]
-        )
+        return percentiles[49], percentiles[98]
 
     @contextmanager
     def _running(

@@ -184,9 +184,13 @@ class Kafka:
         """Moves a stopped group, as `kafka-consumer-groups --reset-offsets` does."""
         positions = [TopicPartition(topic, p, offset) for p, offset in enumerate(offsets)]
         request = ConsumerGroupTopicPartitions(group, positions)
-        self.admin.alter_consumer_group_offsets([request])[group].result(TIMEOUT)
-        if self.committed(group, topic) != offsets:
-            raise RuntimeError(f"{group} did not move: it may still have members")
+
+        def has_moved() -> bool:
+            # A new group's coordinator, or one that has yet to hear of the topic, refuses at first.
+            self.admin.alter_consumer_group_offsets([request])[group].result(TIMEOUT)
+            return self.committed(group, topic) == offsets
+
+        eventually(has_moved, f"{group} to move, which it cannot while it has members", 20)
 
     def delete_group(self, group: str) -> None:
         self.admin.delete_consumer_groups([group])[group].result(TIMEOUT)

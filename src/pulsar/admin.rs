@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::TopicName;
-use super::settings::{AccessError, Credentials, PulsarSettings};
+use super::settings::{Credentials, PulsarSettings};
 use crate::config::{CreateTopic, NewPartitions};
+use crate::security::AccessError;
 use crate::security::{http_client, http_failure, redact, without_login};
 
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -2,7 +2,7 @@
 
 pub use pulsar::proto::ServerError;
 
-use super::settings::AccessError;
+use crate::security::AccessError;
 use crate::text::printable;
 
 #[derive(Clone, Debug, thiserror::Error)]

@@ -126,7 +126,8 @@ fn judge_pulsar(error: &pulsar::Error, topic: &TopicName, schema: Option<&Schema
         ServerError::TopicTerminatedError => stop("It is terminated: write to another topic"),
         ServerError::AuthenticationError => stop("Check pulsar.authPlugin and authParams"),
         ServerError::AuthorizationError => stop(&format!(
-            "Grant the right: pulsar-admin topics grant-permission --actions produce --role ROLE {topic}"
+            "Grant the right (and consume too, for an initialSubscriptionName): pulsar-admin \
+             topics grant-permission --actions produce --role ROLE {topic}"
         )),
         ServerError::NotAllowedError if is_about_size(error) => retry(""),
         ServerError::NotAllowedError

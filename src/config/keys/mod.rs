@@ -174,7 +174,8 @@ pub struct Configs {
     pub routing: Routing,
     /// Changes nothing: offsets are committed only once Pulsar has confirmed their records.
     pub auto_commit_enabled: Option<bool>,
-    /// The longest that a confirmed record waits for its offset to be committed.
+    /// The longest that a confirmed record waits for its offset to be committed. More than 1000
+    /// acts as 1000.
     #[serde(default = "Configs::commit_interval_ms")]
     pub auto_commit_interval_ms: i32,
     /// How long Kafka waits for a silent member before it hands its partitions on.
@@ -389,7 +390,8 @@ impl Default for Batching {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CreateTopic {
-    /// A number, or `kafka` for as many as the Kafka topic has. 0 makes a topic without partitions.
+    /// A number up to 10,000, or `kafka` for as many as the Kafka topic has. 0 makes a topic without
+    /// partitions.
     #[serde(default = "CreateTopic::partitions")]
     pub partitions: String,
     /// The topic's own rule for new versions of its schema.

@@ -6,7 +6,7 @@ mod link;
 
 use url::Url;
 
-pub use crate::security::AccessError;
+use crate::security::AccessError;
 use crate::security::{Finding, Identity, Store, Tls, http_url};
 pub use address::Address;
 use auth::Auth;

@@ -9,9 +9,9 @@ use super::source::Source;
 use super::{Report, compatibility};
 use crate::config::{Connector, CreateTopic, Guarantee, Topics};
 use crate::pulsar::admin::{Admin, topic_path};
-use crate::pulsar::settings::AccessError;
 use crate::pulsar::{Client, Error, Producer, ProducerOptions, ServerError, TopicName};
 use crate::registry::Registry;
+use crate::security::AccessError;
 
 const ADMIN_URL_CURE: &str = "set pulsar.adminUrl, or pass --pulsar-admin-url";
 

@@ -20,6 +20,8 @@ use crate::stage::{self, StageOptions};
 /// How long the outbox is still delivered after its stage has failed.
 const OUTBOX_PATIENCE: Duration = Duration::from_secs(20);
 
+pub const PANICKED: &str = "a thread panicked. Please report this";
+
 /// What the process gives every connector.
 #[derive(Clone)]
 pub struct Terms {
@@ -83,7 +85,7 @@ impl Crew {
                         Role::Worker => worker::run(&crew, member, registry),
                         Role::Stage => crew.run_stage(member, registry),
                     }));
-                    let panicked = |_| Err("a thread panicked. Please report this".into());
+                    let panicked = |_| Err(PANICKED.into());
                     let _ = report.send((role, outcome.unwrap_or_else(panicked)));
                 };
                 let thread = std::thread::Builder::new().name(format!("{role:?}-{member}"));

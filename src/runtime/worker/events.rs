@@ -25,6 +25,8 @@ pub enum Event {
     Framed(Framed),
     Replied(ProducerId, Reply),
     Registered(TargetId, Arc<Schema>, Result<SchemaVersion, pulsar::Error>),
+    /// Some work will never report back.
+    Panicked,
 }
 
 #[derive(Clone)]
@@ -36,6 +38,17 @@ pub struct Post {
 
 /// Cancels its work when dropped.
 pub struct Task(AbortHandle);
+
+/// Tokio keeps a task's panic to itself, which would leave the worker waiting for good.
+struct Reporter(Post);
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.send(Event::Panicked);
+        }
+    }
+}
 
 impl Post {
     /// Each event unparks the calling thread.
@@ -53,18 +66,42 @@ impl Post {
     #[must_use]
     pub fn spawn(&self, work: impl Future<Output = Event> + Send + 'static) -> Task {
         let post = self.clone();
-        Task(self.tokio.spawn(async move { post.send(work.await) }).abort_handle())
+        let task = self.tokio.spawn(async move {
+            let reporter = Reporter(post);
+            reporter.0.send(work.await);
+        });
+        Task(task.abort_handle())
     }
 
     /// For librdkafka's calls, which block.
     pub fn spawn_blocking(&self, work: impl FnOnce() -> Option<Event> + Send + 'static) {
         let post = self.clone();
-        self.tokio.spawn_blocking(move || work().map(|event| post.send(event)));
+        self.tokio.spawn_blocking(move || {
+            let reporter = Reporter(post);
+            work().map(|event| reporter.0.send(event))
+        });
     }
 }
 
 impl Drop for Task {
     fn drop(&mut self) {
         self.0.abort();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_worker_hears_of_a_panic() {
+        let tokio = tokio::runtime::Runtime::new().unwrap();
+        let (post, events) = Post::new(tokio.handle().clone());
+        let _task = post.spawn(async { panic!("on purpose") });
+        post.spawn_blocking(|| panic!("on purpose"));
+        for _ in 0..2 {
+            let event = events.recv_timeout(std::time::Duration::from_secs(60));
+            assert!(matches!(event, Ok(Event::Panicked)));
+        }
     }
 }

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use tracing::info;
 
-use super::crew::Crew;
+use super::crew::{Crew, PANICKED};
 use super::fault::{Fault, Verdict, judge};
 use crate::kafka::{Buffers, Fetched, Member};
 use crate::observe::WorkerMonitor;
@@ -157,6 +157,7 @@ impl<'a> Worker<'a> {
             Event::Framed(framed) => self.batches.framed(framed),
             Event::Replied(producer, reply) => self.replied(producer, reply),
             Event::Registered(target, schema, version) => self.registered(target, schema, version),
+            Event::Panicked => self.fail(PANICKED.into()),
         }
     }
 

@@ -28,8 +28,13 @@ impl Conformer<'_, '_> {
             (_, Shape::Refused { why }) => Err(format!("not supported: {why}")),
             (Value::Text(written), _) => {
                 let text = self.substituted(written, path)?;
-                // Kafka's Java client trims too, so `"g\n"` has to find the offsets of group `g`.
-                match if matches!(shape, Shape::Verbatim) { text.as_str() } else { text.trim() } {
+                let text = match shape {
+                    Shape::Verbatim => &text,
+                    // As Java trims, so that `"g\n"` finds the offsets of group `g`.
+                    Shape::Text => text.trim_matches(|c| c <= ' '),
+                    _ => text.trim(),
+                };
+                match text {
                     "" => return None,
                     text => scalar(text, shape),
                 }

@@ -2,10 +2,17 @@
 
 use super::shape::{FILE, Shape};
 use super::tree::{Node, Value};
+use super::variables::{Environment, substitute};
 
-/// Keys that exclude or beat one another. A default would otherwise clash with the file's own
+const PROPERTIES: &str = "configs/consumerConfigProperties";
+const REGISTRY_URL: &str = "schema.registry.url";
+
+/// Choices that exclude or beat one another. A default would otherwise clash with the file's own
 /// choice, or silently overrule it.
-const RIVALS: [&[&str]; 12] = [
+///
+/// A choice is one or more names with spaces between them. A name with a dot and no slash is a
+/// property, or all that start so if it ends in one.
+const RIVALS: &[&[&str]] = &[
     &["changelog", "join"],
     &[
         "changelog/changelog-producer.preserve-sequence-on-retract",
@@ -14,58 +21,174 @@ const RIVALS: [&[&str]; 12] = [
     &["batchBuilder", "producerConfig/batchBuilder", "producerConfig/batchingConfig/batchBuilder"],
     &["configs/topic", "configs/topics", "configs/topicPattern"],
     &["configs/metadata", "configs/copyHeadersEnabled"],
-    &["configs/securityProtocol", "configs/consumerConfigProperties/security.protocol"],
-    &[
-        "configs/saslMechanism",
-        "configs/consumerConfigProperties/sasl.mechanism",
-        "configs/consumerConfigProperties/sasl.mechanisms",
-    ],
-    &[
-        "configs/saslJaasConfig",
-        "configs/consumerConfigProperties/sasl.jaas.config",
-        "configs/consumerConfigProperties/sasl.username",
-    ],
-    &["configs/sslEnabledProtocols", "configs/consumerConfigProperties/ssl.enabled.protocols"],
-    &[
-        "configs/sslEndpointIdentificationAlgorithm",
-        "configs/consumerConfigProperties/ssl.endpoint.identification.algorithm",
-    ],
+    &["configs/securityProtocol", "security.protocol"],
+    &["configs/saslMechanism", "sasl.mechanism", "sasl.mechanisms"],
+    &["configs/saslJaasConfig", "sasl.jaas.config", "sasl.username"],
+    &["configs/sslEnabledProtocols", "ssl.enabled.protocols"],
+    &["configs/sslEndpointIdentificationAlgorithm", "ssl.endpoint.identification.algorithm"],
     &[
         "configs/sslTruststoreLocation",
-        "configs/consumerConfigProperties/ssl.truststore.location",
-        "configs/consumerConfigProperties/ssl.truststore.certificates",
-        "configs/consumerConfigProperties/ssl.ca.location",
-        "configs/consumerConfigProperties/ssl.ca.pem",
+        "ssl.truststore.location",
+        "ssl.truststore.certificates",
+        "ssl.ca.location",
+        "ssl.ca.pem",
     ],
-    &["configs/sslTruststorePassword", "configs/consumerConfigProperties/ssl.truststore.password"],
+    &["configs/sslTruststorePassword", "ssl.truststore.password"],
+    &[
+        "ssl.keystore.location",
+        "ssl.keystore.key ssl.keystore.certificate.chain",
+        "ssl.certificate. ssl.key.location ssl.key.pem",
+    ],
+    &["ssl.certificate.location", "ssl.certificate.pem"],
+    &["ssl.key.location", "ssl.key.pem"],
+    &["schema.registry.ssl.truststore.location", "schema.registry.ssl.truststore.certificates"],
+    &[
+        "schema.registry.ssl.keystore.location",
+        "schema.registry.ssl.keystore.key schema.registry.ssl.keystore.certificate.chain",
+    ],
+    REGISTRY_LOGINS,
+    &["bearer.auth.token", "bearer.auth.issuer. bearer.auth.client."],
+    &[
+        "schema.registry.bearer.auth.token",
+        "schema.registry.bearer.auth.issuer. schema.registry.bearer.auth.client.",
+    ],
 ];
 
-/// Gives `own` the keys of `defaults` that it lacks and has no rival for, section by section.
-pub fn underlay(own: &mut Node, defaults: &Node) {
+/// A login in the registry's URL is a rival of them all.
+const REGISTRY_LOGINS: &[&str] =
+    &["basic.auth.", "bearer.auth.", "schema.registry.basic.auth.", "schema.registry.bearer.auth."];
+
+/// Gives `document` the keys of `defaults` that it lacks and has no rival for, section by section.
+pub fn underlay(document: &mut Node, defaults: &Node, environment: Environment) {
+    let has = |path: &String| {
+        let property = path.strip_prefix(PROPERTIES);
+        document.at(path).is_some_and(|node| is_given(node, property, environment))
+    };
+    let makes = |choice: &&str| paths_of(choice, document).iter().any(has);
+    let url = document.at(&format!("{PROPERTIES}/{REGISTRY_URL}"));
+    let has_url_login =
+        url.and_then(|it| text_of(it, environment)).is_some_and(|it| it.contains('@'));
     let mut defaults = defaults.clone();
-    let has = |path: &str| own.at(path).is_some_and(|node| !node.is_unset());
-    for group in RIVALS.into_iter().filter(|group| group.iter().any(|path| has(path))) {
-        for rival in group.iter().filter(|path| !has(path)) {
-            defaults.remove(rival);
+    for &group in RIVALS {
+        if group.iter().any(makes) || group == REGISTRY_LOGINS && has_url_login {
+            for rival in group.iter().filter(|choice| !makes(choice)) {
+                paths_of(rival, &defaults).iter().for_each(|path| drop(defaults.remove(path)));
+            }
         }
     }
-    fill(own, &defaults, Some(&FILE));
+    fill(document, &defaults, &FILE, environment);
 }
 
-/// A property has no `shape`. Its empty text is a value, which turns the host name check off.
-fn fill(own: &mut Node, defaults: &Node, shape: Option<&Shape>) {
-    if matches!(own.value, Value::Null) || (own.is_unset() && shape.is_some()) {
-        return own.clone_from(defaults);
+/// What a single value comes to. A reference that fails is reported later.
+fn text_of(node: &Node, environment: Environment) -> Option<String> {
+    let Value::Text(written) = &node.value else { return None };
+    substitute(written, environment).ok()
+}
+
+fn paths_of(choice: &str, document: &Node) -> Vec<String> {
+    let (properties, keys): (Vec<_>, Vec<_>) =
+        choice.split(' ').partition(|name| name.contains('.') && !name.contains('/'));
+    let is_named = |given: &&String| {
+        properties
+            .iter()
+            .any(|name| given == name || name.ends_with('.') && given.starts_with(name))
+    };
+    let given = document.at(PROPERTIES).map(Node::entries).unwrap_or_default();
+    let given = given.iter().map(|(name, _)| name).filter(is_named);
+    given
+        .map(|name| format!("{PROPERTIES}/{name}"))
+        .chain(keys.into_iter().map(String::from))
+        .collect()
+}
+
+/// Judged after substitution. Empty text is a value only of a password, and of the host name
+/// check, which it turns off.
+fn is_given(node: &Node, property: Option<&str>, environment: Environment) -> bool {
+    let may_be_empty = |name: &str| {
+        name.ends_with(".password") || name.ends_with("ssl.endpoint.identification.algorithm")
+    };
+    match &node.value {
+        Value::Null => false,
+        Value::Text(_) if property.is_some_and(may_be_empty) => true,
+        _ => text_of(node, environment).is_none_or(|text| !text.trim().is_empty()),
     }
-    let (Value::Map(entries), Some(shape @ (Shape::Section { .. } | Shape::Properties))) =
-        (&mut own.value, shape)
+}
+
+fn fill(own: &mut Node, defaults: &Node, section: &Shape, environment: Environment) {
+    let (Value::Map(entries), Shape::Section { .. } | Shape::Properties) =
+        (&mut own.value, section)
     else {
         return;
     };
     for (name, default) in defaults.entries() {
-        match entries.iter_mut().find(|(key, _)| key == name) {
-            Some((_, node)) => fill(node, default, shape.key(name).map(|key| &key.shape)),
-            None => entries.push((name.clone(), default.clone())),
+        let Some((_, node)) = entries.iter_mut().find(|(key, _)| key == name) else {
+            entries.push((name.clone(), default.clone()));
+            continue;
+        };
+        let shape = section.key(name).map(|key| &key.shape);
+        let property = matches!(section, Shape::Properties).then_some(name.as_str());
+        let is_delimiter = matches!(shape, Some(Shape::Verbatim))
+            && text_of(node, environment).is_some_and(|text| !text.is_empty());
+        if !is_delimiter && !is_given(node, property, environment) {
+            node.clone_from(default);
+        } else if let Some(shape) = shape {
+            fill(node, default, shape, environment);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::layers::layer;
+    use crate::config::problem::Place;
+
+    /// The properties that result, as sorted `name=value`.
+    fn merged(own: &str, defaults: &str) -> Vec<String> {
+        let parse = |properties| {
+            let text = format!("configs: {{consumerConfigProperties: {{{properties}}}}}");
+            layer(&text, &Place::whole("f"), &[], &mut Vec::new()).unwrap()
+        };
+        let mut document = parse(own);
+        underlay(&mut document, &parse(defaults), &|_| None);
+        let show = |(name, node): &(String, Node)| match &node.value {
+            Value::Text(text) => format!("{name}={text}"),
+            other => panic!("{other:?}"),
+        };
+        let mut shown: Vec<_> =
+            document.at(PROPERTIES).unwrap().entries().iter().map(show).collect();
+        shown.sort();
+        shown
+    }
+
+    #[test]
+    fn a_files_own_identity_hides_every_other_kind() {
+        for (own, defaults) in [
+            ("ssl.certificate.location: c, ssl.key.location: k", "ssl.keystore.location: d"),
+            ("ssl.keystore.key: k", "ssl.keystore.location: d, ssl.certificate.pem: d"),
+            ("ssl.key.location: k", "ssl.key.pem: d"),
+            ("bearer.auth.token: t", "basic.auth.user.info: d, bearer.auth.client.id: d"),
+            ("basic.auth.user.info: u", "schema.registry.basic.auth.user.info: d"),
+            ("schema.registry.url: 'http://u:p@r'", "basic.auth.user.info: d"),
+        ] {
+            assert_eq!(merged(own, defaults), merged(own, ""), "{own} over {defaults}");
+        }
+        let rest_of_the_choice =
+            merged("bearer.auth.client.id: me", "bearer.auth.issuer.endpoint.url: i");
+        assert_eq!(
+            rest_of_the_choice,
+            ["bearer.auth.client.id=me", "bearer.auth.issuer.endpoint.url=i"]
+        );
+    }
+
+    #[test]
+    fn only_a_password_and_the_host_name_check_can_be_empty() {
+        for blank in ["''", "' '", "'${UNSET:-}'"] {
+            let own = format!("security.protocol: {blank}");
+            assert_eq!(merged(&own, "security.protocol: SSL"), ["security.protocol=SSL"]);
+        }
+        for name in ["ssl.key.password", "ssl.endpoint.identification.algorithm"] {
+            assert_eq!(merged(&format!("{name}: ''"), &format!("{name}: d")), [format!("{name}=")]);
         }
     }
 }

@@ -67,7 +67,7 @@ impl Loader<'_> {
             None => layers::layer("", &Place::whole("flags"), self.overrides, problems)?,
         };
         if let Some(defaults) = defaults {
-            underlay(&mut document, defaults);
+            underlay(&mut document, defaults, self.environment);
         }
         let mut report = Report::new(&document, problems);
         let strict = conform::conform(&document, self.environment, &mut report);

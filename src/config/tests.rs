@@ -218,6 +218,15 @@ fn an_empty_key_or_flag_hides_nothing() {
 }
 
 #[test]
+fn a_key_that_is_blank_after_substitution_takes_the_default() {
+    for blank in ["'${UNSET:-}'", "' '"] {
+        let text = format!("{MINIMAL}processingGuarantees: {blank}");
+        let it = only(load_with(text, "processingGuarantees: EFFECTIVELY_ONCE", &[]));
+        assert_eq!(it.guarantee, Guarantee::EffectivelyOnce);
+    }
+}
+
+#[test]
 fn a_files_own_properties_beat_the_keys_of_the_defaults() {
     let defaults = "securityProtocol: SASL_PLAINTEXT\nsaslMechanism: PLAIN\n\
                     saslJaasConfig: PlainLoginModule required username=all password=x;\n\

@@ -24,6 +24,7 @@ import org.apache.pulsar.client.api.Message;
 import org.apache.pulsar.client.api.MessageId;
 import org.apache.pulsar.client.api.MessageIdAdv;
 import org.apache.pulsar.client.api.PulsarClient;
+import org.apache.pulsar.client.api.PulsarClientException.BrokerMetadataException;
 import org.apache.pulsar.client.api.Schema;
 import org.apache.pulsar.client.api.schema.GenericObject;
 import org.apache.pulsar.client.impl.MessageImpl;
@@ -34,6 +35,7 @@ public final class ReadTopic {
     private static final ObjectMapper MAPPER =
             JsonMapper.builder().enable(JsonWriteFeature.ESCAPE_NON_ASCII).build();
     private static final Map<JsonNode, PulsarClient> CLIENTS = new HashMap<>();
+    private static final int ATTEMPTS = 5;
 
     private final JsonNode request;
     private final boolean decode;
@@ -51,13 +53,27 @@ public final class ReadTopic {
         for (String line = input.readLine(); line != null; line = input.readLine()) {
             ObjectNode answer = MAPPER.createObjectNode();
             try {
-                answer.set("result", new ReadTopic(MAPPER.readTree(line)).read());
+                answer.set("result", readPatiently(MAPPER.readTree(line)));
             } catch (Exception error) {
                 answer.put("error", error.toString());
             }
             System.out.println(MAPPER.writeValueAsString(answer));
         }
         Runtime.getRuntime().halt(0);
+    }
+
+    /** The broker now and then fails to find a compacted topic's last entry, and the client does not ask again. */
+    private static JsonNode readPatiently(JsonNode request) throws Exception {
+        for (int attempt = 1; ; attempt++) {
+            try {
+                return new ReadTopic(request).read();
+            } catch (BrokerMetadataException error) {
+                if (attempt == ATTEMPTS) {
+                    throw error;
+                }
+                Thread.sleep(200);
+            }
+        }
     }
 
     private PulsarClient client() throws Exception {

@@ -20,7 +20,7 @@ impl Buffers {
         Self {
             memory,
             queued_bytes: (memory / 24).clamp(32 << 10, 8 << 20),
-            queued_records: (memory / 32 / BYTES_A_RECORD).clamp(100, 20_000),
+            queued_records: (memory / 18 / BYTES_A_RECORD).clamp(100, 20_000),
             fetch_bytes: (memory / 96).clamp(SMALLEST_FETCH, 16 << 20),
         }
     }
@@ -39,7 +39,15 @@ pub(super) struct FetchSize {
     largest: usize,
     /// What the queue may cost once a fetch has landed on it.
     budget: usize,
-    last_queued: usize,
+    trial: Trial,
+}
+
+/// What the current size has led to. A fetch lands batch by batch while records are being taken,
+/// and the next may be under way already, so no one look at the queue shows what a size costs.
+#[derive(Debug, Default)]
+struct Trial {
+    highest_cost: usize,
+    taken_cost: usize,
     /// A fetch that reaches the end of its partition says nothing about larger ones.
     has_seen_end: bool,
 }
@@ -47,7 +55,7 @@ pub(super) struct FetchSize {
 impl FetchSize {
     pub fn new(buffers: Buffers, largest: usize) -> Self {
         let bytes = (buffers.memory / 768).max(SMALLEST_FETCH).min(largest);
-        Self { bytes, largest, budget: buffers.memory / 10, last_queued: 0, has_seen_end: true }
+        Self { bytes, largest, budget: buffers.memory / 8, trial: Trial::default() }
     }
 
     pub fn bytes(&self) -> usize {
@@ -55,7 +63,7 @@ impl FetchSize {
     }
 
     /// Notes that `taken` records of `taken_bytes` left the queue, and `queued` remain. Returns
-    /// whether the size changed.
+    /// whether the size changed: down at once, and up only after a whole trial.
     pub fn observe(
         &mut self,
         taken: usize,
@@ -63,20 +71,24 @@ impl FetchSize {
         queued: usize,
         is_end: bool,
     ) -> bool {
-        let has_landed = taken + queued > std::mem::replace(&mut self.last_queued, queued);
-        self.has_seen_end |= is_end;
-        if !has_landed || taken == 0 {
+        let Some(record_bytes) = taken_bytes.checked_div(taken) else { return false };
+        let record_cost = record_bytes + BYTES_A_RECORD;
+        let trial = &mut self.trial;
+        let allowed_for = trial.highest_cost.max(self.budget);
+        trial.highest_cost = trial.highest_cost.max((taken + queued) * record_cost);
+        trial.taken_cost += taken * record_cost;
+        trial.has_seen_end |= is_end;
+
+        let factor = if trial.highest_cost > allowed_for {
+            allowed_for as f64 / trial.highest_cost as f64
+        } else if trial.taken_cost > 2 * trial.highest_cost {
+            let Trial { highest_cost, has_seen_end, .. } = std::mem::take(trial);
+            let most = if has_seen_end { 1.0 } else { 1.25 };
+            (self.budget as f64 / highest_cost as f64).clamp(1.0, most)
+        } else {
             return false;
-        }
-        let cost = (taken + queued) * (taken_bytes / taken + BYTES_A_RECORD);
-        let was_full = !std::mem::replace(&mut self.has_seen_end, is_end);
-        let fitting = (self.bytes as f64 * self.budget as f64 / cost as f64) as usize;
-        // The next fetch may be under way already, so growth stays well short of what would fit.
-        let wanted = match was_full {
-            true => fitting.min(self.bytes + self.bytes / 4),
-            false => fitting.min(self.bytes),
         };
-        let wanted = wanted.max(SMALLEST_FETCH).min(self.largest);
+        let wanted = ((self.bytes as f64 * factor) as usize).max(SMALLEST_FETCH).min(self.largest);
         std::mem::replace(&mut self.bytes, wanted) != wanted
     }
 }
@@ -87,20 +99,27 @@ mod tests {
 
     const MEMORY: usize = 96 << 20;
 
-    /// Drains 100 fetches of records of these sizes. Returns the last size, and the highest cost
-    /// after the first fetch, which is blind.
+    /// Drains 100 fetches of records of these sizes. Each lands in four parts, with a helping taken
+    /// between them, and the next is asked for as it ends. Returns the last size, and the highest
+    /// cost after the first two fetches. Those are blind, and must only fit the headroom.
     fn settle(fetched: usize, unpacked: usize, is_end: bool) -> (usize, usize) {
         let buffers = Buffers::within(MEMORY).paced();
         let (mut size, mut peak) = (FetchSize::new(buffers, buffers.fetch_bytes), 0);
+        let mut asked = size.bytes();
         for fetch in 0..100 {
-            let mut queued = size.bytes() / fetched;
-            if fetch > 0 {
-                peak = peak.max(queued * (unpacked + BYTES_A_RECORD));
+            let cost = asked / fetched * (unpacked + BYTES_A_RECORD);
+            match fetch {
+                0 | 1 => assert!(cost < MEMORY / 3, "a blind fetch costs {cost}"),
+                _ => peak = peak.max(cost),
             }
-            while queued > 0 {
-                let taken = queued.min(512);
+            let (part, mut parts, mut queued) = (asked / fetched / 4, 4, 0);
+            while parts + queued > 0 {
+                if parts > 0 {
+                    (parts, queued, asked) = (parts - 1, queued + part, size.bytes());
+                }
+                let taken = if parts > 0 { (part / 8).clamp(1, 512) } else { queued.min(512) };
                 queued -= taken;
-                size.observe(taken, taken * unpacked, queued, is_end && queued == 0);
+                size.observe(taken, taken * unpacked, queued, is_end && parts + queued == 0);
             }
         }
         (size.bytes(), peak)
@@ -111,7 +130,7 @@ mod tests {
         assert_eq!(settle(1000, 1000, false).0, 4 << 20);
         for (fetched, unpacked) in [(70, 100), (5, 130), (500, 100_000)] {
             let (bytes, peak) = settle(fetched, unpacked, false);
-            assert!((MEMORY / 12..MEMORY / 6).contains(&peak), "{bytes} bytes cost {peak}");
+            assert!((MEMORY / 10..MEMORY / 6).contains(&peak), "{bytes} bytes cost {peak}");
         }
     }
 

@@ -15,6 +15,7 @@ mod verify;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::common::Common;
@@ -84,7 +85,9 @@ impl From<migration::Error> for Failure {
 /// Runs the command that the process was started with.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    let Cli { command, common } = Cli::parse_from(respell(std::env::args_os().collect()));
+    let arguments = respell(std::env::args_os().collect());
+    let Cli { command, common } =
+        Cli::try_parse_from(arguments).unwrap_or_else(|error| hide_stray_value(error).exit());
     let result = common.start_logs().and_then(|()| match command {
         Command::Run(run) => run.execute(&common),
         Command::Localrun(localrun) => localrun.execute(&common),
@@ -126,6 +129,19 @@ fn respell(mut arguments: Vec<OsString>) -> Vec<OsString> {
     arguments
 }
 
+/// A value that no flag takes may be the rest of a secret that lost its quotes.
+fn hide_stray_value(mut error: clap::Error) -> clap::Error {
+    if error.kind() == ErrorKind::UnknownArgument
+        && let Some(ContextValue::String(stray)) = error.get(ContextKind::InvalidArg)
+        && !stray.starts_with('-')
+    {
+        let tip = "no flag takes this value. Quote a value that has spaces";
+        error.insert(ContextKind::InvalidArg, ContextValue::String("***".into()));
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
+}
+
 fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), NAME, &mut script);
@@ -139,5 +155,17 @@ mod tests {
     #[test]
     fn no_two_flags_share_a_spelling() {
         Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn a_stray_value_is_hidden_and_a_wrong_flag_is_named() {
+        let refusal = |line: &str| {
+            let error = Cli::try_parse_from(line.split(' ')).err().unwrap();
+            hide_stray_value(error).to_string()
+        };
+        let stray = refusal("k localrun --client-auth-params token: hunter2");
+        assert!(stray.contains("Quote a value") && !stray.contains("hunter2"), "{stray}");
+        let flag = refusal("k localrun --tokn=hunter2");
+        assert!(flag.contains("--tokn") && !flag.contains("hunter2"), "{flag}");
     }
 }

@@ -18,7 +18,7 @@ pub enum Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Outlook {
     MayPass,
-    Lasts { cure: Option<&'static str> },
+    Lasts,
 }
 
 impl Error {
@@ -45,15 +45,12 @@ impl Error {
 
     /// Whether asking again cannot help until a person acts.
     pub fn is_lasting(&self) -> bool {
-        self.outlook() != Outlook::MayPass
+        self.outlook().0 == Outlook::Lasts
     }
 
     /// The error's text, then what the operator of a connector can do about it, if that is known.
     pub fn with_cure(&self) -> String {
-        match self.outlook() {
-            Outlook::Lasts { cure: Some(cure) } => format!("{self}. {cure}"),
-            _ => self.to_string(),
-        }
+        self.outlook().1.map_or_else(|| self.to_string(), |cure| format!("{self}. {cure}"))
     }
 
     /// A code lasts only if no outage gives it. These three look as if they would, and do not:
@@ -61,9 +58,9 @@ impl Error {
     /// - `InvalidReplicationFactor` is also the answer while too few brokers are up.
     /// - `UnsupportedFeature` can follow a link that broke while API versions were being agreed.
     /// - `MessageSizeTooLarge` also comes of fetches that held no whole record.
-    fn outlook(&self) -> Outlook {
+    fn outlook(&self) -> (Outlook, Option<&'static str>) {
         use ErrorCode::*;
-        let Some(code) = self.code() else { return Outlook::Lasts { cure: None } };
+        let Some(code) = self.code() else { return (Outlook::Lasts, None) };
         let cure = match code {
             _ if is_denial(code) => Some("`kafka2pulsar check --connect` names the missing rights"),
             BadMessage | BadCompression | NotImplemented => Some(
@@ -101,9 +98,14 @@ impl Error {
             | UnsupportedCompressionType
             | UnsupportedForMessageFormat
             | UnsupportedVersion => None,
-            _ => return Outlook::MayPass,
+            NotEnoughReplicas | NotEnoughReplicasAfterAppend | InvalidReplicationFactor => {
+                let cure = "Bring more brokers up, or lower the broker's \
+                            default.replication.factor or the topic's min.insync.replicas";
+                return (Outlook::MayPass, Some(cure));
+            }
+            _ => return (Outlook::MayPass, None),
         };
-        Outlook::Lasts { cure }
+        (Outlook::Lasts, cure)
     }
 }
 
@@ -159,6 +161,13 @@ mod tests {
             Unknown,
         ] {
             assert!(!error(code).is_lasting(), "{code:?}");
+        }
+    }
+
+    #[test]
+    fn a_wait_for_replicas_names_its_cure() {
+        for code in [NotEnoughReplicas, InvalidReplicationFactor] {
+            assert!(error(code).with_cure().contains("more brokers"), "{code:?}");
         }
     }
 

@@ -35,7 +35,7 @@ impl From<kafka::Error> for Halt {
     fn from(error: kafka::Error) -> Self {
         match error.is_lasting() {
             true => Self::Fatal(error.with_cure()),
-            false => Self::Retry(error.to_string()),
+            false => Self::Retry(error.with_cure()),
         }
     }
 }

@@ -155,6 +155,14 @@ fn what_cannot_be_honoured_is_refused() {
 }
 
 #[test]
+fn accepting_any_certificate_is_warned_of() {
+    let text = format!("{MINIMAL}pulsar: {{tlsAllowInsecureConnection: true}}\n");
+    let loaded = load_with(text, "", &[]);
+    assert!(!loaded.has_errors());
+    assert!(matches!(&loaded.problems[..], [only] if only.message.contains("pose as the broker")));
+}
+
+#[test]
 fn dead_letters_cannot_reach_the_target_through_a_placeholder() {
     let text = MINIMAL.replace("out", "'{topic}'");
     let found = problems(text + "errors: {policy: dead-letter, deadLetterTopic: t}");

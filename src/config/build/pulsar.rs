@@ -30,6 +30,10 @@ pub fn settings(keys: &keys::Pulsar, report: &mut Report) -> Option<PulsarSettin
         tls_key_file_path: keys.tls_key_file_path.clone(),
         listener_name: keys.listener_name.clone(),
     };
+    if keys.tls_allow_insecure_connection == Some(true) {
+        let message = "any server can pose as the broker. Set tlsTrustCertsFilePath instead";
+        report.warning("pulsar/tlsAllowInsecureConnection", message);
+    }
     let report_all = |findings: Vec<crate::security::Finding>| {
         for finding in findings {
             let path = format!("pulsar/{}", finding.property);

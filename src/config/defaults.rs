@@ -3,9 +3,9 @@
 use super::shape::{FILE, Shape};
 use super::tree::{Node, Value};
 use super::variables::{Environment, substitute};
+use crate::registry::RegistrySettings;
 
 const PROPERTIES: &str = "configs/consumerConfigProperties";
-const REGISTRY_URL: &str = "schema.registry.url";
 
 /// Choices that exclude or beat one another. A default would otherwise clash with the file's own
 /// choice, or silently overrule it.
@@ -65,7 +65,7 @@ pub fn underlay(document: &mut Node, defaults: &Node, environment: Environment) 
         document.at(path).is_some_and(|node| is_given(node, property, environment))
     };
     let makes = |choice: &&str| paths_of(choice, document).iter().any(has);
-    let url = document.at(&format!("{PROPERTIES}/{REGISTRY_URL}"));
+    let url = document.at(&format!("{PROPERTIES}/{}", RegistrySettings::URL));
     let has_url_login =
         url.and_then(|it| text_of(it, environment)).is_some_and(|it| it.contains('@'));
     let mut defaults = defaults.clone();
@@ -107,10 +107,12 @@ fn is_given(node: &Node, property: Option<&str>, environment: Environment) -> bo
     let may_be_empty = |name: &str| {
         name.ends_with(".password") || name.ends_with("ssl.endpoint.identification.algorithm")
     };
+    // Java trims control characters too.
+    let is_space = |c: char| c.is_whitespace() || c < ' ';
     match &node.value {
         Value::Null => false,
         Value::Text(_) if property.is_some_and(may_be_empty) => true,
-        _ => text_of(node, environment).is_none_or(|text| !text.trim().is_empty()),
+        _ => text_of(node, environment).is_none_or(|text| !text.chars().all(is_space)),
     }
 }
 
@@ -183,7 +185,7 @@ mod tests {
 
     #[test]
     fn only_a_password_and_the_host_name_check_can_be_empty() {
-        for blank in ["''", "' '", "'${UNSET:-}'"] {
+        for blank in ["''", "' '", r#""\x01""#, "'${UNSET:-}'"] {
             let own = format!("security.protocol: {blank}");
             assert_eq!(merged(&own, "security.protocol: SSL"), ["security.protocol=SSL"]);
         }

@@ -60,6 +60,8 @@ pub(super) struct Server {
 }
 
 impl RegistrySettings {
+    pub const URL: &str = URL;
+
     /// Whether `property` is the registry client's, and so not Kafka's.
     pub fn owns(property: &str) -> bool {
         [PREFIX, HEADER_PREFIX, "basic.auth.", "bearer.auth."]

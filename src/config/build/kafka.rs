@@ -129,7 +129,7 @@ pub fn registry(
     }
     if is_needed && registry.is_none() && !is_explained {
         let message = "missing. Avro, Protobuf and JSON Schema records need their registry";
-        report.error(&format!("{PROPERTIES}/schema.registry.url"), message);
+        report.error(&format!("{PROPERTIES}/{}", RegistrySettings::URL), message);
     }
     registry
 }

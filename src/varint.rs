@@ -1,4 +1,4 @@
-//! Zigzag varints, as Kafka's records, Avro and Confluent's message indexes write them.
+//! Varints. Kafka's records, Avro and Confluent's message indexes write them with a zigzag.
 
 /// Takes one from the front of `bytes`.
 #[inline]
@@ -18,12 +18,42 @@ pub fn read(bytes: &mut &[u8]) -> Option<i64> {
 }
 
 pub fn write(value: i64, output: &mut Vec<u8>) {
-    prost::encoding::encode_varint(((value << 1) ^ (value >> 63)).cast_unsigned(), output);
+    write_unsigned(((value << 1) ^ (value >> 63)).cast_unsigned(), output);
+}
+
+/// Protobuf's kind, without the zigzag. One word is stored and cut, which is cheaper than a loop.
+#[inline(always)]
+pub fn write_unsigned(value: u64, output: &mut Vec<u8>) {
+    let length = prost::encoding::encoded_len_varint(value);
+    if length > 8 {
+        return prost::encoding::encode_varint(value, output);
+    }
+    // Spreads the bits, 28, 14 and then 7 at a time, until each byte has seven.
+    let word = value & 0x0fff_ffff | (value & !0x0fff_ffff) << 4;
+    let word = word & 0x0000_3fff_0000_3fff | (word & 0x0fff_c000_0fff_c000) << 2;
+    let word = word & 0x007f_007f_007f_007f | (word & 0x3f80_3f80_3f80_3f80) << 1;
+    let continued = 0x0080_8080_8080_8080 >> (8 * (8 - length));
+    let end = output.len() + length;
+    output.extend_from_slice(&(word | continued).to_le_bytes());
+    output.truncate(end);
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_length_is_written_as_protobuf_writes_it() {
+        let mut dice = fastrand::Rng::with_seed(1);
+        for shift in 0..64 {
+            for value in [1 << shift, (1 << shift) - 1, dice.u64(..) >> shift] {
+                let (mut ours, mut theirs) = (vec![9], vec![9]);
+                write_unsigned(value, &mut ours);
+                prost::encoding::encode_varint(value, &mut theirs);
+                assert_eq!(ours, theirs, "{value}");
+            }
+        }
+    }
 
     #[test]
     fn the_extremes_round_trip_and_overflow_is_refused() {

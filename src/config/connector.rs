@@ -175,8 +175,8 @@ impl Default for Batching {
     fn default() -> Self {
         Self {
             max_delay: Duration::from_millis(5),
-            max_messages: 1000,
-            max_bytes: 256 * 1024,
+            max_messages: 2000,
+            max_bytes: 512 * 1024,
             key_based: false,
         }
     }

@@ -3,6 +3,7 @@
 use super::Compressor;
 use super::frame::{ENVELOPE_BYTES, Envelope, Frame, HEADER_BYTES, encode_send};
 use crate::message::{Key, Message};
+use crate::varint;
 
 /// Protobuf tags of `SingleMessageMetadata`.
 mod tag {
@@ -123,12 +124,6 @@ impl Batch {
         frame
     }
 
-    /// Moves the messages out, and leaves a buffer as large for the next.
-    pub fn take(&mut self) -> Self {
-        let plain = Vec::with_capacity(self.plain.capacity());
-        std::mem::replace(self, Self { plain, ..Self::default() })
-    }
-
     pub fn clear(&mut self) {
         self.plain.clear();
         self.messages = 0;
@@ -171,23 +166,13 @@ fn put_text(out: &mut Vec<u8>, tag: u8, text: &str) {
     out.extend_from_slice(text.as_bytes());
 }
 
-/// Copies a fixed number of bytes and cuts off the excess, which is cheaper than byte by byte.
 #[inline(always)]
-fn put_varint(out: &mut Vec<u8>, tag: u8, mut number: u64) {
+fn put_varint(out: &mut Vec<u8>, tag: u8, number: u64) {
     if number < 0x80 {
         return out.extend_from_slice(&[tag, number as u8]);
     }
-    let start = out.len();
-    out.extend_from_slice(&[tag; 11]);
-    let mut end = start + 1;
-    for byte in &mut out[start + 1..] {
-        (*byte, number, end) = (number as u8 | 0x80, number >> 7, end + 1);
-        if number == 0 {
-            *byte &= 0x7f;
-            break;
-        }
-    }
-    out.truncate(end);
+    out.push(tag);
+    varint::write_unsigned(number, out);
 }
 
 #[cfg(test)]

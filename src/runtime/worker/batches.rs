@@ -130,12 +130,22 @@ impl Batches {
     }
 
     /// The broker acknowledges a message a little over its limit, and Java consumers then skip it.
-    #[inline]
+    #[inline(always)]
     pub fn check_size(&mut self, way: Way, message: &Message<'_>) -> Result<(), Verdict> {
         let limit = self.targets[way.target.0].frame_room();
         if Batch::frame_size_bound(0, message) <= limit {
             return Ok(());
         }
+        self.check_compressed_size(way, message, limit)
+    }
+
+    #[cold]
+    fn check_compressed_size(
+        &mut self,
+        way: Way,
+        message: &Message<'_>,
+        limit: usize,
+    ) -> Result<(), Verdict> {
         let single = Single::new(message, &mut self.framer.compressor);
         let may_chunk = self.chunking || way.side == Side::DeadLetters;
         let target = &self.targets[way.target.0];
@@ -283,11 +293,13 @@ impl Batches {
         self.delivery.framed(id, frames.into_iter().map(tracked));
     }
 
-    /// Seals batches that are old enough, or all if no record and no receipt is on its way.
-    /// Returns when the next will be due.
+    /// Seals batches that are old enough, or all if no record is on its way and they outweigh what
+    /// is in flight: so a trickle waits for nothing, and frames grow with the load. Returns when
+    /// the next will be due.
     pub fn seal_due(&mut self, is_stalled: bool) -> Option<Instant> {
         let max_delay = self.batching.unwrap_or_default().max_delay;
-        let (now, is_idle) = (Instant::now(), is_stalled && self.delivery.load().bytes == 0);
+        let is_idle = is_stalled && self.unsealed.bytes > self.delivery.load().bytes;
+        let now = Instant::now();
         while let Some(&(began, id)) = self.begun.front() {
             if self.outlets.get(id).is_some_and(|outlet| outlet.began == Some(began)) {
                 if !is_idle && now < began + max_delay {

@@ -16,10 +16,22 @@ pub type Frames = SmallVec<[Frame; 1]>;
 
 pub struct Framer {
     pub compressor: Compressor,
-    /// Travels with the batch that is away. There is none where a second thread would not help.
-    spare: Option<Compressor>,
+    /// There is none while a batch is away, or where a second thread would not help.
+    spare: Option<Box<Spare>>,
     away: Option<Away>,
     post: Post,
+}
+
+/// What goes to the other thread and comes back, so that no buffer is allocated for a batch.
+struct Spare {
+    batch: Batch,
+    compressor: Compressor,
+}
+
+impl Spare {
+    fn new(codec: Compression) -> Box<Self> {
+        Box::new(Self { batch: Batch::default(), compressor: Compressor::new(codec) })
+    }
 }
 
 struct Away {
@@ -30,12 +42,12 @@ struct Away {
 }
 
 /// A batch that was away, come back as its frame.
-pub struct Framed(Frame, Compressor);
+pub struct Framed(Frame, Box<Spare>);
 
 impl Framer {
     pub fn new(codec: Compression, post: Post) -> Self {
         let has_cores = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
-        let spare = (has_cores && codec != Compression::None).then(|| Compressor::new(codec));
+        let spare = (has_cores && codec != Compression::None).then(|| Spare::new(codec));
         Self { compressor: Compressor::new(codec), spare, away: None, post }
     }
 
@@ -46,17 +58,17 @@ impl Framer {
         batch: &mut Batch,
         envelope: Envelope<'_>,
     ) -> Option<Frames> {
-        let Some(mut compressor) = self.spare.take_if(|_| batch.bytes() >= WORTH_A_THREAD) else {
+        let Some(mut spare) = self.spare.take_if(|_| batch.bytes() >= WORTH_A_THREAD) else {
             let frame = batch.seal(envelope, &mut self.compressor);
             return self.in_turn(producer, smallvec![frame]);
         };
-        let mut batch = batch.take();
+        std::mem::swap(batch, &mut spare.batch);
         let Envelope { producer_id, producer_name, schema_version } = envelope;
         let (name, version) = (producer_name.to_owned(), schema_version.cloned());
         let task = self.post.spawn(async move {
             let (producer_name, schema_version) = (&*name, version.as_ref());
             let envelope = Envelope { producer_id, producer_name, schema_version };
-            Event::Framed(Framed(batch.seal(envelope, &mut compressor), compressor))
+            Event::Framed(Framed(spare.batch.seal(envelope, &mut spare.compressor), spare))
         });
         self.away = Some(Away { producer, behind: Vec::new(), _task: task });
         None
@@ -74,10 +86,10 @@ impl Framer {
     /// The frame and all that waited for it, in order.
     pub fn come_back(
         &mut self,
-        Framed(frame, compressor): Framed,
+        Framed(frame, spare): Framed,
     ) -> (ProducerId, impl Iterator<Item = Frames> + use<>) {
         let Away { producer, behind, .. } = self.away.take().expect("a batch was away");
-        self.spare = Some(compressor);
+        self.spare = Some(spare);
         (producer, [smallvec![frame]].into_iter().chain(behind))
     }
 }
@@ -94,7 +106,7 @@ mod tests {
         let tokio = tokio::runtime::Runtime::new().unwrap();
         let (post, events) = Post::new(tokio.handle().clone());
         let mut framer = Framer::new(Compression::Lz4, post);
-        framer.spare = Some(Compressor::new(Compression::Lz4));
+        framer.spare = Some(Spare::new(Compression::Lz4));
         let mut ids = SlotMap::<ProducerId, ()>::with_key();
         let (first, second) = (ids.insert(()), ids.insert(()));
         let mut frame = |producer, sequence_id, bytes| {

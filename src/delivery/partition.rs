@@ -407,7 +407,7 @@ impl<F> Delivery<F> {
     }
 
     /// The count to switch to, once no record from here on can be in a lane already.
-    #[inline]
+    #[inline(always)]
     pub(super) fn due_partition_count(&self, id: PartitionId) -> Option<u32> {
         let (stored, actual) = self.other_partition_count(id)?;
         let partition = &self.partitions[id];

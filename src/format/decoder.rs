@@ -97,7 +97,7 @@ impl Decoder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(
         &'a mut self,
         bytes: Option<&'a [u8]>,

@@ -75,6 +75,7 @@ impl Converter {
     }
 
     /// Checks the whole record, so that taking its messages cannot fail.
+    #[inline(always)]
     pub fn convert<'a>(&'a mut self, record: &Record<'a>) -> Result<Messages<'a>, ConvertError> {
         let value = self.value.read(record.value, record.headers)?;
         let mut schema = value.declared.schema();
@@ -155,7 +156,7 @@ impl Messages<'_> {
     }
 
     /// `index` must be below [`Self::len`].
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, index: usize) -> Message<'_> {
         let mut payload = self.value;
         if let (Some(lines), Some(ends)) = (self.value, self.line_ends) {

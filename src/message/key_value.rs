@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
 use super::Key;
 use crate::format::avro::wrapper;
 use crate::format::{Charset, Declared, Format, Formats, KeyValueEncoding, Reuse, Side};
@@ -28,7 +26,7 @@ pub enum Encoding {
 
 impl KeyPlace {
     /// `charset` is that of a key that is text. In a pair, `bytes` is the key's payload.
-    #[inline]
+    #[inline(always)]
     pub fn message_key<'a>(
         self,
         bytes: Option<&'a [u8]>,
@@ -45,7 +43,7 @@ impl KeyPlace {
 
     /// The payload of a message that has this key and value. A tombstone stays empty under INLINE
     /// too: compaction deletes only on an empty payload.
-    #[inline]
+    #[inline(always)]
     pub fn payload<'a>(
         self,
         key: Option<&[u8]>,
@@ -63,7 +61,7 @@ impl KeyPlace {
 }
 
 /// The key as text if it is text in `charset`, and else as it is.
-#[inline]
+#[inline(always)]
 fn text_key<'a>(
     key: Option<&'a [u8]>,
     charset: Option<Charset>,
@@ -87,7 +85,7 @@ fn text_key<'a>(
 fn binary_key<'a>(key: Option<&[u8]>, buffer: &'a mut String) -> Key<'a> {
     let Some(bytes) = key else { return Key::Absent };
     buffer.reset();
-    BASE64_STANDARD.encode_string(bytes, buffer);
+    base64_simd::STANDARD.encode_append(bytes, buffer);
     Key::Base64(buffer)
 }
 

@@ -1,6 +1,5 @@
 //! A message's properties, in the form that a batch carries them, so that it takes them in one copy.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
 
 use crate::format::Reuse;
@@ -38,36 +37,41 @@ impl Properties {
 
     #[inline(always)]
     pub fn push(&mut self, name: &str, value: &str) {
-        self.begin(name, value.len());
+        self.begin(name.as_bytes(), value.len());
         self.0.extend_from_slice(value.as_bytes());
+    }
+
+    /// Adds those of `other` whose names are wanted.
+    pub fn extend(&mut self, other: &Self, is_wanted: impl Fn(&[u8]) -> bool) {
+        for (name, value) in other.iter_bytes().filter(|(name, _)| is_wanted(name)) {
+            self.begin(name, value.len());
+            self.0.extend_from_slice(value);
+        }
     }
 
     #[inline]
     pub(super) fn push_base64(&mut self, name: &str, bytes: &[u8]) {
-        let length = bytes.len().div_ceil(3) * 4;
-        self.begin(name, length);
-        let start = self.0.len();
-        self.0.resize(start + length, 0);
-        BASE64_STANDARD.encode_slice(bytes, &mut self.0[start..]).expect("it has the room");
+        self.begin(name.as_bytes(), base64_simd::STANDARD.encoded_length(bytes.len()));
+        base64_simd::STANDARD.encode_append(bytes, &mut self.0);
     }
 
     /// Writes all of a property but its value.
     #[inline(always)]
-    fn begin(&mut self, name: &str, value_length: usize) {
+    fn begin(&mut self, name: &[u8], value_length: usize) {
         // Nearly every property is short enough for its three lengths to take a byte each.
         let Ok(length @ ..0x80) = u8::try_from(4 + name.len() + value_length) else {
             return self.begin_long(name, value_length);
         };
         self.0.extend_from_slice(&[PROPERTY, length, NAME, name.len() as u8]);
-        self.0.extend_from_slice(name.as_bytes());
+        self.0.extend_from_slice(name);
         self.0.extend_from_slice(&[VALUE, value_length as u8]);
     }
 
-    fn begin_long(&mut self, name: &str, value_length: usize) {
+    fn begin_long(&mut self, name: &[u8], value_length: usize) {
         let field = |length: usize| 1 + encoded_len_varint(length as u64) + length;
         self.put_length(PROPERTY, field(name.len()) + field(value_length));
         self.put_length(NAME, name.len());
-        self.0.extend_from_slice(name.as_bytes());
+        self.0.extend_from_slice(name);
         self.put_length(VALUE, value_length);
     }
 
@@ -78,10 +82,15 @@ impl Properties {
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
         let text = |bytes| str::from_utf8(bytes).expect("only text is pushed");
+        self.iter_bytes().map(move |(name, value)| (text(name), text(value)))
+    }
+
+    /// As [`Self::iter`], for a caller that only copies.
+    pub fn iter_bytes(&self) -> impl Iterator<Item = (&[u8], &[u8])> + Clone {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || {
             let mut property = take_field(&mut rest)?;
-            Some((text(take_field(&mut property)?), text(take_field(&mut property)?)))
+            Some((take_field(&mut property)?, take_field(&mut property)?))
         })
     }
 }
@@ -94,6 +103,8 @@ fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
     use super::*;
 
     #[test]
@@ -106,6 +117,10 @@ mod tests {
             properties.push_base64("", &bytes);
             let expected = [("é", &*text), (&text, ""), ("", &BASE64_STANDARD.encode(&bytes))];
             assert_eq!(properties.iter().collect::<Vec<_>>(), expected);
+
+            let mut copy = Properties::default();
+            copy.extend(&properties, |name| name != "é".as_bytes());
+            assert_eq!(copy.iter().collect::<Vec<_>>(), expected[1..]);
         }
     }
 }

@@ -91,20 +91,16 @@ impl Finisher {
     }
 
     fn write_properties(&mut self, output: &Output) {
-        let has_header =
-            |name: &str| output.headers.iter().any(|header| header.name == name.as_bytes());
+        let has_header = |name: &[u8]| output.headers.iter().any(|header| header.name == name);
         self.properties.clear();
-        for (name, value) in output.origin.iter() {
-            // In the Java connector's form, a header of the same name takes the property's place.
-            if self.header_form != Some(HeaderForm::Java) || !has_header(name) {
-                self.properties.push(name, value);
-            }
-        }
+        // In the Java connector's form, a header of the same name takes the property's place.
+        let is_free = |name: &[u8]| self.header_form != Some(HeaderForm::Java) || !has_header(name);
+        self.properties.extend(output.origin, is_free);
         if let Some(kind) = output.kind {
             self.properties.push(ROW_KIND, kind.name());
         }
         let Some(form) = self.header_form else { return };
-        if output.kind.is_some() && has_header(ROW_KIND) {
+        if output.kind.is_some() && has_header(ROW_KIND.as_bytes()) {
             let others = output.headers.iter().filter(|header| header.name != ROW_KIND.as_bytes());
             let others: Vec<Header> = others.copied().collect();
             self.header_writer.write(form, &others, &mut self.properties);

@@ -77,7 +77,7 @@ impl Packer {
         out.put_optional_number(message.event_time_ms);
         out.put_optional_number(schema.map(|number| number as u64));
         // All of the properties' text comes in one piece, so that it is checked for UTF-8 at once.
-        let properties: SmallVec<[_; 16]> = message.properties.iter().collect();
+        let properties: SmallVec<[_; 16]> = message.properties.iter_bytes().collect();
         out.put_number(properties.len() as u64 * 2);
         let mut length = 0;
         for (name, value) in &properties {
@@ -87,8 +87,8 @@ impl Packer {
         }
         out.put_number(length as u64);
         for (name, value) in properties {
-            out.extend_from_slice(name.as_bytes());
-            out.extend_from_slice(value.as_bytes());
+            out.extend_from_slice(name);
+            out.extend_from_slice(value);
         }
         if out.len() >= PACK_BYTES {
             self.seal();

@@ -49,7 +49,7 @@ impl Definitions {
                 if let Some(name) = &name {
                     self.0.entry(name.clone()).or_insert_with(|| object.clone());
                 }
-                let enclosing = name.as_deref().map_or(enclosing, namespace_of);
+                let enclosing = name.as_deref().map_or(enclosing, |name| split(name).0);
                 for inner in ["type", "items", "values"].iter().filter_map(|key| object.get(*key)) {
                     self.collect(inner, enclosing);
                 }
@@ -133,7 +133,7 @@ impl Inliner<'_> {
         }
         // Moved from where it was written, the type must not take the namespace around it.
         let mut definition = definition.clone();
-        definition.insert("namespace".into(), namespace_of(full_name).into());
+        definition.insert("namespace".into(), split(full_name).0.into());
         let shape = self.visit_definition(full_name.clone(), &mut definition)?;
         *slot = definition.into();
         Ok(shape)
@@ -183,8 +183,7 @@ impl Inliner<'_> {
         let malformed = || format!("a field of {record:?} lacks its name or type");
         let name = field["name"].as_str().ok_or_else(malformed)?.to_owned();
         let field = field.as_object_mut().ok_or_else(malformed)?;
-        let shape =
-            self.visit(field.get_mut("type").ok_or_else(malformed)?, namespace_of(record))?;
+        let shape = self.visit(field.get_mut("type").ok_or_else(malformed)?, split(record).0)?;
         let has_default = field.get("default").is_some_and(|it| shape.accepts_field_default(it));
         if !has_default {
             field.shift_remove("default");
@@ -198,10 +197,6 @@ pub(super) fn defined_name(object: &Object, enclosing: &str) -> Option<String> {
     let text = |key: &str| object.get(key)?.as_str();
     matches!(text("type")?, "record" | "error" | "enum" | "fixed").then_some(())?;
     Some(qualify(text("name")?, text("namespace").unwrap_or(enclosing)))
-}
-
-fn namespace_of(full_name: &str) -> &str {
-    split(full_name).0
 }
 
 fn mend(name: &str) -> String {

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use smallvec::SmallVec;
 
 use crate::format::{Reuse, json};
@@ -64,7 +63,7 @@ impl HeaderWriter {
             match value {
                 Some(bytes) => {
                     entry.push_str(",\"");
-                    BASE64_STANDARD.encode_string(bytes, entry);
+                    base64_simd::STANDARD.encode_append(bytes, entry);
                     entry.push_str("\"]");
                 }
                 None => entry.push_str(",null]"),

@@ -330,7 +330,7 @@ impl Outputs for Messages<'_> {
         self.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&mut self, index: usize) -> Message<'_> {
         self.get(index)
     }

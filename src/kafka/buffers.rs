@@ -81,7 +81,7 @@ impl FetchSize {
 
         let factor = if trial.highest_cost > allowed_for {
             allowed_for as f64 / trial.highest_cost as f64
-        } else if trial.taken_cost > 2 * trial.highest_cost {
+        } else if trial.taken_cost > 2 * trial.highest_cost.min(2 * self.budget) {
             let Trial { highest_cost, has_seen_end, .. } = std::mem::take(trial);
             let most = if has_seen_end { 1.0 } else { 1.25 };
             (self.budget as f64 / highest_cost as f64).clamp(1.0, most)
@@ -132,6 +132,18 @@ mod tests {
             let (bytes, peak) = settle(fetched, unpacked, false);
             assert!((MEMORY / 10..MEMORY / 6).contains(&peak), "{bytes} bytes cost {peak}");
         }
+    }
+
+    #[test]
+    fn one_huge_record_does_not_keep_fetches_small() {
+        let mut size = FetchSize::new(Buffers::within(MEMORY), 4 << 20);
+        let first = size.bytes();
+        size.observe(512, 20 << 20, 10_000, false);
+        assert!(size.bytes() < first);
+        for _ in 0..400 {
+            size.observe(512, 512 * 100, 1000, false);
+        }
+        assert!(size.bytes() > first);
     }
 
     #[test]

@@ -40,7 +40,12 @@ def test_chaos(servers, bridge, kafka, pulsar, kafka_proxy, pulsar_proxy, pytest
     seed = pytestconfig.getoption("chaos_seed") or random.randrange(1, 10**9)
     print(f"Pulsar {servers.pulsar_version}, --chaos-seed {seed}")
     feed = Feed(kafka, partitions=6)
-    quick = {"sessionTimeoutMs": 3000, "heartbeatIntervalMs": 300}
+    quick = {
+        "sessionTimeoutMs": 3000,
+        "heartbeatIntervalMs": 300,
+        # A Kafka that was killed can wait this long for members that are gone.
+        "consumerConfigProperties": {"max.poll.interval.ms": 20_000},
+    }
     routes = [Route(bridge, pulsar, feed, one, target=3, configs=quick) for one in LOSSLESS]
     chaos = Chaos(servers, routes, kafka_proxy, pulsar_proxy, seed)
 

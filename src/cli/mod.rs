@@ -135,7 +135,8 @@ fn hide_stray_value(mut error: clap::Error) -> clap::Error {
         && let Some(ContextValue::String(stray)) = error.get(ContextKind::InvalidArg)
         && !stray.starts_with('-')
     {
-        let tip = "no flag takes this value. Quote a value that has spaces";
+        let tip = "this value has no flag, and is hidden in case it is a secret. Add its flag, or \
+                   quote a value that has spaces";
         error.insert(ContextKind::InvalidArg, ContextValue::String("***".into()));
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }
@@ -164,7 +165,7 @@ mod tests {
             hide_stray_value(error).to_string()
         };
         let stray = refusal("k localrun --client-auth-params token: hunter2");
-        assert!(stray.contains("Quote a value") && !stray.contains("hunter2"), "{stray}");
+        assert!(stray.contains("Add its flag") && !stray.contains("hunter2"), "{stray}");
         let flag = refusal("k localrun --tokn=hunter2");
         assert!(flag.contains("--tokn") && !flag.contains("hunter2"), "{flag}");
     }

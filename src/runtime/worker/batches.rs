@@ -294,8 +294,8 @@ impl Batches {
     }
 
     /// Seals batches that are old enough, or all if no record is on its way and they outweigh what
-    /// is in flight: so a trickle waits for nothing, and frames grow with the load. Returns when
-    /// the next will be due.
+    /// is in flight: so a trickle seldom waits, and frames grow with the load. Returns when the
+    /// next will be due.
     pub fn seal_due(&mut self, is_stalled: bool) -> Option<Instant> {
         let max_delay = self.batching.unwrap_or_default().max_delay;
         let is_idle = is_stalled && self.unsealed.bytes > self.delivery.load().bytes;

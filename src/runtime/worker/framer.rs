@@ -22,7 +22,7 @@ pub struct Framer {
     post: Post,
 }
 
-/// What goes to the other thread and comes back, so that no buffer is allocated for a batch.
+/// What goes to the other thread and comes back, so that its buffers are used again.
 struct Spare {
     batch: Batch,
     compressor: Compressor,

@@ -62,7 +62,7 @@ public final class ReadTopic {
         Runtime.getRuntime().halt(0);
     }
 
-    /** The broker now and then fails to find a compacted topic's last entry, and the client does not ask again. */
+    /** Pulsar 4.0 releases the last entry of a compacted topic twice, and now and then that error is its answer. */
     private static JsonNode readPatiently(JsonNode request) throws Exception {
         for (int attempt = 1; ; attempt++) {
             try {

@@ -148,15 +148,17 @@ class Stand:
 
             longest = JAVA_SECONDS if options.get("runner") == JAVA else math.inf
             first = last = sample()
-            deadline = first.seconds + 300
+            moved_at = first.seconds
             while first.messages < messages / 5 or (
                 last.messages < messages and last.seconds - first.seconds < longest
             ):
                 time.sleep(SAMPLE_SECONDS)
-                last = sample()
+                before, last = last, sample()
                 if first.messages < messages / 5:
                     first = last
-                if last.seconds > deadline:
+                if last.messages > before.messages:
+                    moved_at = last.seconds
+                elif last.seconds > moved_at + 300:
                     raise TimeoutError(
                         f"{label} is stuck at {last.messages}:\n{process.log[-3000:]}"
                     )

@@ -224,10 +224,11 @@ def _pulsar_defaults(ports: Ports, bind: str) -> Settings:
         "brokerShutdownTimeoutMs": 5000,
         "loadBalancerEnabled": False,
         "backlogQuotaCheckIntervalInSeconds": 2,
-        # Tests read what was written while no subscription existed.
-        "brokerDeleteInactiveTopicsEnabled": False,
-        "defaultRetentionSizeInMB": -1,
-        "defaultRetentionTimeInMinutes": -1,
+        # Pulsar's default policies: no retention, and a topic that is idle for a minute is deleted.
+        # Only the checks come sooner.
+        "brokerDeleteInactiveTopicsFrequencySeconds": 2,
+        "brokerDeleteInactiveTopicsMaxInactiveDurationSeconds": 60,
+        "retentionCheckIntervalInSeconds": 2,
         # One bookie, inside the broker's JVM.
         "managedLedgerDefaultEnsembleSize": 1,
         "managedLedgerDefaultWriteQuorum": 1,

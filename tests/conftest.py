@@ -16,8 +16,20 @@ from harness.servers import NAMES, Servers
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--slow", action="store_true", help="only the tests that are marked slow")
     parser.addoption("--long-chaos", action="store_true", help="over 100 faults, 5 million records")
     parser.addoption("--chaos-seed", type=int, help="repeats the order of an earlier run's faults")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Slow tests run under `--slow`, or when they are chosen with `::`, `-k` or `-m`."""
+    named = any("::" in argument for argument in config.args)
+    wants_slow = config.getoption("slow")
+    if not wants_slow and (named or config.option.keyword or config.option.markexpr):
+        return
+    others = [item for item in items if bool(item.get_closest_marker("slow")) != wants_slow]
+    config.hook.pytest_deselected(items=others)
+    items[:] = [item for item in items if item not in others]
 
 
 @pytest.fixture(scope="session")

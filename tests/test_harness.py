@@ -5,7 +5,7 @@ from pulsar import Client, ConsoleLogger, LoggerLevel
 
 
 def test_the_audit_sees_each_kind_of_fault(pulsar):
-    topic = pulsar.topic()
+    topic = pulsar.keep(pulsar.topic())
     client = Client(pulsar.url, logger=ConsoleLogger(LoggerLevel.Error))
     producer = client.create_producer(topic)
     # 3, 5, 8 and 9 are lost. 1 follows 2 of its own source; 6 follows 7 of another, which is fine.

@@ -119,6 +119,7 @@ def copies(servers, kafka, pulsar, registry, tmp_path_factory):
             java_connector.source_file(bridge, topic, pulsar.topic(3, dedup), **keys)
             for _ in range(2)
         )
+        pulsar.keep(java.document["topicName"])
         copies[case] = Copies(topic, len(records), java, ours)
 
     with bridge:

@@ -14,12 +14,23 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ConfigSource,
+    OffsetSpec,
+    ResourceType,
+)
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from .support import eventually, unique
 
 TIMEOUT = 60
+# The `config` of a topic that is to hold records with old timestamps.
+FOREVER = {"retention.ms": "-1"}
+DEFAULT_RETENTION_MS = 7 * 24 * 3600 * 1000
 # What a new broker answers until its offsets topic is loaded.
 COORDINATOR_PENDING = (
     KafkaError.NOT_COORDINATOR,
@@ -71,6 +82,27 @@ class Kafka:
 
         eventually(led, f"the leaders of {topic}")
 
+    def config(self, topic: str) -> dict[str, ConfigEntry]:
+        (answer,) = self.admin.describe_configs(
+            [ConfigResource(ResourceType.TOPIC, topic)]
+        ).values()
+        return dict(answer.result(TIMEOUT))
+
+    def configure(self, topic: str, config: dict[str, str]) -> None:
+        """Changes these settings of the topic, and returns once a broker shows them."""
+        entries = [
+            ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+            for name, value in config.items()
+        ]
+        change = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=entries)
+        self.admin.incremental_alter_configs([change])[change].result(TIMEOUT)
+
+        def is_shown() -> bool:
+            shown = self.config(topic)
+            return all(shown[name].value == value for name, value in config.items())
+
+        eventually(is_shown, f"the settings of {topic}")
+
     def delete(self, topic: str) -> None:
         self.admin.delete_topics([topic])[topic].result(TIMEOUT)
         eventually(lambda: not self.partitions(topic), f"{topic} to go")
@@ -107,7 +139,11 @@ class Kafka:
     def produce(
         self, topic: str, records: Iterable[Record], settings: dict[str, Any] | None = None
     ) -> None:
-        """Returns when Kafka has stored every record."""
+        """Returns when Kafka has stored every record.
+
+        The broker would delete records over a week old at once, so a topic that gets one is set
+        to keep them `FOREVER`, unless it has a retention of its own.
+        """
         errors: list[KafkaError] = []
         reports = {
             "delivery.report.only.error": True,
@@ -118,13 +154,22 @@ class Kafka:
         }
         producer = self.producer({**reports, **(settings or {})})
         producer.list_topics(topic, TIMEOUT)
+        expiry, has_old = time.time() * 1000 - DEFAULT_RETENTION_MS, False
         for record in records:
-            arguments = record if isinstance(record, dict) else {"value": record}
+            arguments: dict[str, Any] = record if isinstance(record, dict) else {"value": record}
+            if not has_old and 0 < arguments.get("timestamp", 0) < expiry:
+                has_old = True
+                self._keep_old_records(topic)
             while not _queued(producer, topic, arguments):
                 producer.poll(0.02)
         unsent = producer.flush(5 * TIMEOUT)
         if unsent or any(errors):
             raise RuntimeError(f"{unsent} records unsent, {len(errors)} refused: {errors[:1]}")
+
+    def _keep_old_records(self, topic: str) -> None:
+        source = ConfigSource(self.config(topic)["retention.ms"].source)
+        if source != ConfigSource.DYNAMIC_TOPIC_CONFIG:
+            self.configure(topic, FOREVER)
 
     def consume(self, topic: str) -> list[Message]:
         """Every committed record that the topic holds, partition by partition."""

@@ -6,7 +6,7 @@ from typing import Any
 import pulsar
 
 from .kafka import Kafka
-from .pulsar import Pulsar
+from .pulsar import APPLICATION, Pulsar
 from .support import eventually
 
 # The arguments of Producer.send.
@@ -36,12 +36,24 @@ def copies(kafka: Kafka, topic: str) -> list[Planted]:
     return planted
 
 
-def publish(url: str, topic: str, batches: Iterable[list[Planted]], **settings: Any) -> None:
-    """Each list becomes one entry, unless `settings` for the producer turn batching off."""
+def publish(
+    url: str, topic: str, batches: Iterable[list[Planted]], *, keep: bool = True, **settings: Any
+) -> None:
+    """Each list becomes one entry, unless `settings` for the producer turn batching off.
+
+    With `keep`, the topic gets the subscription of `Pulsar.keep`.
+    """
     client = pulsar.Client(url, logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error))
     batching = {"batching_enabled": True, "batching_max_publish_delay_ms": 600_000}
     results: list[Any] = []
     try:
+        if keep:
+            client.subscribe(
+                topic,
+                APPLICATION,
+                initial_position=pulsar.InitialPosition.Earliest,
+                receiver_queue_size=1,
+            ).close()
         producer = client.create_producer(topic, **{**batching, **settings})
         for batch in batches:
             for message in batch:

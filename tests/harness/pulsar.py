@@ -13,6 +13,9 @@ from typing import Any
 from . import jvm
 from .support import HttpError, call, eventually, unique
 
+# The subscription that keeps what a test itself writes to Pulsar.
+APPLICATION = "application"
+
 
 @dataclass(frozen=True)
 class Message:
@@ -91,6 +94,15 @@ class Pulsar:
         """Creates a topic, which has no partitions by default."""
         topic = self.name(dedup, namespace)
         self.topic_admin("PUT", topic, "/partitions" if partitions else "", partitions or None)
+        return topic
+
+    def keep(self, topic: str) -> str:
+        """Subscribes as an application would, so that Pulsar keeps the topic and its messages.
+
+        It is for topics that others write. On a target it would hide what the bridge fails to keep.
+        """
+        earliest = {"ledgerId": -1, "entryId": -1}
+        self.topic_admin("PUT", topic, f"/subscription/{APPLICATION}", earliest)
         return topic
 
     def partitions(self, topic: str) -> int:

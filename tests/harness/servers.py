@@ -192,8 +192,8 @@ def _kafka_defaults(ports: Ports, bind: str) -> Settings:
         "log.dirs": "data",
         "auto.create.topics.enable": False,
         "message.max.bytes": 32 << 20,
-        # Tests write records with old timestamps.
-        "log.retention.ms": -1,
+        # Kafka's default retention of a week. Only the check comes sooner.
+        "log.retention.check.interval.ms": 5000,
         "log.segment.delete.delay.ms": 1000,
         "log.cleaner.dedupe.buffer.size": 16 << 20,
         # Groups form, and notice a dead member, in seconds.

@@ -2,15 +2,15 @@
 
 /// What librdkafka allocates beside a record's own bytes.
 const BYTES_A_RECORD: usize = 400;
-const SMALLEST_FETCH: usize = 16 << 10;
+/// The least that librdkafka takes. A broker sends its first batch whole, whatever is asked.
+pub(super) const SMALLEST_FETCH: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Buffers {
     memory: usize,
-    /// No fetch starts while the queue holds more than one of these.
+    /// No fetch starts while the records that wait cost this much.
     pub(super) queued_bytes: usize,
-    pub(super) queued_records: usize,
-    pub(super) fetch_bytes: usize,
+    pub(super) largest_fetch: usize,
 }
 
 impl Buffers {
@@ -19,20 +19,20 @@ impl Buffers {
     pub fn within(memory: usize) -> Self {
         Self {
             memory,
-            queued_bytes: (memory / 24).clamp(32 << 10, 8 << 20),
-            queued_records: (memory / 18 / BYTES_A_RECORD).clamp(100, 20_000),
-            fetch_bytes: (memory / 96).clamp(SMALLEST_FETCH, 16 << 20),
+            queued_bytes: (memory / 14).clamp(64 << 10, 12 << 20),
+            largest_fetch: (memory / 24).clamp(64 << 10, 64 << 20),
         }
-    }
-
-    /// With room for the larger fetches that a [`FetchSize`] may find safe.
-    pub(super) fn paced(self) -> Self {
-        Self { fetch_bytes: self.fetch_bytes * 4, ..self }
     }
 }
 
+/// The memory that so many records of so many bytes in all take.
+pub(super) fn cost((records, bytes): (usize, usize)) -> usize {
+    bytes + records * BYTES_A_RECORD
+}
+
 /// Finds the largest fetch that fits in memory. A fetched byte becomes two when records are large
-/// and random, and hundreds when they are small or compress well, and only records show which.
+/// and random, and thousands when they compress well, and only records show which. So it starts
+/// with one batch, and grows only while fetches may be what holds the reader back.
 #[derive(Debug)]
 pub(super) struct FetchSize {
     bytes: usize,
@@ -47,48 +47,41 @@ pub(super) struct FetchSize {
 #[derive(Debug, Default)]
 struct Trial {
     highest_cost: usize,
-    taken_cost: usize,
-    /// A fetch that reaches the end of its partition says nothing about larger ones.
-    has_seen_end: bool,
+    landed_cost: usize,
 }
 
 impl FetchSize {
     pub fn new(buffers: Buffers, largest: usize) -> Self {
-        let bytes = (buffers.memory / 768).max(SMALLEST_FETCH).min(largest);
-        Self { bytes, largest, budget: buffers.memory / 8, trial: Trial::default() }
+        let budget = (buffers.memory / 8).max(2 * buffers.queued_bytes).min(24 << 20);
+        Self { bytes: SMALLEST_FETCH, largest, budget, trial: Trial::default() }
     }
 
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// Notes that `taken` records of `taken_bytes` left the queue, and `queued` remain. Returns
-    /// whether the size changed: down at once, and up only after a whole trial.
-    pub fn observe(
-        &mut self,
-        taken: usize,
-        taken_bytes: usize,
-        queued: usize,
-        is_end: bool,
-    ) -> bool {
-        let Some(record_bytes) = taken_bytes.checked_div(taken) else { return false };
-        let record_cost = record_bytes + BYTES_A_RECORD;
+    /// Notes that records of `landed_cost` have come, and that all that wait cost `waiting_cost`.
+    /// Returns whether the size changed: down at once, and up only after a whole trial.
+    pub fn observe(&mut self, landed_cost: usize, waiting_cost: usize) -> bool {
         let trial = &mut self.trial;
         let allowed_for = trial.highest_cost.max(self.budget);
-        trial.highest_cost = trial.highest_cost.max((taken + queued) * record_cost);
-        trial.taken_cost += taken * record_cost;
-        trial.has_seen_end |= is_end;
+        trial.highest_cost = trial.highest_cost.max(waiting_cost);
+        trial.landed_cost += landed_cost;
 
         let factor = if trial.highest_cost > allowed_for {
             allowed_for as f64 / trial.highest_cost as f64
-        } else if trial.taken_cost > 2 * trial.highest_cost.min(2 * self.budget) {
-            let Trial { highest_cost, has_seen_end, .. } = std::mem::take(trial);
-            let most = if has_seen_end { 1.0 } else { 1.25 };
-            (self.budget as f64 / highest_cost as f64).clamp(1.0, most)
+        } else if trial.landed_cost > 2 * trial.highest_cost.min(2 * self.budget) {
+            let Trial { highest_cost, .. } = std::mem::take(trial);
+            let room = self.budget as f64 / highest_cost as f64;
+            match highest_cost < self.bytes {
+                // No fetch was full, so this says nothing about larger ones.
+                true => 1.0,
+                false => (room / 2.0).clamp(room.clamp(1.0, 1.25), 8.0),
+            }
         } else {
             return false;
         };
-        let wanted = ((self.bytes as f64 * factor) as usize).max(SMALLEST_FETCH).min(self.largest);
+        let wanted = ((self.bytes as f64 * factor) as usize).min(self.largest).max(SMALLEST_FETCH);
         std::mem::replace(&mut self.bytes, wanted) != wanted
     }
 }
@@ -99,27 +92,22 @@ mod tests {
 
     const MEMORY: usize = 96 << 20;
 
-    /// Drains 100 fetches of records of these sizes. Each lands in four parts, with a helping taken
-    /// between them, and the next is asked for as it ends. Returns the last size, and the highest
-    /// cost after the first two fetches. Those are blind, and must only fit the headroom.
-    fn settle(fetched: usize, unpacked: usize, is_end: bool) -> (usize, usize) {
-        let buffers = Buffers::within(MEMORY).paced();
-        let (mut size, mut peak) = (FetchSize::new(buffers, buffers.fetch_bytes), 0);
-        let mut asked = size.bytes();
-        for fetch in 0..100 {
-            let cost = asked / fetched * (unpacked + BYTES_A_RECORD);
-            match fetch {
-                0 | 1 => assert!(cost < MEMORY / 3, "a blind fetch costs {cost}"),
-                _ => peak = peak.max(cost),
-            }
-            let (part, mut parts, mut queued) = (asked / fetched / 4, 4, 0);
-            while parts + queued > 0 {
-                if parts > 0 {
-                    (parts, queued, asked) = (parts - 1, queued + part, size.bytes());
-                }
-                let taken = if parts > 0 { (part / 8).clamp(1, 512) } else { queued.min(512) };
-                queued -= taken;
-                size.observe(taken, taken * unpacked, queued, is_end && parts + queued == 0);
+    /// Drains 100 fetches of records of these sizes, of which the log has `most` at a time. Each
+    /// lands in four parts, with some taken between them, and the next is asked for as it ends.
+    /// Returns the last size, and the highest cost.
+    fn settle(fetched: usize, unpacked: usize, most: usize) -> (usize, usize) {
+        let buffers = Buffers::within(MEMORY);
+        let (mut size, mut peak) = (FetchSize::new(buffers, buffers.largest_fetch), 0);
+        let (mut asked, record_cost) = (size.bytes(), cost((1, unpacked)));
+        for _ in 0..100 {
+            let (mut to_land, mut waiting) = ((asked / fetched).clamp(1, most), 0);
+            peak = peak.max(to_land * record_cost);
+            let part = to_land.div_ceil(4);
+            while to_land > 0 {
+                let landed = part.min(to_land);
+                (to_land, waiting, asked) = (to_land - landed, waiting + landed, size.bytes());
+                size.observe(landed * record_cost, waiting * record_cost);
+                waiting -= part / 8;
             }
         }
         (size.bytes(), peak)
@@ -127,27 +115,25 @@ mod tests {
 
     #[test]
     fn fetches_grow_only_as_far_as_their_records_fit() {
-        assert_eq!(settle(1000, 1000, false).0, 4 << 20);
-        for (fetched, unpacked) in [(70, 100), (5, 130), (500, 100_000)] {
-            let (bytes, peak) = settle(fetched, unpacked, false);
-            assert!((MEMORY / 10..MEMORY / 6).contains(&peak), "{bytes} bytes cost {peak}");
+        assert_eq!(settle(1000, 1000, usize::MAX).0, 4 << 20);
+        for (fetched, unpacked) in [(70, 100), (5, 130), (500, 100_000), (122, 900_000)] {
+            let (bytes, peak) = settle(fetched, unpacked, usize::MAX);
+            assert!((MEMORY / 10..MEMORY / 5).contains(&peak), "{bytes} bytes cost {peak}");
         }
     }
 
     #[test]
     fn one_huge_record_does_not_keep_fetches_small() {
         let mut size = FetchSize::new(Buffers::within(MEMORY), 4 << 20);
-        let first = size.bytes();
-        size.observe(512, 20 << 20, 10_000, false);
-        assert!(size.bytes() < first);
+        size.observe(20 << 20, 400 << 20);
         for _ in 0..400 {
-            size.observe(512, 512 * 100, 1000, false);
+            size.observe(256_000, 750_000);
         }
-        assert!(size.bytes() > first);
+        assert!(size.bytes() > 128 << 10);
     }
 
     #[test]
     fn fetches_do_not_grow_at_the_end_of_the_log() {
-        assert_eq!(settle(100, 100, true).0, 128 << 10);
+        assert!(settle(100, 100, 10).0 <= 64 << 10);
     }
 }

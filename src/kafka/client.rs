@@ -15,9 +15,10 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
-use super::ffi::{Handle, WakingQueue};
+use super::buffers::{self, FetchSize, SMALLEST_FETCH};
+use super::ffi::{self, Fetched, Handle, WakingQueue};
 use super::settings::{self, KafkaClientSettings};
-use super::{Buffers, Error, ErrorCode, TopicPartition};
+use super::{Buffers, Error, ErrorCode, Position, TopicPartition};
 
 pub(super) enum Notice {
     Assign(Vec<TopicPartition>),
@@ -38,11 +39,18 @@ pub(super) struct Client {
     pub handle: Handle<Context>,
     pub records: WakingQueue,
     pub servers: String,
-    /// As configured, which the user may have lowered.
-    pub fetch_bytes: usize,
     pub settings: KafkaClientSettings,
     pub group_id: String,
-    pub has_lost_coordinator: AtomicBool,
+    prefetch: Mutex<Prefetch>,
+}
+
+/// What librdkafka is allowed to fetch ahead.
+struct Prefetch {
+    fetch_size: FetchSize,
+    queued_bytes: usize,
+    /// Of the records that came last.
+    record_cost: usize,
+    queued_records: usize,
 }
 
 impl Client {
@@ -52,18 +60,18 @@ impl Client {
         buffers: Buffers,
         wake: Thread,
     ) -> Result<Self, Error> {
-        let fetch_bytes = buffers.fetch_bytes.to_string();
+        let fetch_bytes = buffers.largest_fetch.to_string();
         let defaults = [
             ("client.id", "kafka2pulsar"),
             ("isolation.level", "read_committed"),
             ("check.crcs", "true"),
             ("queued.max.messages.kbytes", &(buffers.queued_bytes / 1024).to_string()),
-            ("queued.min.messages", &buffers.queued_records.to_string()),
+            ("queued.min.messages", "1"),
             ("fetch.max.bytes", &fetch_bytes),
             ("max.partition.fetch.bytes", &fetch_bytes),
             // librdkafka wants this no larger than the fetch. Beside limiting what is produced, it
             // caps the first guess at an unpacked batch, and a larger guess costs memory.
-            ("message.max.bytes", "1000"),
+            ("message.max.bytes", &SMALLEST_FETCH.to_string()),
             // Large enough for any record that a broker holds. The fetch size sets the norm.
             ("receive.message.max.bytes", "2147483647"),
             ("fetch.queue.backoff.ms", "5"),
@@ -93,20 +101,27 @@ impl Client {
             notices: Mutex::default(),
             defers_rebalances: AtomicBool::new(false),
         };
-        let fetch_bytes = config.get("fetch.max.bytes").and_then(|bytes| bytes.parse().ok());
-        let fetch_bytes = fetch_bytes.unwrap_or(buffers.fetch_bytes);
+        // The user may have lowered these.
+        let number = |name| config.get(name).and_then(|text| text.parse::<usize>().ok());
+        let largest_fetch = number("fetch.max.bytes").unwrap_or(buffers.largest_fetch);
+        let prefetch = Prefetch {
+            fetch_size: FetchSize::new(buffers, largest_fetch),
+            queued_bytes: number("queued.max.messages.kbytes").map_or(0, |kib| kib << 10),
+            record_cost: usize::MAX,
+            queued_records: 1,
+        };
         let servers = settings.bootstrap_servers().to_owned();
         let consumer = config.create_with_context(context);
         let consumer = consumer.map_err(|error| Error::unusable_client(&servers, error))?;
         let handle = Handle::new(consumer, wake);
+        handle.set_fetch_bytes(prefetch.fetch_size.bytes());
         Ok(Self {
             records: handle.new_queue(),
             handle,
             servers,
-            fetch_bytes,
             settings: settings.clone(),
             group_id: group_id.into(),
-            has_lost_coordinator: AtomicBool::new(false),
+            prefetch: prefetch.into(),
         })
     }
 
@@ -124,6 +139,43 @@ impl Client {
             // Errors reach the context too, with their text.
             drop(self.consumer().poll(Duration::ZERO));
         }
+    }
+
+    /// Moves what has arrived in `queue` to `fetched`, and keeps fetches to what then still fits.
+    /// librdkafka's own limit counts only values, so records are measured here as soon as they land.
+    pub fn take(&self, queue: &WakingQueue, fetched: &mut Fetched) {
+        let mut prefetch = self.prefetch.lock();
+        while buffers::cost(fetched.measure()) < prefetch.queued_bytes {
+            let (records_before, bytes_before) = fetched.measure();
+            queue.take(fetched);
+            let (records, bytes) = fetched.measure();
+            let landed = records.saturating_sub(records_before);
+            let landed_cost = buffers::cost((landed, bytes.saturating_sub(bytes_before)));
+            let Some(record_cost) = landed_cost.checked_div(landed) else { break };
+            prefetch.record_cost = record_cost;
+            let waiting_cost = buffers::cost((records, bytes)) + queue.waiting() * record_cost;
+            if prefetch.fetch_size.observe(landed_cost, waiting_cost) {
+                self.handle.set_fetch_bytes(prefetch.fetch_size.bytes());
+            }
+            if landed < Fetched::AT_ONCE {
+                break;
+            }
+        }
+        let room = prefetch.queued_bytes.saturating_sub(buffers::cost(fetched.measure()));
+        let queued_records = 1 << (room / prefetch.record_cost).max(1).ilog2();
+        if std::mem::replace(&mut prefetch.queued_records, queued_records) != queued_records {
+            self.handle.set_queued_records(queued_records);
+        }
+    }
+
+    /// Reads paused partitions from a position each. On failure all stay paused.
+    pub fn seek(&self, from: &[(&TopicPartition, Position)]) -> Result<(), Error> {
+        let mut list = list_of(from.iter().map(|(at, it)| (*at, Offset::Offset(it.offset))));
+        ffi::set_leader_epochs(&mut list, from.iter().map(|(_, it)| it.leader_epoch));
+        let consumer = self.consumer();
+        let list = self.checked("seek", consumer.seek_partitions(list, Duration::from_secs(5)))?;
+        list.elements().iter().try_for_each(|entry| self.checked("seek", entry.error()))?;
+        self.checked("resume partitions", consumer.resume(&list))
     }
 
     pub fn next_notice(&self) -> Option<Notice> {

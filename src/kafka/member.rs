@@ -8,10 +8,9 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::Consumer;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::buffers::FetchSize;
 use super::client::{self, Client, Notice, list_of};
 use super::settings::KafkaClientSettings;
-use super::{Buffers, Committed, Error, ErrorCode, Fetched, Probe, TopicPartition, ffi};
+use super::{Buffers, Committed, Error, ErrorCode, Fetched, Position, Probe, TopicPartition};
 
 pub type Commit = (TopicPartition, Committed);
 
@@ -31,7 +30,7 @@ pub enum GroupEvent {
 
 pub struct Member {
     client: Arc<Client>,
-    fetch_size: FetchSize,
+    probe: Probe,
     /// The partitions of a revocation that is not answered yet.
     revoking: Option<Vec<TopicPartition>>,
 }
@@ -43,16 +42,14 @@ impl Member {
         group_id: &str,
         buffers: Buffers,
     ) -> Result<Self, Error> {
-        let client = Client::new(settings, group_id, buffers.paced(), std::thread::current())?;
+        let client = Arc::new(Client::new(settings, group_id, buffers, std::thread::current())?);
         client.context().defers_rebalances.store(true, Ordering::Relaxed);
-        let fetch_size = FetchSize::new(buffers, client.fetch_bytes);
-        client.handle.set_fetch_bytes(fetch_size.bytes());
-        Ok(Self { client: Arc::new(client), fetch_size, revoking: None })
+        Ok(Self { probe: Probe::beside(&client)?, client, revoking: None })
     }
 
-    /// For questions from other threads, over this member's connections.
+    /// For questions from other threads.
     pub fn probe(&self) -> Probe {
-        Probe { client: self.client.clone(), serves_events: false }
+        self.probe.clone()
     }
 
     pub fn subscribe(&self, topics: &[&str]) -> Result<(), Error> {
@@ -132,25 +129,22 @@ impl Member {
         self.client.checked("pause partitions", self.client.consumer().pause(&list))
     }
 
-    /// Reads paused partitions from an offset each. With the leader epoch of the record before it,
-    /// librdkafka moves back to where the log diverged, if it did. On failure all stay paused.
-    pub fn read(&self, from: &[(&TopicPartition, i64, Option<i32>)]) -> Result<(), Error> {
-        let mut list = list_of(from.iter().map(|&(at, offset, _)| (at, Offset::Offset(offset))));
-        ffi::set_leader_epochs(&mut list, from.iter().map(|&(_, _, epoch)| epoch));
-        let consumer = self.client.consumer();
-        let list =
-            self.client.checked("seek", consumer.seek_partitions(list, Duration::from_secs(5)))?;
-        list.elements().iter().try_for_each(|entry| self.client.checked("seek", entry.error()))?;
-        self.client.checked("resume partitions", consumer.resume(&list))
+    /// Reads paused partitions from a position each. On failure all stay paused.
+    pub fn read(&self, from: &[(&TopicPartition, Position)]) -> Result<(), Error> {
+        self.client.seek(from)
     }
 
-    /// Fills `fetched`, which must be empty, with what has arrived.
-    pub fn fetch(&mut self, fetched: &mut Fetched) {
-        self.client.records.take(fetched);
-        let (taken, bytes, is_end) = fetched.measure();
-        if self.fetch_size.observe(taken, bytes, self.client.records.waiting(), is_end) {
-            self.client.handle.set_fetch_bytes(self.fetch_size.bytes());
-        }
+    /// A broker's thread in librdkafka sleeps for up to a second after [`Self::read`], unless it has
+    /// a request. The call that this returns makes one, and blocks.
+    pub fn waker(&self, partitions: &[&TopicPartition]) -> impl FnOnce() + Send + use<> {
+        let list = list_of(partitions.iter().map(|at| (*at, Offset::End)));
+        let client = self.client.clone();
+        move || drop(client.consumer().offsets_for_times(list, Duration::from_secs(1)))
+    }
+
+    /// Adds what has arrived to `fetched`, as far as the buffers go.
+    pub fn fetch(&self, fetched: &mut Fetched) {
+        self.client.take(&self.client.records, fetched);
     }
 
     /// The outcome comes as [`GroupEvent::Committed`].

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tracing::info;
 
-use super::{Committed, Error, Probe, TopicPartition};
+use super::{Committed, Error, Log, Probe, TopicPartition};
 use crate::config::{Source, Start};
 
 /// A partition's log, and a connector's place in it.
@@ -12,6 +12,9 @@ use crate::config::{Source, Start};
 pub struct Partition {
     pub at: TopicPartition,
     pub start: i64,
+    /// See [`Log::stable_end`].
+    pub stable_end: i64,
+    /// The high watermark.
     pub end: i64,
     /// By the connector's group.
     pub committed: Option<i64>,
@@ -23,11 +26,13 @@ pub struct Partition {
 type Group = HashMap<TopicPartition, Committed>;
 
 impl Partition {
-    fn new(at: TopicPartition, (start, end): (i64, i64), group: &Group, policy: Start) -> Self {
+    fn new(at: TopicPartition, log: Log, group: &Group, policy: Start) -> Self {
+        let Log { start, stable_end, end, .. } = log;
         let committed = group.get(&at).map(|it| it.offset);
         let in_range = committed.filter(|offset| (start..=end).contains(offset));
-        let resume = in_range.unwrap_or(if begins_at_end(group, policy) { end } else { start });
-        Self { at, start, end, committed, resume }
+        let resume =
+            in_range.unwrap_or(if begins_at_end(group, policy) { stable_end } else { start });
+        Self { at, start, stable_end, end, committed, resume }
     }
 }
 
@@ -43,8 +48,7 @@ impl Probe {
         partitions: &[TopicPartition],
     ) -> Result<Vec<Partition>, Error> {
         let group = self.committed(&source.group_id)?;
-        let logs = self.starts(partitions)?.into_iter().zip(self.ends(partitions)?);
-        let each = partitions.iter().cloned().zip(logs);
+        let each = partitions.iter().cloned().zip(self.all_logs(partitions)?);
         Ok(each.map(|(at, log)| Partition::new(at, log, &group, source.start)).collect())
     }
 
@@ -74,7 +78,8 @@ mod tests {
         let at = |partition| TopicPartition { topic: "t".into(), partition };
         let commit =
             |&(partition, offset)| (at(partition), Committed { offset, metadata: String::new() });
-        Partition::new(at(0), (10, 20), &commits.iter().map(commit).collect(), policy).resume
+        let log = Log { topic_id: 1, start: 10, stable_end: 20, end: 20, leader_epoch: None };
+        Partition::new(at(0), log, &commits.iter().map(commit).collect(), policy).resume
     }
 
     #[test]

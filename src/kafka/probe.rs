@@ -2,26 +2,29 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer, ConsumerGroupMetadata};
 
 use super::client::{Client, list_of};
 use super::settings::KafkaClientSettings;
 use super::{
-    Buffers, Committed, Error, ErrorCode, Fetched, TopicInfo, TopicPartition, WakingQueue,
+    Buffers, Committed, Error, ErrorCode, Fetched, GroupMember, Position, TopicPartition,
+    WakingQueue,
 };
 
-const TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Each call makes one attempt of a few seconds. Retrying is the caller's choice.
 #[derive(Clone)]
 pub struct Probe {
     pub(super) client: Arc<Client>,
-    /// A member's events are served by its own thread, never by a probe that shares its client.
-    pub(super) serves_events: bool,
+    /// See [`Self::ask_coordinator`].
+    stand_in: Arc<Mutex<Option<Arc<Probe>>>>,
+    /// The client of the member that this asks for.
+    member: Option<Arc<Client>>,
 }
 
 impl Probe {
@@ -33,118 +36,34 @@ impl Probe {
         buffers: Buffers,
     ) -> Result<Self, Error> {
         let client = Client::new(settings, group_id, buffers, std::thread::current())?;
-        Ok(Self { client: Arc::new(client), serves_events: true })
+        Ok(Self { client: Arc::new(client), stand_in: Arc::default(), member: None })
+    }
+
+    /// Kafka answers one request of a connection at a time, so a member's questions get connections
+    /// of their own, where they wait behind no fetch.
+    pub(super) fn beside(member: &Arc<Client>) -> Result<Self, Error> {
+        let probe = Self::new(
+            &member.settings.without("group.instance.id"),
+            &member.group_id,
+            Buffers::within(0),
+        )?;
+        Ok(Self { member: Some(member.clone()), ..probe })
     }
 
     /// Serves logs and token refreshes, and reports a refused login.
     pub fn serve(&self) -> Result<(), Error> {
-        if !self.serves_events {
-            return Ok(());
-        }
         self.client.serve();
         while self.client.next_notice().is_some() {}
         self.client.take_refusal().map_or(Ok(()), Err)
     }
 
-    fn ask<T>(&self, action: &str, ask: impl FnOnce() -> Result<T, ErrorCode>) -> Result<T, Error> {
+    pub(super) fn ask<T>(
+        &self,
+        action: &str,
+        ask: impl FnOnce() -> Result<T, ErrorCode>,
+    ) -> Result<T, Error> {
         self.serve()?;
         ask().or_else(|code| self.serve().and(Err(self.client.error(action, code))))
-    }
-
-    /// The names of all topics that we may see, sorted.
-    pub fn topic_names(&self) -> Result<Vec<String>, Error> {
-        let metadata = self
-            .ask("list topics", || coded(self.client.consumer().fetch_metadata(None, TIMEOUT)))?;
-        let mut names: Vec<_> =
-            metadata.topics().iter().map(|topic| topic.name().to_owned()).collect();
-        names.sort();
-        Ok(names)
-    }
-
-    /// Those of the topics that exist, sorted by name. It never creates one.
-    pub fn describe(&self, names: &[impl AsRef<str>]) -> Result<Vec<TopicInfo>, Error> {
-        let mut names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
-        names.sort_unstable();
-        names.dedup();
-        if names.is_empty() {
-            return Ok(Vec::new());
-        }
-        let described =
-            self.ask("describe topics", || self.client.handle.describe_topics(&names, TIMEOUT))?;
-        let mut topics = Vec::new();
-        for topic in described {
-            match topic {
-                Ok(topic) => topics.push(topic),
-                Err((_, ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopic)) => {}
-                Err((name, code)) => {
-                    return Err(self.client.error(&format!("describe topic {name}"), code));
-                }
-            }
-        }
-        topics.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(topics)
-    }
-
-    /// The topics that a connector reads today.
-    pub fn describe_matching(
-        &self,
-        topics: &crate::config::Topics,
-    ) -> Result<Vec<TopicInfo>, Error> {
-        match topics {
-            crate::config::Topics::Named(names) => self.describe(names),
-            pattern => {
-                let mut names = self.topic_names()?;
-                names.retain(|name| pattern.includes(name));
-                self.describe(&names)
-            }
-        }
-    }
-
-    /// The first offset that each partition still holds, in the order asked.
-    pub fn starts(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, Error> {
-        self.edges(partitions, Offset::Beginning)
-    }
-
-    /// The offset after the last one that can be read. An open transaction holds it back, unless
-    /// `isolation.level` is `read_uncommitted`.
-    pub fn ends(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, Error> {
-        self.edges(partitions, Offset::End)
-    }
-
-    /// The first offset of each partition whose timestamp is at least `unix_ms`, if there is one.
-    pub fn offsets_at(
-        &self,
-        partitions: &[TopicPartition],
-        unix_ms: i64,
-    ) -> Result<Vec<Option<i64>>, Error> {
-        self.list_offsets(partitions, Offset::Offset(unix_ms.max(0)))
-    }
-
-    fn edges(&self, partitions: &[TopicPartition], edge: Offset) -> Result<Vec<i64>, Error> {
-        let offsets: Option<_> = self.list_offsets(partitions, edge)?.into_iter().collect();
-        offsets.ok_or_else(|| self.client.error("list offsets", ErrorCode::OffsetNotAvailable))
-    }
-
-    fn list_offsets(
-        &self,
-        partitions: &[TopicPartition],
-        time: Offset,
-    ) -> Result<Vec<Option<i64>>, Error> {
-        if partitions.is_empty() {
-            return Ok(Vec::new());
-        }
-        self.ask("list offsets", || {
-            let asked = list_of(partitions.iter().map(|at| (at, time)));
-            let answers = coded(self.client.consumer().offsets_for_times(asked, TIMEOUT))?;
-            let mut offsets = HashMap::new();
-            for answer in answers.elements() {
-                coded(answer.error())?;
-                if let Offset::Offset(offset) = answer.offset() {
-                    offsets.insert(TopicPartition::of(&answer), offset);
-                }
-            }
-            Ok(partitions.iter().map(|at| offsets.get(at).copied()).collect())
-        })
     }
 
     /// The offsets that this client's own group has in these partitions.
@@ -171,25 +90,20 @@ impl Probe {
     }
 
     /// For a request to the coordinator of any group. Once librdkafka has dropped a broker that it
-    /// knew as one, it waits for it for good. So a new client asks for a member, which lives long,
-    /// and for any other from its first time-out.
+    /// knew as one, it waits for it for good. So after each time-out a new client asks.
     fn ask_coordinator<T>(
         &self,
         action: &str,
         ask: impl FnOnce(&Client) -> Result<T, ErrorCode>,
     ) -> Result<T, Error> {
-        if !self.serves_events || self.client.has_lost_coordinator.load(Ordering::Relaxed) {
-            self.serve()?;
-            let fresh =
-                Self::new(&self.client.settings, &self.client.group_id, Buffers::within(0))?;
-            return fresh.ask_coordinator(action, ask);
+        let stand_in = self.stand_in.lock().clone();
+        let asker = stand_in.as_deref().unwrap_or(self);
+        let answer = asker.ask(action, || ask(&asker.client));
+        if answer.as_ref().is_err_and(|error| error.code() == Some(ErrorCode::OperationTimedOut)) {
+            let fresh = Self::new(&self.client.settings, &self.client.group_id, Buffers::within(0));
+            *self.stand_in.lock() = Some(Arc::new(fresh?));
         }
-        self.ask(action, || {
-            ask(&self.client).inspect_err(|code| {
-                let is_silence = *code == ErrorCode::OperationTimedOut;
-                self.client.has_lost_coordinator.fetch_or(is_silence, Ordering::Relaxed);
-            })
-        })
+        answer
     }
 
     /// Every offset that `group` has, in any topic.
@@ -201,11 +115,11 @@ impl Probe {
         })
     }
 
-    /// Zero for a group that does not exist.
-    pub fn members(&self, group: &str) -> Result<usize, Error> {
+    /// None for a group that does not exist.
+    pub fn members(&self, group: &str) -> Result<Vec<GroupMember>, Error> {
         self.ask_coordinator(&format!("describe group {group}"), |client| {
             match client.handle.group_members(group, TIMEOUT) {
-                Err(ErrorCode::GroupIdNotFound) => Ok(0),
+                Err(ErrorCode::GroupIdNotFound) => Ok(Vec::new()),
                 members => members,
             }
         })
@@ -238,14 +152,17 @@ impl Probe {
             != Err(ErrorCode::GroupAuthorizationFailed)
     }
 
-    /// Reads these partitions from these offsets, in place of any before. An offset that is out of
-    /// range becomes the partition's first.
-    pub fn read(&self, from: &[(TopicPartition, i64)]) -> Result<(), Error> {
+    /// Reads these partitions from these positions, in place of any before. An offset that is out
+    /// of range becomes the partition's first.
+    pub fn read(&self, from: &[(TopicPartition, impl Into<Position> + Copy)]) -> Result<(), Error> {
         self.read_into(from, std::iter::repeat(&self.client.records))
     }
 
     /// Like [`Self::read`], with a queue for each partition. Each queue may fill the buffers.
-    pub fn read_apart(&self, from: &[(TopicPartition, i64)]) -> Result<Vec<WakingQueue>, Error> {
+    pub fn read_apart(
+        &self,
+        from: &[(TopicPartition, impl Into<Position> + Copy)],
+    ) -> Result<Vec<WakingQueue>, Error> {
         let queues: Vec<_> = from.iter().map(|_| self.client.handle.new_queue()).collect();
         self.read_into(from, queues.iter())?;
         Ok(queues)
@@ -253,31 +170,50 @@ impl Probe {
 
     fn read_into<'a>(
         &self,
-        from: &[(TopicPartition, i64)],
+        from: &[(TopicPartition, impl Into<Position> + Copy)],
         queues: impl Iterator<Item = &'a WakingQueue>,
     ) -> Result<(), Error> {
+        let from: Vec<(_, Position)> = from.iter().map(|(at, it)| (at, (*it).into())).collect();
+        // librdkafka checks an epoch on a seek, and not on an assignment.
+        let to_check: Vec<_> =
+            from.iter().copied().filter(|(_, it)| it.leader_epoch.is_some()).collect();
         self.ask("read partitions", || {
             // Stopping a partition undoes its diversion, later and on librdkafka's own thread. That
-            // thread answers in order, so the stop is over once it has named the assignment.
-            coded(self.client.consumer().unassign())?;
-            coded(self.client.consumer().assignment())?;
+            // thread answers in order, so a stop or start is over once it has named the assignment.
+            let consumer = self.client.consumer();
+            coded(consumer.unassign())?;
+            coded(consumer.assignment())?;
             from.iter()
                 .zip(queues)
                 .try_for_each(|((at, _), queue)| self.client.handle.divert(at, queue))?;
-            let list = list_of(from.iter().map(|(at, offset)| (at, Offset::Offset(*offset))));
-            coded(self.client.consumer().assign(&list))
-        })
+            self.set_paused(to_check.iter().map(|(at, _)| *at), true);
+            let list = list_of(from.iter().map(|(at, it)| (*at, Offset::Offset(it.offset))));
+            coded(consumer.assign(&list))?;
+            coded(consumer.assignment()).map(drop)
+        })?;
+        if to_check.is_empty() { Ok(()) } else { self.client.seek(&to_check) }
     }
 
-    /// Adds what has arrived to `fetched`. If that leaves it empty, waits up to `patience`.
-    pub fn fetch(&self, fetched: &mut Fetched, patience: Duration) -> Result<(), Error> {
+    /// Reads a partition from another position. The caller drops what it has fetched of it.
+    pub fn seek(&self, at: &TopicPartition, position: Position) -> Result<(), Error> {
+        self.set_paused([at], true);
+        self.client.seek(&[(at, position)])
+    }
+
+    /// Adds what has arrived to `fetched`. If that leaves it empty, waits up to `timeout`.
+    pub fn fetch(&self, fetched: &mut Fetched, timeout: Duration) -> Result<(), Error> {
         self.serve()?;
-        self.client.records.take(fetched);
-        if fetched.front().is_none() && !patience.is_zero() {
-            std::thread::park_timeout(patience);
-            self.client.records.take(fetched);
+        self.take(&self.client.records, fetched);
+        if fetched.front().is_none() && !timeout.is_zero() {
+            std::thread::park_timeout(timeout);
+            self.take(&self.client.records, fetched);
         }
         Ok(())
+    }
+
+    /// Adds what has arrived in a queue of [`Self::read_apart`] to `fetched`.
+    pub fn take(&self, queue: &WakingQueue, fetched: &mut Fetched) {
+        self.client.take(queue, fetched);
     }
 
     /// Pausing only spares fetches. A failure to resume would show as silence.
@@ -291,12 +227,12 @@ impl Probe {
         let _ = if is_paused { consumer.pause(&list) } else { consumer.resume(&list) };
     }
 
-    /// What a transaction needs to commit offsets in the name of the member that owns this client.
+    /// What a transaction needs to commit offsets in the name of the member that this asks for.
     pub fn group_metadata(&self) -> Option<ConsumerGroupMetadata> {
-        self.client.consumer().group_metadata()
+        self.member.as_ref()?.consumer().group_metadata()
     }
 }
 
-fn coded<T>(result: rdkafka::error::KafkaResult<T>) -> Result<T, ErrorCode> {
+pub(super) fn coded<T>(result: rdkafka::error::KafkaResult<T>) -> Result<T, ErrorCode> {
     result.map_err(|error| super::client::code_of(&error))
 }

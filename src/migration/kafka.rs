@@ -97,7 +97,7 @@ impl<'a> Kafka<'a> {
     }
 
     pub fn members(&self, group: &str) -> Result<usize> {
-        patiently(|| self.probe.members(group))
+        Ok(patiently(|| self.probe.members(group))?.len())
     }
 
     pub fn refuse_members(&self, group: &str, cure: &str) -> Result<()> {

@@ -39,7 +39,7 @@ pub fn of<'a>(connector: &'a Connector, outages: &Outages<'a>) -> Status {
     let answer = outages.unless_known(connector, ask);
     let error = answer.as_ref().err().map(ToString::to_string);
     let (partitions, members) = answer.unwrap_or_default();
-    let status = |Partition { at, start, end, committed, resume }| PartitionStatus {
+    let status = |Partition { at, start, end, committed, resume, .. }| PartitionStatus {
         topic: at.topic,
         partition: at.partition,
         start,

@@ -133,7 +133,7 @@ impl<'a> Inputs<'a> {
         let lane = &mut self.lanes[index];
         loop {
             if lane.fetched.front().is_none() {
-                lane.queue.take(&mut lane.fetched);
+                self.probes[lane.feed].take(&lane.queue, &mut lane.fetched);
             }
             let Some(item) = lane.fetched.front() else { return Ok(None) };
             let (at, offset, kind) = (&lane.at, item.offset(), item.kind());

@@ -1,15 +1,41 @@
 //! Admin requests over a consumer's own connections.
 
-use std::ffi::CString;
+use std::collections::HashMap;
+use std::ffi::{CString, c_char};
 use std::ptr;
 use std::time::Duration;
 
+use rdkafka::TopicPartitionList;
 use rdkafka::consumer::ConsumerContext;
 
 use super::{Handle, Owned, bytes, c, check, slice};
-use crate::kafka::{Committed, ErrorCode, TopicInfo, TopicPartition};
+use crate::kafka::{
+    Committed, ErrorCode, GroupMember, Position, TopicInfo, TopicLayout, TopicPartition,
+};
 
-type Described = Result<TopicInfo, (String, ErrorCode)>;
+type Described = Result<TopicLayout, (String, ErrorCode)>;
+type Configs = Result<HashMap<String, String>, ErrorCode>;
+
+/// # Safety
+/// `pointer` is null, or a C string.
+unsafe fn text(pointer: *const c_char) -> Option<String> {
+    (!pointer.is_null()).then(|| String::from_utf8_lossy(unsafe { bytes(pointer) }).into_owned())
+}
+
+/// # Safety
+/// `entry` is one that librdkafka made.
+unsafe fn place(entry: &c::rd_kafka_topic_partition_t) -> TopicPartition {
+    let topic = unsafe { text(entry.topic) }.unwrap_or_default();
+    TopicPartition { topic, partition: entry.partition }
+}
+
+/// # Safety
+/// `list` is null, or lives for `'a`.
+unsafe fn entries<'a>(
+    list: *const c::rd_kafka_topic_partition_list_t,
+) -> &'a [c::rd_kafka_topic_partition_t] {
+    unsafe { list.as_ref().and_then(|list| slice(list.elems, list.cnt as usize)) }.unwrap_or(&[])
+}
 
 impl<C: ConsumerContext + 'static> Handle<C> {
     /// Runs one admin request, and returns the event that holds its result.
@@ -42,7 +68,7 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         }
     }
 
-    /// Each topic's id and partition count, or its name and why Kafka does not describe it.
+    /// Each topic's layout, or its name and why Kafka does not describe it.
     pub fn describe_topics(
         &self,
         names: &[&str],
@@ -64,8 +90,7 @@ impl<C: ConsumerContext + 'static> Handle<C> {
             let result = c::rd_kafka_event_DescribeTopics_result(event.get());
             let described = c::rd_kafka_DescribeTopics_result_topics(result, &mut count);
             let described = slice(described, count).unwrap_or_default().iter().map(|&topic| {
-                let name = String::from_utf8_lossy(bytes(c::rd_kafka_TopicDescription_name(topic)))
-                    .into_owned();
+                let name = text(c::rd_kafka_TopicDescription_name(topic)).unwrap_or_default();
                 if let Err(code) =
                     check(c::rd_kafka_error_code(c::rd_kafka_TopicDescription_error(topic)))
                 {
@@ -74,17 +99,106 @@ impl<C: ConsumerContext + 'static> Handle<C> {
                 let id = c::rd_kafka_TopicDescription_topic_id(topic);
                 let high = c::rd_kafka_Uuid_most_significant_bits(id) as u64;
                 let low = c::rd_kafka_Uuid_least_significant_bits(id) as u64;
-                let mut partitions = 0;
-                c::rd_kafka_TopicDescription_partitions(topic, &mut partitions);
+                let mut count = 0;
+                let partitions = c::rd_kafka_TopicDescription_partitions(topic, &mut count);
+                let (mut leaders, mut replicas) = (vec![None; count], 0);
+                for &partition in slice(partitions, count).unwrap_or_default() {
+                    let number = c::rd_kafka_TopicPartitionInfo_partition(partition);
+                    let leader = c::rd_kafka_TopicPartitionInfo_leader(partition);
+                    if let Some(known) =
+                        leaders.get_mut(number as usize).filter(|_| !leader.is_null())
+                    {
+                        *known = Some(c::rd_kafka_Node_id(leader)).filter(|id| *id >= 0);
+                    }
+                    let mut count = 0;
+                    c::rd_kafka_TopicPartitionInfo_replicas(partition, &mut count);
+                    replicas = replicas.max(count);
+                }
                 let id = u128::from(high) << 64 | u128::from(low);
-                Ok(TopicInfo { name, id, partitions: partitions as i32 })
+                Ok(TopicLayout {
+                    info: TopicInfo { name, id, partitions: count as i32 },
+                    leaders,
+                    replicas,
+                })
             });
             Ok(described.collect())
         }
     }
 
-    /// How many members `group` has, under either group protocol.
-    pub fn group_members(&self, group: &str, timeout: Duration) -> Result<usize, ErrorCode> {
+    /// Each topic's settings, by its name.
+    pub fn describe_configs(
+        &self,
+        topics: &[&str],
+        timeout: Duration,
+    ) -> Result<HashMap<String, Configs>, ErrorCode> {
+        // SAFETY: names and resources are copied, and all that is read belongs to `event`, which
+        // outlives it.
+        unsafe {
+            let resource = |name: &&str| {
+                let name = CString::new(*name).ok()?;
+                let kind = c::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC;
+                let resource = c::rd_kafka_ConfigResource_new(kind, name.as_ptr());
+                Owned::new(resource, c::rd_kafka_ConfigResource_destroy)
+            };
+            let resources: Option<Vec<_>> = topics.iter().map(resource).collect();
+            let resources = resources.ok_or(ErrorCode::InvalidTopic)?;
+            let mut pointers: Vec<_> = resources.iter().map(Owned::get).collect();
+            let event = self.admin(timeout, |options, queue| {
+                let (first, count) = (pointers.as_mut_ptr(), pointers.len());
+                c::rd_kafka_DescribeConfigs(self.client(), first, count, options, queue);
+            })?;
+            let mut count = 0;
+            let result = c::rd_kafka_event_DescribeConfigs_result(event.get());
+            let found = c::rd_kafka_DescribeConfigs_result_resources(result, &mut count);
+            let configs = |resource| {
+                check(c::rd_kafka_ConfigResource_error(resource))?;
+                let mut count = 0;
+                let entries = c::rd_kafka_ConfigResource_configs(resource, &mut count);
+                let entries = slice(entries, count).unwrap_or_default().iter();
+                let pair = |&entry| {
+                    let name = text(c::rd_kafka_ConfigEntry_name(entry));
+                    name.zip(text(c::rd_kafka_ConfigEntry_value(entry)))
+                };
+                Ok(entries.filter_map(pair).collect())
+            };
+            let named = |&it| Some((text(c::rd_kafka_ConfigResource_name(it))?, configs(it)));
+            Ok(slice(found, count).unwrap_or_default().iter().filter_map(named).collect())
+        }
+    }
+
+    /// The ends of `partitions`, past any open transaction: an admin request is `read_uncommitted`,
+    /// whatever the consumer is.
+    pub fn high_watermarks(
+        &self,
+        partitions: &TopicPartitionList,
+        timeout: Duration,
+    ) -> Result<HashMap<TopicPartition, Result<Position, ErrorCode>>, ErrorCode> {
+        // SAFETY: the list is copied, and all that is read belongs to `event`, which outlives it.
+        unsafe {
+            let event = self.admin(timeout, |options, queue| {
+                c::rd_kafka_ListOffsets(self.client(), partitions.ptr(), options, queue);
+            })?;
+            let mut count = 0;
+            let result = c::rd_kafka_event_ListOffsets_result(event.get());
+            let infos = c::rd_kafka_ListOffsets_result_infos(result, &mut count);
+            let answers = slice(infos, count).unwrap_or_default().iter().filter_map(|&info| {
+                let entry = c::rd_kafka_ListOffsetsResultInfo_topic_partition(info).as_ref()?;
+                let epoch = c::rd_kafka_topic_partition_get_leader_epoch(entry);
+                let leader_epoch = (epoch >= 0).then_some(epoch);
+                let end =
+                    check(entry.err).map(|()| Position { offset: entry.offset, leader_epoch });
+                (!end.is_ok_and(|end| end.offset < 0)).then(|| (place(entry), end))
+            });
+            Ok(answers.collect())
+        }
+    }
+
+    /// The members of `group`, under either group protocol.
+    pub fn group_members(
+        &self,
+        group: &str,
+        timeout: Duration,
+    ) -> Result<Vec<GroupMember>, ErrorCode> {
         let group = CString::new(group).map_err(|_| ErrorCode::InvalidGroupId)?;
         // SAFETY: the name is copied, and all that is read belongs to `event`, which outlives it.
         unsafe {
@@ -97,7 +211,20 @@ impl<C: ConsumerContext + 'static> Handle<C> {
             let groups = c::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
             let group = *slice(groups, count).and_then(<[_]>::first).ok_or(ErrorCode::Fail)?;
             check(c::rd_kafka_error_code(c::rd_kafka_ConsumerGroupDescription_error(group)))?;
-            Ok(c::rd_kafka_ConsumerGroupDescription_member_count(group))
+            let member = |index| {
+                let member = c::rd_kafka_ConsumerGroupDescription_member(group, index);
+                let assignment = c::rd_kafka_MemberDescription_assignment(member);
+                let partitions = entries(c::rd_kafka_MemberAssignment_partitions(assignment));
+                GroupMember {
+                    id: text(c::rd_kafka_MemberDescription_consumer_id(member)).unwrap_or_default(),
+                    client_id: text(c::rd_kafka_MemberDescription_client_id(member))
+                        .unwrap_or_default(),
+                    host: text(c::rd_kafka_MemberDescription_host(member)).unwrap_or_default(),
+                    instance_id: text(c::rd_kafka_MemberDescription_group_instance_id(member)),
+                    partitions: partitions.iter().map(|entry| place(entry)).collect(),
+                }
+            };
+            Ok((0..c::rd_kafka_ConsumerGroupDescription_member_count(group)).map(member).collect())
         }
     }
 
@@ -127,18 +254,14 @@ impl<C: ConsumerContext + 'static> Handle<C> {
             let groups = c::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
             let group = *slice(groups, count).and_then(<[_]>::first).ok_or(ErrorCode::Fail)?;
             check(c::rd_kafka_error_code(c::rd_kafka_group_result_error(group)))?;
-            let list = c::rd_kafka_group_result_partitions(group).as_ref();
-            let entries = list.and_then(|list| slice(list.elems, list.cnt as usize));
             let mut offsets = Vec::new();
-            for entry in entries.unwrap_or_default() {
+            for entry in entries(c::rd_kafka_group_result_partitions(group)) {
                 check(entry.err)?;
                 if entry.offset >= 0 {
-                    let topic = String::from_utf8_lossy(bytes(entry.topic)).into_owned();
                     let metadata = slice(entry.metadata.cast::<u8>(), entry.metadata_size);
                     let metadata =
                         String::from_utf8_lossy(metadata.unwrap_or_default()).into_owned();
-                    let at = TopicPartition { topic, partition: entry.partition };
-                    offsets.push((at, Committed { offset: entry.offset, metadata }));
+                    offsets.push((place(entry), Committed { offset: entry.offset, metadata }));
                 }
             }
             Ok(offsets)

@@ -1,6 +1,6 @@
 //! Calls that steer a client.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::ptr;
 use std::sync::Arc;
 use std::thread::Thread;
@@ -39,17 +39,26 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         self.events.waiting()
     }
 
-    /// Changes `fetch.max.bytes` from the next fetch on. librdkafka has no call for this, so it is
-    /// set in the client's own configuration, which that reads for each request.
+    /// Changes `fetch.max.bytes` from the next fetch on.
     pub fn set_fetch_bytes(&self, bytes: usize) {
-        let Ok(value) = CString::new(bytes.to_string()) else { return };
+        self.set_live(c"fetch.max.bytes", bytes);
+    }
+
+    /// Changes `queued.min.messages`: no fetch starts while a queue holds this many.
+    pub fn set_queued_records(&self, records: usize) {
+        self.set_live(c"queued.min.messages", records);
+    }
+
+    /// librdkafka has no call for this, so it is set in the client's own configuration, which that
+    /// reads for each request.
+    fn set_live(&self, name: &CStr, number: usize) {
+        let Ok(value) = CString::new(number.to_string()) else { return };
         let mut why = [0; 256];
         // SAFETY: the configuration is on the heap and lives as long as the client. Setting an
         // integer frees nothing: it is one aligned store, and either value is good to a reader.
         unsafe {
             let live = c::rd_kafka_conf(self.client()).cast_mut();
-            let name = c"fetch.max.bytes".as_ptr();
-            c::rd_kafka_conf_set(live, name, value.as_ptr(), why.as_mut_ptr(), why.len());
+            c::rd_kafka_conf_set(live, name.as_ptr(), value.as_ptr(), why.as_mut_ptr(), why.len());
         }
     }
 

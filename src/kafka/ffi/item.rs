@@ -43,6 +43,16 @@ struct PrivateBytes {
     bytes: *const u8,
 }
 
+/// The start of librdkafka's `rd_kafka_op_t` (`rdkafka_op.h`).
+#[repr(C)]
+struct PrivateOp {
+    link: [*const c_void; 2],
+    kind: c_int,
+    event_kind: c_int,
+    flags: c_int,
+    version: i32,
+}
+
 impl Item {
     #[inline]
     pub(super) fn message(&self) -> &c::rd_kafka_message_t {
@@ -105,14 +115,31 @@ impl Item {
         &'a self,
         headers: &mut SmallVec<[Header<'a>; 16]>,
     ) -> Result<(), ErrorCode> {
+        headers::read(self.encoded_headers(), headers).ok_or(ErrorCode::BadMessage)
+    }
+
+    #[inline]
+    fn encoded_headers(&self) -> &[u8] {
         // SAFETY: each message of a consumer is the start of that structure, and its headers lie
         // in the buffer that it keeps alive. A message without any has a null pointer there.
-        let encoded = unsafe {
+        unsafe {
             let private = self.0.cast::<PrivateMessage>().as_ref();
             let length = usize::try_from(private.headers.length).unwrap_or(0);
             slice(private.headers.bytes, length).unwrap_or_default()
-        };
-        headers::read(encoded, headers).ok_or(ErrorCode::BadMessage)
+        }
+    }
+
+    /// The bytes of its key, value and headers.
+    #[inline]
+    pub(super) fn size(&self) -> usize {
+        self.message().key_len + self.message().len + self.encoded_headers().len()
+    }
+
+    /// A number that changes whenever the partition is sought or paused, by us or by librdkafka.
+    #[inline]
+    pub fn fetch_version(&self) -> i32 {
+        // SAFETY: each message of a consumer points to the operation that it is a part of.
+        unsafe { (*self.message()._private.cast::<PrivateOp>()).version }
     }
 
     /// The item as a record of `topic`, which the caller has as text already.

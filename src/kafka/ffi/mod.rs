@@ -1,8 +1,8 @@
 //! The calls into librdkafka that `rdkafka` does not wrap, or wraps too slowly. All of the crate's
 //! `unsafe` is here.
 //!
-//! [`Handle::set_fetch_bytes`] and [`Item::headers`] rely on librdkafka's private parts, so
-//! `Cargo.toml` pins its version.
+//! `Handle::set_live`, [`Item::headers`] and [`Item::fetch_version`] rely on librdkafka's private
+//! parts, so `Cargo.toml` pins its version.
 
 mod admin;
 mod handle;
@@ -64,6 +64,9 @@ mod tests {
     #[test]
     fn librdkafka_is_the_version_whose_private_parts_were_read() {
         let (_, version) = rdkafka::util::get_rdkafka_version();
-        assert_eq!(version, "2.16.0", "check `PrivateMessage` and `set_fetch_bytes` against it");
+        assert_eq!(
+            version, "2.16.0",
+            "check `PrivateMessage`, `PrivateOp` and `set_live` against it"
+        );
     }
 }

@@ -8,7 +8,7 @@ use std::thread::Thread;
 
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 
-use super::{Item, Owned, c, check};
+use super::{Item, Owned, c};
 
 /// A queue that unparks a thread when something arrives in it.
 pub struct WakingQueue {
@@ -58,11 +58,11 @@ impl WakingQueue {
         unsafe { c::rd_kafka_queue_length(self.queue.get()) }
     }
 
-    /// Adds what has been fetched to `fetched`, without waiting.
-    pub fn take(&self, fetched: &mut Fetched) {
+    /// Adds some of what has been fetched to `fetched`, without waiting.
+    pub(in crate::kafka) fn take(&self, fetched: &mut Fetched) {
         // Items from an earlier consumer must go before the hold on that consumer does.
         if fetched.source.as_ref().is_none_or(|source| !Arc::ptr_eq(source, &self.consumer)) {
-            fetched.items.clear();
+            fetched.retain(|_| false);
             fetched.source = Some(self.consumer.clone());
         }
         let mut messages = [ptr::null_mut(); Fetched::AT_ONCE];
@@ -76,7 +76,8 @@ impl WakingQueue {
             )
         };
         let messages = messages.into_iter().take(usize::try_from(count).unwrap_or(0));
-        fetched.items.extend(messages.filter_map(NonNull::new).map(Item));
+        let items = messages.filter_map(NonNull::new).map(Item);
+        fetched.items.extend(items.inspect(|item| fetched.bytes += item.size()));
     }
 }
 
@@ -93,10 +94,11 @@ pub struct Fetched {
     // Items must be freed before the consumer that they came from.
     items: VecDeque<Item>,
     source: Option<Arc<dyn Send + Sync>>,
+    bytes: usize,
 }
 
 impl Fetched {
-    const AT_ONCE: usize = 512;
+    pub const AT_ONCE: usize = 512;
 
     #[inline]
     pub fn front(&self) -> Option<&Item> {
@@ -105,17 +107,16 @@ impl Fetched {
 
     #[inline]
     pub fn advance(&mut self) {
-        self.items.pop_front();
+        self.bytes -= self.items.pop_front().map_or(0, |item| item.size());
     }
 
-    /// How many items there are, the bytes of their keys and values, and whether any is no record.
-    pub fn measure(&self) -> (usize, usize, bool) {
-        let messages = self.items.iter().map(Item::message);
-        let bytes = messages.clone().map(|message| message.key_len + message.len).sum();
-        (self.items.len(), bytes, messages.map(|message| check(message.err)).any(|it| it.is_err()))
+    /// How many items there are, and the bytes of their keys, values and headers.
+    pub fn measure(&self) -> (usize, usize) {
+        (self.items.len(), self.bytes)
     }
 
     pub fn retain(&mut self, keep: impl FnMut(&Item) -> bool) {
         self.items.retain(keep);
+        self.bytes = self.items.iter().map(Item::size).sum();
     }
 }

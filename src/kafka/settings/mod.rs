@@ -61,6 +61,11 @@ impl KafkaClientSettings {
         Self { tuning: self.tuning.with(overrides), ..self.clone() }
     }
 
+    /// With librdkafka's default for this property.
+    pub fn without(&self, name: &str) -> Self {
+        Self { tuning: self.tuning.without(name), ..self.clone() }
+    }
+
     pub fn bootstrap_servers(&self) -> &str {
         &self.bootstrap_servers
     }

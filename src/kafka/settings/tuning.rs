@@ -139,6 +139,10 @@ impl Tuning {
         Self(self.0.clone().into_iter().chain(overrides).collect())
     }
 
+    pub fn without(&self, name: &str) -> Self {
+        Self(self.0.clone().into_iter().filter(|(given, _)| given != name).collect())
+    }
+
     pub fn over(&self, defaults: &[(&str, &str)]) -> Properties {
         let mut merged = Properties::from([("client.id".into(), "kafka2pulsar".into())]);
         for (name, value) in defaults {

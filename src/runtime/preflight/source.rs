@@ -142,7 +142,7 @@ fn spans_to_sample(topic: &TopicInfo, partitions: &[Partition], report: &mut Rep
     let mut spans = Vec::new();
     let mut expired = 0;
     for partition in partitions.iter().filter(|it| topic.has(&it.at)) {
-        let Partition { ref at, start, end, committed, resume } = *partition;
+        let Partition { ref at, start, stable_end: end, committed, resume, .. } = *partition;
         expired += committed.map_or(0, |offset| (start - offset).max(0));
         // The very last offset may be a transaction's marker.
         let newest = (end > start).then(|| start.max(end - 2));

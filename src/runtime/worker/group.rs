@@ -276,17 +276,18 @@ impl Worker<'_> {
         let inputs = &mut self.inputs.by_id;
         let seek = |id: &PartitionId| match inputs[*id].wanted {
             Some(Steer::Read { offset, leader_epoch }) => {
-                Some((&inputs[*id].at, offset, leader_epoch))
+                Some((&inputs[*id].at, kafka::Position { offset, leader_epoch }))
             }
             _ => None,
         };
         let seeks: Vec<_> = ids.iter().filter_map(seek).collect();
         if !seeks.is_empty() {
             self.member.read(&seeks)?;
-            // A broker's thread in librdkafka sleeps for up to a second, unless it has a request.
-            let places: Vec<_> = seeks.iter().map(|(at, ..)| (*at).clone()).collect();
-            let probe = self.member.probe();
-            self.post.spawn_blocking(move || probe.ends(&places).ok().and(None));
+            let wake = self.member.waker(&seeks.iter().map(|(at, _)| *at).collect::<Vec<_>>());
+            self.post.spawn_blocking(move || {
+                wake();
+                None
+            });
         }
         for id in ids {
             inputs[*id].is_paused = !matches!(inputs[*id].wanted.take(), Some(Steer::Read { .. }));

@@ -9,7 +9,7 @@ use super::inputs::{Input, Reader};
 use super::waits::Concern;
 use crate::config::{Connector, ErrorPolicy};
 use crate::delivery::{Admission, MAX_MESSAGES_A_RECORD, PartitionId, Side};
-use crate::kafka::{ErrorCode, Item, ItemKind};
+use crate::kafka::{ErrorCode, Fetched, Item, ItemKind};
 use crate::message::{Converter, Message, Messages, property};
 use crate::observe::WorkerMonitor;
 use crate::record::{BadRecord, Record};
@@ -52,14 +52,13 @@ impl From<Verdict> for Hold {
 }
 
 impl Worker<'_> {
-    /// Takes at most one helping from librdkafka, so that receipts and the group never wait long.
+    /// Takes a few hundred records at most, so that receipts and the group never wait long.
     pub(super) fn take_records(&mut self) -> Pace {
-        if self.fetched.front().is_none() {
-            self.member.fetch(&mut self.fetched);
-        }
+        self.member.fetch(&mut self.fetched);
         let mut pace = if self.fetched.front().is_some() { Pace::Busy } else { Pace::Stalled };
         let (mut taken, mut awaits_registry) = (0, false);
-        while let Some(item) = self.fetched.front() {
+        for _ in 0..Fetched::AT_ONCE {
+            let Some(item) = self.fetched.front() else { break };
             let Some(id) = self.inputs.reading(item) else {
                 self.fetched.advance();
                 continue;

@@ -1,0 +1,137 @@
+//! Where each partition's log starts and ends.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rdkafka::Offset;
+use rdkafka::consumer::Consumer;
+
+use super::client::list_of;
+use super::probe::{TIMEOUT, coded};
+use super::{Error, ErrorCode, Probe, TopicPartition};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Log {
+    /// Zero on brokers before 2.8.
+    pub topic_id: u128,
+    pub start: i64,
+    /// Where reading stops for now: at the oldest open transaction, under `read_committed`.
+    pub stable_end: i64,
+    /// The high watermark, which a reader must reach to be caught up.
+    pub end: i64,
+    /// The leader's own, which no record of the log exceeds.
+    pub leader_epoch: Option<i32>,
+}
+
+impl Probe {
+    /// Each partition's log, in the order asked. Each leader is asked apart, so a partition that
+    /// has none, or a silent one, hides no other.
+    pub fn logs(&self, partitions: &[TopicPartition]) -> Result<Vec<Result<Log, Error>>, Error> {
+        let topics = self.layouts(&partitions.iter().map(|at| &at.topic).collect::<Vec<_>>())?;
+        let topics: HashMap<_, _> = topics.iter().map(|it| (&it.info.name, it)).collect();
+        let leader_of = |at: &TopicPartition| {
+            let leader = topics.get(&at.topic).and_then(|it| it.leaders.get(at.partition as usize));
+            leader.ok_or(ErrorCode::UnknownTopicOrPartition)?.ok_or(ErrorCode::LeaderNotAvailable)
+        };
+        let mut led = BTreeMap::<_, Vec<_>>::new();
+        for at in partitions {
+            if let Ok(leader) = leader_of(at) {
+                led.entry(leader).or_default().push(at.clone());
+            }
+        }
+        let ask = |partitions: &[TopicPartition]| -> Result<HashMap<_, _>, ErrorCode> {
+            let starts = self.offsets_for(partitions, Offset::Beginning)?;
+            let stable_ends = self.offsets_for(partitions, Offset::End)?;
+            let asked = list_of(partitions.iter().map(|at| (at, Offset::End)));
+            let ends = self.client.handle.high_watermarks(&asked, TIMEOUT)?;
+            let log = |at: &TopicPartition| {
+                let [start, stable_end] = [&starts, &stable_ends].map(|offsets| {
+                    offsets.get(at).copied().unwrap_or(Err(ErrorCode::OffsetNotAvailable))
+                });
+                let end = ends.get(at).copied().unwrap_or(Err(ErrorCode::OffsetNotAvailable))?;
+                let (end, leader_epoch) = (end.offset, end.leader_epoch);
+                let topic_id = topics[&at.topic].info.id;
+                Ok(Log { topic_id, start: start?, stable_end: stable_end?, end, leader_epoch })
+            };
+            Ok(partitions.iter().map(|at| (at.clone(), log(at))).collect())
+        };
+        let answers: HashMap<_, _> = std::thread::scope(|scope| {
+            let asked: Vec<_> = led.values().map(|all| scope.spawn(|| ask(all))).collect();
+            let answers = asked.into_iter().map(|it| it.join().unwrap_or(Err(ErrorCode::Fail)));
+            led.keys().zip(answers).collect()
+        });
+        self.serve()?;
+        let log = |at: &TopicPartition| {
+            let log =
+                leader_of(at).and_then(|leader| answers[&leader].as_ref().map_err(|it| *it)?[at]);
+            log.map_err(|code| self.client.error(&format!("list the offsets of {at}"), code))
+        };
+        Ok(partitions.iter().map(log).collect())
+    }
+
+    /// Like [`Self::logs`], for a caller that needs them all.
+    pub fn all_logs(&self, partitions: &[TopicPartition]) -> Result<Vec<Log>, Error> {
+        self.logs(partitions)?.into_iter().collect()
+    }
+
+    /// The start of the partition's log, as of the last fetch.
+    pub fn log_start(&self, at: &TopicPartition) -> Option<i64> {
+        self.client.handle.cached_log_start(at)
+    }
+
+    /// The first offset that each partition still holds, in the order asked.
+    pub fn starts(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, Error> {
+        self.edges(partitions, Offset::Beginning)
+    }
+
+    /// Each partition's [`Log::stable_end`], in the order asked.
+    pub fn ends(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, Error> {
+        self.edges(partitions, Offset::End)
+    }
+
+    /// The first offset of each partition whose timestamp is at least `unix_ms`, if there is one.
+    pub fn offsets_at(
+        &self,
+        partitions: &[TopicPartition],
+        unix_ms: i64,
+    ) -> Result<Vec<Option<i64>>, Error> {
+        self.list_offsets(partitions, Offset::Offset(unix_ms.max(0)))
+    }
+
+    fn edges(&self, partitions: &[TopicPartition], edge: Offset) -> Result<Vec<i64>, Error> {
+        let offsets: Option<_> = self.list_offsets(partitions, edge)?.into_iter().collect();
+        offsets.ok_or_else(|| self.client.error("list offsets", ErrorCode::OffsetNotAvailable))
+    }
+
+    fn list_offsets(
+        &self,
+        partitions: &[TopicPartition],
+        time: Offset,
+    ) -> Result<Vec<Option<i64>>, Error> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.ask("list offsets", || {
+            let offsets = self.offsets_for(partitions, time)?;
+            partitions.iter().map(|at| offsets.get(at).copied().transpose()).collect()
+        })
+    }
+
+    fn offsets_for(
+        &self,
+        partitions: &[TopicPartition],
+        time: Offset,
+    ) -> Result<HashMap<TopicPartition, Result<i64, ErrorCode>>, ErrorCode> {
+        let asked = list_of(partitions.iter().map(|at| (at, time)));
+        let answers = coded(self.client.consumer().offsets_for_times(asked, TIMEOUT))?;
+        let mut offsets = HashMap::new();
+        for answer in answers.elements() {
+            let offset = match (coded(answer.error()), answer.offset()) {
+                (Err(code), _) => Err(code),
+                (Ok(()), Offset::Offset(offset)) => Ok(offset),
+                (Ok(()), _) => continue,
+            };
+            offsets.insert(TopicPartition::of(&answer), offset);
+        }
+        Ok(offsets)
+    }
+}

@@ -21,6 +21,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(escaped)
 }
 
+/// `text` as one word of a command that the user may paste into a shell.
+pub fn shell_word(text: impl std::fmt::Display) -> String {
+    let text = text.to_string();
+    let quoted = shlex::Quoter::new().allow_nul(true).quote(&text);
+    quoted.expect("only a NUL is ever refused").into_owned()
+}
+
 /// The known name that is the fewest edits from `name`, unless that is more than `max_edits`.
 pub fn near_miss<'a>(
     name: &str,
@@ -46,6 +53,14 @@ pub fn error_chain(error: &dyn std::error::Error) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_stays_one_word_of_a_command() {
+        assert_eq!(shell_word("persistent://a/b/c-1.d"), "persistent://a/b/c-1.d");
+        for name in ["a b", "a;$(b)", "it's", ""] {
+            assert_eq!(shlex::split(&shell_word(name)), Some(vec![name.into()]));
+        }
+    }
 
     #[test]
     fn escapes_only_what_acts_on_a_terminal() {

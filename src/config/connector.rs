@@ -28,6 +28,8 @@ pub struct Connector {
     pub producer: ProducerSettings,
     pub pulsar: PulsarSettings,
     pub create_topic: Option<CreateTopic>,
+    /// Whether the bridge holds a subscription where nothing else would keep its messages.
+    pub keep_messages: bool,
     pub errors: ErrorPolicy,
     pub table: Option<TableSettings>,
 }
@@ -152,6 +154,8 @@ impl Routing {
 #[derive(Clone, Debug)]
 pub struct ProducerSettings {
     pub compression: Compression,
+    /// Whether the file names the codec, which then holds for a compacted target too.
+    pub is_compression_chosen: bool,
     /// `None` sends each message alone.
     pub batching: Option<Batching>,
     pub chunking: bool,
@@ -165,19 +169,19 @@ pub struct ProducerSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Batching {
     pub max_delay: Duration,
-    pub max_messages: usize,
-    pub max_bytes: usize,
-    /// A batch holds only consecutive messages of one key.
-    pub key_based: bool,
+    pub max_messages: Option<usize>,
+    pub max_bytes: Option<usize>,
+    /// A batch holds only consecutive messages of one key. `None`: if the target's consumers need it.
+    pub key_based: Option<bool>,
 }
 
 impl Default for Batching {
     fn default() -> Self {
         Self {
             max_delay: Duration::from_millis(5),
-            max_messages: 2000,
-            max_bytes: 512 * 1024,
-            key_based: false,
+            max_messages: None,
+            max_bytes: None,
+            key_based: None,
         }
     }
 }

@@ -274,7 +274,7 @@ fn producer_keys_work_as_in_java() {
     let max_delay = Duration::from_millis(20);
     assert_eq!(
         it.producer.batching,
-        Some(Batching { max_delay, key_based: true, ..Batching::default() })
+        Some(Batching { max_delay, key_based: Some(true), ..Batching::default() })
     );
     assert_eq!(
         (it.formats.value, it.formats.key_value_encoding),

@@ -5,6 +5,7 @@ use crate::message::ConvertError;
 use crate::pulsar::{self, ServerError, TopicName};
 use crate::record::BadRecord;
 use crate::schema::Schema;
+use crate::text::shell_word;
 
 pub enum Fault<'a> {
     Kafka(kafka::Error),
@@ -45,7 +46,8 @@ pub fn judge(fault: Fault<'_>) -> Verdict {
         Fault::Pulsar { error, topic, schema } => judge_pulsar(&error, topic, schema),
         Fault::DeduplicationOff(topic) => Verdict::Stop(format!(
             "EFFECTIVELY_ONCE needs deduplication, which is off for {topic}. Turn it on: \
-             pulsar-admin topicPolicies set-deduplication --enable {topic}"
+             pulsar-admin topicPolicies set-deduplication --enable {}",
+            shell_word(topic)
         )),
         Fault::Convert(ConvertError::Pending { waiting_for }) => Verdict::Retry(waiting_for),
         Fault::Convert(ConvertError::Bad(bad)) => Verdict::Bad(bad),

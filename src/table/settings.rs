@@ -28,7 +28,8 @@ pub struct ChangelogSettings {
     pub row_deduplicate: bool,
     pub ignore_delete: bool,
     pub ignore_update_before: bool,
-    pub tombstone_on_delete: bool,
+    /// `None`: whether the target is known to be compacted.
+    pub tombstone_on_delete: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,6 +54,7 @@ pub struct JoinSettings {
     pub with: Vec<JoinTable>,
     /// `None`: what suits `kind`.
     pub headers_from: Option<HeadersFrom>,
+    pub allows_incomplete: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -16,9 +16,11 @@ use crate::security::Finding;
 
 pub fn connector(file: &File, file_stem: Option<&str>, report: &mut Report) -> Option<Connector> {
     let guarantee = match file.processing_guarantees {
-        keys::Guarantee::AtleastOnce => Guarantee::AtLeastOnce,
-        keys::Guarantee::EffectivelyOnce => Guarantee::EffectivelyOnce,
-        keys::Guarantee::AtmostOnce => Guarantee::AtMostOnce,
+        // A repeated retraction spoils a sum for good.
+        None if file.is_table() => Guarantee::EffectivelyOnce,
+        None | Some(keys::Guarantee::AtleastOnce) => Guarantee::AtLeastOnce,
+        Some(keys::Guarantee::EffectivelyOnce) => Guarantee::EffectivelyOnce,
+        Some(keys::Guarantee::AtmostOnce) => Guarantee::AtMostOnce,
     };
     let pulsar = pulsar::settings(&file.pulsar, report);
     let create_topic = pulsar::create_topic(file, report);
@@ -56,6 +58,7 @@ pub fn connector(file: &File, file_stem: Option<&str>, report: &mut Report) -> O
         },
         pulsar: pulsar?,
         create_topic,
+        keep_messages: file.keep_messages,
         errors: errors?,
         table,
     })

@@ -131,8 +131,7 @@ pub fn producer(file: &File, name: &str) -> ProducerSettings {
     ];
     // A table's topic is meant to be compacted, which Pulsar 4.0 and 4.1 can fail to do when its
     // batches are compressed.
-    let is_table = file.changelog.is_some() || file.join.is_some();
-    let usual = if is_table { keys::Compression::None } else { keys::Compression::Lz4 };
+    let usual = if file.is_table() { keys::Compression::None } else { keys::Compression::Lz4 };
     ProducerSettings {
         compression: match keys.compression_type.unwrap_or(usual) {
             keys::Compression::None => Compression::None,
@@ -141,6 +140,7 @@ pub fn producer(file: &File, name: &str) -> ProducerSettings {
             keys::Compression::Zstd => Compression::Zstd,
             keys::Compression::Snappy => Compression::Snappy,
         },
+        is_compression_chosen: keys.compression_type.is_some(),
         batching: batching(file),
         chunking: keys.chunking_enabled,
         initial_subscription: keys.initial_subscription_name.clone(),
@@ -162,9 +162,9 @@ fn batching(file: &File) -> Option<Batching> {
     keys.enabled.then(|| Batching {
         max_delay: positive(keys.batching_max_publish_delay_ms)
             .map_or(default.max_delay, |delay| Duration::from_millis(delay as u64)),
-        max_messages: positive(keys.batching_max_messages).unwrap_or(default.max_messages),
-        max_bytes: positive(keys.batching_max_bytes).unwrap_or(default.max_bytes),
-        key_based: builder == Some(BatchBuilder::KeyBased),
+        max_messages: positive(keys.batching_max_messages),
+        max_bytes: positive(keys.batching_max_bytes),
+        key_based: builder.map(|builder| builder == BatchBuilder::KeyBased),
     })
 }
 

@@ -57,7 +57,7 @@ pub fn needs_registry(settings: &TableSettings) -> bool {
 }
 
 fn check_delivery(file: &File, configs: &Configs, section: &str, report: &mut Report) {
-    if matches!(file.processing_guarantees, keys::Guarantee::AtmostOnce) {
+    if matches!(file.processing_guarantees, Some(keys::Guarantee::AtmostOnce)) {
         let message = format!(
             "a {section} needs ATLEAST_ONCE or EFFECTIVELY_ONCE: one lost message would leave a wrong row for good"
         );
@@ -136,6 +136,7 @@ fn join(
             keys::JoinKind::Full => JoinKind::Full,
         },
         left,
+        allows_incomplete: keys.allow_incomplete,
         with: with.into_iter().collect::<Option<_>>()?,
         headers_from: keys.headers_from.map(|from| match from {
             keys::HeadersFrom::Trigger => HeadersFrom::Trigger,

@@ -35,9 +35,9 @@ pub struct File {
     /// Required. The Pulsar topic to write. `{topic}` stands for the Kafka topic, and `{1}` for the
     /// first group of `topicPattern`.
     pub topic_name: Option<String>,
-    /// What a crash may cost. A `non-persistent://` target allows only `ATMOST_ONCE`.
-    #[serde(default)]
-    pub processing_guarantees: Guarantee,
+    /// What a crash may cost. Defaults to `ATLEAST_ONCE`, and to `EFFECTIVELY_ONCE` for a `changelog`
+    /// or `join`. A `non-persistent://` target allows only `ATMOST_ONCE`.
+    pub processing_guarantees: Option<Guarantee>,
     /// How many members of the Kafka group this process runs, a thread each.
     #[serde(default = "number::<1>")]
     #[schemars(range(min = 1, max = 256))]
@@ -63,6 +63,10 @@ pub struct File {
     /// Creates a missing target through `pulsar.adminUrl`, with deduplication if the guarantee
     /// needs it. A topic that exists is left as it is. `{}` takes the defaults.
     pub create_topic: Option<CreateTopic>,
+    /// Holds the subscription `kafka2pulsar` on a target whose messages nothing else would keep, and
+    /// on the dead-letter topic. False removes it.
+    #[serde(default = "File::keep_messages")]
+    pub keep_messages: bool,
     /// What becomes of a record that can never be sent.
     #[serde(default)]
     pub errors: Errors,
@@ -84,6 +88,14 @@ impl File {
 
     fn namespace() -> String {
         "default".into()
+    }
+
+    fn keep_messages() -> bool {
+        true
+    }
+
+    pub fn is_table(&self) -> bool {
+        self.changelog.is_some() || self.join.is_some()
     }
 }
 
@@ -110,11 +122,10 @@ struct WorkerKeys {
     _log_topic: Unused,
 }
 
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[expect(clippy::enum_variant_names, reason = "the names are Pulsar's")]
 pub enum Guarantee {
-    #[default]
     AtleastOnce,
     EffectivelyOnce,
     AtmostOnce,
@@ -313,10 +324,11 @@ pub struct Pulsar {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Producer {
-    /// The codec of each batch. Defaults to `LZ4`, and to `NONE` for a `changelog` or `join`: Pulsar
-    /// 4.0 and 4.1 can fail to compact a topic of compressed batches.
+    /// The codec of each batch. Defaults to `LZ4`. Pulsar before 4.2 can fail to compact compressed
+    /// batches, so the default is `NONE` for a compacted topic there, and for a `changelog` or `join`.
     pub compression_type: Option<Compression>,
-    /// `KEY_BASED` batches only consecutive records of one key, for `Key_Shared` consumers.
+    /// `KEY_BASED` batches only consecutive records of one key, for `Key_Shared` consumers. It is the
+    /// default while `pulsar.adminUrl` shows such a subscription.
     pub batch_builder: Option<BatchBuilder>,
     /// A subscription made with the producer, so that Pulsar keeps messages until a consumer comes.
     pub initial_subscription_name: Option<String>,
@@ -363,7 +375,8 @@ pub struct Batching {
     pub enabled: bool,
     /// The longest that a message waits for its batch to fill.
     pub batching_max_publish_delay_ms: i32,
-    /// The most messages in a batch.
+    /// The most messages in a batch. With this and `batchingMaxBytes` unset, a batch is full at 2,000
+    /// messages or 512 KiB, and under `EFFECTIVELY_ONCE` grows on while it waits for a receipt.
     pub batching_max_messages: i32,
     /// The most bytes in a batch, before compression.
     pub batching_max_bytes: i32,
@@ -379,8 +392,8 @@ impl Default for Batching {
         Self {
             enabled: true,
             batching_max_publish_delay_ms: tuned.max_delay.as_millis() as i32,
-            batching_max_messages: tuned.max_messages as i32,
-            batching_max_bytes: tuned.max_bytes as i32,
+            batching_max_messages: 0,
+            batching_max_bytes: 0,
             batch_builder: None,
             _switch_frequency: None,
         }
@@ -397,7 +410,7 @@ pub struct CreateTopic {
     /// The topic's own rule for new versions of its schema.
     pub schema_compatibility: Option<Compatibility>,
     /// How much Pulsar keeps of what every subscription has acknowledged. A single value stands for
-    /// `time`.
+    /// `time`. Defaults to the Kafka topic's retention.
     #[schemars(extend("x-shorthand" = "time"))]
     pub retention: Option<Retention>,
 }

@@ -37,9 +37,9 @@ pub struct Changelog {
     /// Drops incoming `-U`.
     #[serde(default)]
     pub ignore_update_before: bool,
-    /// Sends a tombstone after each `-D`, so that compaction removes the key.
-    #[serde(default)]
-    pub tombstone_on_delete: bool,
+    /// Sends a tombstone after each `-D`, so that compaction removes the key. Defaults to whether
+    /// the target is known to be compacted.
+    pub tombstone_on_delete: Option<bool>,
     /// How many instances can share the work. Above 1, equal keys must be in equal partitions.
     #[serde(default = "number::<1>")]
     #[schemars(range(min = 1, max = 1024))]
@@ -81,6 +81,9 @@ pub struct Join {
     #[serde(default = "number::<1>")]
     #[schemars(range(min = 1, max = 1024))]
     pub tasks: u32,
+    /// Goes on although an input that is not compacted has lost records, whose rows are then missing.
+    #[serde(default)]
+    pub allow_incomplete: bool,
     /// Required. The other tables.
     #[serde(default)]
     pub with: Vec<JoinTable>,

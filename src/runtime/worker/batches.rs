@@ -179,10 +179,14 @@ impl Batches {
         }
 
         let room = self.targets[way.target.0].batch_room();
-        let room = self.batching.map_or(room, |batching| room.min(batching.max_bytes));
+        let room = self
+            .batching
+            .map_or(room, |batching| room.min(batching.max_bytes.unwrap_or(512 << 10)));
         let batch = &self.outlets[id].batch;
         let fits = |bytes| Batch::frame_size_bound(bytes, message) <= room;
-        let is_keyed = self.batching.is_some_and(|batching| batching.key_based);
+        let is_keyed = self.batching.is_some_and(|batching| {
+            batching.key_based.unwrap_or(self.targets[way.target.0].traits.has_key_shared)
+        });
         if batch.messages() > 0
             && (!fits(batch.bytes()) || is_keyed && !batch.is_all_of(message.key))
         {
@@ -204,7 +208,8 @@ impl Batches {
         outlet.holds_probe = slot.is_below_mark;
         self.unsealed.bytes += outlet.batch.bytes() - bytes_before;
         self.unsealed.messages += 1;
-        let is_complete = |batching: Batching| outlet.batch.messages() >= batching.max_messages;
+        let is_complete =
+            |batching: Batching| outlet.batch.messages() >= batching.max_messages.unwrap_or(2000);
         if !slot.is_below_mark && self.batching.is_some_and(is_complete) {
             self.seal(id);
         }

@@ -15,6 +15,7 @@ mod producers;
 mod records;
 mod survey;
 mod target;
+mod targets;
 mod waits;
 
 use std::sync::mpsc::Receiver;
@@ -171,6 +172,7 @@ impl<'a> Worker<'a> {
         self.survey_if_due();
         self.watch_group();
         self.watch_producers();
+        self.watch_targets();
         self.watch_goal();
         self.watch_ending();
         let starting = || match self.group.has_joined || self.surveys.found_nothing() {

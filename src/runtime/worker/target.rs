@@ -12,6 +12,16 @@ use crate::schema::Schema;
 /// A limit that a refusal taught is forgotten after this long, as the operator may have raised it.
 const LEARNT_LIMIT_LIFE: Duration = Duration::from_secs(300);
 
+/// What is known of a target that changes how it is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TargetTraits {
+    /// Pulsar compacts it, so an empty value would delete its key.
+    pub is_compacted: bool,
+    /// It or its Kafka topic is compacted, on a broker that fails to compact compressed batches.
+    pub forbids_compression: bool,
+    pub has_key_shared: bool,
+}
+
 pub struct Target {
     pub topic: TopicName,
     pub side: Side,
@@ -19,6 +29,7 @@ pub struct Target {
     pub kafka_topic: String,
     /// Zero is a topic that is not partitioned.
     pub partitions: Option<u32>,
+    pub traits: TargetTraits,
     /// The question under way, and when it was asked.
     pub counting: Option<(Task, Instant)>,
     pub count_at: Instant,
@@ -43,6 +54,7 @@ impl Target {
             side,
             kafka_topic: kafka_topic.into(),
             partitions: None,
+            traits: TargetTraits::default(),
             counting: None,
             count_at: Instant::now(),
             opening_schema: None,

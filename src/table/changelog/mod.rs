@@ -61,7 +61,7 @@ impl Outputs<'_, '_> {
 
 impl Operator for Changelog {
     fn apply(&mut self, change: &Change, store: &mut Store, emit: Emit) -> TableResult<Applied> {
-        let tombstone_on_delete = self.settings.tombstone_on_delete;
+        let tombstone_on_delete = self.settings.tombstone_on_delete == Some(true);
         let mut outputs = Outputs { change, time_ms: change.time_ms, tombstone_on_delete, emit };
         let mut steps = self.read(change.value, &mut outputs.time_ms)?;
         for step in &mut steps {

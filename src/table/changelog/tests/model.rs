@@ -36,7 +36,8 @@ impl Model {
             ChangelogProducer::Input => vec![(row.map(|_| kind), row.cloned())],
             ChangelogProducer::Lookup => self.look_up(key, kind, row),
         };
-        if self.settings.tombstone_on_delete && emitted.last().is_some_and(|it| it.0 == Some("-D"))
+        if self.settings.tombstone_on_delete == Some(true)
+            && emitted.last().is_some_and(|it| it.0 == Some("-D"))
         {
             emitted.push((None, None));
         }
@@ -95,7 +96,7 @@ fn random_settings(rng: &mut Rng) -> ChangelogSettings {
         row_deduplicate: is_lookup && rng.bool(),
         ignore_delete: rng.u8(..6) == 0,
         ignore_update_before: rng.u8(..4) == 0,
-        tombstone_on_delete: rng.bool(),
+        tombstone_on_delete: Some(rng.bool()),
         ..ChangelogSettings::default()
     }
 }

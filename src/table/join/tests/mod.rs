@@ -18,7 +18,13 @@ fn settings(kind: JoinKind, foreign_keys: &[Option<&str>], format: Format) -> Jo
         envelope: Envelope::None,
     };
     let with = ["r", "q", "p"].into_iter().zip(foreign_keys).map(|(name, key)| table(name, *key));
-    JoinSettings { kind, left: table("l", None), with: with.collect(), headers_from: None }
+    JoinSettings {
+        kind,
+        left: table("l", None),
+        with: with.collect(),
+        headers_from: None,
+        allows_incomplete: false,
+    }
 }
 
 fn rig(settings: JoinSettings) -> Rig {

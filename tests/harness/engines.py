@@ -2,6 +2,7 @@
 
 import os
 import signal
+import string
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,11 @@ from .support import LOOPBACK, eventually
 
 CLUSTER_ID = "azJwLXRlc3QtY2x1c3Rlcg"
 SETTINGS_FILE = "settings.properties"
+_PULSAR_CLUSTER_MAINS = {
+    "zookeeper": ["org.apache.zookeeper.server.ZooKeeperServerMain"],
+    "bookie": ["org.apache.bookkeeper.server.Main", "--conf"],
+    "pulsar": ["org.apache.pulsar.PulsarBrokerStarter", "--broker-conf"],
+}
 
 
 @cache
@@ -52,7 +58,7 @@ class Jars:
 
     def _command(self, name: str, settings: Path) -> list[str]:
         java = ["java", self._marker(name), *self._options]
-        if name == "kafka":
+        if name.startswith(("kafka", "controller")):
             java += ["-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
             java += ["-cp", jvm.classpath("kafka", jvm.KAFKA_VERSION)]
             if not (settings.parent / "data").exists():
@@ -64,13 +70,20 @@ class Jars:
                     check=True,
                 )
             return [*java, "kafka.Kafka", str(settings)]
+        if name == "registry":
+            properties = [f"-D{line}" for line in settings.read_text().splitlines()]
+            return [*java, "-Xmx512m", *properties, "-jar", str(jvm.registry_jar())]
         if name == "pulsar":
-            java += ["-Xmx2g", "-XX:MaxDirectMemorySize=2g", *jvm.PULSAR_OPTIONS]
-            java += ["-cp", jvm.classpath("pulsar", self._pulsar_version)]
             arguments = ["--config", str(settings), "--no-functions-worker", "--no-stream-storage"]
-            return [*java, "org.apache.pulsar.PulsarStandaloneStarter", *arguments]
-        properties = [f"-D{line}" for line in settings.read_text().splitlines()]
-        return [*java, "-Xmx512m", *properties, "-jar", str(jvm.registry_jar())]
+            main = ["org.apache.pulsar.PulsarStandaloneStarter", *arguments]
+        else:
+            main = [*_PULSAR_CLUSTER_MAINS[name.rstrip(string.digits)], str(settings)]
+        return [*java, *self.pulsar_options(), *main]
+
+    def pulsar_options(self) -> list[str]:
+        """What a JVM needs to run any of Pulsar's programs."""
+        memory = ["-Xmx2g", "-XX:MaxDirectMemorySize=2g"]
+        return [*memory, *jvm.PULSAR_OPTIONS, "-cp", jvm.classpath("pulsar", self._pulsar_version)]
 
     def _marker(self, name: str) -> str:
         return f"-Dkafka2pulsar.server={self._folder / name}"

@@ -18,11 +18,17 @@ KEYS = 997
 class Feed:
     """Values are the JSON `[number, source, padding]`. A source is one partition of one topic."""
 
-    def __init__(self, kafka: Kafka, partitions: int = 1, topic: str | None = None) -> None:
-        """Creates its topic, under the name `topic` if that is given."""
+    def __init__(
+        self,
+        kafka: Kafka,
+        partitions: int = 1,
+        topic: str | None = None,
+        replicas: list[list[int]] | None = None,
+    ) -> None:
+        """Creates its topic as `Kafka.topic` does, under the name `topic` if that is given."""
         self.kafka = kafka
-        self.topic = kafka.topic(partitions, topic)
-        self.partitions = partitions
+        self.topic = kafka.topic(partitions, topic, replicas=replicas)
+        self.partitions = len(replicas) if replicas else partitions
         self.sent = 0
         self._sources: dict[tuple[str, int], int] = {}
 

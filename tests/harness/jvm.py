@@ -61,7 +61,7 @@ def _digest(*files: Path) -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
-def _tool(folder: Path, *command: str | Path) -> None:
+def tool(folder: Path, *command: str | Path) -> None:
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
@@ -74,7 +74,7 @@ def classpath(pom: str, version: str) -> str:
     def resolve(folder: Path) -> None:
         shutil.copy(source, folder / "pom.xml")
         goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=."]
-        _tool(folder, "mvn", "-B", "-q", f"-Dserver.version={version}", *goal)
+        tool(folder, "mvn", "-B", "-q", f"-Dserver.version={version}", *goal)
 
     return f"{_cached(f'{pom}-{version}-{_digest(source)}', resolve)}/*"
 
@@ -86,7 +86,7 @@ def artifact(coordinates: str) -> Path:
 
     def fetch(folder: Path) -> None:
         shutil.copy(HERE / "maven" / "empty.xml", folder / "pom.xml")
-        _tool(folder, "mvn", "-B", "-q", *goal)
+        tool(folder, "mvn", "-B", "-q", *goal)
 
     return next(_cached(f"{name}-{version}", fetch).glob(f"{name}-*"))
 
@@ -120,6 +120,6 @@ def program(name: str, options: list[str] = LIGHT, more: str = "") -> list[str]:
     sources = sorted((HERE / "java").glob("*.java"))
     classes = _cached(
         f"classes-{_digest(*sources)}",
-        lambda folder: _tool(folder, "javac", "-proc:none", "-d", ".", "-cp", libraries, *sources),
+        lambda folder: tool(folder, "javac", "-proc:none", "-d", ".", "-cp", libraries, *sources),
     )
     return ["java", *options, *PULSAR_OPTIONS, "-cp", f"{classes}:{libraries}:{more}", name]

@@ -60,11 +60,23 @@ class Kafka:
         return AdminClient(self.settings)
 
     def topic(
-        self, partitions: int = 1, name: str | None = None, config: dict[str, str] | None = None
+        self,
+        partitions: int = 1,
+        name: str | None = None,
+        config: dict[str, str] | None = None,
+        replicas: list[list[int]] | None = None,
     ) -> str:
-        """Creates a topic, and returns its name once every partition has a leader."""
+        """Creates a topic, and returns its name once every partition has a leader.
+
+        It has a replica on every broker, unless `replicas` gives the brokers of each partition,
+        leader first.
+        """
         name = name or unique("in")
-        new = NewTopic(name, partitions, 1, config=config or {})
+        if replicas:
+            partitions = len(replicas)
+            new = NewTopic(name, partitions, replica_assignment=replicas, config=config or {})
+        else:
+            new = NewTopic(name, partitions, len(self.address.split(",")), config=config or {})
         self.admin.create_topics([new])[name].result(TIMEOUT)
         self._await_partitions(name, partitions)
         return name

@@ -12,11 +12,12 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from . import jvm
 from .engines import SETTINGS_FILE, Containers, Jars, docker_answers
@@ -27,6 +28,7 @@ PRIVATE_SLOTS = range(10, 100)
 PROXIED_LISTENER = "proxied"
 
 Settings = dict[str, object]
+S = TypeVar("S", bound="Servers")
 
 
 class Ports:
@@ -98,11 +100,17 @@ class Servers:
     def launch(self, name: str) -> None:
         if self.engine.runs(name):
             return
-        settings = {**self.defaults(name), **self.settings.get(name, {})}
+        settings = {**self.defaults(name), **self._changes(name)}
         lines = [f"{key}={_java(value)}\n" for key, value in settings.items() if value is not None]
         (self.folder / name).mkdir(parents=True, exist_ok=True)
         (self.folder / name / SETTINGS_FILE).write_text("".join(lines))
         self.engine.launch(name)
+
+    def _changes(self, name: str) -> Settings:
+        return self.settings.get(name, {})
+
+    def port(self, name: str) -> int:
+        return int(getattr(self.ports, name))
 
     def _await_start(self, name: str) -> None:
         def started() -> bool:
@@ -127,8 +135,7 @@ class Servers:
         """Ends a server and keeps its data. The registry has its data in memory, and loses it."""
         self.engine.send(name, how)
         eventually(lambda: not self.engine.runs(name), f"{name} to exit")
-        port = getattr(self.ports, name)
-        eventually(lambda: not listens(port), f"{name}'s port to close")
+        eventually(lambda: not listens(self.port(name)), f"{name}'s port to close")
 
     def kill(self, name: str) -> None:
         self.stop(name, signal.SIGKILL)
@@ -144,16 +151,24 @@ class Servers:
 
     def down(self) -> None:
         """Ends every server, and deletes the data."""
-        for name in NAMES:
-            if self.engine.runs(name):
-                self.kill(name)
+        # By their folders, because a cluster may have had the slot.
+        names = [file.parent.name for file in self.folder.glob(f"*/{SETTINGS_FILE}")]
+        for name in names:
+            self.engine.send(name, signal.SIGKILL)
+        eventually(lambda: not any(map(self.engine.runs, names)), "the servers to exit")
+        ports = [self.ports.kafka, self.ports.pulsar, self.ports.registry]
+        eventually(lambda: not any(map(listens, ports)), "their ports to close")
         self.engine.remove()
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-@contextmanager
-def private_servers() -> Iterator[Servers]:
+def private_servers() -> AbstractContextManager[Servers]:
     """A set that is the caller's alone, not yet started, and removed afterwards."""
+    return in_private_slot(Servers)
+
+
+@contextmanager
+def in_private_slot(make: Callable[[int], S]) -> Iterator[S]:
     # The servers outlive a caller that ends without unwinding.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -164,7 +179,7 @@ def private_servers() -> Iterator[Servers]:
             except BlockingIOError:
                 continue
             Servers(slot).down()  # what an interrupted run left
-            servers = Servers(slot)
+            servers = make(slot)
             try:
                 yield servers
             finally:
@@ -177,7 +192,7 @@ def _java(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _kafka_defaults(ports: Ports, bind: str) -> Settings:
+def kafka_defaults(ports: Ports, bind: str) -> Settings:
     return {
         "node.id": 1,
         "process.roles": "broker,controller",
@@ -211,7 +226,7 @@ def _kafka_defaults(ports: Ports, bind: str) -> Settings:
     }
 
 
-def _pulsar_defaults(ports: Ports, bind: str) -> Settings:
+def pulsar_defaults(ports: Ports, bind: str) -> Settings:
     return {
         "clusterName": "standalone",
         "bindAddress": bind,
@@ -249,7 +264,7 @@ def _registry_defaults(ports: Ports, bind: str) -> Settings:
     return {"quarkus.http.host": bind, "quarkus.http.port": ports.registry}
 
 
-_DEFAULTS = {"kafka": _kafka_defaults, "pulsar": _pulsar_defaults, "registry": _registry_defaults}
+_DEFAULTS = {"kafka": kafka_defaults, "pulsar": pulsar_defaults, "registry": _registry_defaults}
 
 
 def main() -> None:

@@ -54,7 +54,9 @@ class HttpError(OSError):
         self.status = status
 
 
-def fetch(url: str, method: str = "GET", body: Any = None, timeout: float = 90) -> tuple[int, str]:
+def fetch(
+    url: str, method: str = "GET", body: Any = None, timeout: float = 90, redirects: int = 5
+) -> tuple[int, str]:
     """The status and text of the reply. `body` is sent as JSON."""
     data = None if body is None else json.dumps(body).encode()
     request = urllib.request.Request(url, data, {"Content-Type": "application/json"}, method=method)
@@ -63,6 +65,9 @@ def fetch(url: str, method: str = "GET", body: Any = None, timeout: float = 90) 
             return reply.status, reply.read().decode()
     except urllib.error.HTTPError as refusal:
         with refusal:
+            # So a Pulsar broker points to a topic's owner, and urllib follows it only for a GET.
+            if refusal.code == 307 and redirects:
+                return fetch(refusal.headers["Location"], method, body, timeout, redirects - 1)
             return refusal.code, refusal.read().decode(errors="replace")
 
 

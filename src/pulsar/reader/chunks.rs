@@ -1,9 +1,12 @@
 //! Putting chunked messages together again.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use pulsar::proto::MessageMetadata;
 
-use super::entry::{Content, MAX_PAYLOAD_BYTES, Stored, decompress};
+use super::entry::{Content, Stored};
+use super::unpack::{MAX_PAYLOAD_BYTES, unpack};
 use crate::pulsar::frame::Malformed;
 
 pub struct Chunk {
@@ -19,6 +22,8 @@ pub struct Chunk {
 pub struct Chunks {
     /// The one that grew last is last.
     open: Vec<Open>,
+    /// The uuids of those that were let go for want of room.
+    dropped: HashSet<String>,
 }
 
 struct Open {
@@ -44,6 +49,12 @@ impl Chunks {
         &mut self,
         Chunk { mut head, metadata, bytes }: Chunk,
     ) -> Result<Option<Stored>, Malformed> {
+        if self.dropped.remove(metadata.uuid()) && metadata.chunk_id() > 0 {
+            return Err(Malformed(format!(
+                "more than {} such messages, or {MAX_PAYLOAD_BYTES} bytes, are unfinished at once",
+                Self::MAX_OPEN
+            )));
+        }
         let held = self.open.iter().position(|open| open.producer == metadata.producer_name);
         let mut open = match held.map(|index| self.open.remove(index)) {
             Some(open) if open.uuid == metadata.uuid() => open,
@@ -62,14 +73,15 @@ impl Chunks {
             return Err(Malformed(format!("its chunks exceed {MAX_PAYLOAD_BYTES} bytes")));
         }
         if open.next_chunk == metadata.num_chunks_from_msg() {
-            head.payload = Some(decompress(&metadata, open.bytes.into())?);
+            head.payload = Some(unpack(&metadata, open.bytes.into())?);
             return Ok(Some(head));
         }
-        if self.open.len() == Self::MAX_OPEN {
-            let Open { producer, .. } = self.open.remove(0);
-            tracing::warn!("leaving out a chunked message that producer {producer} did not finish");
-        }
         self.open.push(open);
+        while self.open.len() > Self::MAX_OPEN
+            || self.open.iter().map(|it| it.bytes.len()).sum::<usize>() > MAX_PAYLOAD_BYTES
+        {
+            self.dropped.insert(self.open.remove(0).uuid);
+        }
         Ok(None)
     }
 }
@@ -77,6 +89,18 @@ impl Chunks {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// One of a message's two chunks.
+    fn chunk(producer: &str, uuid: &str, index: i32, bytes: &'static str) -> Content {
+        let metadata = MessageMetadata {
+            producer_name: producer.into(),
+            uuid: Some(uuid.into()),
+            chunk_id: Some(index),
+            num_chunks_from_msg: Some(2),
+            ..Default::default()
+        };
+        Content::decode(metadata, bytes.into()).unwrap()
+    }
 
     #[test]
     fn interleaved_repeated_and_abandoned_chunks_give_each_message_once() {
@@ -93,17 +117,19 @@ mod tests {
         let mut chunks = Chunks::default();
         let mut payloads = Vec::new();
         for (producer, uuid, index, bytes) in sent {
-            let metadata = MessageMetadata {
-                producer_name: producer.into(),
-                uuid: Some(uuid.into()),
-                chunk_id: Some(index),
-                num_chunks_from_msg: Some(2),
-                ..Default::default()
-            };
-            let content = Content::decode(metadata, bytes.into()).unwrap();
-            payloads
-                .extend(chunks.messages(content).unwrap().into_iter().flat_map(|it| it.payload));
+            let messages = chunks.messages(chunk(producer, uuid, index, bytes)).unwrap();
+            payloads.extend(messages.into_iter().flat_map(|it| it.payload));
         }
         assert_eq!(payloads, ["a0a1", "b0b1"]);
+    }
+
+    #[test]
+    fn a_message_that_was_let_go_is_an_error_only_if_it_goes_on() {
+        let mut chunks = Chunks::default();
+        for name in (0..=Chunks::MAX_OPEN).map(|number| number.to_string()) {
+            assert!(chunks.messages(chunk(&name, &name, 0, "a")).unwrap().is_empty());
+        }
+        assert_eq!(chunks.messages(chunk("1", "1", 1, "b")).unwrap().len(), 1);
+        assert!(chunks.messages(chunk("0", "0", 1, "b")).is_err());
     }
 }

@@ -1,11 +1,14 @@
 //! One exclusive consumer of one partition, on one connection.
 
+use std::time::Duration;
+
 use pulsar::proto::{self, BaseCommand};
 
-use super::{Position, Session};
+use super::{Position, Session, refusal};
 use crate::pulsar::connection::{Connection, Listener};
 use crate::pulsar::frame::{command, encode_command};
 use crate::pulsar::{Error, TopicName};
+use crate::text::shell_word;
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -22,8 +25,51 @@ pub(super) struct Consumer {
 }
 
 impl Consumer {
+    /// On a subscription of its own, which goes when it does.
+    pub fn for_reader(
+        session: &Session,
+        topic: &TopicName,
+        from: Position,
+        compacted: bool,
+    ) -> Result<Self, Error> {
+        let subscribe = || {
+            let role = session.role.get().map_or(String::new(), |role| format!("{role}-"));
+            let name = format!("{role}kafka2pulsar-reader-{}", uuid::Uuid::new_v4().simple());
+            Self::subscribe(session, topic, &name, Kind::Passing { from, compacted })
+        };
+        subscribe().or_else(|error| {
+            let role = refusal::required_prefix(&error).map(str::to_owned).ok_or(error)?;
+            session.role.get_or_init(|| role);
+            subscribe()
+        })
+    }
+
     /// Never creates the topic.
     pub fn subscribe(
+        session: &Session,
+        topic: &TopicName,
+        subscription: &str,
+        kind: Kind,
+    ) -> Result<Self, Error> {
+        // A reader that has just left counts against the topic's limit for a moment longer.
+        let mut pauses = [50, 250, 1000].map(Duration::from_millis).into_iter();
+        loop {
+            let error = match Self::subscribe_once(session, topic, subscription, kind) {
+                Err(error) if refusal::is_subscription_limit(&error) => error,
+                outcome => return outcome,
+            };
+            let Some(pause) = pauses.next() else {
+                return Err(Error::Refused(format!(
+                    "{error}. Reading it takes one more: raise the limit with `pulsar-admin \
+                     topicPolicies set-max-subscriptions-per-topic {} -m N`",
+                    shell_word(topic)
+                )));
+            };
+            std::thread::sleep(pause);
+        }
+    }
+
+    fn subscribe_once(
         session: &Session,
         topic: &TopicName,
         subscription: &str,

@@ -1,19 +1,12 @@
 //! Reads one partition, entry by entry, up to where it ended when it was opened.
+//!
+//! A jump between two entries may be the end of a ledger, or the broker's doing: a message TTL
+//! moves even a reader's cursor, past entries that are still stored. So a jump counts only if the
+//! cursor has not moved, and a new link starts by reading the previous entry again.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
-
-use bytes::Bytes;
-
-use super::consumer::{Consumer, Kind};
-use super::{Content, Entry, Position, Session, patiently};
-use crate::pulsar::frame::{Incoming, Malformed, decode_body};
+use super::link::{Arrival, Link, moved};
+use super::{Content, Entry, Position, RawEntry, Session, patiently, unreadable};
 use crate::pulsar::{Error, TopicName};
-
-/// A broker that owes us entries and sends none for this long is asked afresh.
-const SILENCE: Duration = Duration::from_secs(10);
-const MAX_PERMITS: i64 = 1000;
 
 #[derive(Clone, Copy)]
 pub struct ReadOptions {
@@ -32,22 +25,41 @@ impl Default for ReadOptions {
 }
 
 /// Leaves nothing behind on the broker, and takes up where it was when the connection breaks.
+/// It fails rather than pass over an entry.
 pub struct Reader {
     session: Session,
     topic: TopicName,
     /// `from` moves on with each entry.
     options: ReadOptions,
+    /// The entry given last, unless compaction may remove it.
+    previous: Option<Position>,
+    /// Where the last link began, if its cursor may have been moved there.
+    doubted_start: Option<Start>,
     last: Position,
     /// `None` between a break and the next attempt.
     link: Option<Link>,
+}
+
+/// What a link delivers first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Start {
+    At(Position),
+    Nothing,
 }
 
 impl Session {
     /// `topic` is one partition, or has none.
     pub fn read(&self, topic: &TopicName, options: ReadOptions) -> Result<Reader, Error> {
         let link = patiently(|| Link::open(self, topic, options))?;
-        let (session, topic) = (self.clone(), topic.clone());
-        Ok(Reader { session, topic, options, last: link.last, link: Some(link) })
+        Ok(Reader {
+            session: self.clone(),
+            topic: topic.clone(),
+            options,
+            previous: None,
+            doubted_start: None,
+            last: link.last,
+            link: Some(link),
+        })
     }
 }
 
@@ -61,131 +73,83 @@ impl Reader {
         self.link.as_ref()?.consumer.backlog()
     }
 
+    /// Gives up its subscription until the next entry is wanted. A topic may allow only a few.
+    pub fn suspend(&mut self) {
+        self.link = None;
+    }
+
     pub fn next(&mut self) -> Result<Option<Entry>, Error> {
-        while self.last.entry >= 0 && self.options.from <= self.last {
-            let Some((position, body)) = patiently(|| self.receive())? else { break };
-            let unreadable = |Malformed(why)| {
-                Error::Refused(format!("entry {position} of {} cannot be read: {why}", self.topic))
-            };
-            let (metadata, payload) = decode_body(body).map_err(unreadable)?;
-            if let Some(link) = &mut self.link {
-                link.permits -= i64::from(metadata.num_messages_in_batch().max(1));
-            }
-            if position > self.last {
-                break;
-            } else if position >= self.options.from {
-                let publish_time_ms = metadata.publish_time;
-                let content = Content::decode(metadata, payload).map_err(unreadable)?;
-                self.options.from = position.next();
-                return Ok(Some(Entry { position, publish_time_ms, content }));
-            }
+        let Some(RawEntry { position, metadata, payload }) = self.next_raw()? else {
+            return Ok(None);
+        };
+        let publish_time_ms = metadata.publish_time;
+        let content = Content::decode(metadata, payload)
+            .map_err(|why| unreadable(&self.topic, position, why))?;
+        Ok(Some(Entry { position, publish_time_ms, content }))
+    }
+
+    /// Like [`Self::next`], without unpacking the entry.
+    pub fn next_raw(&mut self) -> Result<Option<RawEntry>, Error> {
+        if self.last.entry < 0 || self.options.from > self.last {
+            return Ok(None);
         }
-        self.options.from = self.last.next();
-        Ok(None)
+        let entry = patiently(|| self.receive())?.filter(|entry| entry.position <= self.last);
+        let position = entry.as_ref().map_or(self.last, |entry| entry.position);
+        self.options.from = position.next();
+        self.previous = (!self.options.compacted).then_some(position);
+        Ok(entry)
     }
 
     /// `None` if the broker has nothing from here on.
-    fn receive(&mut self) -> Result<Option<(Position, Bytes)>, Error> {
+    fn receive(&mut self) -> Result<Option<RawEntry>, Error> {
         loop {
             let mut link = match self.link.take() {
                 Some(link) => link,
-                None => Link::open(&self.session, &self.topic, self.options)?,
+                None => {
+                    let options = ReadOptions { from: self.link_start(), ..self.options };
+                    Link::open(&self.session, &self.topic, options)?
+                }
             };
-            if link.is_exhausted {
-                return Ok(None);
-            }
-            if let Some(delivery) = link.receive(&self.topic, self.options.buffer_bytes)? {
-                self.link = Some(link);
-                return Ok(Some(delivery));
-            }
-        }
-    }
-}
-
-enum Delivery {
-    Entry(Position, Bytes),
-    /// The broker closed the consumer, or sent more than we hold: subscribe again.
-    Interrupted,
-    Failed(Error),
-}
-
-struct Link {
-    consumer: Consumer,
-    last: Position,
-    is_exhausted: bool,
-    deliveries: mpsc::Receiver<Delivery>,
-    queued_bytes: Arc<AtomicUsize>,
-    /// Granted, less the messages that we have taken. Each permit may bring a whole entry.
-    permits: i64,
-    /// The most permits to have out. It starts low, since sizes are not known yet.
-    window: i64,
-}
-
-impl Link {
-    fn open(session: &Session, topic: &TopicName, options: ReadOptions) -> Result<Self, Error> {
-        let name = format!("kafka2pulsar-reader-{}", uuid::Uuid::new_v4().simple());
-        let kind = Kind::Passing { from: options.from, compacted: options.compacted };
-        let consumer = Consumer::subscribe(session, topic, &name, kind)?;
-        let (last, done) = consumer.last_and_done()?;
-        // The cursor does not count what compaction keeps.
-        let is_exhausted = !options.compacted && done.is_some_and(|done| done >= last);
-
-        let (sender, deliveries) = mpsc::channel();
-        let queued_bytes = Arc::<AtomicUsize>::default();
-        let (queued, mut sender) = (queued_bytes.clone(), Some(sender));
-        let most_bytes = 4 * options.buffer_bytes;
-        consumer.listen(Box::new(move |frame| {
-            let Some(delivery) = delivery(frame, &queued, most_bytes) else { return };
-            // After anything but an entry, what follows would have a gap before it.
-            let sender = if matches!(delivery, Delivery::Entry(..)) {
-                sender.clone()
-            } else {
-                sender.take()
+            let entry = match link.receive(&self.topic)? {
+                Arrival::Entry(entry) => *entry,
+                Arrival::End => return self.check_start(&mut link, Start::Nothing).map(|()| None),
+                Arrival::Interrupted => continue,
             };
-            sender.map(|sender| sender.send(delivery));
-        }))?;
-        Ok(Self { consumer, last, is_exhausted, deliveries, queued_bytes, permits: 0, window: 1 })
-    }
-
-    /// `None` when the link is of no more use.
-    fn receive(
-        &mut self,
-        topic: &TopicName,
-        buffer_bytes: usize,
-    ) -> Result<Option<(Position, Bytes)>, Error> {
-        if self.permits <= self.window / 2 {
-            self.consumer.permit(u32::try_from(self.window - self.permits).unwrap_or(u32::MAX));
-            self.permits = self.window;
-        }
-        match self.deliveries.recv_timeout(SILENCE) {
-            Ok(Delivery::Entry(position, body)) => {
-                self.queued_bytes.fetch_sub(body.len(), Ordering::Relaxed);
-                let fitting = (buffer_bytes / body.len().max(1)) as i64;
-                self.window = fitting.clamp(1, (2 * self.window).min(MAX_PERMITS));
-                Ok(Some((position, body)))
+            if !std::mem::replace(&mut link.has_delivered, true) {
+                self.check_start(&mut link, Start::At(entry.position))?;
+            } else if entry.position > self.options.from && link.was_moved()? {
+                return Err(moved(&self.topic));
             }
-            Ok(Delivery::Interrupted) => Ok(None),
-            Ok(Delivery::Failed(error)) => Err(error),
-            Err(_) => Err(Error::Unreachable(format!("Pulsar sends no more of {topic}"))),
+            self.link = Some(link);
+            if entry.position >= self.options.from {
+                return Ok(Some(entry));
+            }
         }
     }
-}
 
-fn delivery(
-    frame: Result<Incoming, Error>,
-    queued: &AtomicUsize,
-    most_bytes: usize,
-) -> Option<Delivery> {
-    let Incoming { command, body } = match frame {
-        Ok(incoming) => incoming,
-        Err(error) => return Some(Delivery::Failed(error)),
-    };
-    let Some(message) = &command.message else {
-        return command.close_consumer.is_some().then_some(Delivery::Interrupted);
-    };
-    // Permits count messages, so a run of large ones after small ones can outgrow any window.
-    if queued.fetch_add(body.len(), Ordering::Relaxed) > most_bytes {
-        return Some(Delivery::Interrupted);
+    fn link_start(&self) -> Position {
+        self.previous.unwrap_or(self.options.from)
     }
-    Some(Delivery::Entry(Position::from_wire(&message.message_id), body))
+
+    fn check_start(&mut self, link: &mut Link, start: Start) -> Result<(), Error> {
+        let (asked, doubted) = (self.link_start(), self.doubted_start.take());
+        if matches!(start, Start::At(position) if position <= asked) {
+            return Ok(());
+        }
+        // A cursor at the very start of a ledger has entry -1 behind it.
+        let began_ahead = link.done.is_some_and(|done| done >= asked && done.entry >= 0);
+        // The broker also acknowledges its own markers, and does that the same way each time.
+        if (began_ahead || link.was_moved()?) && doubted != Some(start) {
+            self.doubted_start = Some(start);
+            return Err(moved(&self.topic));
+        }
+        match self.previous {
+            None => Ok(()),
+            Some(previous) => Err(Error::Refused(format!(
+                "Pulsar deleted entries of {} while they were being read, at {previous}. Give the \
+                 topic a retention that keeps them, and try again",
+                self.topic
+            ))),
+        }
+    }
 }

@@ -8,13 +8,14 @@ use prost::Message as _;
 use pulsar::proto::{KeyValue, MessageIdData, MessageMetadata, SingleMessageMetadata};
 
 use super::chunks::Chunk;
+use super::unpack::unpack;
 use crate::message::{Key, Message, Properties};
+use crate::pulsar::SchemaVersion;
 use crate::pulsar::frame::{Malformed, take_sized};
-use crate::pulsar::{Compression, SchemaVersion};
 use crate::schema::Schema;
 
-/// Far above any real record. It stops a damaged length from being allocated.
-pub(super) const MAX_PAYLOAD_BYTES: usize = 512 << 20;
+/// A message takes far more memory than the few bytes that an empty one has in a batch.
+const MAX_MESSAGES_A_BATCH: i32 = 1_000_000;
 
 /// An entry's place in one partition. Ledgers ascend with gaps; entries count from 0 in each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +45,14 @@ impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.ledger, self.entry)
     }
+}
+
+/// An entry as the broker sent it.
+pub struct RawEntry {
+    pub position: Position,
+    pub metadata: MessageMetadata,
+    /// Still compressed.
+    pub payload: Bytes,
 }
 
 pub struct Entry {
@@ -82,10 +91,14 @@ impl Content {
             let head = Stored::alone(&mut metadata, Bytes::new());
             return Ok(Self::Chunk(Box::new(Chunk { head, metadata, bytes: payload })));
         }
-        let mut payload = decompress(&metadata, payload)?;
+        let mut payload = unpack(&metadata, payload)?;
         let Some(count) = metadata.num_messages_in_batch else {
             return Ok(Self::Messages(vec![Stored::alone(&mut metadata, payload)]));
         };
+        if count > MAX_MESSAGES_A_BATCH {
+            let limit = MAX_MESSAGES_A_BATCH;
+            return Err(Malformed(format!("it holds {count} messages, and the limit is {limit}")));
+        }
         let schema_version = schema_version(&metadata);
         let mut messages = Vec::new();
         for _ in 0..count {
@@ -101,19 +114,6 @@ impl Content {
             }
         }
         Ok(Self::Messages(messages))
-    }
-}
-
-pub(super) fn decompress(metadata: &MessageMetadata, packed: Bytes) -> Result<Bytes, Malformed> {
-    let size = metadata.uncompressed_size() as usize;
-    match Compression::from_wire(metadata.compression()) {
-        Compression::None => Ok(packed),
-        _ if size == 0 => Ok(Bytes::new()),
-        _ if size > MAX_PAYLOAD_BYTES => Err(Malformed(format!("it claims to hold {size} bytes"))),
-        codec => match codec.decompress(&packed, size) {
-            Ok(plain) => Ok(plain.into()),
-            Err(error) => Err(Malformed(format!("it does not decompress: {error}"))),
-        },
     }
 }
 

@@ -4,16 +4,21 @@ mod chunks;
 mod consumer;
 mod cursor;
 mod entry;
+mod link;
+mod refusal;
 mod subscription;
+mod unpack;
 
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
 
 pub use self::chunks::Chunks;
 pub use self::cursor::{ReadOptions, Reader};
-pub use self::entry::{Content, Entry, Position, Stored};
+pub use self::entry::{Content, Entry, Position, RawEntry, Stored};
 pub use self::subscription::{Placement, Run};
+use super::frame::Malformed;
 use super::settings::PulsarSettings;
 use super::{Client, Error, SchemaVersion, ServerError, TopicName};
 use crate::schema::Schema;
@@ -25,11 +30,13 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Session {
     client: Client,
     runtime: Handle,
+    /// What readers' names begin with, once a broker has asked for that.
+    role: Arc<OnceLock<String>>,
 }
 
 impl Session {
     pub fn new(settings: &PulsarSettings, runtime: Handle) -> Self {
-        Self { client: Client::new(settings), runtime }
+        Self { client: Client::new(settings), runtime, role: Arc::default() }
     }
 
     /// The topics behind `topic`: itself, or each partition. `None` if it does not exist.
@@ -65,16 +72,23 @@ impl Session {
 
 /// Tries again while the broker is away, or is loading the topic.
 fn patiently<T>(mut attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
-    let started = Instant::now();
+    let mut first_failure = None;
     loop {
-        match attempt() {
-            Err(error) if is_passing(&error) && started.elapsed() < PATIENCE => {
-                tracing::warn!("{error}; trying again");
-                std::thread::sleep((started.elapsed() / 2).clamp(PATIENCE / 300, PATIENCE / 10));
-            }
+        let error = match attempt() {
+            Err(error) if is_passing(&error) || refusal::is_subscribe_rate_limit(&error) => error,
             outcome => return outcome,
+        };
+        let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
+        if failing_for >= PATIENCE {
+            return Err(error);
         }
+        tracing::warn!("{error}; trying again");
+        std::thread::sleep((failing_for / 2).clamp(PATIENCE / 300, PATIENCE / 10));
     }
+}
+
+fn unreadable(topic: &TopicName, position: Position, Malformed(why): Malformed) -> Error {
+    Error::Refused(format!("entry {position} of {topic} cannot be read: {why}"))
 }
 
 fn is_passing(error: &Error) -> bool {

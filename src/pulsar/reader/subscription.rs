@@ -4,9 +4,9 @@ use pulsar::proto;
 use pulsar::proto::command_ack::AckType;
 
 use super::consumer::{Consumer, Kind};
-use super::{Position, Session, patiently};
+use super::{Position, Session, patiently, refusal};
 use crate::pulsar::frame::command;
-use crate::pulsar::{Error, ServerError, TopicName};
+use crate::pulsar::{Error, TopicName};
 
 const ACKS_AT_ONCE: usize = 10_000;
 
@@ -31,10 +31,8 @@ impl Session {
         let kind = Kind::Passing { from: Position::EARLIEST, compacted: false };
         match patiently(|| Consumer::subscribe(self, topic, name, kind)) {
             Ok(_) => Ok(false),
-            Err(error) => match error.code() {
-                Some(ServerError::NotAllowedError | ServerError::ConsumerBusy) => Ok(true),
-                _ => Err(error),
-            },
+            Err(error) if refusal::is_name_taken(&error) || refusal::is_in_use(&error) => Ok(true),
+            Err(error) => Err(error),
         }
     }
 
@@ -84,9 +82,11 @@ impl Session {
 
     fn durable(&self, topic: &TopicName, name: &str) -> Result<Consumer, Error> {
         // The broker forgets the reader of `has_subscription` a moment after it says so.
-        Consumer::subscribe(self, topic, name, Kind::Durable).map_err(|error| match error.code() {
-            Some(ServerError::NotAllowedError) => Error::Unreachable(error.to_string()),
-            _ => error,
+        Consumer::subscribe(self, topic, name, Kind::Durable).map_err(|error| {
+            match refusal::is_name_taken(&error) {
+                true => Error::Unreachable(error.to_string()),
+                false => error,
+            }
         })
     }
 }

@@ -1,0 +1,40 @@
+//! Why a broker refuses a subscription. Its codes each have several causes, which only the text
+//! tells apart.
+
+use crate::pulsar::{Error, ServerError};
+
+fn text_of(error: &Error, wanted: ServerError) -> Option<&str> {
+    match error {
+        Error::Server { code, message, .. } if *code == wanted => Some(message),
+        _ => None,
+    }
+}
+
+fn is_not_allowed(error: &Error, because: &str) -> bool {
+    text_of(error, ServerError::NotAllowedError).is_some_and(|text| text.contains(because))
+}
+
+/// The role that a subscription's name must begin with, under the auth mode `Prefix`.
+pub fn required_prefix(error: &Error) -> Option<&str> {
+    let Error::Server { message, .. } = error else { return None };
+    let (_, example) = message.split_once("prefixed by the authentication role, like ")?;
+    Some(example.split_once("-xxxx")?.0)
+}
+
+pub(super) fn is_subscription_limit(error: &Error) -> bool {
+    is_not_allowed(error, "maximum number of subscriptions")
+}
+
+pub(super) fn is_subscribe_rate_limit(error: &Error) -> bool {
+    is_not_allowed(error, "subscribe rate limit")
+}
+
+/// Whether the name belongs to a subscription of the other kind: durable, or a reader's.
+pub(super) fn is_name_taken(error: &Error) -> bool {
+    is_not_allowed(error, "same name already exists")
+}
+
+/// Whether the subscription has a consumer. A topic's limit on consumers gives the same code.
+pub(super) fn is_in_use(error: &Error) -> bool {
+    text_of(error, ServerError::ConsumerBusy).is_some_and(|text| !text.contains("max consumers"))
+}

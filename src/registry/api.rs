@@ -1,7 +1,8 @@
 //! The registry's REST API: a schema with all its references, and a subject's compatibility rule.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::HashSet;
 
+use reqwest::StatusCode;
 use schema_registry_converter::schema_registry_common::{RawRegisteredSchema, RegisteredReference};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -11,6 +12,8 @@ use super::{Query, Reference, RegisteredSchema, SchemaId, SchemaType};
 use crate::security::AccessError;
 
 const MAX_REFERENCES: usize = 1000;
+/// Of a schema and all its references together.
+const MAX_TEXT_MIB: usize = 16;
 
 #[derive(Clone, Debug, Deserialize)]
 struct SchemaReply {
@@ -42,73 +45,109 @@ struct Config {
     level: Option<String>,
 }
 
+#[derive(Deserialize)]
+struct Version {
+    subject: Option<String>,
+}
+
+pub(super) enum Outcome {
+    Found(RegisteredSchema),
+    /// The registry is there, and does not have it.
+    Missing,
+    /// Says which one.
+    MissingReference(String),
+}
+
 /// The fetch of one schema. It keeps what it has across attempts, so that a schema with many
 /// references gets past a rate limit.
 #[derive(Debug, Default)]
 pub(super) struct Fetch {
     root: Option<SchemaReply>,
-    versions: HashMap<(String, u32), SchemaReply>,
+    /// What is left of the walk through the references. The last comes next.
+    steps: Vec<Step>,
+    names: HashSet<String>,
+    references: Vec<Reference>,
+    text_bytes: usize,
+}
+
+#[derive(Debug)]
+enum Step {
+    Fetch(RegisteredReference),
+    /// All that it refers to has been listed.
+    List(Reference),
 }
 
 impl Fetch {
-    /// `None`: the registry is there, and does not have it.
-    pub(super) async fn attempt(
-        &mut self,
-        http: &Http,
-        query: &Query,
-    ) -> Result<Option<RegisteredSchema>, Failure> {
+    pub(super) async fn attempt(&mut self, http: &Http, query: &Query) -> Result<Outcome, Failure> {
         if self.root.is_none() {
             self.root = root(http, query).await?;
+            // Pulsar is never given a JSON Schema, so its references are not needed.
+            if let Some(root) = &self.root
+                && matches!(root.kind(), SchemaType::Avro | SchemaType::Protobuf)
+            {
+                self.text_bytes = root.schema.len();
+                self.steps = root.steps(root.about.subject.as_deref().unwrap_or_default());
+            }
         }
-        let Some(root) = self.root.clone() else { return Ok(None) };
-        let kind = match root.about.schema_type.as_deref() {
-            None | Some("AVRO") => SchemaType::Avro,
-            Some("PROTOBUF") => SchemaType::Protobuf,
-            Some("JSON") => SchemaType::Json,
-            Some(other) => SchemaType::Other(other.into()),
-        };
-        // Pulsar is never given a JSON Schema, so its references are not needed.
-        let references = match kind {
-            SchemaType::Avro | SchemaType::Protobuf => self.references(http, &root).await?,
-            _ => Vec::new(),
-        };
-        let opaque_rule = root.rules.as_ref().and_then(RuleSet::opaque_rule);
-        Ok(Some(RegisteredSchema { kind, text: root.schema, references, opaque_rule }))
+        if let Some(missing) = self.walk(http).await? {
+            return Ok(Outcome::MissingReference(missing));
+        }
+        let Some(root) = self.root.take() else { return Ok(Outcome::Missing) };
+        Ok(Outcome::Found(RegisteredSchema {
+            kind: root.kind(),
+            opaque_rule: root.rules.as_ref().and_then(RuleSet::opaque_rule),
+            text: root.schema,
+            references: std::mem::take(&mut self.references),
+        }))
     }
 
-    async fn references(
-        &mut self,
-        http: &Http,
-        root: &SchemaReply,
-    ) -> Result<Vec<Reference>, Failure> {
-        let refused = |problem: String| AccessError::Refused(format!("{} {problem}", http.name()));
-        let root_subject = root.about.subject.as_deref().unwrap_or_default();
-        let mut waiting: VecDeque<_> = references_of(root, root_subject).collect();
-        let (mut seen, mut references) = (HashSet::new(), Vec::new());
-        while let Some((name, version)) = waiting.pop_front() {
-            if !seen.insert((name.clone(), version.clone())) {
-                continue;
+    /// Ends early at a reference that is missing, and describes it.
+    async fn walk(&mut self, http: &Http) -> Result<Option<String>, Failure> {
+        let too_large = |limit: String| {
+            let cause = format!("{} gave a schema with over {limit}", http.name());
+            Err(AccessError::Refused(cause).into())
+        };
+        loop {
+            let wanted = match self.steps.last() {
+                None => return Ok(None),
+                Some(Step::Fetch(wanted)) if !self.names.contains(&wanted.name) => wanted,
+                Some(_) => {
+                    if let Some(Step::List(reference)) = self.steps.pop() {
+                        self.references.push(reference);
+                    }
+                    continue;
+                }
+            };
+            let RegisteredReference { name, subject, version, .. } = wanted.clone();
+            let path = ["subjects", &subject, "versions", &version.to_string()];
+            let Reply::Found::<SchemaReply>(reply) =
+                http.get(&path, &[("deleted", "true")]).await?
+            else {
+                let what = format!("version {version} of subject {subject:?}");
+                return Ok(Some(format!("{what}, which a schema refers to")));
+            };
+            let further = reply.steps(&subject);
+            self.text_bytes += reply.schema.len() + further.iter().map(Step::bytes).sum::<usize>();
+            self.names.insert(name.clone());
+            if self.names.len() > MAX_REFERENCES {
+                return too_large("1,000 references".into());
             }
-            if seen.len() > MAX_REFERENCES {
-                return Err(refused("gave a schema with over 1,000 references".into()).into());
+            if self.text_bytes > MAX_TEXT_MIB << 20 {
+                return too_large(format!("{MAX_TEXT_MIB} MiB of text, counting its references"));
             }
-            let (subject, number) = (&version.0, version.1.to_string());
-            if !self.versions.contains_key(&version) {
-                let path = ["subjects", subject, "versions", &number];
-                let Reply::Found(reply) = http.get(&path, &[("deleted", "true")]).await? else {
-                    let problem = format!(
-                        "lacks version {number} of subject {subject:?}, which a schema refers to. \
-                         Register it again"
-                    );
-                    return Err(refused(problem).into());
-                };
-                self.versions.insert(version.clone(), reply);
-            }
-            let reply = &self.versions[&version];
-            waiting.extend(references_of(reply, subject));
-            references.push(Reference { name, text: reply.schema.clone() });
+            self.steps.pop();
+            self.steps.push(Step::List(Reference { name, text: reply.schema }));
+            self.steps.extend(further);
         }
-        Ok(references)
+    }
+}
+
+impl Step {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Fetch(wanted) => wanted.name.len() + wanted.subject.len(),
+            Self::List(reference) => reference.text.len(),
+        }
     }
 }
 
@@ -118,15 +157,7 @@ async fn root(http: &Http, Query { subject, id }: &Query) -> Result<Option<Schem
         Some(SchemaId::Guid(guid)) => {
             http.get(&["schemas", "guids", &guid.to_string()], &[]).await?
         }
-        Some(SchemaId::Number(..0)) => Reply::Missing,
-        Some(SchemaId::Number(number)) => {
-            let path = ["schemas", "ids", &number.to_string()];
-            match http.get_from_any(&path, &[("subject", subject)]).await? {
-                // Under the record name strategies, the id belongs to some other subject.
-                Reply::Missing => http.get(&path, &[]).await?,
-                reply => reply,
-            }
-        }
+        Some(SchemaId::Number(number)) => by_number(http, subject, *number).await?,
     };
     match reply {
         Reply::Found(reply) => Ok(Some(reply)),
@@ -134,6 +165,52 @@ async fn root(http: &Http, Query { subject, id }: &Query) -> Result<Option<Schem
         // Not every registry has GUIDs, or Confluent's codes. But a wrong URL must not make
         // records bad.
         Reply::NoSuchPath => probe(http).await.map(|()| None),
+    }
+}
+
+/// Each context counts its own ids. An id that the subject lacks is looked for in the default
+/// context, by us and by Confluent's server, where it may stand for quite another schema.
+async fn by_number(http: &Http, subject: &str, number: i32) -> Result<Reply<SchemaReply>, Failure> {
+    let path = ["schemas", "ids", &number.to_string()];
+    let reply = match http.get_from_any::<SchemaReply>(&path, &[("subject", subject)]).await? {
+        // Under the record name strategies, the id belongs to some other subject.
+        Reply::Missing => http.get(&path, &[]).await?,
+        reply => reply,
+    };
+    let Reply::Found(found) = &reply else { return Ok(reply) };
+    let (found_in, owner) = split_context(found.about.subject.as_deref().unwrap_or_default());
+    if owner == subject || !found_in.is_empty() {
+        return Ok(reply);
+    }
+    let Some(context) = context_of(http, subject).await? else { return Ok(reply) };
+    let mut reply = http.get::<SchemaReply>(&path, &[("subject", &context)]).await?;
+    if let Reply::Found(found) = &mut reply {
+        // Its references lie in that context too.
+        found.about.subject.get_or_insert(context);
+    }
+    Ok(reply)
+}
+
+/// The context that `subject` lives in, unless that is the default one.
+async fn context_of(http: &Http, subject: &str) -> Result<Option<String>, Failure> {
+    match http.get_from_any(&["subjects", subject, "versions", "latest"], &[]).await {
+        Ok(Reply::Found(Version { subject: Some(qualified) })) => {
+            Ok(Some(split_context(&qualified).0.to_owned()).filter(|it| !it.is_empty()))
+        }
+        // A login or a proxy may allow nothing but the look-up by id.
+        Ok(_)
+        | Err(Failure { error: AccessError::Refused(_), .. })
+        | Err(Failure { status: Some(StatusCode::NOT_FOUND), .. }) => Ok(None),
+        Err(failure) => Err(failure),
+    }
+}
+
+/// `:.eu:orders` is `:.eu:` and `orders`. The default context is empty.
+fn split_context(subject: &str) -> (&str, &str) {
+    match subject.strip_prefix(":.").and_then(|rest| rest.split_once(':')) {
+        Some(("", name)) => ("", name),
+        Some((_, name)) => (&subject[..subject.len() - name.len()], name),
+        None => ("", subject),
     }
 }
 
@@ -158,20 +235,28 @@ pub(super) async fn compatibility(http: &Http, subject: &str) -> Result<Option<S
     Ok(None)
 }
 
-/// Each reference's name, subject and version. A subject with no context takes its parent's.
-fn references_of(
-    reply: &SchemaReply,
-    parent: &str,
-) -> impl Iterator<Item = (String, (String, u32))> {
-    let context = parent.strip_prefix(":.").and_then(|rest| rest.split_once(':'));
-    let references = reply.about.references.iter().flatten();
-    references.map(move |RegisteredReference { name, subject, version, .. }| {
-        let subject = match context {
-            Some((context, _)) if !subject.starts_with(":.") => format!(":.{context}:{subject}"),
-            _ => subject.clone(),
+impl SchemaReply {
+    fn kind(&self) -> SchemaType {
+        match self.about.schema_type.as_deref() {
+            None | Some("AVRO") => SchemaType::Avro,
+            Some("PROTOBUF") => SchemaType::Protobuf,
+            Some("JSON") => SchemaType::Json,
+            Some(other) => SchemaType::Other(other.into()),
+        }
+    }
+
+    /// Its references, the first last. One that names no context takes that of `subject`.
+    fn steps(&self, subject: &str) -> Vec<Step> {
+        let (context, _) = split_context(subject);
+        let step = |reference: &RegisteredReference| {
+            let mut reference = reference.clone();
+            if !reference.subject.starts_with(":.") {
+                reference.subject.insert_str(0, context);
+            }
+            Step::Fetch(reference)
         };
-        (name.clone(), (subject, *version))
-    })
+        self.about.references.iter().flatten().rev().map(step).collect()
+    }
 }
 
 impl RuleSet {

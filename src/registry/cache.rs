@@ -1,31 +1,40 @@
 //! Look-ups that never block: one fetch in flight for each query, retried until it is answered.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use reqwest::StatusCode;
 use tokio::runtime::Handle;
+use tokio::time::sleep;
 
-use super::api::{self, Fetch};
+use super::api::{self, Fetch, Outcome};
 use super::http::{Failure, Http};
-use super::{Query, RegisteredSchema, RegistrySettings};
+use super::misses::Misses;
+use super::{Query, RegisteredSchema, RegistrySettings, SchemaId};
 use crate::security::AccessError;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
-/// An unknown id may be registered later, as when a registry is being restored.
-const UNKNOWN_LIFETIME: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE_AFTER_MISS: Duration = Duration::from_secs(1);
+/// An unknown id may be registered at any moment, so a miss is kept only briefly.
+const UNKNOWN_LIFETIMES: RangeInclusive<Duration> =
+    Duration::from_secs(1)..=Duration::from_secs(60);
+/// Each unknown id lengthens that time, or asking for them all in turn would leave none for copying.
+const LIFETIME_AN_UNKNOWN_ID: Duration = Duration::from_millis(250);
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(1);
-/// Records that are not Confluent's at all can name any number of ids.
-const MAX_UNKNOWN_IDS: usize = 10_000;
+/// Past either limit, every answer that has been read is forgotten.
+const MAX_ANSWERS: usize = 10_000;
+const MAX_TEXT_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug)]
 pub enum Answer {
     Found(Arc<RegisteredSchema>),
-    /// The registry answered, and does not have it.
+    /// Every URL was asked more than once, and none has it.
     Unknown,
     /// `waiting_for` is set once an attempt has failed.
     Pending {
@@ -46,15 +55,23 @@ pub struct Registry {
 #[derive(Debug, Default)]
 struct Entries {
     by_query: HashMap<Query, Entry>,
-    unknown_since_sweep: usize,
+    misses: Misses,
+    since_sweep: Added,
+}
+
+#[derive(Debug, Default)]
+struct Added {
+    answers: usize,
+    unknown_ids: u32,
+    text_bytes: usize,
 }
 
 #[derive(Debug)]
 struct Entry {
     answer: Answer,
     waiters: Vec<Thread>,
-    /// Runs from when the answer is first read, so that a slow reader still gets it.
-    expires: Option<Instant>,
+    /// An answer's lifetime runs from when it is first read, so that a slow reader still gets it.
+    first_read: Option<Instant>,
 }
 
 impl Registry {
@@ -66,26 +83,28 @@ impl Registry {
 
     /// After [`Answer::Pending`], `wake` is unparked when the answer has changed.
     pub fn lookup(&self, query: &Query, wake: &Thread) -> Answer {
-        let now = Instant::now();
-        let entries = &mut self.entries.lock().by_query;
-        if entries.get(query).and_then(|entry| entry.expires).is_some_and(|expires| expires < now) {
-            entries.remove(query);
+        if let Some(SchemaId::Number(..0)) = query.id {
+            return Answer::Unknown;
         }
-        let entry = entries.entry(query.clone()).or_insert_with(|| {
-            let entries = Arc::downgrade(&self.entries);
-            self.runtime.spawn(fetch(self.http.clone(), entries, query.clone()));
-            let answer = Answer::Pending { waiting_for: None };
-            Entry { answer, waiters: Vec::new(), expires: None }
-        });
-        match entry.answer {
-            Answer::Found(_) => {}
-            Answer::Unknown => _ = entry.expires.get_or_insert(now + UNKNOWN_LIFETIME),
-            Answer::Refused(_) => _ = entry.expires.get_or_insert(now + REFUSAL_LIFETIME),
-            Answer::Pending { .. } => {
-                if entry.waiters.iter().all(|waiter| waiter.id() != wake.id()) {
-                    entry.waiters.push(wake.clone());
+        let now = Instant::now();
+        let mut entries = self.entries.lock();
+        let expired = entries.take_expired(query, now);
+        let entry = entries.by_query.entry(query.clone()).or_insert_with(|| {
+            self.runtime.spawn(
+                Lookup {
+                    http: self.http.clone(),
+                    entries: Arc::downgrade(&self.entries),
+                    query: query.clone(),
+                    was_unknown: matches!(expired, Some(Answer::Unknown)),
                 }
-            }
+                .run(),
+            );
+            Entry::new(Answer::Pending { waiting_for: None })
+        });
+        if !matches!(entry.answer, Answer::Pending { .. }) {
+            entry.first_read.get_or_insert(now);
+        } else if entry.waiters.iter().all(|waiter| waiter.id() != wake.id()) {
+            entry.waiters.push(wake.clone());
         }
         entry.answer.clone()
     }
@@ -109,43 +128,124 @@ impl Registry {
         let settings = RegistrySettings::from_properties(&url).0.unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         let registry = Self::new(&settings, runtime.handle().clone()).unwrap();
-        let entry = |(query, answer)| (query, Entry { answer, waiters: Vec::new(), expires: None });
+        let entry = |(query, answer)| (query, Entry::new(answer));
         registry.entries.lock().by_query.extend(answers.into_iter().map(entry));
         registry
     }
 }
 
-async fn fetch(http: Arc<Http>, entries: Weak<Mutex<Entries>>, query: Query) {
-    let mut fetch = Fetch::default();
-    let mut pause = FIRST_PAUSE;
-    while entries.strong_count() > 0 {
-        let (answer, retry_after) = match fetch.attempt(&http, &query).await {
-            Ok(Some(schema)) => (Answer::Found(schema.into()), None),
-            Ok(None) => (Answer::Unknown, None),
-            Err(Failure { error: AccessError::Refused(cause), .. }) => {
-                (Answer::Refused(cause), None)
+/// The task that gets one query its answer.
+struct Lookup {
+    http: Arc<Http>,
+    entries: Weak<Mutex<Entries>>,
+    query: Query,
+    /// An earlier look-up has waited for it in vain.
+    was_unknown: bool,
+}
+
+impl Lookup {
+    /// `None`: the cache is gone.
+    async fn run(self) -> Option<()> {
+        let mut fetch = Fetch::default();
+        let mut pause = FIRST_PAUSE;
+        // When the misses began, and for how long they are doubted. An outage starts that afresh.
+        let mut doubt: Option<(Instant, Duration)> = None;
+        let answer = loop {
+            let (missing, if_believed) = match fetch.attempt(&self.http, &self.query).await {
+                Ok(Outcome::Found(schema)) => break Answer::Found(schema.into()),
+                Err(Failure { error: AccessError::Refused(cause), .. }) => {
+                    break Answer::Refused(cause);
+                }
+                Err(Failure { error: AccessError::Unreachable(cause), status, retry_after }) => {
+                    // A registry that limits its rate is up, and might never allow a whole wait.
+                    doubt = doubt.filter(|_| status == Some(StatusCode::TOO_MANY_REQUESTS));
+                    self.publish(Answer::Pending { waiting_for: Some(cause) })?;
+                    let jittered = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
+                    sleep(retry_after.unwrap_or_default().clamp(jittered, LONGEST_RETRY_AFTER))
+                        .await;
+                    pause = LONGEST_PAUSE.min(pause * 2);
+                    continue;
+                }
+                Ok(Outcome::Missing) => (self.query.to_string(), Answer::Unknown),
+                Ok(Outcome::MissingReference(what)) => {
+                    let cause = format!("{} lacks {what}. Register it again", self.http.name());
+                    (what, Answer::Refused(cause))
+                }
+            };
+            let now = Instant::now();
+            sleep(self.with_misses(|misses| misses.take_turn(now))?).await;
+            let (since, wait) = match doubt {
+                Some((since, wait)) if now - since >= wait => {
+                    self.with_misses(|misses| misses.believed(&self.query, wait, now))?;
+                    break if_believed;
+                }
+                Some(doubt) => doubt,
+                None if self.was_unknown => *doubt.insert((now, Duration::ZERO)),
+                None => *doubt.insert((now, self.with_misses(|it| it.wait_for(&self.query, now))?)),
+            };
+            let left = wait.saturating_sub(since.elapsed());
+            if left > FIRST_PAUSE {
+                let cause = format!("{} lacks {missing}. Asking again", self.http.name());
+                self.publish(Answer::Pending { waiting_for: Some(cause) })?;
+                self.http.reconnect();
             }
-            Err(Failure { error: AccessError::Unreachable(cause), retry_after }) => (
-                Answer::Pending { waiting_for: Some(cause) },
-                Some(retry_after.unwrap_or_default()),
-            ),
+            sleep(left.min(pause).min(LONGEST_PAUSE_AFTER_MISS)).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
         };
-        if let Some(entries) = entries.upgrade() {
-            entries.lock().publish(&query, answer);
-        }
-        let Some(retry_after) = retry_after else { return };
-        let jittered = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
-        tokio::time::sleep(retry_after.clamp(jittered, LONGEST_RETRY_AFTER)).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        self.publish(answer)
+    }
+
+    fn with_misses<T>(&self, act: impl FnOnce(&mut Misses) -> T) -> Option<T> {
+        Some(act(&mut self.entries.upgrade()?.lock().misses))
+    }
+
+    fn publish(&self, answer: Answer) -> Option<()> {
+        self.entries.upgrade()?.lock().publish(&self.query, answer, self.was_unknown);
+        Some(())
+    }
+}
+
+impl Entry {
+    fn new(answer: Answer) -> Self {
+        Self { answer, waiters: Vec::new(), first_read: None }
     }
 }
 
 impl Entries {
-    fn publish(&mut self, query: &Query, answer: Answer) {
-        self.unknown_since_sweep += usize::from(matches!(answer, Answer::Unknown));
-        if self.unknown_since_sweep > MAX_UNKNOWN_IDS {
-            self.by_query.retain(|_, entry| entry.expires.is_none());
-            self.unknown_since_sweep = 0;
+    fn take_expired(&mut self, query: &Query, now: Instant) -> Option<Answer> {
+        let entry = self.by_query.get(query)?;
+        let (shortest, longest) = UNKNOWN_LIFETIMES.into_inner();
+        let lifetime = match entry.answer {
+            Answer::Unknown if query.id.is_none() => longest,
+            Answer::Unknown => {
+                (LIFETIME_AN_UNKNOWN_ID * self.since_sweep.unknown_ids).clamp(shortest, longest)
+            }
+            Answer::Refused(_) => REFUSAL_LIFETIME,
+            Answer::Found(_) | Answer::Pending { .. } => return None,
+        };
+        if now - entry.first_read? <= lifetime {
+            return None;
+        }
+        self.by_query.remove(query).map(|entry| entry.answer)
+    }
+
+    fn publish(&mut self, query: &Query, answer: Answer, was_unknown: bool) {
+        let added = &mut self.since_sweep;
+        match &answer {
+            Answer::Found(schema) => {
+                self.misses.found(query);
+                added.answers += 1;
+                added.text_bytes += schema.text_bytes();
+            }
+            Answer::Unknown if !was_unknown => {
+                added.answers += 1;
+                added.unknown_ids += u32::from(query.id.is_some());
+            }
+            _ => {}
+        }
+        if added.answers > MAX_ANSWERS || added.text_bytes > MAX_TEXT_BYTES {
+            self.by_query.retain(|_, entry| entry.first_read.is_none());
+            *added = Added::default();
         }
         if let Some(entry) = self.by_query.get_mut(query) {
             entry.answer = answer;

@@ -20,12 +20,13 @@ const ACCEPTED: &str = "application/vnd.schemaregistry.v1+json, application/json
 #[derive(Debug)]
 pub(super) struct Failure {
     pub error: AccessError,
+    pub status: Option<StatusCode>,
     pub retry_after: Option<Duration>,
 }
 
 impl From<AccessError> for Failure {
     fn from(error: AccessError) -> Self {
-        Self { error, retry_after: None }
+        Self { error, status: None, retry_after: None }
     }
 }
 
@@ -57,7 +58,14 @@ impl Http {
         format!("the schema registry at {}", self.settings.address())
     }
 
-    /// A miss counts only while no server is down: a replica that lags may lack what that one has.
+    /// Behind a load balancer, a connection that is kept open always leads to the same node.
+    pub(super) fn reconnect(&self) {
+        if let Ok(client) = build_client(&self.settings) {
+            self.client.lock().1 = client;
+        }
+    }
+
+    /// A miss counts only if every server answers: a replica that lags may lack what another has.
     pub(super) async fn get<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -80,7 +88,7 @@ impl Http {
         &self,
         path: &[&str],
         query: &[(&str, &str)],
-        outage_wins: bool,
+        needs_all: bool,
     ) -> Result<Reply<T>, Failure> {
         let servers = &self.settings.servers;
         let first = self.preferred.load(Ordering::Relaxed);
@@ -94,11 +102,12 @@ impl Http {
             outcomes.push(outcome);
         }
         let rank = |outcome: &Result<Reply<T>, Failure>| match outcome {
-            Err(Failure { error: AccessError::Unreachable(_), .. }) if outage_wins => 0,
-            Ok(Reply::Missing) => 1,
-            Ok(_) => 2,
-            Err(Failure { error: AccessError::Unreachable(_), .. }) => 3,
-            Err(_) => 4,
+            Err(Failure { error: AccessError::Unreachable(_), .. }) if needs_all => 0,
+            Err(_) if needs_all => 1,
+            Ok(Reply::Missing) => 2,
+            Ok(_) => 3,
+            Err(Failure { error: AccessError::Unreachable(_), .. }) => 4,
+            Err(_) => 5,
         };
         outcomes.into_iter().min_by_key(rank).unwrap_or(Ok(Reply::NoSuchPath))
     }
@@ -150,7 +159,7 @@ impl Http {
             )),
             _ => AccessError::Refused(format!("{answer}. Check schema.registry.url")),
         };
-        Err(Failure { error, retry_after })
+        Err(Failure { error, status: Some(status), retry_after })
     }
 
     fn client(&self) -> Result<Client, AccessError> {

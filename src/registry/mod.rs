@@ -4,6 +4,7 @@ mod api;
 mod cache;
 mod http;
 mod login;
+mod misses;
 mod model;
 mod settings;
 

@@ -39,15 +39,31 @@ pub struct Query {
     pub id: Option<SchemaId>,
 }
 
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.id {
+            Some(id) => write!(f, "schema id {id}"),
+            None => write!(f, "subject {:?}", self.subject),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct RegisteredSchema {
     pub kind: SchemaType,
     /// As the registry gave it.
     pub text: String,
-    /// All that it refers to, directly or not, each once and the nearest first.
+    /// All that it refers to, directly or not, each name once, as Confluent's client finds them:
+    /// depth first, and each after those that it refers to.
     pub references: Vec<Reference>,
     /// Describes a rule that changes records after they are serialized.
     pub opaque_rule: Option<String>,
+}
+
+impl RegisteredSchema {
+    pub(super) fn text_bytes(&self) -> usize {
+        self.text.len() + self.references.iter().map(|it| it.text.len()).sum::<usize>()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,7 +1,9 @@
 """The registry's client: where ids are found, logins, outages, and what is refused."""
 
 import base64
+import random
 import ssl
+import time
 import uuid
 
 import pytest
@@ -107,8 +109,110 @@ def test_an_id_is_asked_for_once_however_many_records_and_workers_need_it(copy, 
     }
     assert len(places) == 200
     assert len(stand_in.asked(BY_ID)) == 1
-    # With its subject and without, and again if the run outlasts the minute that a miss is kept.
-    assert len(stand_in.asked("/schemas/ids/2")) in (2, 4)
+    # A miss is asked again for a while, but not for each of its 200 records.
+    assert 4 <= len(stand_in.asked("/schemas/ids/2")) < 100
+
+
+def lagging(stand_in, path, seconds):
+    """It lacks `path` for that long after it was first asked for it."""
+
+    def gate(request):
+        is_behind = (asked := stand_in.asked(path)) and request.time < asked[0].time + seconds
+        return error(40403) if is_behind and request in asked else None
+
+    stand_in.gate = gate
+    return stand_in.url
+
+
+def test_a_node_that_lags_makes_no_record_bad(copy, stand_in):
+    url = lagging(serving_row(stand_in), BY_ID, 4)
+    copied = copy([ONE] * 500, "avro", registry=url, errors=SKIP)
+    assert copied.values == [{"n": 1}] * 500
+    assert "lacks schema id 1. Asking again" in copied.log
+
+
+def test_a_reference_that_a_node_lacks_as_yet_is_waited_for(copy, stand_in):
+    version = "/subjects/row/versions/1"
+    references = [{"name": "Row", "subject": "row", "version": 1}]
+    stand_in.replies[BY_ID] = schema_reply(record("Outer", row="Row"), references=references)
+    stand_in.replies[version] = schema_reply(ROW)
+    url = lagging(stand_in, version, 1)
+    assert copy([ONE], "avro", registry=url).values == [{"row": {"n": 1}}]
+
+
+def test_a_miss_is_not_believed_while_another_url_refuses_the_login(copy, stand_in):
+    stand_in.gate = lambda _: error(40101)
+    with StandIn() as behind:
+        urls = f"{behind.url},{stand_in.url}"
+        copied = copy([ONE], "avro", registry=urls, errors=SKIP, code=1)
+    assert copy.committed(copied) == 0
+
+
+def test_many_unknown_ids_are_asked_slowly_and_leave_a_real_id_its_wait(copy, stand_in):
+    garbage = [framed(n, b"") for n in random.Random(1).sample(range(2**24, 2**31), 100)]
+    url = lagging(serving_row(stand_in), BY_ID, 4)
+    # With the whole wait for each, this run would outlast its time-out.
+    assert copy([*garbage, ONE], "avro", registry=url, errors=SKIP).values == [{"n": 1}]
+    times = [request.time for request in stand_in.requests]
+    assert len(times) < 10 * len(garbage)
+    assert max(sum(start <= one < start + 1 for one in times) for start in times) <= 75
+
+
+def test_an_id_that_is_registered_after_its_miss_is_found(copy, stand_in):
+    copied = copy.prepare([ONE], "avro", registry=stand_in.url, errors=SKIP)
+    process = copy.bridge.start(copied)
+    process.until(lambda: copy.committed(copied) == 1, "the skip")
+    serving_row(stand_in)
+    time.sleep(1.5)
+    copy.kafka.produce(copied.topic, [ONE])
+    process.until(lambda: copy.committed(copied) == 2, "the commit")
+    assert process.stop() == 0
+    assert copied.values == [{"n": 1}]
+
+
+@pytest.mark.parametrize("falls_back", ["the bridge", "the registry"])
+def test_an_id_is_not_taken_from_the_default_context_for_a_subject_of_another(
+    falls_back, copy, stand_in
+):
+    topic = copy.topic([ONE])
+    stand_in.replies |= {
+        BY_ID: schema_reply(record("OfTheDefaultContext", wrong="int")),
+        f"{BY_ID}?subject=%3A.eu%3A": schema_reply(ROW),
+        f"/subjects/{topic}-value/versions/latest": schema_reply(
+            ROW, subject=f":.eu:{topic}-value"
+        ),
+    }
+    if falls_back == "the bridge":
+        stand_in.replies[f"{BY_ID}?subject={topic}-value"] = error(40403)
+    assert copy(topic, "avro", registry=stand_in.url).values == [{"n": 1}]
+
+
+def test_an_id_of_another_subject_in_the_default_context_is_found(copy, stand_in):
+    topic = copy.topic([ONE])
+    serving_row(stand_in).replies[f"{BY_ID}?subject={topic}-value"] = error(40403)
+    assert copy(topic, "avro", registry=stand_in.url).values == [{"n": 1}]
+
+
+def test_references_past_their_total_size_are_refused_without_fetching_the_rest(copy, stand_in):
+    references = [{"name": f"R{n}", "subject": "large", "version": n} for n in range(20)]
+    stand_in.replies[BY_ID] = schema_reply(ROW, references=references)
+    large = schema_reply(record("Large") | {"doc": "x" * 6_000_000})
+    stand_in.gate = lambda request: large if "/large/" in request.path else None
+    copied = copy([ONE], "avro", registry=stand_in.url, errors=SKIP, code=1)
+    assert "over 16 MiB of text" in copied.log
+    assert sum("/large/" in request.path for request in stand_in.requests) == 3
+
+
+@pytest.mark.parametrize(
+    "login",
+    [{"request.header.Authorization": "Key k3y-of-ours"}, {"basic.auth.user.info": "me:pw"}],
+    ids=["header", "basic"],
+)
+def test_a_login_that_the_registry_repeats_is_hidden(login, copy, stand_in):
+    stand_in.gate = lambda request: error(40101, f"bad: {request.headers['Authorization']}")
+    copied = copy([ONE], "avro", registry=stand_in.url, configs=properties(login), code=1)
+    assert "[hidden]" in copied.log
+    assert stand_in.requests[0].headers["Authorization"].split()[1] not in copied.log
 
 
 def test_what_the_registry_cannot_explain_is_a_bad_record(copy, registry):
@@ -119,7 +223,7 @@ def test_what_the_registry_cannot_explain_is_a_bad_record(copy, registry):
         framed(2**31 - 1, b""): "the registry does not know value schema id 2147483647",
         b"\1" + guid.bytes: f"the registry does not know value schema id {guid}",
         b"\3\0" + guid.bytes + b"\2": "AWS Glue",
-        b'{"n": 1}': "starts with byte 0x7b, not with a schema id",
+        b'{"n": 1}': "with a schema id",
         framed(protobuf, b"\0"): "is protobuf, but valueDeserializationClass is avro",
     }
     copied = copy([*bad, good], "avro", errors=DEAD_LETTERS)

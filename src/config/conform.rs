@@ -9,7 +9,7 @@ use super::report::Report;
 use super::shape::{FILE, Shape};
 use super::tree::{Node, Value, shown_key};
 use super::units::parse_whole;
-use super::variables::{Environment, substitute};
+use super::variables::{Environment, substitute, substitute_verbatim};
 
 pub fn conform(document: &Node, environment: Environment, report: &mut Report) -> Yaml {
     Conformer { environment, report }.section(document.entries(), &FILE, "")
@@ -27,7 +27,7 @@ impl Conformer<'_, '_> {
             _ if node.is_unset() => return None,
             (_, Shape::Refused { why }) => Err(format!("not supported: {why}")),
             (Value::Text(written), _) => {
-                let text = self.substituted(written, path)?;
+                let text = self.substituted(written, path, matches!(shape, Shape::Verbatim))?;
                 let text = match shape {
                     Shape::Verbatim => &text,
                     // As Java trims, so that `"g\n"` finds the offsets of group `g`.
@@ -88,7 +88,10 @@ impl Conformer<'_, '_> {
             _ if path == "configs" && name.contains('.') => {
                 "Kafka's own properties go under `consumerConfigProperties`".to_owned()
             }
-            (.., nearest) => format!("The nearest is `{}`", nearest.map_or("", |(name, _)| name)),
+            (.., Some((near, _))) if is_part(name, near) || is_part(near, name) => {
+                format!("The nearest is `{near}`")
+            }
+            _ => "docs/configuration.md lists the keys".to_owned(),
         };
         self.bad_key(name, node, path, &format!("unknown key. {hint}"));
     }
@@ -116,7 +119,7 @@ impl Conformer<'_, '_> {
     fn property(&mut self, node: &Node, path: &str) -> Option<String> {
         match &node.value {
             Value::Null => None,
-            Value::Text(written) => self.substituted(written, path),
+            Value::Text(written) => self.substituted(written, path, false),
             Value::List(items) => {
                 let items: Vec<_> = items.iter().filter_map(|it| self.property(it, path)).collect();
                 Some(items.join(","))
@@ -129,13 +132,18 @@ impl Conformer<'_, '_> {
         }
     }
 
-    fn substituted(&mut self, written: &str, path: &str) -> Option<String> {
+    fn substituted(&mut self, written: &str, path: &str, is_verbatim: bool) -> Option<String> {
+        let substitute = if is_verbatim { substitute_verbatim } else { substitute };
         let text = self.report.check(path, substitute(written, self.environment))?;
         if text != written {
             self.report.hide(path, written, &text);
         }
         Some(text)
     }
+}
+
+fn is_part(part: &str, name: &str) -> bool {
+    folded(name).contains(&folded(part))
 }
 
 fn child(path: &str, name: &str) -> String {

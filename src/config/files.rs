@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use encoding_rs::{DecoderResult, Encoding, UTF_8};
 
 use super::problem::{Place, Problem};
+use crate::security::is_distinctive;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 
@@ -46,14 +47,28 @@ fn list(directory: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
-        let name = entry.file_name().to_string_lossy().to_lowercase();
-        let is_connector = [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end));
-        if is_connector && !name.starts_with('.') && !entry.path().is_dir() {
+        let is_hidden = entry.file_name().to_string_lossy().starts_with('.');
+        if has_connectors_ending(&entry.path()) && !is_hidden && !entry.path().is_dir() {
             files.push(entry.path());
         }
     }
     files.sort();
     Ok(files)
+}
+
+fn has_connectors_ending(path: &Path) -> bool {
+    let ending = path.extension().unwrap_or_default();
+    ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
+}
+
+/// A word of the command line that is nothing like a path may be a secret that lost its flag.
+pub fn may_show_path(path: &Path) -> bool {
+    let is_in_a_directory = path.parent().is_some_and(|it| it.is_dir() && it != Path::new("/"));
+    let is_plain = |part: &std::ffi::OsStr| !is_distinctive(&part.to_string_lossy());
+    path.symlink_metadata().is_ok()
+        || has_connectors_ending(path)
+        || is_in_a_directory
+        || path.iter().all(is_plain)
 }
 
 /// UTF-8, or UTF-16 where a byte order mark says so. The error completes "the file ...".

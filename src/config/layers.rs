@@ -3,7 +3,7 @@
 use super::problem::{Place, Problem, nearest};
 use super::shape::{self, FILE};
 use super::tree::{Node, Value, shown_key};
-use super::yaml;
+use super::{foreign, yaml};
 
 /// A flag that replaces one key of the file.
 pub struct Override {
@@ -32,13 +32,15 @@ pub fn layer(
         problems.push(Problem::error(&document.place, message));
         return None;
     }
+    if let Some(message) = foreign::explain(&document) {
+        problems.push(Problem::error(file, message));
+        return None;
+    }
     document.place = file.clone();
     wrap_bare_configs(&mut document);
     for Override { flag, path, value } in overrides {
         let place = Place::whole(flag);
         let node = match value {
-            // An unset shell variable must not erase the file's key.
-            FlagValue::Text(text) if text.is_empty() => continue,
             FlagValue::Text(text) => Node::text(&place, text),
             FlagValue::Document(text) => yaml::parse(text, &place, problems)?,
         };

@@ -8,7 +8,7 @@ use super::problem::{Place, Problem};
 use super::report::Report;
 use super::tree::Node;
 use super::variables::Environment;
-use super::{Connector, Topics, build, conform, files, keys};
+use super::{Connector, build, clash, conform, files, keys};
 
 pub struct Loader<'a> {
     pub defaults: Option<&'a Path>,
@@ -45,11 +45,11 @@ impl Loader<'_> {
             if let Some((place, connector)) = connector
                 && !problems.iter().any(Problem::is_error)
             {
-                problems.extend(clash(&place, &connector, &loaded.connectors));
                 loaded.connectors.push((place, connector));
             }
             loaded.problems.append(&mut problems);
         }
+        loaded.problems.extend(clash::find(&loaded.connectors));
         // A mistake in the defaults or the flags is found once for each file.
         loaded.problems.sort();
         loaded.problems.dedup();
@@ -81,45 +81,15 @@ impl Loader<'_> {
 }
 
 fn read(path: &Path, overrides: &[Override], problems: &mut Vec<Problem>) -> Option<Node> {
+    if !files::may_show_path(path) {
+        let message = "no such file or directory. Its name is hidden in case it is a secret that \
+                       lost its flag or its quotes";
+        problems.push(Problem::error(&Place::whole("***"), message));
+        return None;
+    }
     let file = Place::whole(path.display());
     let text = files::read_text(path)
         .map_err(|why| problems.push(Problem::error(&file, format!("the file {why}"))))
         .ok()?;
     layers::layer(&text, &file, overrides, problems)
-}
-
-/// Why `new` cannot run beside an earlier connector, if it cannot.
-fn clash(place: &Place, new: &Connector, earlier: &[(Place, Connector)]) -> Option<Problem> {
-    earlier.iter().find_map(|(other_place, other)| {
-        let (ours, theirs) = (&new.source, &other.source);
-        let shares_group = ours.group_id == theirs.group_id
-            && ours.client.bootstrap_servers() == theirs.client.bootstrap_servers();
-        let message = if (&new.tenant, &new.namespace, &new.name)
-            == (&other.tenant, &other.namespace, &other.name)
-        {
-            format!("name: {other_place} has the same name. Give each connector its own")
-        } else if shares_group && overlap(&ours.topics, &theirs.topics) {
-            format!(
-                "configs.groupId: {other_place} reads the same topic in the same group, so each \
-                 would get only part of it. Give each connector its own group"
-            )
-        } else if shares_group && (new.table.is_some() || other.table.is_some()) {
-            format!(
-                "configs.groupId: {other_place} has the same group, and a changelog or join keeps \
-                 its state under that name. Give each connector its own group"
-            )
-        } else {
-            return None;
-        };
-        Some(Problem::error(place, message))
-    })
-}
-
-fn overlap(a: &Topics, b: &Topics) -> bool {
-    match (a, b) {
-        (Topics::Named(names), other) | (other, Topics::Named(names)) => {
-            names.iter().any(|name| other.includes(name))
-        }
-        (Topics::Pattern(a), Topics::Pattern(b)) => a.as_str() == b.as_str(),
-    }
 }

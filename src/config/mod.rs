@@ -5,13 +5,16 @@
 //! (`build`).
 
 mod build;
+mod clash;
 mod conform;
 mod connector;
 mod defaults;
 mod files;
+mod foreign;
 mod keys;
 mod layers;
 mod load;
+mod overlap;
 mod problem;
 #[cfg(test)]
 mod published;
@@ -25,6 +28,7 @@ mod variables;
 mod yaml;
 
 pub use connector::*;
+pub use files::may_show_path;
 pub use layers::{FlagValue, Override};
 pub use load::{Loaded, Loader};
 pub use problem::{Place, Problem, Severity};

@@ -156,7 +156,7 @@ fn what_cannot_be_honoured_is_refused() {
 
 #[test]
 fn accepting_any_certificate_is_warned_of() {
-    let text = format!("{MINIMAL}pulsar: {{tlsAllowInsecureConnection: true}}\n");
+    let text = format!("{MINIMAL}pulsar: {{useTls: true, tlsAllowInsecureConnection: true}}\n");
     let loaded = load_with(text, "", &[]);
     assert!(!loaded.has_errors());
     assert!(matches!(&loaded.problems[..], [only] if only.message.contains("pose as the broker")));
@@ -215,12 +215,11 @@ fn defaults_lie_under_the_file() {
 }
 
 #[test]
-fn an_empty_key_or_flag_hides_nothing() {
+fn an_empty_key_hides_nothing() {
     let defaults = "pulsar: {serviceUrl: 'pulsar://p:1'}\n\
                     configs: {consumerConfigProperties: {security.protocol: SSL}}";
     let text = format!("{MINIMAL}  consumerConfigProperties: ''\npulsar: {{serviceUrl: ''}}");
-    let flag = Override { flag: "-o", path: "topicName", value: FlagValue::Text(String::new()) };
-    let it = only(load_with(text, defaults, &[flag]));
+    let it = only(load_with(text, defaults, &[]));
     assert_eq!((&*it.pulsar.service[0].host, &*it.target.0), ("p", "out"));
     assert_eq!(it.source.client.client_config(&[]).unwrap().get("security.protocol"), Some("ssl"));
 }
@@ -241,8 +240,9 @@ fn a_files_own_properties_beat_the_keys_of_the_defaults() {
                     consumerConfigProperties: {ssl.endpoint.identification.algorithm: https}";
     let own = "  consumerConfigProperties: {security.protocol: SASL_SSL, sasl.username: me, \
                sasl.password: y, ssl.endpoint.identification.algorithm: ''}";
-    let it = only(load_with(format!("{MINIMAL}{own}"), defaults, &[]));
-    let config = it.source.client.client_config(&[]).unwrap();
+    let loaded = load_with(format!("{MINIMAL}{own}"), defaults, &[]);
+    assert!(matches!(&loaded.problems[..], [only] if only.message.contains("is not checked")));
+    let config = loaded.connectors[0].1.source.client.client_config(&[]).unwrap();
     for (name, value) in [
         ("security.protocol", "sasl_ssl"),
         ("sasl.mechanism", "PLAIN"),

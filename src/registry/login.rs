@@ -8,14 +8,14 @@ use super::settings::{PREFIX, Reader, sensitive};
 use crate::kafka::settings::{Bearer, Login as KafkaLogin};
 use crate::security::{
     AccessError, ClientAuthentication, Finding, OAuthClient, OAuthSettings, Secret, Tls,
-    TokenEndpoint, http_url,
+    TokenEndpoint, hide_basic_login, http_url,
 };
 
 const BASIC_SOURCE: &str = "basic.auth.credentials.source";
 const USER_INFO: &str = "basic.auth.user.info";
 const BEARER_SOURCE: &str = "bearer.auth.credentials.source";
 const TOKEN: &str = "bearer.auth.token";
-const ISSUER: &str = "bearer.auth.issuer.endpoint.url";
+pub(super) const ISSUER: &str = "bearer.auth.issuer.endpoint.url";
 const CLIENT_ID: &str = "bearer.auth.client.id";
 const CLIENT_SECRET: &str = "bearer.auth.client.secret";
 const SCOPE: &str = "bearer.auth.scope";
@@ -47,10 +47,13 @@ impl Login {
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         match (url.username(), url.password().unwrap_or_default()) {
             ("", "") => Self::Anonymous,
-            (user, password) => {
-                Self::Basic { user: decode(user), password: Secret::new(decode(password)) }
-            }
+            (user, password) => Self::basic(decode(user), Secret::new(decode(password))),
         }
+    }
+
+    fn basic(user: String, password: Secret) -> Self {
+        hide_basic_login(&user, &password);
+        Self::Basic { user, password }
     }
 
     pub(super) async fn sign(
@@ -76,11 +79,11 @@ fn basic(reader: &Reader<'_>) -> Result<Option<Login>, Finding> {
             let info = reader.get(USER_INFO).and_then(|info| info.split_once(':'));
             let (user, password) =
                 info.ok_or_else(|| error("USER_INFO needs basic.auth.user.info as USER:PASSWORD"))?;
-            Ok(Some(Login::Basic { user: user.into(), password: Secret::new(password) }))
+            Ok(Some(Login::basic(user.into(), Secret::new(password))))
         }
         "SASL_INHERIT" => match KafkaLogin::from_java(reader.properties) {
             Ok(KafkaLogin::Password { username, password, .. }) => {
-                Ok(Some(Login::Basic { user: username, password }))
+                Ok(Some(Login::basic(username, password)))
             }
             _ => Err(error("SASL_INHERIT needs a PLAIN or SCRAM login to Kafka")),
         },

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use url::Url;
+use url::{Host, Url};
 
-use super::login::Login;
-use crate::security::{Finding, Secret, Tls, http_url, without_login};
+use super::login::{ISSUER, Login};
+use crate::security::{
+    ClearLogin, Finding, Secret, Tls, hide_for_good, http_url, is_loopback, without_login,
+};
 use crate::text::near_miss;
 
 pub(super) const PREFIX: &str = "schema.registry.";
@@ -91,7 +93,43 @@ impl RegistrySettings {
             connect_timeout: reader.duration("http.connect.timeout.ms", Duration::from_secs(5)),
             timeout: reader.duration("http.read.timeout.ms", Duration::from_secs(20)),
         };
+        let host_name_check = format!("{PREFIX}ssl.endpoint.identification.algorithm");
+        reader.findings.extend(settings.tls.host_name_warning(&host_name_check));
         (Some(settings), reader.findings)
+    }
+
+    /// What would travel unencrypted against the user's intent. `properties` are those it was made of.
+    pub fn clear_text_findings(&self, properties: &BTreeMap<String, String>) -> Vec<Finding> {
+        let tls_setting = Tls::first_setting(PREFIX, properties);
+        let (secured, clear): (Vec<_>, Vec<_>) =
+            self.servers.iter().partition(|server| server.url.scheme() == "https");
+        let has_login_header = self.headers.keys().any(|name| {
+            ["auth", "cookie", "key", "secret", "token"].iter().any(|it| name.as_str().contains(it))
+        });
+        let has_login = |it: &&Server| has_login_header || !matches!(it.login, Login::Anonymous);
+        let exposed: Vec<_> = clear.into_iter().filter(has_login).map(|it| &it.url).collect();
+        let to_registry = if exposed.is_empty() {
+            let unused = |name| Finding::warning(name, "has no effect, as no URL is https://");
+            tls_setting.filter(|_| secured.is_empty()).map(unused)
+        } else {
+            let mut hosts = exposed.into_iter().chain(&self.proxy).filter_map(Url::host_str);
+            ClearLogin {
+                property: URL,
+                system: "the schema registry",
+                is_loopback: hosts.all(is_loopback),
+                has_tls_settings: tls_setting.is_some() || !secured.is_empty(),
+                cure: "https://",
+            }
+            .finding()
+        };
+        // An issuer that is inherited from Kafka's login is judged there.
+        let reader = Reader { properties, findings: Vec::new() };
+        let to_issuer = self.servers.iter().find_map(|server| {
+            let Login::OAuth(issuer) = &server.login else { return None };
+            let url = reader.get(ISSUER).map(|_| issuer.settings().endpoint.url())?;
+            ClearLogin::over_http(&reader.spelling(ISSUER), "the OAuth issuer", url, false)
+        });
+        to_registry.into_iter().chain(to_issuer).collect()
     }
 
     /// The URLs, fit to print.
@@ -151,6 +189,10 @@ impl<'a> Reader<'a> {
         let mut headers = HeaderMap::new();
         for (property, name) in CLOUD_HEADERS.into_iter().chain(custom) {
             let Some(value) = self.get(property) else { continue };
+            if property.starts_with(HEADER_PREFIX) {
+                // A server that repeats a login may leave out its scheme, such as `Bearer`.
+                hide_for_good(value.split_once(' ').map_or(value, |(_, login)| login));
+            }
             match (HeaderName::try_from(name), sensitive(&Secret::new(value))) {
                 (Ok(name), Some(value)) => _ = headers.insert(name, value),
                 _ => self.error(property, "cannot be sent as an HTTP header"),
@@ -161,8 +203,9 @@ impl<'a> Reader<'a> {
 
     fn proxy(&mut self) -> Option<Url> {
         let (host, port) = (self.get("proxy.host")?, self.get("proxy.port").unwrap_or_default());
-        let url =
-            port.parse::<u16>().ok().and_then(|port| format!("http://{host}:{port}").parse().ok());
+        let host = host.parse().map(Host::Ipv6).or_else(|_| Host::parse(host)).ok();
+        let address = host.zip(port.parse::<u16>().ok());
+        let url = address.and_then(|(host, port)| format!("http://{host}:{port}").parse().ok());
         if url.is_none() {
             self.error("proxy.host", "must be a host name, with its port in proxy.port");
         }

@@ -1,5 +1,6 @@
 //! Secrets, key stores, TLS and logins, shared by the clients of Kafka, Pulsar and the registry.
 
+mod clear;
 mod http;
 mod jaas;
 mod jks;
@@ -9,10 +10,13 @@ mod secret;
 mod store;
 mod tls;
 
+pub use clear::{ClearLogin, is_loopback};
 pub use http::{http_builder, http_client, http_failure, http_url, read_body, without_login};
 pub use jaas::Jaas;
 pub use oauth::{ClientAuthentication, OAuthClient, OAuthSettings, Token, TokenEndpoint};
-pub use secret::{Secret, read_secret_file, redact};
+pub use secret::{
+    Secret, hide_basic_login, hide_for_good, is_distinctive, read_secret_file, redact,
+};
 pub use store::Store;
 pub use tls::{Identity, Tls, is_tls_refusal, tls_reason};
 

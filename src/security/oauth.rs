@@ -11,7 +11,8 @@ use serde_json::Value;
 use url::Url;
 
 use super::{
-    AccessError, Secret, Tls, http_client, http_failure, read_body, redact, without_login,
+    AccessError, Secret, Tls, hide_basic_login, http_client, http_failure, read_body, redact,
+    without_login,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -60,10 +61,16 @@ pub struct OAuthClient {
     fetching: Arc<tokio::sync::Mutex<()>>,
 }
 
+impl TokenEndpoint {
+    pub fn url(&self) -> &Url {
+        let (Self::Known(url) | Self::OfIssuer(url)) = self;
+        url
+    }
+}
+
 impl std::fmt::Debug for TokenEndpoint {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self::Known(url) | Self::OfIssuer(url)) = self;
-        f.write_str(&without_login(url))
+        f.write_str(&without_login(self.url()))
     }
 }
 
@@ -93,6 +100,7 @@ fn claim(token: &Secret, name: &str) -> Option<Value> {
 
 impl OAuthClient {
     pub fn new(settings: OAuthSettings) -> Self {
+        hide_basic_login(&settings.client_id, &settings.client_secret);
         Self { settings: settings.into(), cached: Arc::default(), fetching: Arc::default() }
     }
 
@@ -142,9 +150,11 @@ impl OAuthClient {
         let endpoint = match &settings.endpoint {
             TokenEndpoint::Known(url) => url.clone(),
             TokenEndpoint::OfIssuer(issuer) => {
-                let base = issuer.as_str().trim_end_matches('/');
-                let request = http.get(format!("{base}/.well-known/openid-configuration"));
-                let reply = ask(&server, request).await?;
+                let mut url = issuer.clone();
+                if let Ok(mut path) = url.path_segments_mut() {
+                    path.pop_if_empty().extend([".well-known", "openid-configuration"]);
+                }
+                let reply = ask(&server, http.get(url)).await?;
                 reply["token_endpoint"]
                     .as_str()
                     .and_then(|text| Url::parse(text).ok())

@@ -1,11 +1,14 @@
 //! Passwords and tokens, kept out of everything that is printed.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 
 const HIDDEN: &str = "[hidden]";
@@ -13,6 +16,10 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// Every secret still in use, for [`redact`].
 static LIVE: Mutex<Vec<Weak<str>>> = Mutex::new(Vec::new());
+/// Secrets of the configuration that nothing else holds as a [`Secret`].
+static FOR_GOOD: Mutex<Vec<Secret>> = Mutex::new(Vec::new());
+/// Each file's last two secrets. After a rotation, a server may still speak of the earlier one.
+static OF_FILES: Mutex<BTreeMap<PathBuf, [Secret; 2]>> = Mutex::new(BTreeMap::new());
 
 /// Text that neither `Debug` nor `Display` shows.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -46,8 +53,20 @@ impl fmt::Display for Secret {
     }
 }
 
+pub fn hide_for_good(text: &str) {
+    let mut kept = FOR_GOOD.lock();
+    if kept.iter().all(|secret| secret.expose() != text) {
+        kept.push(Secret::new(text));
+    }
+}
+
+/// Hides the form that such a login has in an HTTP header.
+pub fn hide_basic_login(user: &str, password: &Secret) {
+    hide_for_good(&BASE64_STANDARD.encode(format!("{user}:{}", password.expose())));
+}
+
 /// Blanking a password such as `kafka` wherever that word occurs would give it away.
-fn is_distinctive(text: &str) -> bool {
+pub fn is_distinctive(text: &str) -> bool {
     text.len() >= 12 || (text.len() >= 6 && !text.bytes().all(|byte| byte.is_ascii_lowercase()))
 }
 
@@ -65,7 +84,14 @@ pub fn read_secret_file(path: &Path) -> Result<Secret, String> {
     let bytes = read_file(path)?;
     match str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}').trim()) {
         Ok("") => Err(format!("{} is empty", path.display())),
-        Ok(text) => Ok(Secret::new(text)),
+        Ok(text) => {
+            let (secret, mut files) = (Secret::new(text), OF_FILES.lock());
+            let kept = files.entry(path.into()).or_insert_with(|| [secret.clone(), secret.clone()]);
+            if kept[0] != secret {
+                kept[1] = std::mem::replace(&mut kept[0], secret.clone());
+            }
+            Ok(secret)
+        }
         Err(_) => Err(format!("{} is not text", path.display())),
     }
 }

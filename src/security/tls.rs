@@ -160,6 +160,24 @@ impl Tls {
         Ok(self.clone())
     }
 
+    /// `property` is the setting that turns the check off.
+    pub fn host_name_warning(&self, property: &str) -> Option<Finding> {
+        let message = "the host name is not checked, so any server with a trusted certificate can \
+                       pose as this one";
+        (self.verify_certificate && !self.verify_host_name)
+            .then(|| Finding::warning(property, message))
+    }
+
+    /// The first of `properties` that sets anything under `ssl.`, after `prefix`.
+    pub fn first_setting<'a>(
+        prefix: &str,
+        properties: &'a BTreeMap<String, String>,
+    ) -> Option<&'a str> {
+        let start = format!("{prefix}ssl.");
+        let mut given = properties.iter().filter(|(_, value)| !value.trim().is_empty());
+        given.find(|(name, _)| name.starts_with(&start)).map(|(name, _)| name.as_str())
+    }
+
     pub fn trust_pem(&self) -> Result<Option<String>, String> {
         let pem = |store: &Store| to_pem(&store.certificates()?).map_err(|e| e.to_string());
         self.trust.as_ref().map(pem).transpose()

@@ -34,7 +34,12 @@ const OVERRIDDEN: [(&str, &str); 13] = [
 /// The charset of string keys. The first beats the second.
 pub const KEY_ENCODINGS: [&str; 2] = ["key.deserializer.encoding", "deserializer.encoding"];
 
-pub fn source(configs: &Configs, topics: Option<Topics>, report: &mut Report) -> Option<Source> {
+pub fn source(
+    configs: &Configs,
+    topics: Option<Topics>,
+    allows_clear_login: bool,
+    report: &mut Report,
+) -> Option<Source> {
     let servers = configs.bootstrap_servers.as_ref().filter(|servers| !servers.is_empty());
     report.require("configs/bootstrapServers", servers, "Kafka's brokers, as host:port");
     let group_id = report.require("configs/groupId", configs.group_id.clone(), "a consumer group");
@@ -44,7 +49,7 @@ pub fn source(configs: &Configs, topics: Option<Topics>, report: &mut Report) ->
         report.error("configs/heartbeatIntervalMs", message);
     }
     let commit_interval = commit_interval(configs, report);
-    let client = client(configs, report);
+    let client = client(configs, allows_clear_login, report);
     let start = match configs.auto_offset_reset {
         OffsetReset::Earliest => Start::Earliest,
         OffsetReset::Latest => Start::Latest,
@@ -62,7 +67,7 @@ fn commit_interval(configs: &Configs, report: &mut Report) -> Duration {
     Duration::from_millis(milliseconds.unsigned_abs().into())
 }
 
-fn client(configs: &Configs, report: &mut Report) -> KafkaClientSettings {
+fn client(configs: &Configs, allows_clear_login: bool, report: &mut Report) -> KafkaClientSettings {
     let mut properties = configs.consumer_config_properties.clone();
     properties.retain(|name, _| !RegistrySettings::owns(name) && !KEY_ENCODINGS.contains(&&**name));
     for (property, key) in OVERRIDDEN {
@@ -78,7 +83,10 @@ fn client(configs: &Configs, report: &mut Report) -> KafkaClientSettings {
             paths.insert(property, key);
         }
     }
-    let (client, findings) = KafkaClientSettings::from_java(&properties);
+    let (client, mut findings) = KafkaClientSettings::from_java(&properties);
+    if !allows_clear_login && findings.iter().all(|finding| !finding.is_error) {
+        findings.extend(client.clear_text_findings(&properties));
+    }
     for finding in findings {
         let path = match paths.get(finding.property.as_str()) {
             Some(key) => format!("configs/{key}"),
@@ -117,13 +125,17 @@ fn keys_as_properties(it: &Configs) -> [(&'static str, &'static str, Option<Stri
 pub fn registry(
     configs: &Configs,
     is_needed: bool,
+    allows_clear_login: bool,
     report: &mut Report,
 ) -> Option<RegistrySettings> {
     let mut properties = configs.consumer_config_properties.clone();
     let keys = keys_as_properties(configs).into_iter();
     properties.extend(keys.filter_map(|(property, _, value)| Some((property.to_owned(), value?))));
-    let (registry, findings) = RegistrySettings::from_properties(&properties);
+    let (registry, mut findings) = RegistrySettings::from_properties(&properties);
     let is_explained = findings.iter().any(|finding| finding.is_error);
+    if !allows_clear_login && !is_explained {
+        findings.extend(registry.iter().flat_map(|it| it.clear_text_findings(&properties)));
+    }
     for finding in findings {
         report_finding(&format!("{PROPERTIES}/{}", finding.property), finding, report);
     }

@@ -22,7 +22,7 @@ pub fn connector(file: &File, file_stem: Option<&str>, report: &mut Report) -> O
         Some(keys::Guarantee::EffectivelyOnce) => Guarantee::EffectivelyOnce,
         Some(keys::Guarantee::AtmostOnce) => Guarantee::AtMostOnce,
     };
-    let pulsar = pulsar::settings(&file.pulsar, report);
+    let pulsar = pulsar::settings(file, report);
     let create_topic = pulsar::create_topic(file, report);
     let configs = file.configs.as_ref();
     let configs = report.require("configs", configs, "bootstrapServers, groupId and topic");
@@ -37,8 +37,8 @@ pub fn connector(file: &File, file_stem: Option<&str>, report: &mut Report) -> O
     let mut read = formats.iter().flat_map(|formats| [formats.key, formats.value]);
     let needs_registry =
         read.any(Format::needs_registry) || table.iter().any(table::needs_registry);
-    let registry = kafka::registry(configs, needs_registry, report);
-    let source = kafka::source(configs, topics, report)?;
+    let registry = kafka::registry(configs, needs_registry, file.allow_clear_login, report);
+    let source = kafka::source(configs, topics, file.allow_clear_login, report)?;
     let name = file.name.as_deref().or(file_stem).unwrap_or(&source.group_id).to_owned();
     Some(Connector {
         producer: pulsar::producer(file, &name),

@@ -13,10 +13,12 @@ use crate::config::{
 };
 use crate::pulsar::settings::{PulsarOptions, PulsarSettings};
 use crate::pulsar::{Compression, TopicName};
+use crate::security::Finding;
 
 const MAX_NEW_PARTITIONS: u32 = 10_000;
 
-pub fn settings(keys: &keys::Pulsar, report: &mut Report) -> Option<PulsarSettings> {
+pub fn settings(file: &File, report: &mut Report) -> Option<PulsarSettings> {
+    let keys = &file.pulsar;
     let options = PulsarOptions {
         service_url: keys.service_url.clone(),
         use_tls: keys.use_tls,
@@ -30,17 +32,24 @@ pub fn settings(keys: &keys::Pulsar, report: &mut Report) -> Option<PulsarSettin
         tls_key_file_path: keys.tls_key_file_path.clone(),
         listener_name: keys.listener_name.clone(),
     };
-    if keys.tls_allow_insecure_connection == Some(true) {
-        let message = "any server can pose as the broker. Set tlsTrustCertsFilePath instead";
-        report.warning("pulsar/tlsAllowInsecureConnection", message);
-    }
-    let report_all = |findings: Vec<crate::security::Finding>| {
-        for finding in findings {
-            let path = format!("pulsar/{}", finding.property);
-            report_finding(&path, finding, report);
-        }
+    let (settings, mut findings) = match PulsarSettings::new(options.clone()) {
+        Ok(settings) => (Some(settings), Vec::new()),
+        Err(findings) => (None, findings),
     };
-    PulsarSettings::new(options).map_err(report_all).ok()
+    if let Some(settings) = &settings {
+        if !settings.tls.verify_certificate {
+            let message = "any server can pose as the broker. Set tlsTrustCertsFilePath instead";
+            findings.push(Finding::warning("tlsAllowInsecureConnection", message));
+        }
+        findings.extend(settings.tls.host_name_warning("tlsHostnameVerificationEnable"));
+        if !file.allow_clear_login {
+            findings.extend(settings.clear_text_findings(&options));
+        }
+    }
+    for finding in findings {
+        report_finding(&format!("pulsar/{}", finding.property), finding, report);
+    }
+    settings
 }
 
 pub fn target(
@@ -207,7 +216,9 @@ fn limit(text: Option<&str>, parse: fn(&str) -> Result<u64, String>) -> Result<i
         None | Some("-1") => Ok(-1),
         Some(text) if text.eq_ignore_ascii_case("infinite") => Ok(-1),
         Some(text) => match i32::try_from(parse(text)?) {
-            Ok(0) => Err("must be above 0. Leave `retention` out to keep nothing".into()),
+            Ok(0) => Err("must be above 0. To keep nothing, leave `retention` out and set \
+                          `keepMessages: false`"
+                .into()),
             Ok(amount) => Ok(amount.into()),
             Err(_) => Err("is more than Pulsar can count. Write `infinite`".into()),
         },

@@ -57,6 +57,10 @@ pub struct File {
     /// Where Pulsar is, and how to log in.
     #[serde(default)]
     pub pulsar: Pulsar,
+    /// Lets a login go unencrypted to a system that the file has TLS settings for, and silences the
+    /// warnings about such connections.
+    #[serde(default)]
+    pub allow_clear_login: bool,
     /// How messages are sent.
     #[serde(default)]
     pub producer_config: Producer,
@@ -191,14 +195,14 @@ pub struct Configs {
     pub auto_commit_interval_ms: i32,
     /// How long Kafka waits for a silent member before it hands its partitions on.
     #[serde(default = "number::<30000>")]
-    #[schemars(range(min = 1, max = 3_600_000))]
+    #[schemars(range(min = 1))]
     pub session_timeout_ms: u32,
     /// Must be below `sessionTimeoutMs`.
     #[serde(default = "number::<3000>")]
-    #[schemars(range(min = 1, max = 3_600_000))]
+    #[schemars(range(min = 1))]
     pub heartbeat_interval_ms: u32,
     /// Kafka's `fetch.min.bytes`.
-    #[schemars(range(min = 1, max = 100_000_000))]
+    #[schemars(range(min = 1))]
     pub fetch_min_bytes: Option<u32>,
     /// Kafka's `security.protocol`.
     pub security_protocol: Option<String>,

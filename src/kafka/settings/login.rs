@@ -11,11 +11,11 @@ use url::Url;
 
 use super::{Properties, get};
 use crate::security::{
-    AccessError, ClientAuthentication, Finding, Jaas, OAuthClient, OAuthSettings, Secret, Tls,
-    Token, TokenEndpoint, http_url, read_secret_file,
+    AccessError, ClearLogin, ClientAuthentication, Finding, Jaas, OAuthClient, OAuthSettings,
+    Secret, Tls, Token, TokenEndpoint, http_url, read_secret_file,
 };
 
-const JAAS: &str = "sasl.jaas.config";
+pub const JAAS: &str = "sasl.jaas.config";
 const MECHANISM: &str = "sasl.mechanism";
 const ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
 const HANDLER: &str = "sasl.login.callback.handler.class";
@@ -141,6 +141,16 @@ impl Login {
                 Err(Finding::error(MECHANISM, format!("{fault}. {cure}")))
             }
         }
+    }
+
+    pub(super) fn clear_to_issuer(&self, properties: &Properties) -> Option<Finding> {
+        let Self::Bearer(Bearer::Issuer(issuer)) = self else { return None };
+        let jaas = get(properties, JAAS).and_then(|text| Jaas::parse(text).ok());
+        let has_tls_settings =
+            jaas.is_some_and(|jaas| jaas.options().any(|(name, _)| name.contains("ssl.")));
+        let property = if get(properties, ENDPOINT).is_some() { ENDPOINT } else { JAAS };
+        let url = issuer.settings().endpoint.url();
+        ClearLogin::over_http(property, "the OAuth issuer", url, has_tls_settings)
     }
 
     pub(super) fn configure(&self, config: &mut ClientConfig) {

@@ -17,7 +17,7 @@ pub use login::{Bearer, Login};
 use transport::Encryption;
 use tuning::Tuning;
 
-use crate::security::Finding;
+use crate::security::{ClearLogin, Finding, Tls, is_loopback};
 
 type Properties = BTreeMap<String, String>;
 
@@ -51,9 +51,39 @@ impl KafkaClientSettings {
             findings.extend(login::unused(properties));
             None
         };
+        if let Some(Login::Bearer(Bearer::Issuer(issuer))) = &login {
+            findings.extend(issuer.settings().tls.host_name_warning(login::JAAS));
+        }
         let tuning = Tuning::from_java(properties, &mut findings);
         let instance_id = get(properties, "group.instance.id").map(String::from);
         (Self { bootstrap_servers, instance_id, encryption, login, tuning }, findings)
+    }
+
+    /// What would travel unencrypted against the user's intent. `properties` are those it was made of.
+    pub fn clear_text_findings(&self, properties: &Properties) -> Vec<Finding> {
+        let tls_setting = Tls::first_setting("", properties);
+        let to_brokers = match (&self.encryption, &self.login) {
+            (Some(_), _) => None,
+            // Kerberos encrypts its tickets itself.
+            (None, None | Some(Login::Kerberos(_))) => tls_setting.map(|name| {
+                Finding::warning(name, "has no effect unless security.protocol is SSL or SASL_SSL")
+            }),
+            (None, Some(_)) => ClearLogin {
+                property: "security.protocol",
+                system: "Kafka",
+                is_loopback: self.brokers().all(|(host, _)| is_loopback(host)),
+                has_tls_settings: tls_setting.is_some(),
+                cure: "SASL_SSL",
+            }
+            .finding(),
+        };
+        let to_issuer = self.login.as_ref().and_then(|login| login.clear_to_issuer(properties));
+        to_brokers.into_iter().chain(to_issuer).collect()
+    }
+
+    /// The host and port of each bootstrap server.
+    pub fn brokers(&self) -> impl Iterator<Item = (&str, u16)> {
+        self.bootstrap_servers.split(',').filter_map(host_and_port)
     }
 
     /// With these of librdkafka's properties in place of the user's.
@@ -122,25 +152,28 @@ fn get<'a>(properties: &'a Properties, name: &str) -> Option<&'a str> {
 
 /// Java ignores a listener's name in front of an address. librdkafka takes it for the protocol.
 fn bootstrap_servers(properties: &Properties, findings: &mut Vec<Finding>) -> String {
-    let list = get(properties, "bootstrap.servers").or(get(properties, "metadata.broker.list"));
+    let list = get(properties, "bootstrap.servers");
     let servers: Vec<&str> = list
         .unwrap_or_default()
         .split(|c: char| c == ',' || c.is_whitespace())
         .filter(|server| !server.is_empty())
         .map(|server| server.split_once("://").map_or(server, |(_, address)| address))
         .collect();
-    let is_address = |server: &&str| {
-        let (host, port) = match server.rsplit_once(':') {
-            Some(parts) if !server.ends_with(']') => parts,
-            _ => (*server, "9092"),
-        };
-        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._[]:%".contains(c);
-        !host.is_empty() && host.chars().all(is_allowed) && port.parse::<u16>().is_ok_and(|p| p > 0)
-    };
+    let is_address = |server: &&str| host_and_port(server).is_some();
     if list.is_some() && (servers.is_empty() || !servers.iter().all(is_address)) {
         findings
             .push(Finding::error("bootstrap.servers", "must be HOST:PORT, or several with commas"));
         return String::new();
     }
     servers.join(",")
+}
+
+fn host_and_port(server: &str) -> Option<(&str, u16)> {
+    let (host, port) = match server.rsplit_once(':') {
+        Some(parts) if !server.ends_with(']') => parts,
+        _ => (server, "9092"),
+    };
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._[]:%".contains(c);
+    let port = port.parse().ok().filter(|port| *port > 0)?;
+    (!host.is_empty() && host.chars().all(is_allowed)).then_some((host, port))
 }

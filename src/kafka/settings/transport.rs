@@ -84,6 +84,7 @@ impl Encryption {
             }
             Some(_) => findings.push(Finding::error(VERIFY, "must be true or false")),
         }
+        findings.extend(tls.host_name_warning("ssl.endpoint.identification.algorithm"));
         match get(properties, CIPHERS).map(openssl_ciphers) {
             Some(Ok(list)) => native.extend([(CIPHERS, list)]),
             Some(Err(message)) => findings.push(Finding::error(CIPHERS, message)),

@@ -121,13 +121,20 @@ impl Tuning {
             }
             let value = match (name, value) {
                 ("partition.assignment.strategy", _) => assignors(given, value, findings),
-                ("connections.max.idle.ms", "-1") => "0".into(),
+                ("connections.max.idle.ms", _) if value.parse().is_ok_and(|ms: i64| ms < 0) => {
+                    "0".into()
+                }
                 (_, "-1") if name.ends_with(".buffer.bytes") => "0".into(),
                 _ => value.into(),
             };
-            match check(name, &value) {
-                Ok(()) if value.is_empty() => {}
-                Ok(()) => tuning.extend([(name.into(), value)]),
+            match fitted(name, &value) {
+                Ok(_) if value.is_empty() => {}
+                Ok(None) => tuning.extend([(name.into(), value)]),
+                Ok(Some(nearest)) => {
+                    let message = format!("acts as {nearest}, the nearest that librdkafka takes");
+                    findings.push(Finding::warning(given, message));
+                    tuning.insert(name.into(), nearest.to_string());
+                }
                 Err(message) => findings.push(Finding::error(given, message)),
             }
         }
@@ -178,12 +185,25 @@ impl Tuning {
     }
 }
 
-fn check(name: &str, value: &str) -> Result<(), String> {
-    // librdkafka would read "10s" as 10.
-    let is_number = [".ms", "bytes", ".messages", ".ttl"].iter().any(|end| name.ends_with(end));
-    if is_number && value.parse::<i32>().is_err() {
-        return Err(format!("must be a whole number up to {}", i32::MAX));
+/// Java's client takes far wider ranges. Gives the number to use, if it is not `value`.
+fn fitted(name: &str, value: &str) -> Result<Option<i64>, String> {
+    if ![".ms", "bytes", ".messages", ".ttl"].iter().any(|end| name.ends_with(end)) {
+        return check(name, value).map(|()| None);
     }
+    // librdkafka would read "10s" as 10, and let a long overflow.
+    let wanted: i64 = value.parse().map_err(|_| "must be a whole number")?;
+    let mut number = wanted.clamp(i32::MIN.into(), i32::MAX.into());
+    if let Err(why) = check(name, &number.to_string()) {
+        // Only this message tells a property's range.
+        let range = why.rsplit_once("allowed range ").and_then(|(_, it)| it.split_once(".."));
+        let range = range.and_then(|(min, max)| min.parse().ok().zip(max.parse().ok()));
+        let (min, max) = range.filter(|_| wanted >= 0).ok_or_else(|| why.clone())?;
+        number = number.clamp(min, max);
+    }
+    Ok((number != wanted).then_some(number))
+}
+
+fn check(name: &str, value: &str) -> Result<(), String> {
     match ClientConfig::new().set(name, value).create_native_config() {
         Ok(_) => Ok(()),
         Err(KafkaError::ClientConfig(_, why, ..)) => Err(why.trim().into()),

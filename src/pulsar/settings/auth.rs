@@ -13,8 +13,8 @@ use pulsar::authentication::basic::BasicAuthentication;
 use serde_json::Value;
 
 use crate::security::{
-    AccessError, ClientAuthentication, Finding, Identity, OAuthClient, OAuthSettings, Secret,
-    Store, Tls, TokenEndpoint, http_url, read_secret_file,
+    AccessError, ClearLogin, ClientAuthentication, Finding, Identity, OAuthClient, OAuthSettings,
+    Secret, Store, Tls, TokenEndpoint, hide_basic_login, http_url, read_secret_file,
 };
 
 /// What goes in `CommandConnect` and `CommandAuthResponse`.
@@ -86,6 +86,12 @@ impl Auth {
             }
         };
         auth.map_err(|message| Finding::error("authParams", message))
+    }
+
+    pub fn clear_to_issuer(&self) -> Option<Finding> {
+        let Self::Issuer(oauth) = self else { return None };
+        let (url, has_tls_settings) = (oauth.issuer.url(), oauth.tls.trust.is_some());
+        ClearLogin::over_http("authParams", "the OAuth issuer", url, has_tls_settings)
     }
 
     pub async fn credentials(&self) -> Result<Option<Credentials>, AccessError> {
@@ -182,8 +188,10 @@ fn token(text: &str) -> Result<Source, String> {
 
 fn basic(text: &str) -> Result<Auth, String> {
     let params = Params::parse(text)?;
-    let user = params.get("username").map_or_else(|| params.need("userId"), Ok)?.into();
-    Ok(Auth::Basic { user, password: Secret::new(params.need("password")?) })
+    let user = params.get("username").map_or_else(|| params.need("userId"), Ok)?;
+    let password = Secret::new(params.need("password")?);
+    hide_basic_login(user, &password);
+    Ok(Auth::Basic { user: user.into(), password })
 }
 
 fn pem_identity(text: &str) -> Result<Identity, String> {

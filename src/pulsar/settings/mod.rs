@@ -6,8 +6,9 @@ mod link;
 
 use url::Url;
 
-use crate::security::AccessError;
-use crate::security::{Finding, Identity, Store, Tls, http_url};
+use crate::security::{
+    AccessError, ClearLogin, Finding, Identity, Store, Tls, http_url, is_loopback,
+};
 pub use address::Address;
 use auth::Auth;
 pub use auth::Credentials;
@@ -93,6 +94,43 @@ impl PulsarSettings {
         }
         let listener_name = given(&options.listener_name).map(String::from);
         Ok(Self { service, admin_url, listener_name, tls, auth })
+    }
+
+    /// What would travel unencrypted against the user's intent. `options` are those it was made of.
+    pub fn clear_text_findings(&self, options: &PulsarOptions) -> Vec<Finding> {
+        let tls_keys = [
+            ("tlsTrustCertsFilePath", given(&options.tls_trust_certs_file_path).is_some()),
+            ("tlsCertificateFilePath", given(&options.tls_certificate_file_path).is_some()),
+            // Java's tools write these two as false whether or not TLS is meant.
+            ("tlsAllowInsecureConnection", options.tls_allow_insecure_connection == Some(true)),
+            (
+                "tlsHostnameVerificationEnable",
+                options.tls_hostname_verification_enable == Some(true),
+            ),
+        ];
+        let tls_key = tls_keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key));
+        let is_service_clear = self.service.iter().any(|address| !address.tls);
+        let uses_tls =
+            !is_service_clear || self.admin_url.as_ref().is_some_and(|it| it.scheme() == "https");
+        if matches!(self.auth, Auth::None | Auth::Tls) {
+            let unused = |key| Finding::warning(key, "has no effect, as no URL of Pulsar has TLS");
+            return tls_key.filter(|_| !uses_tls).map(unused).into_iter().collect();
+        }
+        let has_tls_settings = uses_tls || tls_key.is_some();
+        let to_brokers = ClearLogin {
+            property: "serviceUrl",
+            system: "Pulsar",
+            is_loopback: self.service.iter().all(|address| is_loopback(&address.host)),
+            has_tls_settings,
+            cure: "pulsar+ssl://",
+        };
+        let to_admin = |url| ClearLogin::over_http("adminUrl", "Pulsar", url, has_tls_settings);
+        let findings = [
+            to_brokers.finding().filter(|_| is_service_clear),
+            self.admin_url.as_ref().and_then(to_admin),
+            self.auth.clear_to_issuer(),
+        ];
+        findings.into_iter().flatten().collect()
     }
 
     /// Reads files again, and renews an OAuth token that is due.

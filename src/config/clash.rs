@@ -1,0 +1,170 @@
+//! Files that are each sound, but cannot run together.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use super::overlap::{TooComplex, common_names};
+use super::problem::{Place, Problem};
+use super::{Connector, ErrorPolicy, TopicTemplate, Topics};
+use crate::pulsar::TopicName;
+use crate::security::is_loopback;
+
+/// A problem for each connector that cannot run beside an earlier one.
+pub fn find(connectors: &[(Place, Connector)]) -> Vec<Problem> {
+    let all: Vec<_> = connectors.iter().map(|(place, it)| Footprint::new(place, it)).collect();
+    let first = |(index, new): (usize, &Footprint)| {
+        let message = all[..index].iter().find_map(|earlier| new.clash(earlier));
+        Some(Problem::error(new.place, message.or_else(|| new.mixes_letters(new))?))
+    };
+    all.iter().enumerate().filter_map(first).collect()
+}
+
+/// What a connector reads and writes, as far as its file tells.
+struct Footprint<'a> {
+    place: &'a Place,
+    connector: &'a Connector,
+    kafka: BTreeSet<Server>,
+    pulsar: BTreeSet<Server>,
+    targets: BTreeSet<TopicName>,
+    dead_letters: BTreeSet<TopicName>,
+}
+
+/// Spelt so that two ways to write one address are equal.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Server(String, u16);
+
+impl Server {
+    fn new(host: &str, port: u16) -> Self {
+        let host = host.trim_matches(['[', ']']).trim_end_matches('.');
+        let host = match host.parse::<IpAddr>() {
+            _ if is_loopback(host) => "localhost".into(),
+            Ok(address) => address.to_canonical().to_string(),
+            Err(_) => host.to_lowercase(),
+        };
+        Self(host, port)
+    }
+}
+
+impl<'a> Footprint<'a> {
+    fn new(place: &'a Place, connector: &'a Connector) -> Self {
+        let Connector { source, pulsar, target, .. } = connector;
+        let known = |template: &TopicTemplate| match &source.topics {
+            topics @ Topics::Named(names) => {
+                names.iter().filter_map(|name| template.expand(name, topics).ok()).collect()
+            }
+            Topics::Pattern(_) if template.0.contains('{') => BTreeSet::new(),
+            Topics::Pattern(_) => template.0.parse().into_iter().collect(),
+        };
+        Self {
+            place,
+            connector,
+            kafka: source.client.brokers().map(|(host, port)| Server::new(host, port)).collect(),
+            pulsar: pulsar.service.iter().map(|it| Server::new(&it.host, it.port)).collect(),
+            targets: known(target),
+            dead_letters: match &connector.errors {
+                ErrorPolicy::DeadLetter(template) => known(template),
+                _ => BTreeSet::new(),
+            },
+        }
+    }
+
+    fn clash(&self, other: &Self) -> Option<String> {
+        let name = |it: &'a Connector| (&it.tenant, &it.namespace, &it.name);
+        if name(self.connector) == name(other.connector) {
+            let place = other.place;
+            return Some(format!("name: {place} has the same name. Give each connector its own"));
+        }
+        // One address in common is enough: each list may name other brokers of the cluster.
+        let shares_kafka = !self.kafka.is_disjoint(&other.kafka);
+        let shares_pulsar = !self.pulsar.is_disjoint(&other.pulsar);
+        (shares_kafka.then(|| self.splits_group(other)).flatten())
+            .or_else(|| (shares_kafka && shares_pulsar).then(|| self.copies_twice(other))?)
+            .or_else(|| shares_pulsar.then(|| self.mixes_letters(other))?)
+    }
+
+    fn splits_group(&self, other: &Self) -> Option<String> {
+        if self.connector.source.group_id != other.connector.source.group_id {
+            return None;
+        }
+        let why = match self.common_topics(other).as_deref() {
+            Ok([topic, ..]) => format!(
+                "reads the same topic in the same group, such as {topic}, so each would get only \
+                 part of it"
+            ),
+            Err(TooComplex) => {
+                "has the same group, and the two patterns are too complex to compare".into()
+            }
+            Ok([]) if self.connector.table.is_some() || other.connector.table.is_some() => {
+                "has the same group, and a changelog or join keeps its state under that name".into()
+            }
+            Ok([]) => return None,
+        };
+        Some(format!("configs.groupId: {} {why}. Give each connector its own group", other.place))
+    }
+
+    fn copies_twice(&self, other: &Self) -> Option<String> {
+        let (ours, theirs, place) = (self.connector, other.connector, other.place);
+        let are_both_known = !self.targets.is_empty() && !other.targets.is_empty();
+        if are_both_known && self.targets.is_disjoint(&other.targets) {
+            return None;
+        }
+        let cure = "Remove one of the two, or give it another target";
+        let Ok(common) = self.common_topics(other) else {
+            return (ours.target == theirs.target).then(|| {
+                format!(
+                    "topicName: {place} has the same target, and the two patterns are too complex \
+                     to compare. {cure}"
+                )
+            });
+        };
+        let target_of_both = |topic: String| {
+            let target = ours.target_of(&topic).ok()?;
+            (theirs.target_of(&topic).ok()? == target).then_some((topic, target))
+        };
+        let (topic, target) = common.into_iter().find_map(target_of_both)?;
+        Some(format!(
+            "topicName: {place} also copies {topic} to {target}, which would get each record \
+             twice. {cure}"
+        ))
+    }
+
+    /// `other` may be `self`. Under a pattern, any template could meet another for some pair of
+    /// names, as `{topic}` and `{topic}-dlq` do. That counts only where one name is enough.
+    fn mixes_letters(&self, other: &Self) -> Option<String> {
+        let shared = |letters: &Self, data: &Self| {
+            letters.dead_letters.intersection(&data.targets).next().cloned().or_else(|| {
+                let ErrorPolicy::DeadLetter(_) = letters.connector.errors else { return None };
+                letters.common_topics(data).ok()?.iter().find_map(|topic| {
+                    let target = data.connector.target_of(topic).ok();
+                    target.filter(|target| {
+                        letters.connector.dead_letter_topic_of(topic) == Ok(Some(target.clone()))
+                    })
+                })
+            })
+        };
+        let (key, topic, role) = match shared(self, other) {
+            Some(topic) => ("errors.deadLetterTopic", topic, "a target"),
+            None => ("topicName", shared(other, self)?, "the dead-letter topic"),
+        };
+        Some(format!(
+            "{key}: {topic} is also {role} of {}, so dead letters and data would share it. Name \
+             another topic",
+            other.place
+        ))
+    }
+
+    /// All of them, or for two patterns some examples.
+    fn common_topics(&self, other: &Self) -> Result<Vec<String>, TooComplex> {
+        let (ours, theirs) = (&self.connector.source.topics, &other.connector.source.topics);
+        let mut names = match (ours, theirs) {
+            (Topics::Named(names), _) | (_, Topics::Named(names)) => names.clone(),
+            (Topics::Pattern(a), Topics::Pattern(b)) => {
+                // A template meets a fixed target only for a topic of that very name.
+                let fixed = self.targets.iter().chain(&other.targets).map(|it| it.name.clone());
+                [common_names(a, b)?, fixed.collect()].concat()
+            }
+        };
+        names.retain(|name| ours.includes(name) && theirs.includes(name));
+        Ok(names)
+    }
+}

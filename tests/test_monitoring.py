@@ -1,13 +1,19 @@
 """Probes, status, metrics and logs of a running bridge, and the files in deploy/ that use them."""
 
+import contextlib
 import json
+import math
+import os
 import re
+import signal
+import socket
 import subprocess
 import time
 
 import pytest
 import yaml
-from harness.support import LOOPBACK, ROOT, fetch, free_port
+from harness.bridge import binary
+from harness.support import LOOPBACK, ROOT, eventually, fetch, free_port
 from secured.certificates import Party
 
 DEPLOY = ROOT / "deploy"
@@ -72,6 +78,124 @@ def test_an_absent_server_leaves_it_healthy_and_not_ready(server, bridge, kafka,
     assert (process.get("/readyz")[0], process.get("/healthz")[0]) == (503, 200)
     assert process.metric("kafka2pulsar_connector_up") == 0
     assert 1 <= sum("WARN" in line and address in line for line in process.log.splitlines()) <= 6
+
+
+def status_of(process, name):
+    connectors = json.loads(process.get("/status")[1] or "{}").get("connectors", [])
+    return next((one for one in connectors if one["name"] == name), {})
+
+
+def test_a_failed_connector_keeps_its_last_lag_and_never_shows_0(bridge, kafka, pulsar):
+    topic, as_json = kafka.topic(), {"valueDeserializationClass": "json"}
+    kafka.produce(topic, [b"1"])
+    failing = bridge.connector(topic, pulsar.topic(), name="failing", configs=as_json)
+    # The second connector keeps the process alive.
+    process = bridge.start(failing, bridge.connector(kafka.topic(), pulsar.topic()))
+    measured = [{"topic": topic, "partition": 0, "lag": 0}]
+    process.until(lambda: status_of(process, "failing").get("partitions") == measured)
+    kafka.produce(topic, [b"{", b"3"])
+
+    status = process.until(
+        lambda: (now := status_of(process, "failing"))["state"] == "failed" and now
+    )
+
+    assert status["lag"] in (None, 2) and not status["lagKnown"]
+    assert [(one["topic"], one["lag"]) for one in status["partitions"]] == [(topic, status["lag"])]
+    lag = process.metric("kafka2pulsar_lag_records", name="failing", topic=topic)
+    assert lag == 2 or math.isnan(lag)
+
+
+def unreachable(bridge, **changes):
+    """A connector that waits for both its servers."""
+    address = f"{LOOPBACK}:{free_port()}"
+    servers = {
+        "configs": {"bootstrapServers": address},
+        "pulsar": {"serviceUrl": f"pulsar://{address}"},
+    }
+    return bridge.connector("in", "out", **servers, **changes)
+
+
+def test_lag_that_was_never_seen_is_unknown(bridge):
+    process = bridge.start(unreachable(bridge, name="blind"))
+    status = process.until(lambda: status_of(process, "blind"))
+    assert (status["lag"], status["lagKnown"]) == (None, False)
+    assert math.isnan(process.metric("kafka2pulsar_lag_records", name="blind"))
+    metrics = process.get("/metrics")[1]
+    assert re.search(r"(?m)^kafka2pulsar_lag_known\{.*\} 0$", metrics)
+    promtool("check", "metrics", text=metrics)
+
+
+def test_a_name_stays_text_in_the_status_and_the_log(bridge):
+    name = "a b=c\\n\u009b2J\u202e"
+    process = bridge.start(unreachable(bridge).update(name=name))
+    process.until(lambda: status_of(process, name))
+    assert process.get("/status")[1].isascii()
+    process.wait_for_log("starting connector=.*\n")
+    assert json.loads(re.findall("starting connector=(.*)", process.log)[0]) == name
+
+
+def test_idle_connections_make_way_for_a_probe(bridge):
+    process = bridge.start(unreachable(bridge))
+    process.until(lambda: process.get("/healthz")[0] == 200)
+    address = (LOOPBACK, int(process.http.rpartition(":")[2]))
+    with contextlib.ExitStack() as stack:
+        idle = [stack.enter_context(socket.create_connection(address)) for _ in range(300)]
+        assert process.get("/healthz")[0] == 200
+        # The probe did not wait for time-outs: the newer ones are still open.
+        idle[-200].sendall(b"GET /healthz HTTP/1.1\r\nHost: bridge\r\n\r\n")
+        assert idle[-200].recv(12) == b"HTTP/1.1 200"
+
+
+def test_a_port_alone_is_served_over_ipv4_and_ipv6(bridge):
+    port = free_port()
+    command = [binary(), "run", unreachable(bridge), "--http", f":{port}"]
+    process = bridge.spawn(command, http=f"http://{LOOPBACK}:{port}")
+    process.until(lambda: process.get("/healthz")[0] == 200)
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        assert f"0.0.0.0:{port}" in process.log or f"[::]:{port}" in process.log
+    else:
+        assert fetch(f"http://[::1]:{port}/healthz")[0] == 200
+
+
+@contextlib.contextmanager
+def logging_to_a_full_pipe(*arguments):
+    """Gives the process, and the pipe's end to read."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            os.write(writer, b"\n" * 512)
+    os.set_blocking(writer, True)
+    with open(reader) as log, subprocess.Popen([binary(), *arguments], stderr=writer) as child:
+        os.close(writer)
+        try:
+            yield child, log
+        finally:
+            child.kill()
+
+
+def test_a_log_that_nobody_reads_stops_neither_copying_nor_stopping(bridge, kafka, pulsar):
+    topic = kafka.topic()
+    kafka.produce(topic, [b"1", b"{", b"3"])
+    connector = bridge.connector(topic, pulsar.topic(), **SKIPPING)
+    with logging_to_a_full_pipe("run", connector) as (child, _):
+        eventually(lambda: kafka.caught_up(connector.group, topic), "the commit", timeout=60)
+        child.send_signal(signal.SIGTERM)
+        assert child.wait(60) == 0
+
+
+def test_the_last_error_reaches_a_reader_that_comes_late(bridge, kafka, pulsar):
+    topic = kafka.topic()
+    kafka.produce(topic, [b"1", b"{"])
+    connector = bridge.connector(topic, pulsar.topic(), configs=SKIPPING["configs"])
+    with logging_to_a_full_pipe("run", connector) as (child, log):
+        eventually(lambda: kafka.committed(connector.group, topic) == [1], "the commit", 60)
+        text = log.read()
+        assert child.wait(60) == 1
+    assert "stopped at the bad record" in text
+    assert text.endswith(f"error: connector {connector.name} failed\n")
 
 
 def test_json_logs_hold_back_a_flood_and_count_it(bridge, kafka, pulsar):

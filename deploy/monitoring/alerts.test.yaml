@@ -9,6 +9,11 @@ tests:
       - {series: 'kafka2pulsar_connector_up{name="gone"}', values: 1x5}
       - {series: 'kafka2pulsar_connector_up{name="held"}', values: 0x30}
       - {series: 'kafka2pulsar_lag_records{name="held"}', values: 20000+9x30}
+      - {series: 'kafka2pulsar_lag_records{name="held", partition="1"}', values: NaN+0x30}
+      - {series: 'kafka2pulsar_lag_known{name="held"}', values: 0x30}
+      - {series: 'kafka2pulsar_lag_known{name="well"}', values: 1x30}
+      - {series: 'kafka2pulsar_connector_up{name="blind"}', values: 1x30}
+      - {series: 'kafka2pulsar_lag_known{name="blind"}', values: 0x30}
       - {series: 'pulsar_source_written_total{name="held"}', values: 7x30}
       - {series: 'kafka2pulsar_expired_records_total{name="late"}', values: 0x25 4x5}
       - {series: 'kafka2pulsar_expired_records_total{name="reborn"}', values: _x25 4x5}
@@ -22,6 +27,7 @@ tests:
           - {labels: '{alertname="Kafka2PulsarGone", name="gone"}', value: 1}
           - {labels: '{alertname="Kafka2PulsarDown", name="held"}', value: 1}
           - {labels: '{alertname="Kafka2PulsarStalled", name="held"}', value: 1}
+          - {labels: '{alertname="Kafka2PulsarLagUnknown", name="blind"}', value: 1}
           - {labels: '{alertname="Kafka2PulsarFallingBehind", name="held"}', value: 1}
           - {labels: '{alertname="Kafka2PulsarRecordsLost", name="late"}', value: 1}
           - {labels: '{alertname="Kafka2PulsarRecordsLost", name="reborn"}', value: 1}

@@ -21,8 +21,9 @@ groups:
           description: /readyz gives the cause. Records wait in Kafka for as long as its retention.
 
       - alert: Kafka2PulsarStalled
+        # `>= 0` leaves out partitions whose lag is unknown, which would make the sum NaN.
         expr: >-
-          sum by (namespace, name) (kafka2pulsar_lag_records) > 0
+          sum by (namespace, name) (kafka2pulsar_lag_records >= 0) > 0
           and sum by (namespace, name) (increase(pulsar_source_written_total[10m])) == 0
         for: 10m
         labels: {severity: critical}
@@ -30,10 +31,18 @@ groups:
           summary: "Connector {{ $labels.name }} has records waiting, and writes none"
           description: Look for a full backlog quota in Pulsar, or a registry that is down.
 
+      - alert: Kafka2PulsarLagUnknown
+        expr: kafka2pulsar_lag_known == 0 and kafka2pulsar_connector_up == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Connector {{ $labels.name }} cannot measure all of its lag"
+          description: /status lists its partitions. Look for one without a leader.
+
       - alert: Kafka2PulsarFallingBehind
         expr: >-
-          sum by (namespace, name) (kafka2pulsar_lag_records) > 10000
-          and sum by (namespace, name) (deriv(kafka2pulsar_lag_records[15m])) > 0
+          sum by (namespace, name) (kafka2pulsar_lag_records >= 0) > 10000
+          and sum by (namespace, name) (deriv(kafka2pulsar_lag_records[15m]) > -Inf) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use clap::{Args, ValueEnum};
 
-use super::{Failure, output};
+use super::Failure;
 use crate::config::{Connector, FlagValue, Loaded, Loader, Override};
 use crate::observe::logs;
+use crate::observe::stderr::{self, Queued};
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -54,13 +55,15 @@ pub fn text_flag(
 }
 
 impl Common {
-    pub(super) fn start_logs(&self) -> Result<(), Failure> {
+    /// A service must outlive a reader of its log that stalls. Other commands wait, and lose no line.
+    pub(super) fn start_logs(&self, is_service: bool) -> Result<Option<Queued>, Failure> {
         let format = match self.log_format {
             LogFormat::Text => logs::LogFormat::Plain,
             LogFormat::Json => logs::LogFormat::Json,
         };
         logs::init(format, &self.log_level)
-            .map_err(|cause| Failure::Usage(Some(format!("--log-level: {cause}"))))
+            .map_err(|cause| Failure::Usage(Some(format!("--log-level: {cause}"))))?;
+        Ok(is_service.then(|| logs::never_block(format)).transpose()?)
     }
 
     pub fn load(&self, paths: &[PathBuf], mut overrides: Vec<Override>) -> Loaded {
@@ -94,7 +97,7 @@ impl Common {
     pub(super) fn accept(&self, loaded: Loaded) -> Result<Vec<Connector>, Failure> {
         for problem in &loaded.problems {
             match self.log_format {
-                LogFormat::Text => output::note(problem),
+                LogFormat::Text => stderr::write(format!("{problem}\n")),
                 LogFormat::Json if problem.is_error() => tracing::error!("{problem}"),
                 LogFormat::Json => tracing::warn!("{problem}"),
             }

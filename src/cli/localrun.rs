@@ -1,6 +1,5 @@
 //! `localrun`: the flags of `pulsar-admin sources localrun`, each as a key of the file.
 
-use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::Args;
@@ -9,6 +8,7 @@ use super::common::text_flag;
 use super::run::RunFlags;
 use super::{Common, Failure};
 use crate::config::{FlagValue, Override};
+use crate::observe;
 
 const SECRETS_PROVIDERS: [&str; 2] = [
     "org.apache.pulsar.functions.secretsprovider.ClearTextSecretsProvider",
@@ -99,7 +99,7 @@ pub struct Localrun {
 impl Localrun {
     pub(super) fn execute(mut self, common: &Common) -> Result<(), Failure> {
         if let Some(port) = self.metrics_port_start {
-            self.flags.http = Some(SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)));
+            self.flags.http = Some(observe::everywhere(port));
         }
         let loaded = common.load(self.source_config_file.as_slice(), self.overrides());
         self.flags.run(common.accept(loaded)?)

@@ -1,5 +1,6 @@
 //! The command line. One file a command.
 
+mod arguments;
 mod check;
 mod common;
 mod localrun;
@@ -12,15 +13,15 @@ mod run;
 mod status;
 mod verify;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::common::Common;
 use crate::migration;
-use crate::observe::logs;
+use crate::observe::{logs, stderr};
+use crate::security::redact;
+use crate::text::printable;
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
@@ -85,10 +86,14 @@ impl From<migration::Error> for Failure {
 /// Runs the command that the process was started with.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    let arguments = respell(std::env::args_os().collect());
     let Cli { command, common } =
-        Cli::try_parse_from(arguments).unwrap_or_else(|error| hide_stray_value(error).exit());
-    let result = common.start_logs().and_then(|()| match command {
+        arguments::parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit());
+    let _queued = match common.start_logs(matches!(command, Command::Run(_) | Command::Localrun(_)))
+    {
+        Ok(queued) => queued,
+        Err(failure) => return end(Err(failure)),
+    };
+    end(match command {
         Command::Run(run) => run.execute(&common),
         Command::Localrun(localrun) => localrun.execute(&common),
         Command::Check(check) => check.execute(&common),
@@ -99,7 +104,10 @@ pub fn main() -> ExitCode {
         Command::MigrateGroup(migrate) => migrate.execute(&common),
         Command::Restore(restore) => restore.execute(&common),
         Command::Completions { shell } => completions(shell),
-    });
+    })
+}
+
+fn end(result: Result<(), Failure>) -> ExitCode {
     logs::flush();
     let (code, cause) = match result {
         Ok(()) => (0, None),
@@ -107,40 +115,9 @@ pub fn main() -> ExitCode {
         Err(Failure::Usage(cause)) => (2, cause),
     };
     if let Some(cause) = cause {
-        output::error(&cause);
+        stderr::write(format!("error: {}\n", printable(&redact(&cause))));
     }
     ExitCode::from(code)
-}
-
-/// `pulsar-admin` has two spellings that clap cannot describe: `sources localrun`, and `-st`.
-fn respell(mut arguments: Vec<OsString>) -> Vec<OsString> {
-    if let [_, group, command, ..] = &arguments[..]
-        && (group == "sources" || group == "source")
-        && command == "localrun"
-    {
-        arguments.remove(1);
-    }
-    for argument in arguments.iter_mut().skip_while(|argument| *argument != "localrun") {
-        let rest = argument.to_str().and_then(|argument| argument.strip_prefix("-st"));
-        if let Some(rest) = rest.filter(|rest| rest.is_empty() || rest.starts_with('=')) {
-            *argument = format!("--schema-type{rest}").into();
-        }
-    }
-    arguments
-}
-
-/// A value that no flag takes may be the rest of a secret that lost its quotes.
-fn hide_stray_value(mut error: clap::Error) -> clap::Error {
-    if error.kind() == ErrorKind::UnknownArgument
-        && let Some(ContextValue::String(stray)) = error.get(ContextKind::InvalidArg)
-        && !stray.starts_with('-')
-    {
-        let tip = "this value has no flag, and is hidden in case it is a secret. Add its flag, or \
-                   quote a value that has spaces";
-        error.insert(ContextKind::InvalidArg, ContextValue::String("***".into()));
-        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
-    }
-    error
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<(), Failure> {
@@ -156,17 +133,5 @@ mod tests {
     #[test]
     fn no_two_flags_share_a_spelling() {
         Cli::command().debug_assert();
-    }
-
-    #[test]
-    fn a_stray_value_is_hidden_and_a_wrong_flag_is_named() {
-        let refusal = |line: &str| {
-            let error = Cli::try_parse_from(line.split(' ')).err().unwrap();
-            hide_stray_value(error).to_string()
-        };
-        let stray = refusal("k localrun --client-auth-params token: hunter2");
-        assert!(stray.contains("Add its flag") && !stray.contains("hunter2"), "{stray}");
-        let flag = refusal("k localrun --tokn=hunter2");
-        assert!(flag.contains("--tokn") && !flag.contains("hunter2"), "{flag}");
     }
 }

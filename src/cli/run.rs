@@ -1,12 +1,13 @@
 //! `run`
 
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use clap::Args;
 
 use super::{Common, Failure};
 use crate::config::{Connector, parse_size};
+use crate::observe;
 use crate::runtime::{self, RunOptions};
 
 const MIN_MEMORY_LIMIT: usize = 1 << 20;
@@ -46,8 +47,7 @@ impl RunFlags {
     pub(super) fn run(self, connectors: Vec<Connector>) -> Result<(), Failure> {
         let Self { until_caught_up, http, state_dir, memory_limit } = self;
         let listen = |address| {
-            TcpListener::bind(address)
-                .map_err(|error| format!("cannot listen on {address}: {error}"))
+            observe::listen(address).map_err(|error| format!("cannot listen on {address}: {error}"))
         };
         let http = http.map(listen).transpose()?;
         let options = RunOptions { until_caught_up, memory_limit, state_dir, http };
@@ -56,8 +56,10 @@ impl RunFlags {
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
-    let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
-    let found = format!("{host}{text}").to_socket_addrs();
+    if let Some(Ok(port)) = text.strip_prefix(':').map(str::parse) {
+        return Ok(observe::everywhere(port));
+    }
+    let found = text.to_socket_addrs();
     let first = found.map_err(|error| format!("{error}. Write HOST:PORT or :PORT"))?.next();
     first.ok_or_else(|| "the host has no address".into())
 }

@@ -2,7 +2,7 @@
 //! control characters escaped and repeats held back.
 
 use std::fmt::{Debug, Write as _};
-use std::io::{IsTerminal, Write as _};
+use std::io::IsTerminal;
 use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
@@ -16,7 +16,9 @@ use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer};
 
+use super::escape::{field_value, inert_json};
 use super::flood::Flood;
+use super::stderr::{self, Queued};
 use crate::security::redact;
 use crate::text::printable;
 
@@ -45,6 +47,15 @@ pub fn init(format: LogFormat, filter: &str) -> Result<(), String> {
         }
     }));
     Ok(())
+}
+
+/// Until the result is dropped, no line waits for the reader of standard error.
+pub fn never_block(format: LogFormat) -> Result<Queued, String> {
+    let tell_dropped = move |count| {
+        let message = format!("{count} lines were dropped, as standard error was not being read");
+        Printer { format, colour: false }.line(Level::WARN, message, Fields::default())
+    };
+    stderr::queue(tell_dropped).map_err(|error| format!("cannot start a thread: {error}"))
 }
 
 /// A filter that names no level for all targets gets `info`, or it would hide even errors.
@@ -97,7 +108,7 @@ impl Fields {
         let mut text = String::new();
         for (name, value) in &self.0 {
             let _ = match value {
-                Value::String(value) => write!(text, " {name}={value}"),
+                Value::String(value) => write!(text, " {name}={}", field_value(value)),
                 other => write!(text, " {name}={other}"),
             };
         }
@@ -111,7 +122,7 @@ impl Visit for Fields {
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.put(field, printable(&redact(value)));
+        self.put(field, redact(value));
     }
 
     fn record_u64(&mut self, field: &Field, value: u64) {
@@ -144,7 +155,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Printer {
         let source = format!("{}{}", event.metadata().name(), fields.plain());
         event.record(&mut fields);
         let message = match fields.0.shift_remove("message") {
-            Some(Value::String(message)) => message,
+            Some(Value::String(message)) => printable(&message).into_owned(),
             _ => String::new(),
         };
         let level = *event.metadata().level();
@@ -156,8 +167,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Printer {
                 Some(held) => fields.0.extend([("held_back".into(), held.into())]),
             }
         }
-        // A closed standard error must not stop the copying.
-        let _ = std::io::stderr().write_all(self.line(level, message, fields).as_bytes());
+        stderr::write(self.line(level, message, fields));
     }
 }
 
@@ -168,7 +178,7 @@ impl Printer {
             let head =
                 [("time", time.to_string()), ("level", level.to_string()), ("message", message)];
             let head = head.into_iter().map(|(name, value)| (name.to_string(), value.into()));
-            return format!("{}\n", Value::Object(head.chain(fields.0).collect()));
+            return inert_json(&format!("{}\n", Value::Object(head.chain(fields.0).collect())));
         }
         let (on, off) = match level {
             Level::ERROR if self.colour => ("\x1b[31m", "\x1b[0m"),

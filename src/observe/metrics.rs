@@ -9,6 +9,7 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::registry::Registry;
 
+use super::lag::Lag;
 use super::monitor::{Counts, Instance, Monitor};
 use super::status::Snapshot;
 
@@ -32,15 +33,12 @@ const PULSAR_IO: [Metric<OfInstance>; 5] = [
     }),
 ];
 
-const OURS: [Metric<OfConnector>; 10] = [
+const OURS: [Metric<OfConnector>; 11] = [
     ("connector_up", "1 while the connector runs and reaches its servers", Gauge, |it| {
         vec![(vec![], it.why_not_ready().is_none().into())]
     }),
-    ("lag_records", "Records in Kafka that Pulsar has not confirmed", Gauge, |it| {
-        let sample = |((topic, partition), lag): ((&str, i32), u64)| {
-            (vec![("topic", topic.into()), ("partition", partition.to_string())], lag)
-        };
-        it.lag().into_iter().map(sample).collect()
+    ("lag_known", "1 while the lag of every partition held is freshly measured", Gauge, |it| {
+        vec![(vec![], it.is_lag_known().into())]
     }),
     ("in_flight_bytes", "Bytes that wait for Pulsar's confirmation", Gauge, |it| {
         vec![(vec![], it.in_flight())]
@@ -61,6 +59,9 @@ const OURS: [Metric<OfConnector>; 10] = [
     }),
     ("stale_rows", "Rows ignored for a lower sequence than the stored one", Counter, |it| {
         total(it, |c| c.stale_rows)
+    }),
+    ("rowless_events", "Debezium events that change no row", Counter, |it| {
+        total(it, |c| c.rowless_events)
     }),
 ];
 
@@ -90,6 +91,15 @@ impl Collector for Monitor {
             });
             family(&mut encoder, &format!("kafka2pulsar_{name}"), help, kind, samples)?;
         }
+        let help = "Records in Kafka that Pulsar has not confirmed";
+        let mut lag = encoder.encode_descriptor("kafka2pulsar_lag_records", help, None, Gauge)?;
+        for (labels, records) in connectors.iter().flat_map(lag_samples) {
+            let mut sample = lag.encode_family(&labels)?;
+            match records {
+                Some(records) => sample.encode_gauge(&gauge(records))?,
+                None => sample.encode_gauge(&f64::NAN)?,
+            }
+        }
         let version = [(vec![("version", env!("CARGO_PKG_VERSION").into())], 1)];
         family(&mut encoder, "kafka2pulsar_build_info", "The version", Gauge, version)?;
 
@@ -115,10 +125,28 @@ fn family(
         let mut sample = family.encode_family(&labels)?;
         match kind {
             Counter => ConstCounter::new(value).encode(sample)?,
-            _ => sample.encode_gauge(&i64::try_from(value).unwrap_or(i64::MAX))?,
+            _ => sample.encode_gauge(&gauge(value))?,
         }
     }
     Ok(())
+}
+
+fn gauge(value: u64) -> i64 {
+    i64::try_from(value).unwrap_or(i64::MAX)
+}
+
+/// A sum over these is 0 only if the lag is known to be. So partitions that the connector has not
+/// even seen get a series too, with no `topic` or `partition`.
+fn lag_samples(connector: &Snapshot) -> Vec<(Labels, Option<u64>)> {
+    let sample = |((topic, partition), lag): ((&str, i32), Lag)| {
+        let place = vec![("topic", topic.into()), ("partition", partition.to_string())];
+        ([labels(connector), place].concat(), lag.shown())
+    };
+    let mut samples: Vec<_> = connector.lag().into_iter().map(sample).collect();
+    if connector.may_lack_partitions() && samples.iter().all(|(_, lag)| *lag == Some(0)) {
+        samples.push((labels(connector), None));
+    }
+    samples
 }
 
 fn total(connector: &Snapshot, count: fn(&Counts) -> u64) -> Vec<Sample> {

@@ -1,11 +1,17 @@
 //! What operators see: logs, probes, status and metrics.
 
+mod escape;
 mod flood;
+mod lag;
+mod listen;
 pub mod logs;
 mod metrics;
 mod monitor;
 pub mod progress;
 mod server;
 mod status;
+pub mod stderr;
 
+pub use escape::inert_json;
+pub use listen::{everywhere, listen};
 pub use monitor::{ConnectorMonitor, Monitor, WorkerMonitor};

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::Serialize;
 
+use super::lag::Lags;
 use crate::config::Connector;
 use crate::security::redact;
 
@@ -19,7 +20,7 @@ pub struct Monitor {
 #[derive(Clone, Debug)]
 pub struct ConnectorMonitor(pub(super) Arc<Watched>);
 
-/// One thread's reports. Its counts outlive it, and the rest is withdrawn when it is dropped.
+/// One thread's reports. Its counts and last lag outlive it, and the rest is withdrawn when it is dropped.
 #[derive(Debug)]
 pub struct WorkerMonitor {
     instance: Arc<Mutex<Instance>>,
@@ -59,6 +60,7 @@ pub(super) struct Instance {
     pub counts: Counts,
     pub bad: BTreeMap<&'static str, u64>,
     pub last_received: Option<SystemTime>,
+    pub lags: Lags,
     pub worker: Option<Worker>,
 }
 
@@ -71,6 +73,7 @@ pub(super) struct Counts {
     pub dropped: u64,
     pub replayed: u64,
     pub stale_rows: u64,
+    pub rowless_events: u64,
     pub reconnects: u64,
 }
 
@@ -79,7 +82,6 @@ pub(super) struct Worker {
     pub beat: Instant,
     pub waiting_for: Option<String>,
     pub in_flight: u64,
-    pub lag: BTreeMap<String, BTreeMap<i32, u64>>,
 }
 
 impl Monitor {
@@ -138,7 +140,6 @@ impl ConnectorMonitor {
             beat: Instant::now(),
             waiting_for: Some("its first connections".into()),
             in_flight: 0,
-            lag: BTreeMap::new(),
         });
         WorkerMonitor { instance, latency: self.0.latency.clone() }
     }
@@ -147,7 +148,13 @@ impl ConnectorMonitor {
 impl WorkerMonitor {
     /// The worker's loop is turning, whether or not its servers answer.
     pub fn beat(&self) {
-        self.update(|worker| worker.beat = Instant::now());
+        let Instance { worker: Some(worker), lags, .. } = &mut *self.instance.lock() else {
+            return;
+        };
+        worker.beat = Instant::now();
+        if worker.waiting_for.is_none() {
+            lags.forget_handed_on(worker.beat);
+        }
     }
 
     pub fn waiting_for(&self, what: Option<String>) {
@@ -193,6 +200,10 @@ impl WorkerMonitor {
         self.instance.lock().counts.stale_rows += rows;
     }
 
+    pub fn rowless_events(&self, events: u64) {
+        self.instance.lock().counts.rowless_events += events;
+    }
+
     pub fn reconnected(&self) {
         self.instance.lock().counts.reconnects += 1;
     }
@@ -203,13 +214,16 @@ impl WorkerMonitor {
 
     /// `None` withdraws a partition that the worker no longer holds.
     pub fn lag(&self, topic: &str, partition: i32, lag: Option<u64>) {
-        self.update(|worker| {
-            let partitions = worker.lag.entry(topic.into()).or_default();
-            match lag {
-                Some(lag) => partitions.insert(partition, lag),
-                None => partitions.remove(&partition),
-            };
-        });
+        let (lags, at) = (&mut self.instance.lock().lags, (topic.into(), partition));
+        match lag {
+            Some(records) => lags.measured(at, records, Instant::now()),
+            None => lags.release(at, Instant::now()),
+        }
+    }
+
+    /// The worker holds the partition, and cannot measure it now.
+    pub fn lag_unknown(&self, topic: &str, partition: i32) {
+        self.instance.lock().lags.unknown((topic.into(), partition));
     }
 
     fn update(&self, change: impl FnOnce(&mut Worker)) {
@@ -221,6 +235,8 @@ impl WorkerMonitor {
 
 impl Drop for WorkerMonitor {
     fn drop(&mut self) {
-        self.instance.lock().worker = None;
+        let mut instance = self.instance.lock();
+        instance.worker = None;
+        instance.lags.release_all(Instant::now());
     }
 }

@@ -1,7 +1,7 @@
 //! The HTTP endpoints.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -13,10 +13,10 @@ use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 
 use super::status::Snapshot;
-use super::{Monitor, metrics};
+use super::{Monitor, inert_json, metrics};
 use crate::text::printable;
 
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -28,11 +28,21 @@ const MAX_REQUEST_BYTES: usize = 16 * 1024;
 type Reply = Response<Full<Bytes>>;
 
 impl Monitor {
-    /// Never returns.
+    /// Never returns. A probe is answered at once, so when there is no room the oldest connection
+    /// is an idle one, and makes way.
     pub async fn serve(self, listener: TcpListener) {
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(permit) = Arc::clone(&room).acquire_owned().await {
-            let socket = match listener.accept().await {
+        let mut open: VecDeque<JoinHandle<_>> = VecDeque::new();
+        loop {
+            let accepted = listener.accept().await;
+            open.retain(|task| !task.is_finished());
+            if (accepted.is_err() || open.len() >= MAX_CONNECTIONS)
+                && let Some(oldest) = open.pop_front()
+            {
+                oldest.abort();
+                // Its descriptor is free once it has ended.
+                let _ = oldest.await;
+            }
+            let socket = match accepted {
                 Ok((socket, _)) => socket,
                 Err(error) => {
                     tracing::warn!("cannot accept an HTTP connection: {error}");
@@ -50,10 +60,7 @@ impl Monitor {
                 .half_close(true)
                 .max_buf_size(MAX_REQUEST_BYTES)
                 .serve_connection(TokioIo::new(socket), service);
-            tokio::spawn(async move {
-                let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
-                drop(permit);
-            });
+            open.push_back(tokio::spawn(tokio::time::timeout(CONNECTION_TIMEOUT, connection)));
         }
     }
 
@@ -74,7 +81,7 @@ impl Monitor {
                     "ready": all.iter().all(|it| it.why_not_ready().is_none()),
                     "connectors": all.iter().map(Snapshot::to_json).collect::<Vec<_>>(),
                 });
-                reply(StatusCode::OK, "application/json", format!("{status:#}\n"))
+                reply(StatusCode::OK, "application/json", inert_json(&format!("{status:#}\n")))
             }
             "/metrics" => match metrics::render(self) {
                 Ok(text) => reply(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text),

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::lag::Lag;
 use super::monitor::{Counts, Instance, Life, Monitor, State, Watched, Worker};
 
 /// Longer than any call that a worker blocks in.
@@ -15,6 +16,7 @@ pub struct Snapshot {
     pub connector: Arc<Watched>,
     pub life: Life,
     pub instances: Vec<Instance>,
+    taken: Instant,
 }
 
 impl Snapshot {
@@ -22,7 +24,7 @@ impl Snapshot {
         let take = |connector: Arc<Watched>| {
             let life = connector.life.lock().clone();
             let instances = connector.instances.lock().iter().map(|it| it.lock().clone()).collect();
-            Self { connector, life, instances }
+            Self { connector, life, instances, taken: Instant::now() }
         };
         monitor.connectors().into_iter().map(|monitor| take(monitor.0)).collect()
     }
@@ -59,18 +61,40 @@ impl Snapshot {
         causes
     }
 
-    /// One entry a partition, although two workers may both report it during a rebalance.
-    pub fn lag(&self) -> BTreeMap<(&str, i32), u64> {
-        let topics = self.workers().flat_map(|worker| &worker.lag);
-        topics
-            .flat_map(|(topic, lags)| lags.iter().map(|(number, lag)| ((&**topic, *number), *lag)))
-            .collect()
+    /// One entry a partition, although two workers may both report it during a rebalance. A
+    /// connector in trouble still answers for the partitions that it has let go.
+    pub fn lag(&self) -> BTreeMap<(&str, i32), Lag> {
+        let is_in_trouble = self.why_not_ready().is_some();
+        let all = || self.instances.iter().map(|instance| &instance.lags);
+        let released = all().filter(|_| is_in_trouble).flat_map(|lags| lags.released());
+        let mut merged = BTreeMap::new();
+        for ((topic, number), lag) in all().flat_map(|lags| lags.held(self.taken)).chain(released) {
+            let best = merged.entry((&**topic, *number)).or_insert(lag);
+            *best = lag.max(*best);
+        }
+        merged
+    }
+
+    /// Whether a worker may be due partitions that [`Self::lag`] has no entry for.
+    pub fn may_lack_partitions(&self) -> bool {
+        let has_seen_none = |instance: &Instance| {
+            let is_waiting = instance.worker.as_ref().is_none_or(|it| it.waiting_for.is_some());
+            is_waiting && instance.lags.holds_none()
+        };
+        self.life.state != State::Finished && self.instances.iter().any(has_seen_none)
+    }
+
+    pub fn is_lag_known(&self) -> bool {
+        !self.may_lack_partitions() && self.lag().values().all(|lag| lag.is_known())
     }
 
     pub fn to_json(&self) -> Value {
-        let lag = self.lag();
-        let partition =
-            |((topic, partition), lag)| json!({"topic": topic, "partition": partition, "lag": lag});
+        let (lag, is_known) = (self.lag(), self.is_lag_known());
+        let total = match lag.values().map(|lag| lag.records()).sum() {
+            records if is_known && !lag.is_empty() => Lag::Known(records),
+            last => Lag::Unknown { last },
+        };
+        let partition = |((topic, partition), lag): (_, Lag)| json!({"topic": topic, "partition": partition, "lag": lag.shown()});
         json!({
             "tenant": self.connector.tenant,
             "namespace": self.connector.namespace,
@@ -85,7 +109,8 @@ impl Snapshot {
             "written": self.total(|counts| counts.written),
             "badRecords": self.bad(),
             "inFlightBytes": self.in_flight(),
-            "lag": lag.values().sum::<u64>(),
+            "lag": total.shown(),
+            "lagKnown": is_known,
             "partitions": lag.into_iter().map(partition).collect::<Vec<_>>(),
         })
     }
@@ -121,7 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn a_worker_leaves_its_counts_and_nothing_else() {
+    fn a_worker_leaves_its_counts_and_its_last_lag() {
         let monitor = Monitor::new();
         let connector = monitor.watch("t", "n", "c");
         let later = Instant::now() + STUCK_AFTER * 2;
@@ -134,7 +159,34 @@ mod tests {
         }
         let snapshot = &Snapshot::of_all(&monitor)[0];
         assert_eq!((snapshot.total(|counts| counts.received), snapshot.instances.len()), (6, 1));
-        assert_eq!((snapshot.in_flight(), snapshot.lag().len()), (0, 0));
+        assert_eq!(snapshot.in_flight(), 0);
+        assert_eq!(snapshot.lag(), [(("orders", 0), Lag::Unknown { last: 5 })].into());
         assert_eq!(snapshot.why_unhealthy(later), None);
+    }
+
+    #[test]
+    fn only_a_fresh_measurement_of_every_partition_gives_lag_0() {
+        let monitor = Monitor::new();
+        let connector = monitor.watch("t", "n", "c");
+        let lag_after = |seconds| {
+            let mut snapshot = Snapshot::of_all(&monitor).remove(0);
+            snapshot.taken += Duration::from_secs(seconds);
+            snapshot.to_json()["lag"].as_u64()
+        };
+        connector.started();
+        let worker = connector.worker();
+        worker.waiting_for(None);
+        assert_eq!(lag_after(0), None);
+        worker.lag("orders", 0, Some(0));
+        assert_eq!((lag_after(0), lag_after(61)), (Some(0), None));
+        worker.lag_unknown("orders", 1);
+        assert_eq!(lag_after(0), None);
+        worker.lag("orders", 1, None);
+        assert_eq!(lag_after(0), Some(0));
+        let starting = connector.worker();
+        assert_eq!(lag_after(0), None);
+        drop((worker, starting));
+        connector.failed("no");
+        assert_eq!(lag_after(0), None);
     }
 }

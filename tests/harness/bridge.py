@@ -209,12 +209,16 @@ class Bridge:
         return result
 
     def start(
-        self, *arguments: Argument, command: str = "run", env: dict[str, str] | None = None
+        self,
+        *arguments: Argument,
+        command: str = "run",
+        env: dict[str, str] | None = None,
+        program: Path | None = None,
     ) -> Process:
         """Starts `run` in the background, with `--http` on a free port."""
         address = f"{LOOPBACK}:{free_port()}"
         return self.spawn(
-            [binary(), command, *arguments, "--http", address], env, f"http://{address}"
+            [program or binary(), command, *arguments, "--http", address], env, f"http://{address}"
         )
 
     def spawn(

@@ -41,7 +41,7 @@ PULSAR_OPTIONS = [
 ]
 
 
-def _cached(name: str, fill: Callable[[Path], object]) -> Path:
+def cached(name: str, fill: Callable[[Path], object]) -> Path:
     """The cache's folder of that name, filled once even if several processes ask together."""
     CACHE.mkdir(parents=True, exist_ok=True)
     folder = CACHE / name
@@ -76,7 +76,7 @@ def classpath(pom: str, version: str) -> str:
         goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=."]
         tool(folder, "mvn", "-B", "-q", f"-Dserver.version={version}", *goal)
 
-    return f"{_cached(f'{pom}-{version}-{_digest(source)}', resolve)}/*"
+    return f"{cached(f'{pom}-{version}-{_digest(source)}', resolve)}/*"
 
 
 def artifact(coordinates: str) -> Path:
@@ -88,7 +88,7 @@ def artifact(coordinates: str) -> Path:
         shutil.copy(HERE / "maven" / "empty.xml", folder / "pom.xml")
         tool(folder, "mvn", "-B", "-q", *goal)
 
-    return next(_cached(f"{name}-{version}", fetch).glob(f"{name}-*"))
+    return next(cached(f"{name}-{version}", fetch).glob(f"{name}-*"))
 
 
 def registry_jar() -> Path:
@@ -98,7 +98,7 @@ def registry_jar() -> Path:
             archive.extraction_filter = getattr(tarfile, "data_filter", None)
             archive.extractall(folder)
 
-    return next(_cached(f"registry-{REGISTRY_VERSION}", unpack).glob("*-runner.jar"))
+    return next(cached(f"registry-{REGISTRY_VERSION}", unpack).glob("*-runner.jar"))
 
 
 def java_connector_archive() -> Path:
@@ -106,7 +106,7 @@ def java_connector_archive() -> Path:
 
 
 def java_connector_classpath() -> str:
-    folder = _cached(
+    folder = cached(
         f"java-connector-{JAVA_CONNECTOR_VERSION}",
         lambda folder: shutil.unpack_archive(java_connector_archive(), folder, "zip"),
     )
@@ -118,7 +118,7 @@ def program(name: str, options: list[str] = LIGHT, more: str = "") -> list[str]:
     runner = artifact(f"org.apache.pulsar:pulsar-functions-local-runner-original:{PULSAR_VERSION}")
     libraries = f"{runner}:{classpath('pulsar', PULSAR_VERSION)}"
     sources = sorted((HERE / "java").glob("*.java"))
-    classes = _cached(
+    classes = cached(
         f"classes-{_digest(*sources)}",
         lambda folder: tool(folder, "javac", "-proc:none", "-d", ".", "-cp", libraries, *sources),
     )

@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import Any
 
 import chart
+import costs
 import stand as stands
 import tables
 from harness.bridge import merged
-from harness.route import EFFECTIVELY_ONCE
+from harness.route import AT_LEAST_ONCE, EFFECTIVELY_ONCE
 from stand import JAVA, OURS, Figures, Stand
 
 ORDER = {
@@ -29,6 +30,15 @@ ORDER = {
 # Makes both programs write the same properties.
 AS_JAVA = {"configs": {"copyHeadersEnabled": True}}
 EXACTLY_ONCE = {**AS_JAVA, "processingGuarantees": EFFECTIVELY_ONCE}
+GUARANTEES = {
+    "at least once": {"processingGuarantees": AT_LEAST_ONCE},
+    "exactly once": {"processingGuarantees": EFFECTIVELY_ONCE},
+}
+# Every record has a key of its own, so either makes a frame of each.
+UNBATCHED = {
+    "KEY_BASED": {"batchBuilder": "KEY_BASED"},
+    "no batching": {"batchingConfig": {"enabled": False}},
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,7 @@ SMALL = Backlog(3_000_000, 100)
 AVRO = Backlog(2_000_000, 90, avro=True)
 LARGE = Backlog(600_000, 1024)
 WIDE = Backlog(SMALL.records, SMALL.value_bytes, partitions=64)
+SHORT = Backlog(300_000, SMALL.value_bytes)
 TENFOLD = Backlog(10 * SMALL.records, SMALL.value_bytes)
 
 
@@ -96,6 +107,37 @@ def distant(stand: Stand) -> Iterator[Figures]:
         yield from Race("1k, 20 ms away", LARGE)(stand, link=link)
 
 
+def guarantees(stand: Stand) -> Iterator[Figures]:
+    for size, backlog in {"small": SMALL, "1k": LARGE}.items():
+        for name, file in GUARANTEES.items():
+            yield from Race(f"{size}, defaults, {name}", backlog, file, peer=False)(stand)
+
+
+def distant_exactly_once(stand: Stand) -> Iterator[Figures]:
+    with stand.distant(round_trip=0.02) as link:
+        yield from Race("1k, 20 ms away, exactly once", LARGE, EXACTLY_ONCE)(stand, link=link)
+
+
+def far(stand: Stand) -> Iterator[Figures]:
+    with stand.distant(round_trip=0.05) as link:
+        for partitions in (1, 8):
+            backlog = Backlog(300_000, LARGE.value_bytes, partitions)
+            for name, file in GUARANTEES.items():
+                race = Race(f"1k, 50 ms, {partitions} to 1, {name}", backlog, file, peer=False)
+                yield from race(stand, link=link, brief=True)
+
+
+def unbatched(stand: Stand) -> Iterator[Figures]:
+    def races(where: str, **more: Any) -> Iterator[Figures]:
+        for name, producer in UNBATCHED.items():
+            file = {**GUARANTEES["exactly once"], "producerConfig": producer}
+            yield from Race(f"{name}{where}", SHORT, file, peer=False)(stand, brief=True, **more)
+
+    yield from races("")
+    with stand.distant(round_trip=0.02) as link:
+        yield from races(", 20 ms away", link=link)
+
+
 def tls(stand: Stand) -> Iterator[Figures]:
     yield from Race("small, TLS", SMALL, peer=False)(stand, link=stand.tls)
     yield from Race("1k, TLS", LARGE)(stand, link=stand.tls)
@@ -110,10 +152,15 @@ CASES: dict[str, Callable[[Stand], Iterable[Figures]]] = {
     "latency": latency,
     "lanes": Race("1,024 lanes", WIDE, {**EXACTLY_ONCE, "partitions": 16}, peer=False),
     "distant": distant,
+    "guarantees": guarantees,
+    "distant-exactly-once": distant_exactly_once,
+    "far": far,
+    "unbatched": unbatched,
     "header-list": Race("small, header-list", SMALL, {}, peer=False),
     "tls": tls,
     "variant": Race("small, variant", SMALL, VARIANT, peer=False),
     "tenfold": Race("small, ten times", TENFOLD, peer=False),
+    **costs.CASES,
     **tables.CASES,
 }
 # These take minutes.
@@ -131,7 +178,7 @@ COLUMNS = {
 def print_row(label: str, runner: str, cells: Iterable[str]) -> None:
     widths = (max(len(title), 6) for title, _ in COLUMNS.values())
     padded = (cell.rjust(width) for cell, width in zip(cells, widths, strict=True))
-    print(f"| {label:20} | {runner:14} | {' | '.join(padded)} |", flush=True)
+    print(f"| {label:32} | {runner:14} | {' | '.join(padded)} |", flush=True)
 
 
 def print_figures(figures: Figures) -> None:
@@ -141,7 +188,9 @@ def print_figures(figures: Figures) -> None:
 
 
 def median_round(rounds: Iterable[Figures]) -> Figures:
-    ranked = sorted(rounds, key=lambda one: -(one.records_per_s or -(one.p50_ms or 0)))
+    ranked = sorted(
+        rounds, key=lambda one: -(one.records_per_s or -(one.p50_ms or one.cpu_us_per_record or 0))
+    )
     return ranked[len(ranked) // 2]
 
 

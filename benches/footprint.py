@@ -7,7 +7,6 @@ It starts servers of its own, reads /proc, and needs twice `--gibibytes` of disk
 
 import argparse
 import os
-import re
 import statistics
 import tempfile
 import time
@@ -18,6 +17,7 @@ from harness.bridge import USUAL_TIMING, Bridge, Connector, Process
 from harness.kafka import Kafka
 from harness.pulsar import Pulsar
 from harness.servers import private_servers
+from stand import resident_peak_mib
 
 RECORD_BYTES = 4096
 # By name: partitions, connectors, and the settings of the producer that made the backlog.
@@ -27,12 +27,6 @@ OUTAGES: dict[str, tuple[int, int, dict[str, object]]] = {
     "50-connectors": (4, 50, {"batch.size": 16 << 10, "max.in.flight": 32}),
     "50-connectors-large-batches": (4, 50, {"batch.size": 1_000_000}),
 }
-
-
-def peak_mebibytes(process: Process) -> float:
-    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-    assert found and process.running, process.log
-    return int(found[1]) / 1024
 
 
 def cpu_seconds(process: Process) -> float:
@@ -73,7 +67,7 @@ class Measurements:
         before = cpu_seconds(process)
         time.sleep(self.seconds)
         share = (cpu_seconds(process) - before) / self.seconds
-        print(f"idle: {share:.2%} of a core, {peak_mebibytes(process):.0f} MiB")
+        print(f"idle: {share:.2%} of a core, {resident_peak_mib(process):.0f} MiB")
         process.stop()
 
     def backlog(self, partitions: int, size: int, settings: dict[str, object]) -> str:
@@ -98,14 +92,16 @@ class Measurements:
         with self.servers.frozen("pulsar"):
             time.sleep(self.seconds)
             threads = psutil.Process(process.pid).num_threads()
-            print(f"{label}, Pulsar frozen: {peak_mebibytes(process):.0f} MiB, {threads} threads")
+            print(
+                f"{label}, Pulsar frozen: {resident_peak_mib(process):.0f} MiB, {threads} threads"
+            )
             process.kill()
 
         with self.servers.frozen("pulsar"):
             fresh = [one.update(configs={"groupId": f"{one.group}-2"}) for one in connectors]
             process = self.bridge.start(*fresh)
             time.sleep(self.seconds)
-            print(f"{label}, Pulsar absent from the start: {peak_mebibytes(process):.0f} MiB")
+            print(f"{label}, Pulsar absent from the start: {resident_peak_mib(process):.0f} MiB")
             process.kill()
 
 

@@ -1,9 +1,11 @@
 """The servers of a benchmark, and how one run of a bridge on them is measured."""
 
 import math
+import re
 import statistics
 import struct
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -29,8 +31,15 @@ from secured.certificates import STORE_PASSWORD, Party
 OURS, JAVA = "kafka2pulsar", "Java connector"
 # Pulsar IO's default memory for an instance.
 JAVA_OPTIONS = ["-Xmx1g"]
-# It is timed for no longer, as it would otherwise take most of the run.
-JAVA_SECONDS = 20
+# A slow copy is timed for no longer, as it would otherwise take most of the run.
+BRIEF_SECONDS = 20
+# The bookie gives back the room of a deleted target at once, and not after many minutes.
+THRIFTY_BOOKIE = {
+    "gcWaitTime": 10_000,
+    "logSizeLimit": 256 << 20,
+    "journalMaxSizeMB": 256,
+    "journalMaxBackups": 0,
+}
 SAMPLE_SECONDS = 0.05
 LATENCY_RATE, BURST = 2000, 10
 
@@ -88,6 +97,7 @@ class Stand:
             "ssl.keystore.password": STORE_PASSWORD,
         }
         self.servers.settings["pulsar"] = {
+            **THRIFTY_BOOKIE,
             "advertisedListeners": f"{broker['advertisedListeners']},direct:{self.tls.pulsar}",
             "brokerServicePortTls": pulsar_tls,
             "tlsCertificateFilePath": identity.pem,
@@ -130,38 +140,33 @@ class Stand:
             raise RuntimeError("the records went round a proxy")
 
     def race(
-        self, label: str, topic: str, messages: int, bytes_each: int = 0, **options: Any
+        self,
+        label: str,
+        topic: str,
+        messages: int,
+        bytes_each: int = 0,
+        brief: bool = False,
+        **options: Any,
     ) -> Figures:
         """Times a backlog from its first fifth on, so that start-up and warm-up count for no one.
 
-        `options` are `runner`, `link`, `partitions` of the target, and changes to the file.
+        `options` are `runner`, `link`, `partitions` of the target, and changes to the file. With
+        `brief`, and for the Java connector, neither warm-up nor timing outlasts `BRIEF_SECONDS`.
         """
+        longest = BRIEF_SECONDS if brief or options.get("runner") == JAVA else math.inf
         with self._running(topic, **options) as (process, target):
             meter = _Meter(process)
-            stats = (
-                "/partitioned-stats?perPartition=false&" if options.get("partitions") else "/stats?"
-            )
+            samples = self._samples(label, process, meter, target)
 
-            def sample() -> _Sample:
-                found = self.pulsar.topic_admin("GET", target, f"{stats}excludePublishers=true")
-                return _Sample(found["msgInCounter"], time.monotonic(), meter.cpu_seconds())
+            def reaching(count: float, since: _Sample) -> _Sample:
+                return next(
+                    it
+                    for it in samples
+                    if it.messages >= count or it.seconds > since.seconds + longest
+                )
 
-            longest = JAVA_SECONDS if options.get("runner") == JAVA else math.inf
-            first = last = sample()
-            moved_at = first.seconds
-            while first.messages < messages / 5 or (
-                last.messages < messages and last.seconds - first.seconds < longest
-            ):
-                time.sleep(SAMPLE_SECONDS)
-                before, last = last, sample()
-                if first.messages < messages / 5:
-                    first = last
-                if last.messages > before.messages:
-                    moved_at = last.seconds
-                elif last.seconds > moved_at + 300:
-                    raise TimeoutError(
-                        f"{label} is stuck at {last.messages}:\n{process.log[-3000:]}"
-                    )
+            first = reaching(messages / 5, next(it for it in samples if it.messages))
+            last = reaching(messages, first)
         count, seconds, cpu_seconds = (b - a for a, b in zip(first, last, strict=True))
         if not count:
             raise RuntimeError(f"{label} ended too soon to be timed: raise --scale")
@@ -173,6 +178,33 @@ class Stand:
             mb_per_s=count * bytes_each / seconds / 1e6 or None,
             cpu_us_per_record=cpu_seconds / count * 1e6,
         )
+
+    def cost(self, label: str, topic: str, messages: int, **options: Any) -> Figures:
+        """The CPU and the peak memory of a whole copy, start-up included."""
+        with self._running(topic, **options) as (process, target):
+            meter = _Meter(process)
+            samples = self._samples(label, process, meter, target)
+            last = next(it for it in samples if it.messages >= messages)
+        return Figures(
+            label, OURS, meter.peak_mib, cpu_us_per_record=last.cpu_seconds / messages * 1e6
+        )
+
+    def _samples(
+        self, label: str, process: Process, meter: "_Meter", target: str
+    ) -> Iterator[_Sample]:
+        stats = (
+            "/partitioned-stats?perPartition=false&"
+            if self.pulsar.partitions(target)
+            else "/stats?"
+        )
+        messages, moved_at = 0, time.monotonic()
+        while time.monotonic() < moved_at + 300:
+            found = self.pulsar.topic_admin("GET", target, f"{stats}excludePublishers=true")
+            if found["msgInCounter"] > messages:
+                messages, moved_at = found["msgInCounter"], time.monotonic()
+            yield _Sample(messages, time.monotonic(), meter.cpu_seconds())
+            time.sleep(SAMPLE_SECONDS)
+        raise TimeoutError(f"{label} is stuck at {messages}:\n{process.log[-3000:]}")
 
     def latency(self, label: str, **options: Any) -> Figures:
         """From the send to Kafka until a Pulsar reader has it."""
@@ -254,6 +286,8 @@ class Stand:
             configs["sslTruststoreLocation"] = link.authority
             configs["consumerConfigProperties"] = {"ssl.truststore.type": "PEM"}
         if runner == JAVA:
+            # The bridge holds a subscription of its own, so Pulsar keeps the messages of both.
+            self.pulsar.keep(target)
             # Its fastest: large polls, and commits that do not wait for Pulsar unless they must.
             tuned = {"max.poll.records": 20_000}
             fastest = {"autoCommitEnabled": not exactly_once, "consumerConfigProperties": tuned}
@@ -274,6 +308,16 @@ class Stand:
         self.pulsar.topic_admin("DELETE", target, f"{'/partitions' * bool(partitions)}?force=true")
 
 
+def resident_peak_mib(process: Process) -> float:
+    """Only Linux keeps the peak. Elsewhere this is the present size."""
+    if sys.platform != "linux":
+        return float(psutil.Process(process.pid).memory_info().rss / 2**20)
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    process.assert_running()
+    assert found
+    return int(found[1]) / 1024
+
+
 class _Meter:
     def __init__(self, process: Process) -> None:
         self._process, self._usage = process, psutil.Process(process.pid)
@@ -282,7 +326,7 @@ class _Meter:
     def cpu_seconds(self) -> float:
         """Also notes the resident memory."""
         self._process.assert_running()
-        self.peak_mib = max(self.peak_mib, self._usage.memory_info().rss / 2**20)
+        self.peak_mib = max(self.peak_mib, resident_peak_mib(self._process))
         times = self._usage.cpu_times()
         return float(times.user + times.system)
 

@@ -15,7 +15,7 @@ pub struct Check {
     /// Connectors' files, or directories of *.yaml, *.yml and *.json
     #[arg(required = true, value_name = "FILE|DIR")]
     paths: Vec<PathBuf>,
-    /// Also try each server and login, and warn of what would lose data or stop the run
+    /// Also try each server and login, and fail on what would lose records or stop the run
     #[arg(long)]
     connect: bool,
 }

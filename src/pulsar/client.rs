@@ -1,33 +1,36 @@
-//! Finds the broker that owns a topic, and keeps one connection to each.
+//! Finds the broker that owns a topic, and keeps connections to each.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use pulsar::proto;
 use pulsar::proto::command_lookup_topic_response::LookupType;
 
-use super::connection::Connection;
+use super::admin::Admin;
+use super::connection::{Connection, Route, Traffic};
 use super::frame::command;
 use super::settings::{Address, PulsarSettings};
 use super::{Error, TopicName};
 
 const MAX_REDIRECTS: usize = 20;
+/// Each partition costs producers and memory, so a broker's count is not taken on trust.
+const MAX_PARTITIONS: u32 = 10_000;
+/// How long a connection is kept although its broker turns questions away.
+const REDIAL_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Client(Arc<Pool>);
 
 struct Pool {
     settings: Arc<PulsarSettings>,
+    admin: Option<Admin>,
     /// Which of the service URL's hosts answered last.
     preferred_host: AtomicUsize,
     connections: Mutex<HashMap<Route, Arc<tokio::sync::Mutex<Option<Attempt>>>>>,
 }
-
-/// The address to dial, and the broker behind it if it is a proxy.
-type Route = (Address, Option<Address>);
 
 struct Attempt {
     ended: Instant,
@@ -37,16 +40,22 @@ struct Attempt {
 impl Client {
     /// Connects only when first asked for something.
     pub fn new(settings: &PulsarSettings) -> Self {
+        let settings = Arc::new(settings.clone());
         Self(Arc::new(Pool {
-            settings: Arc::new(settings.clone()),
+            admin: Admin::new(settings.clone()),
+            settings,
             preferred_host: AtomicUsize::new(0),
             connections: Mutex::default(),
         }))
     }
 
+    /// `None` without `adminUrl`.
+    pub fn admin(&self) -> Option<&Admin> {
+        self.0.admin.as_ref()
+    }
+
     /// Zero for a topic that is not partitioned. A broker may create a missing topic when asked.
     pub async fn partitions(&self, topic: &TopicName) -> Result<u32, Error> {
-        let (connection, _) = self.any_broker().await?;
         let request = |request_id| {
             command!(PartitionedMetadata, partition_metadata: proto::CommandPartitionedTopicMetadata {
                 topic: topic.to_string(),
@@ -54,17 +63,91 @@ impl Client {
                 ..Default::default()
             })
         };
-        let reply = connection.request(request).await?.partition_metadata_response;
-        let reply = reply.ok_or_else(|| connection.unexpected())?;
-        match reply.error {
-            Some(code) => Err(Error::server(connection.broker(), code, reply.message())),
-            None => Ok(reply.partitions()),
-        }
+        self.ask_any(|connection| async move {
+            let reply = connection.request(request).await?.partition_metadata_response;
+            let reply = reply.ok_or_else(|| connection.unexpected())?;
+            match (reply.error, reply.partitions()) {
+                (Some(code), _) => Err(Error::server(connection.broker(), code, reply.message())),
+                (None, count @ ..=MAX_PARTITIONS) => Ok(count),
+                (None, count) => Err(Error::Refused(format!(
+                    "Pulsar at {} says that {topic} has {count} partitions, and the limit is \
+                     {MAX_PARTITIONS}. Use a topic with fewer",
+                    connection.broker()
+                ))),
+            }
+        })
+        .await
     }
 
-    /// A connection to the broker that serves `topic`, which is one partition or has none.
+    /// A connection for messages to the broker that serves `topic`, which is one partition or has
+    /// none.
     pub async fn owner_of(&self, topic: &TopicName) -> Result<Connection, Error> {
-        let (mut connection, service) = self.any_broker().await?;
+        self.connect(Route { traffic: Traffic::Messages, ..self.look_up(topic).await? }).await
+    }
+
+    /// Like [`Self::owner_of`], for a request that is not to wait behind messages.
+    pub(super) async fn ask_owner_of(&self, topic: &TopicName) -> Result<Connection, Error> {
+        self.connect(self.look_up(topic).await?).await
+    }
+
+    /// The `host:port` under which we dial the broker that serves `topic`. `None` behind a proxy.
+    pub async fn dialled_owner(&self, topic: &TopicName) -> Result<Option<String>, Error> {
+        let Route { address, behind, .. } = self.look_up(topic).await?;
+        Ok(behind.is_none().then(|| format!("{}:{}", address.host, address.port)))
+    }
+
+    /// A connection to the first host of the service URL that answers.
+    pub async fn any_broker(&self) -> Result<(Connection, &Address), Error> {
+        self.ask_hosts(|connection, host| async move { Ok((connection, host)) }).await
+    }
+
+    /// The answer of the first host of the service URL that is fit to give one.
+    pub(super) async fn ask_any<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        ask: impl Fn(Connection) -> F,
+    ) -> Result<T, Error> {
+        self.ask_hosts(|connection, _| ask(connection)).await
+    }
+
+    /// A broker that is starting, closing or overloaded takes connections, but answers nothing.
+    async fn ask_hosts<'a, T, F: Future<Output = Result<T, Error>>>(
+        &'a self,
+        ask: impl Fn(Connection, &'a Address) -> F,
+    ) -> Result<T, Error> {
+        let hosts = &self.0.settings.service;
+        let first = self.0.preferred_host.load(Ordering::Relaxed);
+        let mut failure = Error::Unreachable("the Pulsar service URL names no host".into());
+        for index in (first..hosts.len()).chain(0..first) {
+            let route = for_questions(hosts[index].clone(), None);
+            match self.connect(route.clone()).await {
+                // The words of a broker say more than the absence of another.
+                Err(_) if failure.code().is_some() => {}
+                Err(error) => failure = error,
+                Ok(connection) => match ask(connection, &hosts[index]).await {
+                    Err(error) if error.is_retriable() => {
+                        self.redial(&route);
+                        failure = error;
+                    }
+                    answer => {
+                        self.0.preferred_host.store(index, Ordering::Relaxed);
+                        return answer;
+                    }
+                },
+            }
+        }
+        Err(failure)
+    }
+
+    async fn look_up(&self, topic: &TopicName) -> Result<Route, Error> {
+        self.ask_hosts(|connection, service| self.follow_lookup(topic, connection, service)).await
+    }
+
+    async fn follow_lookup(
+        &self,
+        topic: &TopicName,
+        mut connection: Connection,
+        service: &Address,
+    ) -> Result<Route, Error> {
         let mut authoritative = false;
         for _ in 0..MAX_REDIRECTS {
             let request = |request_id| {
@@ -83,33 +166,17 @@ impl Client {
                 return Err(Error::server(connection.broker(), code, reply.message()));
             }
             let broker = broker_address(&reply, service)?;
-            connection = match reply.proxy_through_service_url() {
-                true => self.connect((service.clone(), Some(broker))).await?,
-                false => self.connect((broker, None)).await?,
+            let route = match reply.proxy_through_service_url() {
+                true => for_questions(service.clone(), Some(broker)),
+                false => for_questions(broker, None),
             };
             if reply.response() == LookupType::Connect {
-                return Ok(connection);
+                return Ok(route);
             }
+            connection = self.connect(route).await?;
             authoritative = reply.authoritative();
         }
         Err(Error::Unreachable(format!("Pulsar at {service} redirects {topic} without end")))
-    }
-
-    /// A connection to the first host of the service URL that answers.
-    pub async fn any_broker(&self) -> Result<(Connection, &Address), Error> {
-        let hosts = &self.0.settings.service;
-        let first = self.0.preferred_host.load(Ordering::Relaxed);
-        let mut failure = Error::Unreachable("the Pulsar service URL names no host".into());
-        for index in (first..hosts.len()).chain(0..first) {
-            match self.connect((hosts[index].clone(), None)).await {
-                Ok(connection) => {
-                    self.0.preferred_host.store(index, Ordering::Relaxed);
-                    return Ok((connection, &hosts[index]));
-                }
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
     }
 
     /// Callers that wait on one attempt share its outcome, so a thousand producers dial once.
@@ -117,15 +184,34 @@ impl Client {
         let asked = Instant::now();
         let slot = self.0.connections.lock().entry(route.clone()).or_default().clone();
         let mut slot = slot.lock().await;
-        if let Some(Attempt { ended, outcome }) = &*slot
-            && outcome.as_ref().map_or(ended > &asked, Connection::is_open)
-        {
-            return outcome.clone();
+        match &*slot {
+            Some(Attempt { ended, outcome: Err(error) }) if *ended > asked => {
+                return Err(error.clone());
+            }
+            Some(Attempt { outcome: Ok(connection), .. }) => match connection.failure() {
+                None => return Ok(connection.clone()),
+                // The notice ends the connection, and only the next caller can be told why.
+                Some(error @ Error::Migrated { .. }) => return Err(error),
+                Some(_) => {}
+            },
+            _ => {}
         }
-        let outcome = Connection::open(self.0.settings.clone(), &route.0, route.1.as_ref()).await;
+        let outcome = Connection::open(self.0.settings.clone(), route).await;
         *slot = Some(Attempt { ended: Instant::now(), outcome: outcome.clone() });
         outcome
     }
+
+    /// Several brokers may stand behind one address, so the next question gets a new connection.
+    fn redial(&self, route: &Route) {
+        let slot = self.0.connections.lock().get(route).cloned();
+        if let Some(mut slot) = slot.as_ref().and_then(|slot| slot.try_lock().ok()) {
+            slot.take_if(|attempt| attempt.ended.elapsed() > REDIAL_AFTER);
+        }
+    }
+}
+
+fn for_questions(address: Address, behind: Option<Address>) -> Route {
+    Route { address, behind, traffic: Traffic::Questions }
 }
 
 /// The broker's address under the service URL's scheme: TLS is never given up for a redirect.

@@ -1,31 +1,45 @@
-//! One socket to one broker: the handshake, requests and their replies, and keep-alive.
+//! One connection to one broker: requests and their replies, listeners, and when to give it up.
 
 use std::collections::HashMap;
-use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use parking_lot::Mutex;
 use pulsar::proto::{self, BaseCommand};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
+use tokio::io::AsyncRead;
 use tokio::sync::{Notify, mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use super::frame::{self, Incoming, command, encode_command};
-use super::settings::{Address, PulsarSettings, link_failure};
-use super::{Error, ServerError};
+use super::Error;
+use super::frame::{Incoming, command, encode_command};
+use super::keep_alive::{KeepAlive, TICK};
+use super::settings::{Address, PulsarSettings};
+use super::socket::{self, FrameReader, Greeting, unreachable};
 
-const PROTOCOL_VERSION: i32 = 19;
-const CLIENT_VERSION: &str = concat!("kafka2pulsar-", env!("CARGO_PKG_VERSION"));
-const DEFAULT_MAX_MESSAGE_BYTES: usize = 5 << 20;
-/// How far a frame from the broker may exceed its own message size limit.
-const FRAME_PADDING_BYTES: usize = 1 << 20;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
-/// Silence for this long earns a ping, and as long again ends the connection.
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
+/// From when the broker is known to have read the request.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+const SILENCE_LIMIT: Duration = Duration::from_secs(20);
+/// A broker that has stopped reading to enforce a publish rate still pings, every 30 s by default.
+const THROTTLED_SILENCE_LIMIT: Duration = Duration::from_secs(45);
+/// The type of `CommandTopicMigrated`, which is newer than the `pulsar` crate's protocol.
+const TOPIC_MIGRATED: i32 = 68;
+
+/// A broker throttles a whole connection, so questions do not share one with messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Traffic {
+    Questions,
+    Messages,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Route {
+    pub address: Address,
+    /// The broker, if `address` is a proxy.
+    pub behind: Option<Address>,
+    pub traffic: Traffic,
+}
 
 /// Hears the frames for one producer or consumer, or that the connection has ended.
 pub type Listener = Box<dyn FnMut(Result<Incoming, Error>) + Send>;
@@ -39,7 +53,8 @@ pub struct Connection {
 
 struct Shared {
     broker: String,
-    max_message_bytes: usize,
+    greeting: Greeting,
+    keep_alive: Mutex<KeepAlive>,
     next_id: AtomicU64,
     abort: Notify,
     routes: Mutex<Result<Routes, Error>>,
@@ -52,40 +67,29 @@ struct Routes {
 }
 
 impl Connection {
-    /// Connects to `address`, which is a proxy for the broker `behind` if that is given.
-    pub async fn open(
-        settings: Arc<PulsarSettings>,
-        address: &Address,
-        behind: Option<&Address>,
-    ) -> Result<Self, Error> {
-        let broker = address.to_string();
-        let greeting = async {
-            let (reader, mut writer) = tokio::io::split(settings.dial(address).await?);
-            let mut reader = FrameReader::new(reader, address);
-            let limit = handshake(&settings, behind, &mut reader, &mut writer).await?;
-            Ok::<_, Error>((reader, writer, limit))
-        };
-        let (mut reader, writer, max_message_bytes) =
-            timeout(HANDSHAKE_TIMEOUT, greeting)
-                .await
-                .map_err(|_| unreachable(&broker, "it does not answer the handshake"))??;
-        reader.max_bytes = max_message_bytes + FRAME_PADDING_BYTES;
-
+    pub async fn open(settings: Arc<PulsarSettings>, route: Route) -> Result<Self, Error> {
+        let (reader, writer, greeting) =
+            socket::open(&settings, &route.address, route.behind.as_ref()).await?;
         let (outgoing, queue) = mpsc::unbounded_channel();
         let shared = Arc::new(Shared {
-            broker,
-            max_message_bytes,
+            broker: route.address.to_string(),
+            greeting,
+            keep_alive: Mutex::default(),
             next_id: AtomicU64::new(1),
             abort: Notify::new(),
             routes: Mutex::new(Ok(Routes::default())),
         });
         let connection = Self { outgoing: outgoing.clone(), shared: shared.clone() };
-        let replies = outgoing.downgrade();
+        let outgoing = outgoing.downgrade();
         tokio::spawn(async move {
+            let send = |frame| drop(outgoing.upgrade().map(|outgoing| outgoing.send(frame)));
+            let (broker, bytes_moved) = (&shared.broker, reader.bytes_moved.clone());
             let error = tokio::select! {
-                error = shared.read(reader, &settings, replies) => error,
-                error = write(writer, queue) => unreachable(&shared.broker, error),
-                () = shared.abort.notified() => unreachable(&shared.broker, "it stopped answering"),
+                error = shared.read(reader, &settings, send) => error,
+                error = socket::write(writer, queue, &bytes_moved) => unreachable(broker, error),
+                error = shared.ping(&bytes_moved, send) => error,
+                error = shared.give_up_when_silent(&settings, &route) => error,
+                () = shared.abort.notified() => unreachable(broker, "it stopped answering"),
             };
             shared.end(error);
         });
@@ -97,11 +101,23 @@ impl Connection {
     }
 
     pub fn max_message_bytes(&self) -> usize {
-        self.shared.max_message_bytes
+        self.shared.greeting.max_message_bytes
     }
 
-    pub fn is_open(&self) -> bool {
-        self.shared.routes.lock().is_ok()
+    /// Such as `Pulsar Server4.0.7`.
+    pub fn server_version(&self) -> &str {
+        &self.shared.greeting.server_version
+    }
+
+    /// Why it has ended, if it has.
+    pub fn failure(&self) -> Option<Error> {
+        self.shared.with_routes(|_| ()).err()
+    }
+
+    /// For how long the broker is known to have had all that was queued before `sent`. That is
+    /// zero while a publish rate or a slow link keeps it from reading so far.
+    pub fn unanswered_for(&self, sent: Instant) -> Duration {
+        self.shared.keep_alive.lock().unanswered_for(sent, Instant::now())
     }
 
     /// A number for a request, a producer or a consumer.
@@ -125,10 +141,16 @@ impl Connection {
         build: impl FnOnce(u64) -> BaseCommand,
     ) -> Result<Box<BaseCommand>, Error> {
         let id = self.new_id();
-        let (sender, receiver) = oneshot::channel();
+        let (sender, mut receiver) = oneshot::channel();
         self.shared.with_routes(|routes| routes.requests.insert(id, sender))?;
         self.send(encode_command(&build(id)));
-        let reply = timeout(REQUEST_TIMEOUT, receiver).await;
+        let sent = Instant::now();
+        let reply = loop {
+            let reply = timeout(TICK, &mut receiver).await;
+            if reply.is_ok() || self.unanswered_for(sent) >= REQUEST_TIMEOUT {
+                break reply;
+            }
+        };
         self.shared.with_routes(|routes| routes.requests.remove(&id))?;
         let Ok(Ok(reply)) = reply else {
             return Err(unreachable(self.broker(), "it does not answer a request"));
@@ -170,32 +192,58 @@ impl Shared {
         &self,
         mut reader: FrameReader<impl AsyncRead + Unpin>,
         settings: &PulsarSettings,
-        replies: mpsc::WeakUnboundedSender<Bytes>,
+        send: impl Fn(Bytes),
     ) -> Error {
-        let send = |frame| replies.upgrade().map(|outgoing| outgoing.send(frame));
-        let mut pinged = false;
         loop {
-            let incoming = match timeout(KEEP_ALIVE, reader.next()).await {
-                Ok(Ok(incoming)) => incoming,
+            let incoming = match reader.next().await {
+                Ok(incoming) => incoming,
                 // After the handshake, a TLS alert is a broken link and no refusal.
-                Ok(Err(error)) => return Error::Unreachable(error.to_string()),
-                Err(_) if pinged => return unreachable(&self.broker, "it does not answer a ping"),
-                Err(_) => {
-                    pinged = true;
-                    send(encode_command(&command!(Ping, ping: proto::CommandPing {})));
-                    continue;
-                }
+                Err(error) => return Error::Unreachable(error.to_string()),
             };
-            pinged = false;
-            if incoming.command.ping.is_some() {
+            let command = &incoming.command;
+            if command.ping.is_some() {
                 send(encode_command(&command!(Pong, pong: proto::CommandPong {})));
-            } else if incoming.command.auth_challenge.is_some() {
-                match answer_challenge(settings).await {
-                    Ok(answer) => drop(send(answer)),
+            } else if command.r#type == proto::base_command::Type::Pong as i32 {
+                self.keep_alive.lock().on_pong(Instant::now());
+            } else if command.r#type == TOPIC_MIGRATED {
+                return Error::Migrated { broker: self.broker.clone() };
+            } else if command.auth_challenge.is_some() {
+                match socket::answer_challenge(settings).await {
+                    Ok(answer) => send(answer),
                     Err(error) => return error,
                 }
             } else {
                 let _ = self.with_routes(|routes| routes.deliver(incoming));
+            }
+        }
+    }
+
+    /// Never returns.
+    async fn ping(&self, bytes_moved: &AtomicU64, send: impl Fn(Bytes)) -> Error {
+        loop {
+            sleep(TICK).await;
+            if self.keep_alive.lock().tick(Instant::now(), bytes_moved.load(Ordering::Relaxed)) {
+                send(encode_command(&command!(Ping, ping: proto::CommandPing {})));
+            }
+        }
+    }
+
+    /// A broker that is silent here but takes a new connection may only be throttling this one.
+    async fn give_up_when_silent(&self, settings: &PulsarSettings, route: &Route) -> Error {
+        let silence = || self.keep_alive.lock().silence();
+        let suspicious = SILENCE_LIMIT / 2;
+        loop {
+            while silence() < suspicious {
+                sleep(TICK).await;
+            }
+            let may_be_throttled = route.traffic == Traffic::Messages
+                && socket::open(settings, &route.address, route.behind.as_ref()).await.is_ok();
+            let limit = if may_be_throttled { THROTTLED_SILENCE_LIMIT } else { SILENCE_LIMIT };
+            while silence() >= suspicious {
+                if silence() >= limit {
+                    return unreachable(&self.broker, "it does not answer a ping");
+                }
+                sleep(TICK).await;
             }
         }
     }
@@ -233,114 +281,4 @@ fn request_id(command: &BaseCommand) -> Option<u64> {
         get_last_message_id_response, get_schema_response, get_or_create_schema_response,
         get_topics_of_namespace_response, consumer_stats_response)
     .or(command.ack_response.as_ref().and_then(|reply| reply.request_id))
-}
-
-/// Returns the broker's message size limit.
-async fn handshake(
-    settings: &PulsarSettings,
-    behind: Option<&Address>,
-    reader: &mut FrameReader<impl AsyncRead + Unpin>,
-    writer: &mut (impl AsyncWrite + Unpin),
-) -> Result<usize, Error> {
-    let credentials = settings.credentials().await?;
-    let (auth_method_name, auth_data) = credentials.map(|it| (it.method, it.data)).unzip();
-    let mut next = encode_command(&command!(Connect, connect: proto::CommandConnect {
-        client_version: CLIENT_VERSION.into(),
-        protocol_version: Some(PROTOCOL_VERSION),
-        auth_method_name,
-        auth_data,
-        proxy_to_broker_url: behind.map(|broker| format!("{}:{}", broker.host, broker.port)),
-        feature_flags: Some(proto::FeatureFlags {
-            supports_auth_refresh: Some(true),
-            ..Default::default()
-        }),
-        ..Default::default()
-    }));
-    loop {
-        let written = async { writer.write_all(&next).await.and(writer.flush().await) };
-        written.await.map_err(|error| link_failure(&reader.broker, &error))?;
-        let reply = reader.next().await?.command;
-        if let Some(connected) = reply.connected {
-            let limit = connected.max_message_size.and_then(|size| usize::try_from(size).ok());
-            return Ok(limit.filter(|&limit| limit > 0).unwrap_or(DEFAULT_MAX_MESSAGE_BYTES));
-        }
-        if let Some(error) = reply.error {
-            let error = Error::server(&reader.broker.to_string(), error.error, &error.message);
-            return Err(match error.code() {
-                Some(ServerError::AuthenticationError) => {
-                    Error::Refused(format!("{error}. Check pulsar.authPlugin and authParams"))
-                }
-                _ => error,
-            });
-        }
-        next = match reply.auth_challenge {
-            Some(_) => answer_challenge(settings).await?,
-            None => encode_command(&command!(Pong, pong: proto::CommandPong {})),
-        };
-    }
-}
-
-async fn answer_challenge(settings: &PulsarSettings) -> Result<Bytes, Error> {
-    let (auth_method_name, auth_data) =
-        settings.credentials().await?.map(|it| (it.method, it.data)).unzip();
-    Ok(encode_command(&command!(AuthResponse, auth_response: proto::CommandAuthResponse {
-        client_version: Some(CLIENT_VERSION.into()),
-        protocol_version: Some(PROTOCOL_VERSION),
-        response: Some(proto::AuthData { auth_method_name, auth_data }),
-    })))
-}
-
-/// Writes until the socket fails or every handle is gone. Small frames share a write.
-async fn write(
-    writer: impl AsyncWrite + Unpin,
-    mut queue: mpsc::UnboundedReceiver<Bytes>,
-) -> std::io::Error {
-    let mut writer = BufWriter::with_capacity(32 * 1024, writer);
-    let writing = async {
-        while let Some(frame) = queue.recv().await {
-            writer.write_all(&frame).await?;
-            if queue.is_empty() {
-                writer.flush().await?;
-            }
-        }
-        writer.shutdown().await
-    };
-    writing.await.err().unwrap_or_else(|| std::io::Error::other("the connection was closed"))
-}
-
-struct FrameReader<R> {
-    socket: R,
-    buffer: BytesMut,
-    max_bytes: usize,
-    broker: Address,
-}
-
-impl<R: AsyncRead + Unpin> FrameReader<R> {
-    fn new(socket: R, address: &Address) -> Self {
-        let (buffer, broker) = (BytesMut::new(), address.clone());
-        Self { socket, buffer, max_bytes: FRAME_PADDING_BYTES, broker }
-    }
-
-    /// Safe to cancel: bytes already read stay in the buffer.
-    async fn next(&mut self) -> Result<Incoming, Error> {
-        loop {
-            match frame::decode(&mut self.buffer, self.max_bytes) {
-                Ok(Some(incoming)) => return Ok(incoming),
-                Ok(None) => self.buffer.reserve(4096),
-                Err(malformed) => {
-                    let hint = "Check that the URL's scheme and port are those of the broker";
-                    return Err(unreachable(&self.broker, format!("it sent {malformed}. {hint}")));
-                }
-            }
-            match self.socket.read_buf(&mut self.buffer).await {
-                Ok(0) => return Err(unreachable(&self.broker, "it closed the connection")),
-                Ok(_) => {}
-                Err(error) => return Err(link_failure(&self.broker, &error).into()),
-            }
-        }
-    }
-}
-
-fn unreachable(broker: impl Display, why: impl Display) -> Error {
-    Error::Unreachable(format!("Pulsar at {broker} cannot be reached: {why}"))
 }

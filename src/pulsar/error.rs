@@ -15,6 +15,11 @@ pub enum Error {
     Refused(String),
     #[error("Pulsar at {broker} answered {}: {message}", code.as_str_name())]
     Server { broker: String, code: ServerError, message: String },
+    #[error(
+        "Pulsar at {broker} says that the topic has migrated to another cluster. Set \
+         pulsar.serviceUrl and pulsar.adminUrl to that one"
+    )]
+    Migrated { broker: String },
     /// The broker took a KeyValue schema for a stored one that it is not.
     #[error("it holds a KeyValue schema of {stored}, and ours is of {ours}")]
     SchemaMistaken { stored: String, ours: String },
@@ -35,6 +40,40 @@ impl Error {
         match self {
             Self::Server { code, .. } => Some(*code),
             _ => None,
+        }
+    }
+
+    /// Whether the broker's words hold `phrase`, which is in lower case. Its codes are too few to
+    /// tell all causes apart.
+    pub fn says(&self, phrase: &str) -> bool {
+        matches!(self, Self::Server { message, .. } if message.to_lowercase().contains(phrase))
+    }
+
+    /// A right is missing. A broker sends the same code when it fails to look the rights up.
+    pub fn is_denial(&self) -> bool {
+        let signs = ["not authorized", "unauthorized", "permission", "prefixed", "invalid roles"];
+        self.code() == Some(ServerError::AuthorizationError)
+            && signs.iter().any(|sign| self.says(sign))
+    }
+
+    pub fn is_over_quota(&self) -> bool {
+        use ServerError::{
+            ProducerBlockedQuotaExceededError, ProducerBlockedQuotaExceededException,
+        };
+        matches!(
+            self.code(),
+            Some(ProducerBlockedQuotaExceededError | ProducerBlockedQuotaExceededException)
+        )
+    }
+
+    /// Whether the broker is away, busy or loading the topic, so that asking again may succeed.
+    pub fn is_retriable(&self) -> bool {
+        use ServerError::{MetadataError, PersistenceError, ServiceNotReady, TooManyRequests};
+        match self.code() {
+            Some(ServiceNotReady | TooManyRequests | MetadataError | PersistenceError) => true,
+            Some(ServerError::AuthorizationError) => !self.is_denial(),
+            Some(_) => false,
+            None => matches!(self, Self::Unreachable(_)),
         }
     }
 }

@@ -12,6 +12,7 @@ use super::SchemaVersion;
 
 const CHECKSUM_MAGIC: u16 = 0x0e01;
 const BROKER_METADATA_MAGIC: u16 = 0x0e02;
+const TRUSTED_CLAIM_BYTES: usize = 8 << 20;
 /// The magic number, the checksum and the metadata's length.
 pub(super) const HEADER_BYTES: usize = 10;
 /// Bounds what an [`Envelope`] adds to the metadata, the producer's name aside.
@@ -128,7 +129,8 @@ pub fn decode(buffer: &mut BytesMut, max_bytes: usize) -> Result<Option<Incoming
         return Err(Malformed(format!("it claims {length} bytes, and the limit is {max_bytes}")));
     }
     if buffer.len() < 4 + length {
-        buffer.reserve(4 + length - buffer.len());
+        // The buffer grows with what arrives, and not on a claim alone.
+        buffer.reserve((4 + length - buffer.len()).min(buffer.len().max(TRUSTED_CLAIM_BYTES)));
         return Ok(None);
     }
     buffer.advance(4);
@@ -203,6 +205,13 @@ pub(super) mod tests {
     #[test]
     fn an_absurd_length_is_refused_before_it_is_buffered() {
         assert!(decode(&mut BytesMut::from(&b"HTTP/1.1 400"[..]), 1 << 20).is_err());
+    }
+
+    #[test]
+    fn a_large_frame_takes_memory_only_as_it_arrives() {
+        let mut buffer = BytesMut::from(&(400u32 << 20).to_be_bytes()[..]);
+        assert!(decode(&mut buffer, 512 << 20).unwrap().is_none());
+        assert!(buffer.capacity() <= 2 * TRUSTED_CLAIM_BYTES);
     }
 
     #[test]

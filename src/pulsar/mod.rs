@@ -7,12 +7,15 @@ mod compression;
 pub mod connection;
 mod error;
 pub mod frame;
+mod keep_alive;
+pub mod keeping;
 mod producer;
 pub mod reader;
 mod routing;
 mod schemas;
 pub mod settings;
 mod single;
+mod socket;
 mod topic;
 
 pub use batch::Batch;

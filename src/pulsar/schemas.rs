@@ -30,20 +30,8 @@ impl Client {
         topic: &TopicName,
         schema: &Schema,
     ) -> Result<SchemaVersion, Error> {
-        let connection = self.owner_of(topic).await?;
-        let request = |request_id| {
-            command!(GetOrCreateSchema, get_or_create_schema: proto::CommandGetOrCreateSchema {
-                request_id,
-                topic: topic.to_string(),
-                schema: to_wire(schema),
-            })
-        };
-        let reply = connection.request(request).await?.get_or_create_schema_response;
-        let reply = reply.ok_or_else(|| connection.unexpected())?;
-        if let Some(code) = reply.error_code {
-            return Err(Error::server(connection.broker(), code, reply.error_message()));
-        }
-        let version = SchemaVersion::new(reply.schema_version());
+        let connection = self.ask_owner_of(topic).await?;
+        let version = get_or_create(&connection, topic, to_wire(schema)).await?;
         if schema.kind == SchemaKind::KeyValue
             && let Some(stored) = fetch(&connection, topic, Some(&version)).await?
             && let (stored, ours) = (key_value_shape(&stored), key_value_shape(schema))
@@ -61,7 +49,54 @@ impl Client {
         topic: &TopicName,
         version: Option<&SchemaVersion>,
     ) -> Result<Option<Schema>, Error> {
-        fetch(&self.any_broker().await?.0, topic, version).await
+        self.ask_any(|connection| async move { fetch(&connection, topic, version).await }).await
+    }
+
+    /// The first topic behind `topic`, which is itself or its partition 0. `None` if it has none.
+    ///
+    /// Asking for a topic's partitions may create it, and subscribing takes a right and a free
+    /// place. Asking for the version of no schema does neither, and stores nothing.
+    pub async fn first_partition(&self, topic: &TopicName) -> Result<Option<TopicName>, Error> {
+        for first in [topic.clone(), topic.partition(0, 1)] {
+            let asking = async {
+                let connection = self.ask_owner_of(&first).await?;
+                get_or_create(&connection, &first, proto::Schema::default()).await
+            };
+            match asking.await {
+                Ok(_) => return Ok(Some(first)),
+                Err(error) => match error.code() {
+                    Some(ServerError::IncompatibleSchema) => return Ok(Some(first)),
+                    Some(ServerError::TopicNotFound | ServerError::NotAllowedError) => {}
+                    // A login with rights on a single topic may have none on that name.
+                    _ if error.is_denial() && first != *topic => {}
+                    _ => return Err(error),
+                },
+            }
+        }
+        Ok(None)
+    }
+
+    /// Creates nothing.
+    pub async fn exists(&self, topic: &TopicName) -> Result<bool, Error> {
+        Ok(self.first_partition(topic).await?.is_some())
+    }
+}
+
+async fn get_or_create(
+    connection: &Connection,
+    topic: &TopicName,
+    schema: proto::Schema,
+) -> Result<SchemaVersion, Error> {
+    let request = |request_id| {
+        let asked =
+            proto::CommandGetOrCreateSchema { request_id, topic: topic.to_string(), schema };
+        command!(GetOrCreateSchema, get_or_create_schema: asked)
+    };
+    let reply = connection.request(request).await?.get_or_create_schema_response;
+    let reply = reply.ok_or_else(|| connection.unexpected())?;
+    match reply.error_code {
+        Some(code) => Err(Error::server(connection.broker(), code, reply.error_message())),
+        None => Ok(SchemaVersion::new(reply.schema_version())),
     }
 }
 

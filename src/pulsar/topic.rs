@@ -21,6 +21,16 @@ impl TopicName {
         }
     }
 
+    /// The topics behind it: each partition, or itself.
+    pub fn each_partition(&self, partitions: u32) -> Vec<Self> {
+        (0..partitions.max(1)).map(|index| self.partition(index, partitions)).collect()
+    }
+
+    /// `tenant/namespace`
+    pub fn full_namespace(&self) -> String {
+        format!("{}/{}", self.tenant, self.namespace)
+    }
+
     pub fn domain(&self) -> &'static str {
         if self.persistent { "persistent" } else { "non-persistent" }
     }

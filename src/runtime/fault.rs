@@ -7,6 +7,9 @@ use crate::record::BadRecord;
 use crate::schema::Schema;
 use crate::text::shell_word;
 
+pub const PRODUCERS_NEEDED: &str = "Each member needs a producer on every partition, and under \
+                                    EFFECTIVELY_ONCE each Kafka partition does";
+
 pub enum Fault<'a> {
     Kafka(kafka::Error),
     /// `schema` is the one that the request carried.
@@ -82,65 +85,84 @@ fn judge_pulsar(error: &pulsar::Error, topic: &TopicName, schema: Option<&Schema
         let origin = schema.map_or("messages without a schema", |schema| &schema.origin);
         Verdict::Stop(format!("{topic} refuses {origin}: {error}. {cure}"))
     };
-    let (code, message) = match error {
+    let (name, namespace) = (shell_word(topic), shell_word(topic.full_namespace()));
+    let code = match error {
         pulsar::Error::Unreachable(why) => return Verdict::Retry(Some(why.clone())),
         pulsar::Error::Refused(why) => return Verdict::Stop(why.clone()),
+        pulsar::Error::Migrated { .. } => {
+            return Verdict::Stop(format!("cannot write to {topic}: {error}"));
+        }
         pulsar::Error::SchemaMistaken { .. } => {
             return refuse_schema(format!(
                 "Pulsar would mislabel our messages. Write to another topic, or drop its schemas: \
-                 pulsar-admin schemas delete {topic}"
+                 pulsar-admin schemas delete {name}"
             ));
         }
-        pulsar::Error::Server { code, message, .. } => (*code, message.to_lowercase()),
+        pulsar::Error::Server { code, .. } => *code,
     };
-    let TopicName { tenant, namespace, .. } = topic;
     let lacks_namespace = ["namespace not found", "policies not found", "namespace does not exist"];
     match code {
-        _ if lacks_namespace.iter().any(|sign| message.contains(sign)) => stop(&format!(
-            "Create its namespace: pulsar-admin namespaces create {tenant}/{namespace}"
-        )),
+        _ if lacks_namespace.iter().any(|sign| error.says(sign)) => {
+            stop(&format!("Create its namespace: pulsar-admin namespaces create {namespace}"))
+        }
         ServerError::IncompatibleSchema if schema.is_none() => refuse_schema(format!(
             "Use a format with the topic's schema, or run: pulsar-admin namespaces \
-             set-schema-validation-enforce --disable {tenant}/{namespace}"
+             set-schema-validation-enforce --disable {namespace}"
         )),
-        ServerError::IncompatibleSchema if message.contains("auto updating is disabled") => {
+        ServerError::IncompatibleSchema if error.says("auto updating is disabled") => {
             refuse_schema(format!(
                 "To let it in, run: pulsar-admin namespaces set-is-allow-auto-update-schema \
-                 --enable {tenant}/{namespace}"
+                 --enable {namespace}"
             ))
         }
-        ServerError::IncompatibleSchema if message.contains("invalid schema definition") => {
+        ServerError::IncompatibleSchema if error.says("invalid schema definition") => {
             refuse_schema("Set its format to bytes to copy such records as they are".into())
         }
         ServerError::IncompatibleSchema => refuse_schema(format!(
             "To let it in, run: pulsar-admin topicPolicies set-schema-compatibility-strategy \
-             -s ALWAYS_COMPATIBLE {topic}"
+             -s ALWAYS_COMPATIBLE {name}"
         )),
-        ServerError::UnknownError if schema.is_some() && message.contains("org.apache.avro") => {
+        ServerError::UnknownError if schema.is_some() && error.says("org.apache.avro") => {
             refuse_schema(format!(
                 "Pulsar cannot parse this schema or one that the topic holds. To drop those: \
-                 pulsar-admin schemas delete {topic}"
+                 pulsar-admin schemas delete {name}"
             ))
         }
         ServerError::TopicNotFound => {
-            stop(&format!("Set createTopic, or run: pulsar-admin topics create {topic}"))
+            stop(&format!("Set createTopic, or run: pulsar-admin topics create {name}"))
         }
         ServerError::TopicTerminatedError => stop("It is terminated: write to another topic"),
         ServerError::AuthenticationError => stop("Check pulsar.authPlugin and authParams"),
-        ServerError::AuthorizationError => stop(&format!(
+        ServerError::AuthorizationError if error.is_denial() => stop(&format!(
             "Grant the right (and consume too, for an initialSubscriptionName): pulsar-admin \
-             topics grant-permission --actions produce --role ROLE {topic}"
+             topics grant-permission --actions produce --role ROLE {name}"
+        )),
+        ServerError::AuthorizationError => retry(
+            ". The broker failed to look up our rights. If that lasts, check that the tenant and \
+             the namespace exist, and see the broker's log",
+        ),
+        // The places may be those of a member that has died, so this does not stop.
+        ServerError::ProducerBusy if error.says("max producers") => retry(&format!(
+            ". {PRODUCERS_NEEDED}. Raise maxProducersPerTopic: {}",
+            lift_producer_limit(topic)
+        )),
+        ServerError::MetadataError if error.says("encryption is required") => stop(&format!(
+            "The bridge does not encrypt messages. Write to another namespace, or run: \
+             pulsar-admin namespaces set-encryption-required --disable {namespace}"
         )),
         ServerError::NotAllowedError if is_about_size(error) => retry(""),
         ServerError::NotAllowedError
         | ServerError::InvalidTopicName
         | ServerError::UnsupportedVersionError => stop("Check the topic's name and policies"),
-        ServerError::ProducerBlockedQuotaExceededError
-        | ServerError::ProducerBlockedQuotaExceededException => {
+        _ if error.is_over_quota() => {
             retry(". Let its subscriptions catch up, or raise its backlog quota")
         }
         _ => retry(""),
     }
+}
+
+pub fn lift_producer_limit(topic: &TopicName) -> String {
+    format!("pulsar-admin topicPolicies set-max-producers -p 0 {}", shell_word(topic))
 }
 
 /// A topic's own size limit is never announced, and shows only in this refusal.
@@ -174,6 +196,10 @@ mod tests {
             (ServerError::ProducerBlockedQuotaExceededException, ""),
             (ServerError::ProducerBusy, ""),
             (ServerError::ServiceNotReady, ""),
+            (
+                ServerError::AuthorizationError,
+                "Exception occurred while trying to authorize lookup",
+            ),
             (ServerError::NotAllowedError, "Exceed maximum message size"),
         ] {
             assert!(matches!(answer(code, message), Verdict::Retry(Some(_))), "{code:?}");
@@ -181,7 +207,11 @@ mod tests {
         for (code, message, cure) in [
             (ServerError::TopicNotFound, "", "topics create persistent://public/default/orders"),
             (ServerError::MetadataError, "Namespace not found", "namespaces create public/default"),
-            (ServerError::AuthorizationError, "", "grant-permission"),
+            (
+                ServerError::AuthorizationError,
+                "Client is not authorized to Produce",
+                "grant-permission",
+            ),
         ] {
             assert!(matches!(answer(code, message), Verdict::Stop(why) if why.contains(cure)));
         }

@@ -5,14 +5,15 @@ use serde_json::{Value, json};
 
 use super::Report;
 use super::source::Source;
-use super::target::{Policy, Target};
+use super::target::Target;
 use crate::format::{Format, Side};
-use crate::pulsar::admin::{Admin, escaped_name};
+use crate::pulsar::admin::{Admin, Policy, escaped_name};
 use crate::pulsar::{Error, TopicName, key_value_shape};
 use crate::registry::Registry;
 use crate::schema::{Schema, SchemaKind};
 use crate::stage;
 use crate::table::{Envelope, OperatorSettings};
+use crate::text::shell_word;
 
 pub async fn check(
     target: &Target<'_>,
@@ -58,11 +59,11 @@ async fn check_schemas(
             let (theirs, ours) = (key_value_shape(stored), key_value_shape(ours));
             if theirs != ours {
                 let why = format!("it holds {theirs}, and ours is {ours}");
-                report.warn(refusal(&why), "use another topic, or the formats that this one has");
+                report.fail(refusal(&why), "use another topic, or the formats that this one has");
             }
             continue;
         }
-        let why = match (target.admin, &stored) {
+        let why = match (target.client.admin(), &stored) {
             (_, None) => None,
             _ if strategy == Some("ALWAYS_COMPATIBLE") => None,
             (_, Some(stored)) if same_kind.is_none() => Some(format!(
@@ -74,14 +75,14 @@ async fn check_schemas(
             (None, _) => None,
         };
         if let Some(why) = why {
-            report.warn(refusal(&why), format!("use another topic, or run {}", relax(topic)));
+            report.fail(refusal(&why), format!("use another topic, or run {}", relax(topic)));
         } else if target.policy(Policy::SchemaUpdates, report).await? == Some(false.into()) {
-            report.warn(
+            report.fail(
                 refusal("its namespace takes no new schema from producers"),
                 format!(
                     "upload the schema, or run pulsar-admin namespaces \
-                     set-is-allow-auto-update-schema --enable {}/{}",
-                    topic.tenant, topic.namespace
+                     set-is-allow-auto-update-schema --enable {}",
+                    shell_word(topic.full_namespace())
                 ),
             );
         }
@@ -91,7 +92,7 @@ async fn check_schemas(
 
 /// Runs the broker's own test, which stores nothing. It fails with a 500 and its reason.
 async fn brokers_objection(
-    admin: &Admin<'_>,
+    admin: &Admin,
     topic: &TopicName,
     schema: &Schema,
 ) -> Result<Option<String>, Error> {
@@ -176,7 +177,8 @@ async fn compare_rules(
 
 fn relax(topic: &TopicName) -> String {
     format!(
-        "pulsar-admin topicPolicies set-schema-compatibility-strategy -s ALWAYS_COMPATIBLE {topic}"
+        "pulsar-admin topicPolicies set-schema-compatibility-strategy -s ALWAYS_COMPATIBLE {}",
+        shell_word(topic)
     )
 }
 

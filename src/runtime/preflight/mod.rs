@@ -2,6 +2,8 @@
 //! run. It sends no message, commits nothing and creates nothing.
 
 mod compatibility;
+mod keeping;
+mod sample;
 mod source;
 mod target;
 
@@ -16,7 +18,7 @@ use crate::security::redact;
 pub enum Level {
     Ok,
     Warning,
-    /// A server cannot be reached, or refuses us.
+    /// It will stop the run or lose records, or a server cannot be reached.
     Error,
 }
 
@@ -74,6 +76,11 @@ impl<'a> Report<'a> {
 
     fn warn(&mut self, message: impl AsRef<str>, cure: impl Into<String>) {
         self.add(Level::Warning, message.as_ref(), Some(cure.into()));
+    }
+
+    /// An error whose cure is not part of its message.
+    fn fail(&mut self, message: impl AsRef<str>, cure: impl Into<String>) {
+        self.add(Level::Error, message.as_ref(), Some(cure.into()));
     }
 
     fn error(&mut self, error: impl ToString) {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::events::Task;
+use super::targets::Setup;
 use crate::delivery::Side;
-use crate::pulsar::{SchemaVersion, TopicName};
+use crate::pulsar::{self, SchemaVersion, TopicName};
 use crate::schema::Schema;
 
 /// A limit that a refusal taught is forgotten after this long, as the operator may have raised it.
@@ -25,8 +26,11 @@ pub struct TargetTraits {
 pub struct Target {
     pub topic: TopicName,
     pub side: Side,
-    /// The first Kafka topic that was copied to it.
-    pub kafka_topic: String,
+    pub setup: Arc<Setup>,
+    /// Runs while the target is written.
+    pub tending: Option<Task>,
+    /// `host:port` of the broker that served its first partition, unless that is behind a proxy.
+    pub addresses: Vec<String>,
     /// Zero is a topic that is not partitioned.
     pub partitions: Option<u32>,
     pub traits: TargetTraits,
@@ -48,11 +52,13 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(topic: TopicName, side: Side, kafka_topic: &str) -> Self {
+    pub fn new(topic: TopicName, side: Side, setup: Arc<Setup>) -> Self {
         Self {
             topic,
             side,
-            kafka_topic: kafka_topic.into(),
+            setup,
+            tending: None,
+            addresses: Vec::new(),
             partitions: None,
             traits: TargetTraits::default(),
             counting: None,
@@ -70,6 +76,16 @@ impl Target {
     /// The topic behind one of its partitions.
     pub fn partition(&self, index: u32) -> TopicName {
         self.topic.partition(index, self.partitions.unwrap_or(0))
+    }
+
+    /// Runs `opening`, which opens a producer on partition `index`, once that is safe to write.
+    pub fn around_opening<T, F: Future<Output = Result<T, pulsar::Error>>>(
+        &self,
+        index: u32,
+        opening: F,
+    ) -> impl Future<Output = F::Output> + use<T, F> {
+        let (setup, partition) = (self.setup.clone(), self.partition(index));
+        async move { setup.around_opening(partition, opening).await }
     }
 
     /// The most bytes of a frame, beside the producer's name.

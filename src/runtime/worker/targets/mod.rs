@@ -1,19 +1,25 @@
 //! Makes each Pulsar topic ready to be written, and looks at it again now and then.
 
+mod keeper;
+mod setup;
+mod sources;
+
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use self::setup::Setup;
 use super::Worker;
 use super::events::Event;
 use super::target::Target;
 use super::waits::Concern;
-use crate::config::{Connector, CreateTopic, Guarantee, NewPartitions};
 use crate::delivery::{Side, TargetId};
-use crate::kafka::Probe;
-use crate::pulsar::{self, TopicName, admin};
+use crate::pulsar::{self, TopicName};
 use crate::runtime::fault::{Fault, judge};
 
 const COUNT_INTERVAL: Duration = Duration::from_secs(10);
 const COUNT_RETRY: Duration = Duration::from_secs(1);
+/// Targets are tended this often, or one a second if there are more.
+const TENDING_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Worker<'_> {
     pub(super) fn target_for(
@@ -26,7 +32,10 @@ impl Worker<'_> {
         if let Some(known) = targets.iter().position(|it| it.topic == topic && it.side == side) {
             return TargetId(known);
         }
-        let mut target = Target::new(topic, side, kafka_topic);
+        let (connector, clients) =
+            (self.crew.connector.clone(), (self.pulsar.clone(), self.member.probe()));
+        let setup = Setup::new(connector, clients, (topic.clone(), side), kafka_topic);
+        let mut target = Target::new(topic, side, Arc::new(setup));
         if side == Side::Target && self.crew.connector.table.is_none() {
             target.opening_schema = self.crew.connector.formats.fixed_schema().flatten();
         }
@@ -39,21 +48,9 @@ impl Worker<'_> {
     /// Asked again and again, which also shows whether Pulsar is up while nothing is sent.
     pub(super) fn count_partitions(&mut self, id: TargetId) {
         let target = &mut self.batches.targets[id.0];
-        let (client, topic, side) = (self.pulsar.clone(), target.topic.clone(), target.side);
-        let creation = (target.partitions.is_none() && self.crew.connector.create_topic.is_some())
-            .then(|| {
-                (self.crew.connector.clone(), self.member.probe(), target.kafka_topic.clone())
-            });
-        let asked = Instant::now();
-        let task = self.post.spawn(async move {
-            let count = async {
-                if let Some((connector, probe, kafka_topic)) = creation {
-                    create(&connector, &topic, side, probe, kafka_topic).await?;
-                }
-                client.partitions(&topic).await
-            };
-            Event::Counted(id, asked, count.await)
-        });
+        let (setup, asked) = (target.setup.clone(), Instant::now());
+        let task =
+            self.post.spawn(async move { Event::Counted(id, asked, setup.partitions().await) });
         target.counting = Some((task, asked));
     }
 
@@ -63,6 +60,7 @@ impl Worker<'_> {
         asked: Instant,
         count: Result<u32, pulsar::Error>,
     ) {
+        let interval = TENDING_INTERVAL.max(Duration::from_secs(self.batches.targets.len() as u64));
         let target = &mut self.batches.targets[id.0];
         if target.counting.take_if(|(_, latest)| *latest == asked).is_none() {
             return;
@@ -71,6 +69,13 @@ impl Worker<'_> {
         match count {
             Ok(count) => {
                 target.partitions = Some(count);
+                target.traits = target.setup.traits();
+                target.addresses = target.setup.owner().into_iter().collect();
+                if target.tending.is_none() && target.topic.persistent {
+                    let setup = target.setup.clone();
+                    target.tending =
+                        Some(self.post.spawn(async move { setup.tend(interval).await }));
+                }
                 self.waits.clear(Concern::Target(id));
                 self.batches.delivery.count_pulsar_partitions(id, count);
             }
@@ -94,37 +99,9 @@ impl Worker<'_> {
                 self.count_partitions(id);
             } else {
                 // Asking about a topic that is no longer written could create it again.
-                target.count_at = now + COUNT_RETRY;
+                (target.count_at, target.tending) = (now + COUNT_RETRY, None);
                 self.waits.clear(Concern::Target(id));
             }
         }
     }
-}
-
-async fn create(
-    connector: &Connector,
-    topic: &TopicName,
-    side: Side,
-    probe: Probe,
-    kafka_topic: String,
-) -> Result<(), pulsar::Error> {
-    let Some(wanted) = &connector.create_topic else { return Ok(()) };
-    let wanted = match side {
-        Side::Target => wanted.clone(),
-        Side::DeadLetters => CreateTopic {
-            partitions: NewPartitions::Count(0),
-            retention: wanted.retention,
-            schema_compatibility: None,
-        },
-    };
-    let mut kafka_partitions = 0;
-    if wanted.partitions == NewPartitions::AsInKafka {
-        let unknown = format!("Kafka does not say how many partitions topic {kafka_topic} has");
-        let described = tokio::task::spawn_blocking(move || probe.describe(&[kafka_topic])).await;
-        let found = described.ok().and_then(Result::ok).and_then(|mut topics| topics.pop());
-        kafka_partitions = found.ok_or(pulsar::Error::Unreachable(unknown))?.partitions as u32;
-    }
-    let deduplicate = connector.guarantee == Guarantee::EffectivelyOnce;
-    Ok(admin::ensure_topic(&connector.pulsar, topic, &wanted, kafka_partitions, deduplicate)
-        .await?)
 }

@@ -1,68 +1,34 @@
-//! The admin API: creating a target, and asking about its policies.
+//! The admin API: creating a target, and asking about its policies and subscriptions.
 
-use std::time::Duration;
+mod create;
+mod facts;
+mod policies;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{CONTENT_TYPE, LOCATION};
 use reqwest::{Method, StatusCode};
-use serde_json::{Value, json};
+use serde_json::Value;
+use tokio::sync::Semaphore;
 use url::Url;
 
+pub use self::create::{NewRetention, NewTopic};
+pub use self::facts::{TopicFacts, is_known_compacted};
+pub use self::policies::Policy;
 use super::TopicName;
 use super::settings::{Credentials, PulsarSettings};
-use crate::config::{CreateTopic, NewPartitions};
-use crate::security::AccessError;
-use crate::security::{http_client, http_failure, redact, without_login};
+use crate::security::{AccessError, http_client, http_failure, read_body, redact, without_login};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 10;
-const MAX_REPLY_BYTES: usize = 16 << 20;
+const MAX_REPLY_MIB: usize = 16;
+const REQUESTS_AT_ONCE: usize = 16;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-/// A property that a topic of ours has until its policies are set. Whoever finds it, after a crash
-/// or as another replica, finishes the job.
-const UNFINISHED: &str = "kafka2pulsar.unfinished.v1";
-
-/// Creates `topic` with its policies, unless it exists.
-pub async fn ensure_topic(
-    settings: &PulsarSettings,
-    topic: &TopicName,
-    wanted: &CreateTopic,
-    kafka_partitions: u32,
-    deduplicate: bool,
-) -> Result<(), AccessError> {
-    let admin = Admin::new(settings)?;
-    let path = topic_path(topic);
-    let properties = format!("{path}/properties");
-    let mut found = if topic.persistent { admin.get(&properties).await? } else { None };
-    if found.is_none() {
-        let partitions = match wanted.partitions {
-            NewPartitions::Count(count) => count,
-            NewPartitions::AsInKafka => kafka_partitions,
-        };
-        admin.create(topic, partitions).await?;
-        found = if topic.persistent { admin.get(&properties).await? } else { None };
-    }
-    if found.is_none_or(|properties| properties.get(UNFINISHED).is_none()) {
-        return Ok(());
-    }
-    let retention = wanted.retention.map(|retention| {
-        json!({"retentionTimeInMinutes": retention.minutes, "retentionSizeInMB": retention.megabytes})
-    });
-    let strategy = wanted.schema_compatibility.as_deref().map(Value::from);
-    for (method, policy, value) in [
-        (Method::POST, "deduplicationEnabled", deduplicate.then_some(true.into())),
-        (Method::POST, "retention", retention),
-        (Method::PUT, "schemaCompatibilityStrategy", strategy),
-    ] {
-        if let Some(value) = value {
-            admin.set_policy(method, &format!("{path}/{policy}"), &value).await?;
-        }
-    }
-    admin.call(Method::DELETE, &format!("{properties}?key={UNFINISHED}"), None).await?.body()?;
-    Ok(())
-}
 
 pub fn topic_path(topic: &TopicName) -> String {
     format!("{}/{}", topic.domain(), escaped_name(topic))
@@ -74,10 +40,14 @@ pub fn escaped_name(topic: &TopicName) -> String {
     format!("{}/{}/{name}", topic.tenant, topic.namespace)
 }
 
-pub struct Admin<'a> {
-    settings: &'a PulsarSettings,
-    http: reqwest::Client,
+pub struct Admin {
+    settings: Arc<PulsarSettings>,
     base: String,
+    /// With the stamp of the TLS stores that it was built from.
+    http: Mutex<Option<(u64, reqwest::Client)>>,
+    turns: Semaphore,
+    /// The last request that got no reply. Those that waited for their turn meanwhile fail with it.
+    outage: Mutex<Option<(Instant, AccessError)>>,
 }
 
 pub struct Reply {
@@ -87,12 +57,16 @@ pub struct Reply {
     about: String,
 }
 
-impl<'a> Admin<'a> {
-    pub fn new(settings: &'a PulsarSettings) -> Result<Self, AccessError> {
-        let url = settings.admin_url.as_ref();
-        let url = url.ok_or_else(|| AccessError::Refused("pulsar.adminUrl is not set".into()))?;
-        let http = http_client(&settings.tls, TIMEOUT).map_err(AccessError::Refused)?;
-        Ok(Self { settings, http, base: without_login(url) })
+impl Admin {
+    /// `None` without `adminUrl`.
+    pub(super) fn new(settings: Arc<PulsarSettings>) -> Option<Self> {
+        Some(Self {
+            base: without_login(settings.admin_url.as_ref()?),
+            settings,
+            http: Mutex::default(),
+            turns: Semaphore::new(REQUESTS_AT_ONCE),
+            outage: Mutex::default(),
+        })
     }
 
     /// `None` is a 404.
@@ -103,9 +77,39 @@ impl<'a> Admin<'a> {
         }
     }
 
-    /// `path` follows `/admin/v2/`. Redirects lead to the broker that owns a topic, so the login
-    /// goes along, but never from HTTPS to HTTP.
+    /// `path` follows `/admin/v2/`.
     pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Reply, AccessError> {
+        let asked = Instant::now();
+        let _turn = self.turns.acquire().await;
+        if let Some((_, error)) = self.outage.lock().as_ref().filter(|(time, _)| *time > asked) {
+            return Err(error.clone());
+        }
+        let reply = self.request(method, path, body).await;
+        reply.inspect_err(|error| {
+            if matches!(error, AccessError::Unreachable(_)) {
+                *self.outage.lock() = Some((Instant::now(), error.clone()));
+            }
+        })
+    }
+
+    fn http(&self) -> Result<reqwest::Client, AccessError> {
+        let (tls, mut cached) = (&self.settings.tls, self.http.lock());
+        let stamp = tls.stamp();
+        if let Some((_, http)) = cached.as_ref().filter(|(built_from, _)| *built_from == stamp) {
+            return Ok(http.clone());
+        }
+        let http = http_client(tls, TIMEOUT).map_err(AccessError::Refused)?;
+        Ok(cached.insert((stamp, http)).1.clone())
+    }
+
+    /// Redirects lead to the broker that owns a topic, so the login goes along, but never from
+    /// HTTPS to HTTP.
+    async fn request(
         &self,
         method: Method,
         path: &str,
@@ -116,9 +120,9 @@ impl<'a> Admin<'a> {
         let refused = |why: &str| AccessError::Refused(format!("{server} {why}"));
         let mut url = Url::parse(&format!("{}/admin/v2/{path}", self.base))
             .map_err(|error| refused(&format!("has no path {path}: {error}")))?;
-        let credentials = self.settings.credentials().await?;
+        let (http, credentials) = (self.http()?, self.settings.credentials().await?);
         for _ in 0..MAX_REDIRECTS {
-            let mut request = self.http.request(method.clone(), url.clone());
+            let mut request = http.request(method.clone(), url.clone());
             if let Some(body) = body {
                 // Only this type lets a partitioned topic be created with properties.
                 let kind = match body.get("partitions") {
@@ -130,7 +134,7 @@ impl<'a> Admin<'a> {
             if let Some(credentials) = &credentials {
                 request = log_in(request, credentials);
             }
-            let mut response = request.send().await.map_err(failed)?;
+            let response = request.send().await.map_err(failed)?;
             let status = response.status();
             if status.is_redirection() {
                 let location = response.headers().get(LOCATION).and_then(|to| to.to_str().ok());
@@ -140,51 +144,11 @@ impl<'a> Admin<'a> {
                     .ok_or_else(|| refused("redirects to nowhere, or away from HTTPS"))?;
                 continue;
             }
-            let mut bytes = Vec::new();
-            while let Some(chunk) = response.chunk().await.map_err(failed)? {
-                bytes.extend_from_slice(&chunk);
-                if bytes.len() > MAX_REPLY_BYTES {
-                    return Err(refused("sent a reply of over 16 MiB"));
-                }
-            }
+            let bytes = read_body(&server, response, MAX_REPLY_MIB).await?;
             let json = serde_json::from_slice(&bytes).unwrap_or_default();
             return Ok(Reply { status, json, about: format!("{server} answered {method} {path}") });
         }
         Err(AccessError::Unreachable(format!("{server} redirects {path} without end")))
-    }
-
-    async fn create(&self, topic: &TopicName, partitions: u32) -> Result<(), AccessError> {
-        let marker = json!({UNFINISHED: "true"});
-        let (path, body) = match partitions {
-            0 => (topic_path(topic), marker),
-            _ => (
-                format!("{}/partitions", topic_path(topic)),
-                json!({"partitions": partitions, "properties": marker}),
-            ),
-        };
-        let reply = self.call(Method::PUT, &path, Some(&body)).await?;
-        if reply.status != StatusCode::CONFLICT {
-            reply.body()?;
-            tracing::info!(partitions, "created {topic}");
-        }
-        Ok(())
-    }
-
-    /// Topic policies spread through a topic of their own, so this waits to read the value back.
-    async fn set_policy(
-        &self,
-        method: Method,
-        path: &str,
-        value: &Value,
-    ) -> Result<(), AccessError> {
-        self.call(method, path, Some(value)).await?.body()?;
-        for _ in 0..100 {
-            if self.get(&format!("{path}?applied=true")).await?.as_ref() == Some(value) {
-                return Ok(());
-            }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        Err(AccessError::Unreachable(format!("Pulsar at {} has not yet applied {path}", self.base)))
     }
 }
 
@@ -208,7 +172,10 @@ impl Reply {
         }
         let reason = self.reason().map(|reason| format!(": {reason}")).unwrap_or_default();
         let line = format!("{} with {status}{reason}", self.about);
+        // While a topic moves between brokers, it has no owner to ask.
+        let is_moving = ["owner", "unload"].iter().any(|sign| reason.to_lowercase().contains(sign));
         Err(match status.as_u16() {
+            412 if is_moving => AccessError::Unreachable(line),
             401 | 403 => AccessError::Refused(format!("{line}. Check the login and its rights")),
             408 | 409 | 429 | 500.. => AccessError::Unreachable(line),
             _ => AccessError::Refused(line),

@@ -1,0 +1,284 @@
+//! The subscription that makes Pulsar keep a topic's messages. It needs no admin API.
+//!
+//! Nobody stays connected to it: each step here subscribes, asks and leaves. So any number of
+//! members can share it, and an operator can read or delete it.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use pulsar::proto::command_subscribe::{InitialPosition, SubType};
+use pulsar::proto::{self, BaseCommand, MessageIdData};
+
+use super::admin::TopicFacts;
+use super::connection::Connection;
+use super::frame::{command, encode_command};
+use super::{Client, Error, ServerError, TopicName};
+use crate::config::Connector;
+use crate::text::shell_word;
+
+pub const SUBSCRIPTION: &str = "kafka2pulsar";
+const PARTITIONS_AT_ONCE: usize = 16;
+
+/// Whether a topic is to have the subscription.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keeping {
+    Never,
+    /// Something else keeps its messages. A subscription of ours that it has is still looked after.
+    IfHeld,
+    /// Nothing is known. A topic that holds messages is taken to be kept, unless by us.
+    IfEmpty,
+    /// But the run can go on without.
+    Wanted,
+    /// Without it, Pulsar would delete what we write.
+    Required,
+}
+
+impl Keeping {
+    /// A topic `is_new` if it does not exist, or did not until we came.
+    pub fn of(
+        connector: &Connector,
+        topic: &TopicName,
+        is_for_dead_letters: bool,
+        facts: &TopicFacts,
+        is_new: bool,
+    ) -> Self {
+        if !connector.keep_messages || !topic.persistent || is_the_users(connector) {
+            return Self::Never;
+        }
+        let is_kept = connector.producer.initial_subscription.is_some() || facts.show_keeping();
+        if !is_kept && (is_new || facts.show_no_keeping()) {
+            Self::Required
+        } else if is_for_dead_letters {
+            Self::Wanted
+        } else if is_kept {
+            Self::IfHeld
+        } else {
+            Self::IfEmpty
+        }
+    }
+
+    /// Whether the file asks for the subscription to be removed.
+    pub fn is_given_up(connector: &Connector) -> bool {
+        !connector.keep_messages && !is_the_users(connector)
+    }
+}
+
+/// The file's own subscription is left alone, whatever its name.
+fn is_the_users(connector: &Connector) -> bool {
+    connector.producer.initial_subscription.as_deref() == Some(SUBSCRIPTION)
+}
+
+/// What stops a run that may not subscribe where that is [`Keeping::Required`].
+pub fn refusal(topic: &TopicName, cause: impl std::fmt::Display) -> Error {
+    Error::Refused(format!(
+        "nothing would keep the messages of {topic}, as subscription {SUBSCRIPTION} is refused: \
+         {cause}. Let the connector subscribe (the consume right, and automatic creation of \
+         subscriptions), or run: pulsar-admin topics create-subscription -s {SUBSCRIPTION} {}. If \
+         a retention keeps them, set `keepMessages: false`",
+        shell_word(topic)
+    ))
+}
+
+/// Whether asking again would not get us a subscription, for want of a right or by a policy.
+pub fn is_refusal(error: &Error) -> bool {
+    match error.code() {
+        Some(ServerError::SubscriptionNotFound | ServerError::ConsumerBusy) => true,
+        Some(ServerError::NotAllowedError) => !error.says("rate limit"),
+        _ => error.is_denial(),
+    }
+}
+
+/// Takes one step on each partition, a few at a time.
+pub async fn on_each<T, F: Future<Output = Result<T, Error>>>(
+    partitions: Vec<TopicName>,
+    step: impl FnMut(TopicName) -> F,
+) -> Result<Vec<T>, Error> {
+    stream::iter(partitions).map(step).buffer_unordered(PARTITIONS_AT_ONCE).try_collect().await
+}
+
+/// Makes sure of the subscription, which starts at the earliest message. It may create the topic.
+pub async fn hold(client: &Client, partition: TopicName) -> Result<(), Error> {
+    let request = proto::CommandSubscribe { force_topic_creation: Some(true), ..durable() };
+    match Consumer::subscribe(client, &partition, request).await {
+        Err(error) if is_in_use(&error) => Ok(()),
+        consumer => consumer?.close().await,
+    }
+}
+
+/// A broker refuses a reader the name of a durable subscription, so this creates none.
+pub async fn is_held(client: &Client, partition: TopicName) -> Result<bool, Error> {
+    let request = proto::CommandSubscribe { subscription: SUBSCRIPTION.into(), ..reader() };
+    match Consumer::subscribe(client, &partition, request).await {
+        Ok(reader) => reader.close().await.map(|()| false),
+        Err(error) if error.says("durable subscription with the same name") => Ok(true),
+        // Another member is asking the same.
+        Err(error) if is_in_use(&error) => Err(Error::Unreachable(error.to_string())),
+        Err(error) if error.code() == Some(ServerError::TopicNotFound) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Removes the subscription, and returns whether there was one.
+pub async fn release(client: &Client, partition: TopicName) -> Result<bool, Error> {
+    if !is_held(client, partition.clone()).await? {
+        return Ok(false);
+    }
+    let consumer = Consumer::subscribe(client, &partition, durable()).await?;
+    let request = |request_id| {
+        let asked = proto::CommandUnsubscribe { consumer_id: consumer.id, request_id };
+        command!(Unsubscribe, unsubscribe: asked)
+    };
+    consumer.connection.request(request).await.map(|_| true)
+}
+
+/// `None` if the partition does not exist. The broker checks the right to subscribe first, and
+/// makes us wait for a topic that it is deleting.
+pub async fn is_empty(client: &Client, partition: TopicName) -> Result<Option<bool>, Error> {
+    let reader = match Consumer::subscribe(client, &partition, reader()).await {
+        Err(error) if error.code() == Some(ServerError::TopicNotFound) => return Ok(None),
+        reader => reader?,
+    };
+    let last = reader.positions().await?.last_message_id;
+    reader.close().await?;
+    Ok(Some(!is_entry(&last)))
+}
+
+/// Lets go of the messages that were published longer ago than `age`. Without one, it only shows
+/// the broker that the subscription is in use.
+///
+/// A seek could move the subscription backwards. So a reader seeks, and the subscription
+/// acknowledges up to there, which a broker ignores if it is further already.
+pub async fn move_on(
+    client: &Client,
+    partition: TopicName,
+    age: Option<Duration>,
+) -> Result<(), Error> {
+    let expired = match age {
+        Some(age) => last_older_than(client, &partition, age).await?,
+        None => None,
+    };
+    let consumer = match Consumer::subscribe(client, &partition, durable()).await {
+        Err(error) if is_in_use(&error) => return Ok(()),
+        consumer => consumer?,
+    };
+    let done = consumer.positions().await?.consumer_mark_delete_position;
+    let place = |id: &MessageIdData| (id.ledger_id.cast_signed(), id.entry_id.cast_signed());
+    if let Some(expired) = expired.filter(|it| Some(place(it)) > done.as_ref().map(place)) {
+        consumer.send(&command!(Ack, ack: proto::CommandAck {
+            consumer_id: consumer.id,
+            ack_type: proto::command_ack::AckType::Cumulative as i32,
+            message_id: vec![expired],
+            ..Default::default()
+        }));
+    }
+    consumer.close().await
+}
+
+async fn last_older_than(
+    client: &Client,
+    partition: &TopicName,
+    age: Duration,
+) -> Result<Option<MessageIdData>, Error> {
+    // The broker counts back in signed milliseconds.
+    let seconds = age.as_millis().div_ceil(1000).clamp(1, u32::MAX.into()) as u64;
+    let request =
+        proto::CommandSubscribe { start_message_rollback_duration_sec: Some(seconds), ..reader() };
+    // If the search fails, the reader stays at the start, and nothing is let go.
+    let reader = Consumer::subscribe(client, partition, request).await?;
+    let behind = reader.positions().await?.consumer_mark_delete_position;
+    reader.close().await?;
+    Ok(behind.filter(is_entry))
+}
+
+/// The subscription exists, and somebody is connected to it.
+fn is_in_use(error: &Error) -> bool {
+    error.code() == Some(ServerError::ConsumerBusy) && !error.says("max consumers")
+}
+
+/// An entry id of -1 is the place before a ledger's first.
+fn is_entry(id: &MessageIdData) -> bool {
+    id.entry_id.cast_signed() >= 0
+}
+
+fn durable() -> proto::CommandSubscribe {
+    proto::CommandSubscribe {
+        subscription: SUBSCRIPTION.into(),
+        sub_type: SubType::Exclusive as i32,
+        consumer_name: Some(SUBSCRIPTION.into()),
+        initial_position: Some(InitialPosition::Earliest as i32),
+        force_topic_creation: Some(false),
+        ..Default::default()
+    }
+}
+
+fn reader() -> proto::CommandSubscribe {
+    let earliest = MessageIdData { ledger_id: u64::MAX, entry_id: u64::MAX, ..Default::default() };
+    proto::CommandSubscribe {
+        subscription: format!("{SUBSCRIPTION}-reader-{}", uuid::Uuid::new_v4().simple()),
+        durable: Some(false),
+        start_message_id: Some(earliest),
+        ..durable()
+    }
+}
+
+/// Takes no messages. It closes when dropped, as the work that it serves may be cancelled.
+struct Consumer {
+    connection: Connection,
+    id: u64,
+    is_closed: bool,
+}
+
+impl Consumer {
+    async fn subscribe(
+        client: &Client,
+        partition: &TopicName,
+        request: proto::CommandSubscribe,
+    ) -> Result<Self, Error> {
+        let connection = client.ask_owner_of(partition).await?;
+        let consumer = Self { id: connection.new_id(), connection, is_closed: false };
+        let (topic, consumer_id) = (partition.to_string(), consumer.id);
+        let request = |request_id| {
+            let asked = proto::CommandSubscribe { topic, consumer_id, request_id, ..request };
+            command!(Subscribe, subscribe: asked)
+        };
+        match consumer.connection.request(request).await {
+            // The reader of an `is_held` has the name for a moment.
+            Err(error) if error.says("nondurable subscription with the same name") => {
+                Err(Error::Unreachable(error.to_string()))
+            }
+            reply => reply.map(|_| consumer),
+        }
+    }
+
+    /// The partition's last entry, and the last that the subscription has behind it.
+    async fn positions(&self) -> Result<proto::CommandGetLastMessageIdResponse, Error> {
+        let request = |request_id| {
+            let asked = proto::CommandGetLastMessageId { consumer_id: self.id, request_id };
+            command!(GetLastMessageId, get_last_message_id: asked)
+        };
+        let reply = self.connection.request(request).await?.get_last_message_id_response;
+        reply.ok_or_else(|| self.connection.unexpected())
+    }
+
+    fn send(&self, command: &BaseCommand) {
+        self.connection.send(encode_command(command));
+    }
+
+    fn closing(&self, request_id: u64) -> BaseCommand {
+        let asked = proto::CommandCloseConsumer { consumer_id: self.id, request_id };
+        command!(CloseConsumer, close_consumer: asked)
+    }
+
+    async fn close(mut self) -> Result<(), Error> {
+        self.is_closed = true;
+        self.connection.request(|request_id| self.closing(request_id)).await.map(drop)
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        if !self.is_closed {
+            self.send(&self.closing(self.connection.new_id()));
+        }
+    }
+}

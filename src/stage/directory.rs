@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use tracing::warn;
 
+use crate::table::StoreError;
+
 const TEMPORARY_PREFIX: &str = "kafka2pulsar-state-";
 const LOCK: &str = "lock";
 
@@ -21,10 +23,11 @@ impl Directory {
     /// With no `wanted` path, or one that a stalled instance still holds, a temporary one.
     pub fn claim(wanted: Option<PathBuf>) -> Result<Self, String> {
         let failed = |path: &Path, error: io::Error| {
-            format!(
-                "cannot keep state in {}: {error}. Give --state-dir a writable directory",
-                path.display()
-            )
+            let cause = match error.into() {
+                error @ StoreError::OutOfFiles(_) => error.to_string(),
+                error => format!("{error}. Give --state-dir a writable directory"),
+            };
+            format!("cannot keep state in {}: {cause}", path.display())
         };
         if let Some(path) = wanted {
             match lock(&path, LOCK).map_err(|error| failed(&path, error))? {

@@ -44,6 +44,7 @@ impl From<StoreError> for Halt {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Disk(cause) => Self::Discard(cause),
+            StoreError::OutOfFiles(_) => Self::Fatal(format!("cannot keep state: {error}")),
             StoreError::Malformed(malformed) => malformed.into(),
         }
     }

@@ -187,8 +187,15 @@ impl<'a> Task<'a> {
             .into()),
         };
         match outcome {
-            Ok(Applied::Done) => {}
-            Ok(Applied::Stale) => self.open.get_or_insert_default().stale += 1,
+            Ok(Applied::Stale) => {
+                warn!(
+                    "dropping a late row at {} offset {}: its `sequence.field` is lower than the \
+                     stored row's",
+                    lane.at, record.offset
+                );
+                self.open.get_or_insert_default().stale += 1;
+            }
+            Ok(_) => {}
             Err(PushError::Store(error)) => return Err(error.into()),
             Err(PushError::Convert(ConvertError::Fatal(cause))) => return Ok(Step::Blocked(cause)),
             Err(PushError::Convert(ConvertError::Pending { waiting_for })) => {

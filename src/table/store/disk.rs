@@ -1,7 +1,7 @@
 //! The local copy of a task's state, in `fjall`.
 //!
-//! Changes arrive as whole sorted files, each with checksums. There is no journal to replay, so a
-//! damaged directory gives an error or an older state, and never a state with a hole in it.
+//! Changes arrive as whole sorted files, and there is no journal to replay. Every file is checked on
+//! opening, so a damaged directory gives an error, and never a state with a hole in it.
 
 use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,7 +12,7 @@ use fjall::config::{
 };
 use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, Slice};
 
-use super::StoreError;
+use super::{StoreError, checksums};
 
 pub struct Disk {
     state: Keyspace,
@@ -23,7 +23,10 @@ impl From<fjall::Error> for StoreError {
     fn from(error: fjall::Error) -> Self {
         match error {
             fjall::Error::Io(error) | fjall::Error::Storage(fjall::LsmError::Io(error)) => {
-                Self::Disk(error.to_string())
+                error.into()
+            }
+            fjall::Error::Unrecoverable | fjall::Error::Storage(fjall::LsmError::Unrecoverable) => {
+                Self::damaged()
             }
             other => Self::Disk(format!("{other:?}")),
         }
@@ -32,6 +35,7 @@ impl From<fjall::Error> for StoreError {
 
 impl Disk {
     pub fn open(directory: &Path, cache_bytes: usize) -> Result<Self, StoreError> {
+        checksums::verify(directory)?;
         guarded(|| {
             let database = Database::builder(directory)
                 .cache_size(cache_bytes as u64)
@@ -86,5 +90,5 @@ fn options() -> KeyspaceCreateOptions {
 /// `fjall` answers some kinds of damage with a panic.
 fn guarded<T>(work: impl FnOnce() -> fjall::Result<T>) -> Result<T, StoreError> {
     let result = catch_unwind(AssertUnwindSafe(work));
-    Ok(result.map_err(|_| StoreError::Disk("its files are damaged".into()))??)
+    Ok(result.map_err(|_| StoreError::damaged())??)
 }

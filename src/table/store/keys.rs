@@ -52,6 +52,17 @@ impl StateKey {
         Self::of(&[&[ROW, table as u8], &id.0])
     }
 
+    /// What the keys of all rows start with.
+    pub fn rows() -> Self {
+        Self::of(&[&[ROW]])
+    }
+
+    /// The table and the stored id of the row that lies under `key`, if one does.
+    pub fn row_in(key: &[u8]) -> Option<(usize, &[u8])> {
+        let [ROW, table, id @ ..] = key else { return None };
+        Some(((*table).into(), id))
+    }
+
     /// What the index keys of all left rows that refer to `foreign` in `table` start with.
     pub fn referrers(table: usize, foreign: &RowId) -> Self {
         Self::of(&[&[INDEX, table as u8], &foreign.0])
@@ -78,6 +89,11 @@ impl StateKey {
     /// Present once a row has come under a Kafka key that was not its primary key.
     pub fn keys_differ() -> Self {
         Self::of(&[&[META, b'k']])
+    }
+
+    /// Something that an operator keeps beside its rows, under a `kind` of its own choice.
+    pub fn note(kind: u8, id: &[u8]) -> Self {
+        Self::of(&[&[META, b'o', kind], id])
     }
 
     /// How far the inputs have been read.

@@ -3,12 +3,14 @@
 //! The store is a cache of a log that the caller keeps. Changes are handed out for that log
 //! first, and reach the disk only when the caller can say how far into the log they go.
 
+mod checksums;
 mod disk;
 mod keys;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeSet, HashMap};
+use std::io;
 use std::ops::Bound;
 
 pub use disk::Disk;
@@ -27,9 +29,30 @@ pub enum StoreError {
     /// The disk's copy is of no more use. The log can replace it.
     #[error("{0}")]
     Disk(String),
+    /// No file can be opened, which says nothing about the disk's copy.
+    #[error("{0}. Raise the limit on open files, as with `ulimit -n`")]
+    OutOfFiles(io::Error),
     /// The log itself holds what cannot be read.
     #[error(transparent)]
     Malformed(#[from] Malformed),
+}
+
+impl StoreError {
+    fn damaged() -> Self {
+        Self::Disk("its files are damaged".into())
+    }
+}
+
+impl From<io::Error> for StoreError {
+    fn from(error: io::Error) -> Self {
+        // These have no `ErrorKind`, and the same numbers on every Unix.
+        const ENFILE: i32 = 23;
+        const EMFILE: i32 = 24;
+        match error.raw_os_error() {
+            Some(ENFILE | EMFILE) => Self::OutOfFiles(error),
+            _ => Self::Disk(error.to_string()),
+        }
+    }
 }
 
 /// A value of the known version.
@@ -127,16 +150,14 @@ impl Store {
         entry.value = value;
     }
 
-    /// Up to `limit` index keys that start with `prefix` and follow `after`, in order.
+    /// Up to `limit` keys that start with `prefix` and follow `after`, in order.
     pub fn scan(
         &self,
         prefix: &[u8],
         after: &[u8],
         limit: usize,
     ) -> Result<Vec<Slice>, StoreError> {
-        let recent = self.recent_index.range::<[u8], _>((Bound::Excluded(after), Bound::Unbounded));
-        let mut keys: Vec<_> =
-            recent.take_while(|key| key.starts_with(prefix)).take(limit).cloned().collect();
+        let mut keys = self.scan_recent(prefix, after, limit);
         let Some(disk) = &self.disk else { return Ok(keys) };
         let last_needed = keys.get(limit - 1).cloned();
         let enough = keys.len() + limit;
@@ -152,6 +173,25 @@ impl Store {
         keys.sort();
         keys.truncate(limit);
         Ok(keys)
+    }
+
+    /// Only index keys are kept in order. Any other prefix costs a walk over all that is recent.
+    fn scan_recent(&self, prefix: &[u8], after: &[u8], limit: usize) -> Vec<Slice> {
+        if keys::is_index(prefix) {
+            let keys =
+                self.recent_index.range::<[u8], _>((Bound::Excluded(after), Bound::Unbounded));
+            return keys.take_while(|key| key.starts_with(prefix)).take(limit).cloned().collect();
+        }
+        let live = self.recent.iter().filter(|(_, entry)| entry.value.is_some());
+        let live =
+            live.map(|(key, _)| key).filter(|key| key.starts_with(prefix) && ***key > *after);
+        let mut keys: Vec<_> = live.collect();
+        if keys.len() > limit {
+            keys.select_nth_unstable(limit);
+            keys.truncate(limit);
+        }
+        keys.sort_unstable();
+        keys.into_iter().cloned().collect()
     }
 
     /// Hands out the newest value of each key that has changed since the last call. After an

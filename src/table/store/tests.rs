@@ -53,6 +53,20 @@ fn memory_and_disk_together_act_as_one_map() {
 }
 
 #[test]
+fn rows_are_listed_in_order_from_memory_and_disk() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut store = open(directory.path()).unwrap();
+    let row = |id| StateKey::row(0, &RowId::of(&[id]));
+    [1, 3, 5].into_iter().for_each(|id| store.put(&row(id), |_| {}));
+    Log::default().append(&mut store);
+    store.spill(|_| {}).unwrap();
+    [7, 6, 4, 2].into_iter().for_each(|id| store.put(&row(id), |_| {}));
+    store.delete(&row(3));
+    let found = store.scan(&StateKey::rows(), &row(1), 3).unwrap();
+    assert_eq!(found, [2, 4, 5].map(|id| Slice::new(&row(id))));
+}
+
+#[test]
 fn an_entry_of_another_version_is_refused() {
     let mut store = Store::default();
     assert_eq!(store.replay(&key(1, 1), Some(&[VERSION + 1])), Err(Malformed));
@@ -91,6 +105,31 @@ fn fill(directory: &Path) {
         Log::default().append(&mut store);
         store.spill(|out| out.push(round)).unwrap();
     }
+}
+
+#[test]
+fn one_wrong_bit_in_a_manifest_or_a_table_is_found_on_opening() {
+    let directory = tempfile::tempdir().unwrap();
+    fill(directory.path());
+    let keyspace = directory.path().join("keyspaces/1");
+    let newest = std::fs::read(keyspace.join("current")).unwrap()[0];
+    let flipped = |path: &Path, byte: usize| {
+        let sound = std::fs::read(path).unwrap();
+        let mut damaged = sound.clone();
+        damaged[byte] ^= 1;
+        std::fs::write(path, damaged).unwrap();
+        let is_refused = open(directory.path()).is_err();
+        std::fs::write(path, sound).unwrap();
+        is_refused
+    };
+    let manifest = keyspace.join(format!("v{newest}"));
+    for byte in 0..manifest.metadata().unwrap().len() {
+        assert!(flipped(&manifest, byte as usize), "byte {byte}");
+    }
+    for table in files(&keyspace.join("tables")) {
+        assert!(flipped(&table, 40), "{}", table.display());
+    }
+    assert_eq!(value_of(&open(directory.path()).unwrap(), &key(1, 2)).unwrap(), Some(2));
 }
 
 #[test]

@@ -231,6 +231,15 @@ def test_a_files_letters_may_not_reach_the_target_of_its_other_topic(check):
     assert (result.code, "dead letters and data" in result.stderr) == (2, True)
 
 
+def test_a_run_stops_where_two_topics_of_its_pattern_mix_letters_and_data(bridge, kafka, pulsar):
+    topic = kafka.topic()
+    kafka.topic(name=f"{topic}-dlq")
+    target = pulsar.name() + "-{topic}"
+    configs = {"topicPattern": f"{topic}.*"}
+    connector = bridge.connector(None, target, configs=configs, errors={"policy": "dead-letter"})
+    assert "dead letters and data" in bridge.catch_up(connector, code=1).stderr
+
+
 def test_files_that_only_look_alike_run_together(check):
     for one, other in [
         (reading(r"shop\..*"), reading("shop-.*")),

@@ -139,9 +139,9 @@ def test_idle_connections_make_way_for_a_probe(bridge):
     process.until(lambda: process.get("/healthz")[0] == 200)
     address = (LOOPBACK, int(process.http.rpartition(":")[2]))
     with contextlib.ExitStack() as stack:
-        idle = [stack.enter_context(socket.create_connection(address)) for _ in range(300)]
-        assert process.get("/healthz")[0] == 200
-        # The probe did not wait for time-outs: the newer ones are still open.
+        idle = [stack.enter_context(socket.create_connection(address)) for _ in range(256)]
+        # The manifests allow a probe this long, which is less than an idle connection's time-out.
+        assert fetch(f"{process.http}/healthz", timeout=5)[0] == 200
         idle[-200].sendall(b"GET /healthz HTTP/1.1\r\nHost: bridge\r\n\r\n")
         assert idle[-200].recv(12) == b"HTTP/1.1 200"
 

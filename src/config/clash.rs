@@ -1,6 +1,6 @@
 //! Files that are each sound, but cannot run together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::overlap::{TooComplex, common_names};
@@ -17,6 +17,26 @@ pub fn find(connectors: &[(Place, Connector)]) -> Vec<Problem> {
         Some(Problem::error(new.place, message.or_else(|| new.mixes_letters(new))?))
     };
     all.iter().enumerate().filter_map(first).collect()
+}
+
+impl Connector {
+    /// Under a pattern, only the topics that exist show whether one's dead letters would land in
+    /// another's target, as those of `a` do beside a topic `a-dlq`.
+    pub fn check_dead_letters_apart(&self, kafka_topics: &[String]) -> Result<(), String> {
+        let letters_of = |topic| Some((self.dead_letter_topic_of(topic).ok()??, topic));
+        let letters: BTreeMap<TopicName, &str> =
+            kafka_topics.iter().map(String::as_str).filter_map(letters_of).collect();
+        for topic in kafka_topics {
+            let target = self.target_of(topic).ok();
+            if let Some((shared, other)) = target.and_then(|it| letters.get_key_value(&it)) {
+                return Err(format!(
+                    "{shared} is the target of {topic} and the dead-letter topic of {other}, so dead \
+                     letters and data would share it. Set another errors.deadLetterTopic"
+                ));
+            }
+        }
+        Ok(())
+    }
 }
 
 /// What a connector reads and writes, as far as its file tells.

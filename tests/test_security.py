@@ -377,6 +377,20 @@ def test_creating_a_topic_takes_an_administrator(bridge, brokers, connector, iss
     assert pulsar.partitions(file.document["topicName"]) == 2
 
 
+def test_a_login_that_may_not_subscribe_stops_before_it_creates_the_target(
+    bridge, connector, pulsar
+):
+    target = pulsar.name()
+    file = connector().update(topicName=target)  # alice may only produce
+    assert "nothing would keep the messages" in bridge.catch_up(file, code=1).stderr
+    checked = bridge.run("check", file, "--connect")
+    assert checked.code == 1 and "nothing would keep the messages" in checked.stdout
+    assert target not in pulsar.admin("GET", "persistent/public/default")
+    pulsar.topic_admin("PUT", target)
+    pulsar.keep(target)
+    assert "cannot subscribe" in bridge.catch_up(file).stderr
+
+
 @pytest.mark.parametrize("side", ["kafka", "pulsar"])
 def test_a_wrong_client_secret_names_the_issuer(side, bridge, connector, issuer):
     file = (

@@ -109,6 +109,7 @@ fn a_syntax_error_names_the_pasted_line_that_caused_it() {
     for (first_line, cause) in [
         ("name:\u{a0}a", "no-break space"),
         ("// orders", "starts with #"),
+        ("```yaml", "code fence"),
         ("client.id=a", "`name: value`"),
     ] {
         let found = problems(format!("{first_line}\n{MINIMAL}"));

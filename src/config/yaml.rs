@@ -43,6 +43,8 @@ fn likely_cause(line: &str) -> Option<&'static str> {
         Some("this line has a no-break space, which YAML does not take for a space")
     } else if line.trim_start().starts_with("//") {
         Some("a comment starts with #, not with //")
+    } else if line.starts_with("```") {
+        Some("this is Markdown's code fence. Remove it, and the one at the end")
     } else if line.split_once('=').is_some_and(|(name, _)| is_property(name.trim())) {
         Some("write a property as `name: value`, not as `name=value`")
     } else {

@@ -27,7 +27,8 @@ def test_move_from_kafka_to_pulsar(bridge, kafka, pulsar, servers):
             publish(pulsar.url, topic, [[{"content": b"4"}]])
         assert bridge.run(*command, env=servers.environment).code == 0, command
 
-    assert list(pulsar.stats(f"public/default/{topic}")["subscriptions"]) == [group]
+    assert group in pulsar.stats(f"public/default/{topic}")["subscriptions"]
+    assert [it.payload for it in pulsar.read(f"public/default/{topic}")].count(b"4") == 1
     assert sorted(it.value() for it in kafka.consume(topic)) == sorted([*values, b"{broken", b"4"])
     assert sorted(it.value() for it in kafka.consume(rebuilt)) == [b"1", b"2", b"3", b"4"]
 

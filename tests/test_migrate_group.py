@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 from confluent_kafka import Consumer
 from harness.plant import copies, in_batches, publish
+from harness.pulsar import APPLICATION
 from harness.support import eventually, unique
 from pulsar import Client, ConsoleLogger, LoggerLevel
 
@@ -35,7 +36,7 @@ class Move:
         return [origin(message) for message in messages]
 
     def subscriptions(self):
-        return list(self.pulsar.stats(self.target)["subscriptions"])
+        return [it for it in self.pulsar.stats(self.target)["subscriptions"] if it != APPLICATION]
 
 
 def origin(message):
@@ -81,9 +82,10 @@ def test_read_batches_beyond_the_place_are_acknowledged_for_good(bridge, kafka, 
     assert move.received() == offsets(range(10))
 
 
-def test_the_search_reads_only_the_end_of_a_topic_of_several_ledgers(bridge, kafka, pulsar):
+def test_another_producers_message_is_delivered_however_far_back(bridge, kafka, pulsar):
     move = Move(bridge, kafka, pulsar, values(3000))
     batches = in_batches(copies(kafka, move.topic), 100)
+    batches.insert(1, [{"content": b"native"}])
     for ledger in (batches[:20], batches[20:26], batches[26:28]):
         publish(pulsar.url, move.target, ledger)
         pulsar.topic_admin("PUT", move.target, "/unload")
@@ -91,8 +93,9 @@ def test_the_search_reads_only_the_end_of_a_topic_of_several_ledgers(bridge, kaf
 
     report = move.migrate([2750]).json()
 
-    assert move.received() == offsets(range(2700, 3000))
-    assert report["messages_searched"] <= 1000
+    native, *bridged = pulsar.read(move.target, subscription="app")
+    assert (native.payload, report["without_origin"]) == (b"native", 1)
+    assert [origin(it) for it in bridged] == offsets(range(2700, 3000))
 
 
 def test_seeded_places_in_a_bridged_topic_skip_nothing(bridge, kafka, pulsar):
@@ -177,15 +180,15 @@ def test_unread_records_that_pulsar_lacks_stop_the_move(bridge, kafka, pulsar):
     assert move.received() == offsets(range(10, 15))
 
 
-def test_messages_without_origin_are_skipped_only_before_the_bridged_ones(bridge, kafka, pulsar):
+def test_messages_without_origin_are_delivered_even_before_the_bridged_ones(bridge, kafka, pulsar):
     move = Move(bridge, kafka, pulsar, values(15))
     first, second, third = in_batches(copies(kafka, move.topic), 5)
-    move.copied_as([[{"content": b"java"}], first, [{"content": b"native"}], second, third])
+    move.copied_as([[{"content": b"early"}], first, [{"content": b"native"}], second, third])
 
     assert move.migrate([10]).code == 0
 
     received = pulsar.read(move.target, subscription="app")
-    assert [it.payload for it in received] == [b"native"] + [b"v"] * 5
+    assert [it.payload for it in received] == [b"early", b"native"] + [b"v"] * 5
 
 
 def test_a_transaction_marker_does_not_put_a_group_ahead(bridge, kafka, pulsar):
@@ -215,7 +218,8 @@ def test_two_files_with_one_target_are_judged_by_the_groups_offsets_in_both(brid
 
     for name, connector in [("first", move.connector), ("second", second)]:
         move.connector = connector
-        assert move.migrate([10], subscription=name).json()["seen_again"] == 0
+        result = move.migrate([10], subscription=name)
+        assert (result.code, result.json()["seen_again"]) == (0, 0)
         received = pulsar.read(move.target, subscription=name)
         assert [it.payload for it in received] == [b"b1", b"b2", b"a10", b"a11"]
 
@@ -231,15 +235,18 @@ def test_unread_records_that_are_bad_only_now_are_delivered(bridge, kafka, pulsa
     assert move.received() == offsets(range(3)) + offsets([10, 11], partition=1)
 
 
-def test_a_native_message_at_the_edge_of_the_search_is_delivered(bridge, kafka, pulsar):
-    move = Move(bridge, kafka, pulsar, values(20))
-    planted = copies(kafka, move.topic)
-    move.copied_as(in_batches([*planted[:13], {"content": b"native"}, *planted[13:]], 1))
+def test_a_topic_of_the_group_that_the_file_does_not_copy_fails_the_move(move):
+    move.kafka.commit(move.group, other := move.kafka.topic(), [0])
 
-    assert move.migrate([18]).code == 0
+    result = move.migrate([15])
 
-    received = pulsar.read(move.target, subscription="app")
-    assert [it.payload for it in received] == [b"native", b"v", b"v"]
+    assert (result.code, other in result.stderr) == (1, True)
+    assert move.received() == offsets(range(15, 20))
+    assert move.migrate([15], "--ignore-topic", other, subscription="rest").code == 0
+
+
+def test_the_connectors_own_subscription_is_refused(move):
+    assert move.migrate([15], "--move-existing", subscription="kafka2pulsar").code == 2
 
 
 def test_a_dead_letter_for_its_size_is_not_missing(bridge, kafka, pulsar):

@@ -3,8 +3,10 @@
 import os
 import random
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from confluent_kafka import Consumer, TopicPartition
 from harness.bridge import binary
 from harness.plant import copies, expire, in_batches, publish
 from harness.support import eventually, unique
@@ -119,13 +121,15 @@ def test_what_the_bridge_does_on_purpose_is_no_difference(bridge, kafka, pulsar)
         bridge.connector(topic, pulsar.topic(3), name=name, **changes)
     bridge.catch_up(bridge.folder)
 
-    reports = verified(bridge, bridge.folder, "--strict")
+    reports = verified(bridge, bridge.folder)
 
     found = {it["name"]: counts(it, "compared", "dead_letters", "skipped") for it in reports}
     assert found == {name: expected for name, (*_, expected) in cases.items()}
+    strictly = verified(bridge, bridge.folder, "--strict", code=1)
+    assert {it["name"] for it in strictly if not it["ok"]} == {"letters", "skips", "oversize"}
 
 
-def test_only_what_both_sides_still_hold_is_compared(bridge, kafka, pulsar):
+def test_the_oldest_records_are_missing_unless_they_are_excused(bridge, kafka, pulsar):
     topic, target = kafka.topic(), pulsar.topic()
     kafka.produce(topic, numbered(30))
     planted = copies(kafka, topic)
@@ -133,17 +137,144 @@ def test_only_what_both_sides_still_hold_is_compared(bridge, kafka, pulsar):
     pulsar.compact(target)
     expire(pulsar, target)
     publish(pulsar.url, target, [planted[10:]])
-    connector = bridge.connector(topic, target)
-    kafka.commit(connector.group, topic, [25])
+    earliest = committed_connector(bridge, kafka, topic, target)
+    latest = committed_connector(
+        bridge, kafka, topic, target, configs={"autoOffsetReset": "latest"}
+    )
 
-    def range_and_counts(*flags, code=0):
-        [report] = verified(bridge, connector, *flags, code=code)
+    def range_and_counts(*arguments, code=0):
+        [report] = verified(bridge, *arguments, code=code)
         return counts(report["partitions"][0], "from", "to", "before_pulsar", "missing")
 
-    assert range_and_counts() == (10, 25, 10, 0)
-    assert range_and_counts("--strict", code=1) == (0, 25, 0, 10)
+    assert range_and_counts(earliest, code=1) == (0, 30, 0, 10)
+    assert "--allow-expired" in bridge.run("verify", earliest).stderr
+    assert range_and_counts(earliest, "--allow-expired") == (10, 30, 10, 0)
+    assert range_and_counts(earliest, "--allow-expired", "--strict") == (10, 30, 10, 0)
+    assert range_and_counts(latest) == (10, 30, 10, 0)
+    assert range_and_counts(latest, "--strict", code=1) == (0, 30, 0, 10)
     kafka.delete_before(topic, 15)
-    assert range_and_counts("--strict") == (15, 25, 0, 0)
+    assert range_and_counts(earliest, "--strict") == (15, 30, 0, 0)
+
+
+def test_records_that_are_not_yet_copied_fail_with_their_number(bridge, kafka, pulsar):
+    topic, target = kafka.topic(), pulsar.topic()
+    kafka.produce(topic, numbered(10))
+    bridge.catch_up(connector := bridge.connector(topic, target))
+    kafka.produce(topic, numbered(1500))
+
+    result = bridge.run("verify", connector, "--strict")
+
+    assert (result.code, "no difference" in result.stdout) == (1, False)
+    assert "1500 records not yet copied" in result.stdout
+    [report] = verified(bridge, connector, code=1)
+    assert counts(report, "compared", "uncopied") == (10, 1500)
+
+
+def test_a_connector_that_is_gaining_is_waited_for(bridge, kafka, pulsar, pulsar_proxy):
+    topic, target = kafka.topic(), pulsar.topic()
+    connector = bridge.connector(topic, target, pulsar={"listenerName": "proxied"})
+    connector.update(pulsar={"serviceUrl": f"pulsar://{pulsar_proxy.address}"})
+    kafka.produce(topic, numbered(10))
+    process = bridge.start(connector)
+    process.until(lambda: kafka.caught_up(connector.group, topic))
+    pulsar_proxy.freeze()
+    kafka.produce(topic, numbered(100))
+    direct = bridge.connector(topic, target, configs={"groupId": connector.group})
+
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(verified, bridge, direct)
+        with pytest.raises(TimeoutError):
+            job.result(5)
+        pulsar_proxy.heal()
+
+    assert counts(job.result()[0], "compared", "uncopied") == (110, 0)
+
+
+def test_records_behind_an_open_transaction_are_not_caught_up(bridge, kafka, pulsar):
+    topic, target, group = kafka.topic(), pulsar.topic(), unique("app")
+    kafka.produce(topic, numbered(3))
+    bridge.catch_up(connector := bridge.connector(topic, target))
+    producer = kafka.producer({"transactional.id": unique("writer")})
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    producer.produce(topic, b"undecided")
+    producer.flush(60)
+    kafka.produce(topic, numbered(5))
+
+    def migrate(stands):
+        kafka.commit(group, topic, [stands])
+        names = ["--group", group, "--subscription", group]
+        return bridge.run("migrate-group", connector, *names, "--dry-run", "--json")
+
+    [status] = bridge.run("status", connector, "--json").json()
+    [report] = verified(bridge, connector, code=1)
+    behind, ahead = migrate(2), migrate(8)
+    shown = bridge.run("preview", connector, "--json").json()
+    producer.abort_transaction(60)
+
+    assert status["lag"] == 6
+    assert counts(report, "compared", "uncopied", "held_back") == (3, 6, 6)
+    assert behind.json()["unread"] == 7
+    assert (ahead.code, "ahead of the bridge" in ahead.stderr) == (1, True)
+    assert len(shown) == 3
+
+
+def assert_not_caught_up(bridge, connector, cause):
+    status, verify = (bridge.run(command, connector, "--json") for command in ("status", "verify"))
+    assert (status.code, verify.code) == (1, 1)
+    assert status.json()[0]["lag"] != 0
+    assert cause in status.stderr and cause in verify.stderr
+
+
+def test_records_that_kafka_removed_unread_are_named(bridge, kafka, pulsar):
+    topic, target = kafka.topic(), pulsar.topic()
+    kafka.produce(topic, numbered(5))
+    bridge.catch_up(connector := bridge.connector(topic, target))
+    kafka.produce(topic, numbered(5))
+    kafka.delete_before(topic, 10)
+
+    assert_not_caught_up(bridge, connector, "Kafka removed offsets 5 to 9")
+
+
+def test_an_offset_of_a_topic_that_was_made_anew_counts_for_nothing(bridge, kafka, pulsar):
+    topic, target = kafka.topic(), pulsar.topic()
+    kafka.produce(topic, [{"value": b"same", "timestamp": 1}] * 5)
+    bridge.catch_up(connector := bridge.connector(topic, target))
+    member = Consumer({**kafka.settings, "group.id": connector.group})
+    [old] = member.committed([TopicPartition(topic, 0)], 60)
+    kafka.delete(topic)
+    kafka.produce(kafka.topic(name=topic), [{"value": b"same", "timestamp": 1}] * 5)
+    # As a connector does that has yet to notice.
+    member.commit(offsets=[TopicPartition(topic, 0, 5, old.metadata)], asynchronous=False)
+    member.close()
+
+    assert_not_caught_up(bridge, connector, "was made anew")
+
+
+def test_a_pattern_that_matches_nothing_is_not_caught_up(bridge):
+    connector = bridge.connector(None, "{topic}", configs={"topicPattern": unique("none") + ".*"})
+    assert_not_caught_up(bridge, connector, "no Kafka topic matches")
+
+
+def test_each_topic_of_a_pattern_is_held_against_its_own_target(bridge, kafka, pulsar):
+    prefix, namespace = unique("many"), pulsar.namespace()
+    topics = [kafka.topic(2, f"{prefix}-{n}") for n in range(6)]
+    for count, topic in enumerate(topics, 1):
+        kafka.produce(topic, [*[b"1"] * count, b"{broken"])
+    connector = bridge.connector(
+        None,
+        f"persistent://{namespace}/{{topic}}",
+        configs={"topicPattern": f"{prefix}-.*", "valueDeserializationClass": "json"},
+        errors={"policy": "dead-letter", "deadLetterTopic": f"persistent://{namespace}/letters"},
+    )
+    bridge.catch_up(connector)
+    kafka.produce(topics[3], [b"1"])
+    kafka.commit(connector.group, topics[3], kafka.ends(topics[3]))
+
+    [report] = verified(bridge, connector, code=1)
+
+    assert counts(report, "compared", "dead_letters", "missing") == (28, 6, 1)
+    assert [it["topic"] for it in report["partitions"] if it["missing"]] == [topics[3]]
 
 
 def test_records_that_kafka_compacted_away_are_no_difference(bridge, kafka, pulsar):
@@ -237,11 +368,29 @@ def test_a_dead_letter_of_a_record_that_is_good_now_is_compared(bridge, kafka, p
     assert counts(report, "compared", "dead_letters") == (1, 1)
 
 
-def test_an_empty_target_passes_only_while_nothing_is_committed(bridge, kafka, pulsar):
+def test_an_empty_target_passes_only_while_kafka_is_empty_too(bridge, kafka, pulsar):
     topic, target = kafka.topic(), pulsar.topic()
-    kafka.produce(topic, numbered(10))
     verified(bridge, bridge.connector(topic, target))
+    kafka.produce(topic, numbered(10))
+    connector = committed_connector(bridge, kafka, topic, target)
 
-    [report] = verified(bridge, committed_connector(bridge, kafka, topic, target), code=1)
+    [report] = verified(bridge, connector, "--allow-expired", code=1)
 
     assert counts(report, "ok", "compared", "before_pulsar") == (False, 0, 10)
+
+
+def test_a_limit_on_subscriptions_is_not_taken_for_a_missing_topic(bridge, kafka, pulsar):
+    topic, namespace = kafka.topic(), pulsar.namespace(max_subscriptions_per_topic=1)
+    target = pulsar.topic(namespace=namespace)
+    kafka.produce(topic, numbered(3))
+    publish(pulsar.url, target, [copies(kafka, topic)])
+    connector = committed_connector(bridge, kafka, topic, target)
+    kafka.commit(group := unique("app"), topic, [1])
+
+    for command in (["verify"], ["migrate-group", "--group", group, "--subscription", "new"]):
+        result = bridge.run(*command, connector)
+        assert (result.code, "set-max-subscriptions-per-topic" in result.stderr) == (1, True)
+
+    pulsar.admin("POST", f"namespaces/{namespace}/maxSubscriptionsPerTopic", 2)
+    eventually(lambda: bridge.run("verify", connector).code == 0, "the new limit")
+    assert bridge.run("restore", connector, "--from", target, "--to", kafka.topic()).code == 0

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use clap::builder::NonEmptyStringValueParser;
 
 use super::output::count;
 use super::{Common, Failure, output};
@@ -14,10 +13,10 @@ pub struct MigrateGroup {
     /// The file of the connector that copies the group's topics
     file: PathBuf,
     /// The Kafka group whose consumers have been stopped
-    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long)]
     group: String,
     /// The Pulsar subscription that they will use
-    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long)]
     subscription: String,
     /// Move the subscription if it exists, forgetting what it has acknowledged
     #[arg(long, alias = "force")]
@@ -25,6 +24,9 @@ pub struct MigrateGroup {
     /// Go on though Pulsar lacks records that the group has not read
     #[arg(long)]
     allow_missing: bool,
+    /// A topic of the group that another file copies, or that stays in Kafka. May be repeated
+    #[arg(long, value_name = "KAFKA_TOPIC")]
+    ignore_topic: Vec<String>,
     /// Find the place without creating or moving the subscription
     #[arg(long)]
     dry_run: bool,
@@ -32,10 +34,28 @@ pub struct MigrateGroup {
 
 impl MigrateGroup {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let Self { file, group, subscription, move_existing, allow_missing, dry_run } = self;
-        let request = Request { group, subscription, move_existing, allow_missing, dry_run };
+        let Self { file, group, subscription, move_existing, allow_missing, ignore_topic, dry_run } =
+            self;
+        let request = Request {
+            group,
+            subscription,
+            move_existing,
+            allow_missing,
+            ignored_topics: ignore_topic,
+            dry_run,
+        };
         let report = group::migrate(&common.connector(&file)?, &request)?;
-        if common.json { output::json(&report) } else { print(&report) }
+        if common.json { output::json(&report) } else { print(&report) }?;
+        if report.uncovered_topics.is_empty() {
+            return Ok(());
+        }
+        let topics = Vec::from_iter(report.uncovered_topics).join(", ");
+        Err(format!(
+            "group {} also reads topics that this file does not copy, so only part of it is covered: \
+             {topics}. Run migrate-group with their files too. --ignore-topic leaves one out",
+            report.group
+        )
+        .into())
     }
 }
 
@@ -56,7 +76,7 @@ fn print(report: &Report) -> Result<(), Failure> {
         (
             report.without_origin,
             "message",
-            "found without the origin properties. Any that follow a bridged one are delivered",
+            "found without the origin properties, which the subscription gets too",
         ),
     ])?;
     let (unread, again) = (count(report.unread, "record"), count(report.seen_again, "record"));

@@ -7,6 +7,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 use super::Failure;
+use crate::observe::{inert_json, stderr};
 use crate::security::redact;
 use crate::text::printable;
 
@@ -23,21 +24,6 @@ pub fn line(text: impl Display) -> Result<(), Failure> {
 pub fn json(report: &impl Serialize) -> Result<(), Failure> {
     let json = serde_json::to_string_pretty(report).map_err(|error| error.to_string())?;
     line(inert_json(&json))
-}
-
-/// JSON leaves some characters raw that act on a terminal. They occur only inside its strings.
-pub fn inert_json(json: &str) -> String {
-    let mut inert = String::with_capacity(json.len());
-    for c in json.chars() {
-        if c.is_ascii() && c != '\x7f'
-            || printable(c.encode_utf8(&mut [0; 4])).len() == c.len_utf8()
-        {
-            inert.push(c);
-        } else {
-            inert += &format!("\\u{:04x}", u32::from(c));
-        }
-    }
-    inert
 }
 
 /// One line that holds users' text.
@@ -70,12 +56,21 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 }
 
 pub fn note(text: impl Display) {
-    // If standard error is gone, there is nowhere left to say so.
-    let _ = writeln!(io::stderr().lock(), "{text}");
+    stderr::write(format!("{text}\n"));
 }
 
 pub fn error(cause: &str) {
     note(format_args!("error: {}", printable(&redact(cause))));
+}
+
+/// A connector's errors. One outage gives one for each of hundreds of partitions.
+pub fn errors<'a>(connector: &str, causes: impl IntoIterator<Item = &'a String>) {
+    const SHOWN: usize = 20;
+    let mut causes = causes.into_iter();
+    causes.by_ref().take(SHOWN).for_each(|cause| error(&format!("{connector}: {cause}")));
+    if let more @ 1.. = causes.count() {
+        error(&format!("{connector}: and {more} more, which --json lists"));
+    }
 }
 
 /// "1 record", "2 records".

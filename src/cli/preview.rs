@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use super::{Common, Failure, output};
 use crate::migration::Place;
 use crate::migration::preview::{Bad, Previewed, Shown, preview};
+use crate::observe::inert_json;
 
 /// A longer key, value or property is cut short, except under `--json`.
 const SHOWN_CHARS: usize = 2000;
@@ -39,7 +40,7 @@ impl Preview {
 }
 
 fn print_record(
-    Previewed { topic, partition, offset, messages, bad }: &Previewed,
+    Previewed { topic, partition, offset, messages, bad, restored }: &Previewed,
 ) -> Result<(), Failure> {
     let origin = format!("{topic} partition {partition} offset {offset}");
     if let Some(Bad { cause, fate }) = bad {
@@ -47,7 +48,8 @@ fn print_record(
         field("cause", cause)?;
         output::line("")?;
     } else if messages.is_empty() {
-        output::text(format!("{origin} gives no message"))?;
+        let why = if *restored { ": `restore --native` wrote it from the target" } else { "" };
+        output::text(format!("{origin} gives no message{why}"))?;
         output::line("")?;
     }
     messages.iter().try_for_each(|message| print_message(&origin, message))
@@ -56,7 +58,7 @@ fn print_record(
 fn print_message(origin: &str, message: &Shown) -> Result<(), Failure> {
     let partition = message.target_partition.map(|index| format!(" partition {index}"));
     output::text(format!("{origin} -> {}{}", message.target, partition.unwrap_or_default()))?;
-    let json = |raw: &RawValue| output::inert_json(raw.get());
+    let json = |raw: &RawValue| inert_json(raw.get());
     field("key", &json(&message.key))?;
     field("value", &json(&message.value))?;
     let name = message.schema.name.as_deref().unwrap_or_default();

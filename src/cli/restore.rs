@@ -7,16 +7,16 @@ use clap::Args;
 use super::output::count;
 use super::{Common, Failure, output};
 use crate::migration::parse_time;
-use crate::migration::restore::{self, Request};
+use crate::migration::restore::{self, FirstOffset, Report, Request, Routing};
 use crate::pulsar::TopicName;
 
 #[derive(Args)]
 pub struct Restore {
     /// The file of the connector that wrote the messages
     file: PathBuf,
-    /// Its target, or its dead-letter topic
-    #[arg(long, value_name = "PULSAR_TOPIC")]
-    from: TopicName,
+    /// Its target, or its dead-letter topic. A bare name is in the namespace of the file's
+    #[arg(long, value_name = "PULSAR_TOPIC", value_parser = topic)]
+    from: String,
     /// The topic to append to, which must exist
     #[arg(long, value_name = "KAFKA_TOPIC")]
     to: String,
@@ -26,15 +26,22 @@ pub struct Restore {
     /// Only what came from this Kafka topic
     #[arg(long, value_name = "KAFKA_TOPIC")]
     origin: Option<String>,
-    /// Only what was published to Pulsar directly, as after a cut-over
+    /// Only what was published to Pulsar directly, as after a cut-over. It is not copied back
     #[arg(long, conflicts_with = "origin")]
     native: bool,
     /// Write to a topic that the connector would copy back
     #[arg(long, alias = "force")]
     allow_loop: bool,
+    /// Write records that the topic's retention deletes at once, and leave out partial ones
+    #[arg(long)]
+    allow_expired: bool,
     /// Convert and count every message, but write nothing
     #[arg(long)]
     dry_run: bool,
+}
+
+fn topic(text: &str) -> Result<String, String> {
+    text.parse::<TopicName>().map(|_| text.to_owned())
 }
 
 fn time(text: &str) -> Result<i64, String> {
@@ -43,24 +50,51 @@ fn time(text: &str) -> Result<i64, String> {
 
 impl Restore {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let Self { file, from, to, since, origin, native, allow_loop, dry_run } = self;
-        let request = Request { from, to, since_ms: since, origin, native, allow_loop, dry_run };
-        let report = restore::restore(&common.connector(&file)?, &request)?;
-        if common.json {
-            return output::json(&report);
+        let Self { file, from, to, since, origin, native, allow_loop, allow_expired, dry_run } =
+            self;
+        let connector = common.connector(&file)?;
+        let from = restore::topic_of_file(&connector, &from, origin.as_ref().unwrap_or(&to))?;
+        let request = Request {
+            from,
+            to,
+            since_ms: since,
+            origin,
+            native,
+            allow_loop,
+            allow_expired,
+            dry_run,
+        };
+        let report = restore::restore(&connector, &request)?;
+        if common.json { output::json(&report) } else { print(&report) }?;
+        match report.cut_short {
+            0 => Ok(()),
+            short => Err(format!(
+                "{} without the last lines, before the whole one. The log names each",
+                count(short, "record")
+            )
+            .into()),
         }
-        if report.partial > 0 {
-            output::line(format_args!(
-                "{} without their first lines",
-                count(report.partial, "record")
+    }
+}
+
+fn print(report: &Report) -> Result<(), Failure> {
+    if !report.first_offsets.is_empty() {
+        let row = |it: &FirstOffset| [it.partition.to_string(), it.offset.to_string()];
+        output::table(
+            ["SOURCE PARTITION", "FIRST OFFSET"],
+            0,
+            report.first_offsets.iter().map(row),
+        )?;
+        output::line("")?;
+        if report.routing == Routing::Key {
+            output::text(format!(
+                "{} has another number of partitions, so keys decide.",
+                report.to
             ))?;
         }
-        let verb = if dry_run { "Dry run: would write" } else { "Wrote" };
-        let (records, messages) =
-            (count(report.records, "record"), count(report.messages, "message"));
-        output::text(format!(
-            "{verb} {records} to {}, from {messages} of {}.",
-            report.to, report.from
-        ))
     }
+    output::counts([(report.partial, "record", "left out, for want of the first lines")])?;
+    let verb = if report.dry_run { "Dry run: would write" } else { "Wrote" };
+    let (records, messages) = (count(report.records, "record"), count(report.messages, "message"));
+    output::text(format!("{verb} {records} to {}, from {messages} of {}.", report.to, report.from))
 }

@@ -37,17 +37,16 @@ impl Status {
                 output::note("--by-topic gives one row for each topic, the furthest behind first.");
             }
         }
-        for (name, error) in all.iter().filter_map(|it| Some((&it.name, it.error.as_ref()?))) {
-            output::error(&format!("{name}: {error}"));
-        }
-        if answered.len() == all.len() { Ok(()) } else { Err(Failure::Job(None)) }
+        all.iter().for_each(|status| output::errors(&status.name, status.errors()));
+        let is_whole = all.iter().all(|status| status.errors().next().is_none());
+        if is_whole { Ok(()) } else { Err(Failure::Job(None)) }
     }
 }
 
 fn print_partitions(all: &[&status::Status]) -> Result<(), Failure> {
     let row = |name: &str, it: &PartitionStatus| {
-        let [partition, end, lag] = [it.partition.into(), it.end, it.lag].map(|it| it.to_string());
-        [name.to_owned(), it.topic.clone(), partition, output::or_dash(it.committed), end, lag]
+        let [committed, end, lag] = [it.committed, it.end, it.lag].map(output::or_dash);
+        [name.to_owned(), it.topic.clone(), it.partition.to_string(), committed, end, lag]
     };
     let rows =
         all.iter().flat_map(|status| status.partitions.iter().map(|it| row(&status.name, it)));
@@ -58,8 +57,8 @@ fn print_topics(all: &[&status::Status]) -> Result<(), Failure> {
     let mut rows = Vec::new();
     for status in all {
         for topic in status.partitions.chunk_by(|a, b| a.topic == b.topic) {
-            let lag: i64 = topic.iter().map(|it| it.lag).sum();
-            let behind = topic.iter().filter(|it| it.lag > 0).count();
+            let lag: Option<i64> = topic.iter().map(|it| it.lag).sum();
+            let behind = topic.iter().filter(|it| it.lag != Some(0)).count();
             let [members, partitions, behind] =
                 [status.members, topic.len(), behind].map(|it| it.to_string());
             rows.push((
@@ -70,21 +69,28 @@ fn print_topics(all: &[&status::Status]) -> Result<(), Failure> {
                     members,
                     partitions,
                     behind,
-                    lag.to_string(),
+                    output::or_dash(lag),
                 ],
             ));
         }
     }
-    rows.sort_by_key(|(lag, _)| -lag);
+    rows.sort_by_key(|(lag, _)| lag.map(|lag| -lag));
     let header = ["CONNECTOR", "TOPIC", "MEMBERS", "PARTITIONS", "BEHIND", "LAG"];
     output::table(header, 2, rows.into_iter().map(|(_, row)| row))
 }
 
 fn print_total(all: &[&status::Status]) -> Result<(), Failure> {
-    let lag: i64 = all.iter().map(|it| it.lag).sum();
+    let each = || all.iter().flat_map(|it| &it.partitions);
+    let lag: i64 = each().filter_map(|it| it.lag).sum();
+    let unknown = match each().filter(|it| it.lag.is_none()).count() {
+        0 => String::new(),
+        unknown => format!(", and unknown in {unknown} more"),
+    };
     let partitions =
-        output::count(all.iter().map(|it| it.partitions.len() as u64).sum(), "partition");
+        output::count(each().filter(|it| it.lag.is_some()).count() as u64, "partition");
     let running = all.iter().filter(|it| it.members > 0).count();
     let connectors = output::count(all.len() as u64, "connector");
-    output::line(format_args!("\nLag {lag} in {partitions}. Running: {running} of {connectors}."))
+    output::line(format_args!(
+        "\nLag {lag} in {partitions}{unknown}. Running: {running} of {connectors}."
+    ))
 }

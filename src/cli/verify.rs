@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::output::count;
 use super::{Common, Failure, output};
 use crate::migration::Outages;
-use crate::migration::verify::{self, Difference, Fault, PartitionReport, Report};
+use crate::migration::verify::{self, Difference, Fault, PartitionReport, Report, Request};
 
 const EXAMPLES_SHOWN: usize = 20;
 
@@ -17,9 +17,12 @@ pub struct Verify {
     /// Connectors' files, or directories of them
     #[arg(required = true, value_name = "FILE|DIR")]
     paths: Vec<PathBuf>,
-    /// Count as missing the records that are older than all that Pulsar holds
+    /// Also fail on dead letters, skipped records, and those before a start at `latest`
     #[arg(long)]
     strict: bool,
+    /// Do not count as missing the records that are older than all that Pulsar holds
+    #[arg(long)]
+    allow_expired: bool,
 }
 
 #[derive(Serialize)]
@@ -34,9 +37,9 @@ impl Verify {
         let connectors = common.connectors(&self.paths)?;
         connectors.iter().try_for_each(verify::check_applies)?;
         let (mut outcomes, outages) = (Vec::new(), Outages::default());
+        let request = Request { strict: self.strict, allow_expired: self.allow_expired };
         for connector in &connectors {
-            let outcome =
-                outages.unless_known(connector, || verify::verify(connector, self.strict));
+            let outcome = outages.unless_known(connector, || verify::verify(connector, request));
             let outcome = outcome.map(Outcome::Verified).unwrap_or_else(|error| {
                 output::error(&format!("{}: {error}", connector.name));
                 Outcome::Failed {
@@ -45,8 +48,11 @@ impl Verify {
                     error: error.to_string(),
                 }
             });
-            if let (Outcome::Verified(report), false) = (&outcome, common.json) {
-                print(report)?;
+            if let Outcome::Verified(report) = &outcome {
+                if !common.json {
+                    print(report, request)?;
+                }
+                output::errors(&report.name, &report.problems);
             }
             outcomes.push(outcome);
         }
@@ -58,7 +64,7 @@ impl Verify {
     }
 }
 
-fn print(report: &Report) -> Result<(), Failure> {
+fn print(report: &Report, request: Request) -> Result<(), Failure> {
     let header = [
         "TOPIC",
         "PARTITION",
@@ -87,27 +93,43 @@ fn print(report: &Report) -> Result<(), Failure> {
         ),
         (total.dead_letters, "record", "found in the dead-letter topic"),
         (total.skipped, "bad record", "left out by the error policy"),
-        (
-            total.before_pulsar,
-            "record",
-            "older than all that Pulsar holds, not compared (see --strict)",
-        ),
+        (total.before_pulsar, "record", "older than all that Pulsar holds, not compared"),
         (total.gone_from_kafka, "record", "in Pulsar only: compacted or aborted in Kafka"),
+        (total.restored, "record", "written by `restore --native`, and so not copied back"),
+        (total.held_back, "offset", "in or behind an open transaction"),
         (report.without_origin, "message", "without the origin properties, not compared"),
     ])?;
-    let (name, compared) = (&report.name, count(total.compared, "record"));
-    output::text(match (total.compared, total.differences()) {
-        (_, differences) if total.uncompared > 0 => format!(
-            "{name}: {} could not be compared; {} in {compared}",
-            count(total.uncompared, "record"),
-            count(differences, "difference")
-        ),
-        (0, _) => {
-            format!("{name}: nothing was compared: no committed record is held by both sides")
+    if !request.allow_expired && report.partitions.iter().any(lacks_its_oldest) {
+        output::note("If Pulsar's retention has removed the oldest records, pass --allow-expired.");
+    }
+    output::text(format!("{}: {}", report.name, verdict(report, request)))
+}
+
+fn lacks_its_oldest(partition: &PartitionReport) -> bool {
+    let first = partition.examples.first();
+    first.is_some_and(|it| it.kind == Fault::Missing && it.offset == partition.from)
+}
+
+/// Says "no difference" only where the exit code does.
+fn verdict(report: &Report, request: Request) -> String {
+    let total = &report.total;
+    let compared = count(total.compared, "record");
+    let left_out = if request.strict { total.dead_letters + total.skipped } else { 0 };
+    let reasons = [
+        (total.differences(), "difference", &*format!("in {compared}")),
+        (total.uncopied, "record", "not yet copied"),
+        (total.uncompared, "record", "could not be compared"),
+        (left_out, "bad record", "not in the target"),
+        (report.problems.len() as u64, "partition", "not verified"),
+    ]
+    .map(|(number, noun, what)| (number > 0).then(|| format!("{} {what}", count(number, noun))));
+    match reasons.into_iter().flatten().collect::<Vec<_>>() {
+        reasons if !reasons.is_empty() => reasons.join("; "),
+        _ if total.compared == 0 => {
+            "nothing was compared: no committed record is held by both sides".into()
         }
-        (_, 0) => format!("{name}: no difference in {compared}"),
-        (_, differences) => format!("{name}: {} in {compared}", count(differences, "difference")),
-    })
+        _ => format!("no difference in {compared}"),
+    }
 }
 
 fn row(PartitionReport { topic, partition, from, to, tally, .. }: &PartitionReport) -> [String; 8] {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Error, Result};
 use crate::config::{Connector, Topics};
-use crate::kafka::Partition;
+use crate::kafka::TopicPartition;
 use crate::message::{Properties, property};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,13 +39,13 @@ pub fn is_native(properties: &Properties) -> bool {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Traced {
-    /// `partition` is an index into the list that the [`Tracer`] was made from.
+    /// `partition` is the number that the [`Tracer`] was given for it.
     Ours {
         partition: usize,
         offset: i64,
         line: u32,
     },
-    /// From a Kafka partition that is not in that list.
+    /// From a Kafka partition that it was not given.
     Foreign,
     NoOrigin,
 }
@@ -57,11 +57,14 @@ pub struct Tracer<'a> {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(connector: &Connector, partitions: &'a [Partition]) -> Self {
-        let key = |it: &'a Partition| (it.at.topic.as_str(), it.at.partition);
-        let first = partitions.first().map(|first| first.at.topic.as_str());
+    pub fn new(
+        connector: &Connector,
+        partitions: impl IntoIterator<Item = (usize, &'a TopicPartition)>,
+    ) -> Self {
+        let mut partitions = partitions.into_iter().peekable();
+        let first = partitions.peek().map(|(_, at)| at.topic.as_str());
         Self {
-            indexes: partitions.iter().map(key).zip(0..).collect(),
+            indexes: partitions.map(|(index, at)| ((&*at.topic, at.partition), index)).collect(),
             implied_topic: first.filter(|_| !connector.metadata.topic),
         }
     }

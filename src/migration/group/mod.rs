@@ -1,37 +1,34 @@
 //! Places a Pulsar subscription where a Kafka group stands.
 //!
-//! No order of offsets holds across a Pulsar partition, so a bisection could pass over a record.
-//! Instead Kafka says which records the group has yet to read, and Pulsar is read backwards from
-//! its end, in steps that double, until every one of them has been seen.
+//! Only a message's origin shows that the group has read it, and another producer's message can lie
+//! anywhere. So the whole target is read, and only entries that are read throughout are acknowledged.
 
 mod search;
 mod unread;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 use self::search::Search;
 use self::unread::Unread;
-use super::kafka::Kafka;
+use super::kafka::{Kafka, Standing};
 use super::origin::{Tracer, lacking, require_origin};
 use super::servers::Servers;
-use super::{Error, Result};
+use super::{Error, Result, is_restored_from_target};
 use crate::config::Connector;
-use crate::kafka::{Partition, TopicPartition};
+use crate::kafka::{Log, Partition, TopicPartition};
 use crate::observe::progress;
 use crate::pulsar::{ServerError, TopicName};
-
-/// How long a running bridge is given to commit what Kafka holds, which shortens the search.
-const BRIDGE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Request {
     pub group: String,
     pub subscription: String,
     pub move_existing: bool,
     pub allow_missing: bool,
+    /// Topics of the group that another file copies, or that stay in Kafka.
+    pub ignored_topics: Vec<String>,
     pub dry_run: bool,
 }
 
@@ -40,7 +37,7 @@ pub struct Report {
     pub group: String,
     pub subscription: String,
     pub dry_run: bool,
-    /// Records that the group has not read.
+    /// Records that the group has not read. From an open transaction on, offsets are counted.
     pub unread: u64,
     /// Records that it has read, in one batch with some that it has not.
     pub seen_again: u64,
@@ -50,6 +47,8 @@ pub struct Report {
     pub bad: u64,
     pub without_origin: u64,
     pub messages_searched: u64,
+    /// Topics that the group reads, and of which the subscription gets nothing.
+    pub uncovered_topics: BTreeSet<String>,
     pub partitions: Vec<PartitionReport>,
 }
 
@@ -71,52 +70,74 @@ pub fn migrate(connector: &Connector, request: &Request) -> Result<Report> {
         );
         return Err(Error::Usage(message));
     }
+    if subscription == "kafka2pulsar" {
+        return Err(Error::Usage(format!(
+            "the connector keeps messages by a subscription named {subscription}, and moves it on. \
+             Choose another name"
+        )));
+    }
     let (kafka, servers) = (Kafka::of(connector)?, Servers::of(connector)?);
     kafka.refuse_members(group, "Stop its consumers first")?;
     let stands = kafka.committed(group)?;
-    let mut targets = kafka.partitions_by_target()?;
-    targets.retain(|_, partitions| partitions.iter().any(|it| stands.contains_key(&it.at)));
+    let targets = targets_read(connector, &kafka, &stands)?;
     if targets.is_empty() {
         return Err(
             format!("group {group} has no offsets in the topics of {}", connector.name).into()
         );
     }
+    let is_uncovered = |topic: &&String| {
+        !connector.source.topics.includes(topic) && !request.ignored_topics.contains(topic)
+    };
+    let mut report = Report {
+        group: group.clone(),
+        subscription: subscription.clone(),
+        dry_run: *dry_run,
+        uncovered_topics: stands.keys().map(|at| &at.topic).filter(is_uncovered).cloned().collect(),
+        ..Report::default()
+    };
 
-    let others =
-        stands.keys().map(|at| &at.topic).filter(|topic| !connector.source.topics.includes(topic));
-    for topic in others.collect::<BTreeSet<_>>() {
-        tracing::warn!(
-            "group {group} also reads topic {topic}, which {} does not copy",
-            connector.name
-        );
-    }
-
-    let migration = Migration { connector, request, kafka, servers, stands };
-    let (group, subscription) = (group.clone(), subscription.clone());
-    let mut report = Report { group, subscription, dry_run: *dry_run, ..Report::default() };
+    let logs = kafka.logs_of(stands.keys().map(|at| at.topic.clone()).collect())?;
+    let migration = Migration { connector, request, kafka, servers, stands, logs };
+    migration.refuse_ahead(targets.values().flatten())?;
     let mut plans = Vec::new();
     for (target, partitions) in &targets {
-        migration.refuse_ahead(partitions)?;
-        plans.extend(migration.plan(target, &mut report)?);
+        plans.extend(migration.plan(target, partitions, &mut report)?);
     }
-    for (search, existed) in plans {
-        let placement = search.placement();
+    for (Search { topic, placement, seen, .. }, existed) in plans {
         if !dry_run {
-            migration.servers.pulsar.place(
-                &search.topic,
-                &request.subscription,
-                &placement,
-                existed,
-            )?;
+            migration.servers.pulsar.place(&topic, subscription, &placement, existed)?;
         }
+        // Another file copies these to the same target.
+        report.uncovered_topics.retain(|topic| !seen.topics.contains(topic));
         report.partitions.push(PartitionReport {
-            topic: search.topic.to_string(),
+            topic: topic.to_string(),
             after: placement.through.map(|position| position.to_string()),
-            seen_again: search.seen.again,
+            seen_again: seen.again,
             existed,
         });
     }
     Ok(report)
+}
+
+/// The targets whose Kafka topics the group has offsets in, and all that is copied to each.
+fn targets_read(
+    connector: &Connector,
+    kafka: &Kafka,
+    stands: &HashMap<TopicPartition, i64>,
+) -> Result<BTreeMap<TopicName, Vec<Partition>>> {
+    let mut targets = BTreeMap::<_, Vec<_>>::new();
+    for standing in kafka.standings()? {
+        targets.entry(connector.target_of(&standing.at.topic)?).or_default().push(standing);
+    }
+    targets.retain(|_, standings| standings.iter().any(|it| stands.contains_key(&it.at)));
+    let sound = |Standing { partition, problem, .. }| match partition {
+        Some(partition) if problem.is_none() => Ok(partition),
+        _ => Err(Error::Failed(problem.unwrap_or_default())),
+    };
+    let checked = |(target, standings): (_, Vec<_>)| {
+        Ok((target, standings.into_iter().map(sound).collect::<Result<_>>()?))
+    };
+    targets.into_iter().map(checked).collect()
 }
 
 struct Migration<'a> {
@@ -126,72 +147,77 @@ struct Migration<'a> {
     servers: Servers,
     /// The moving group's offsets.
     stands: HashMap<TopicPartition, i64>,
+    /// Of every topic that it has offsets in.
+    logs: Vec<(TopicPartition, Log)>,
 }
 
 impl Migration<'_> {
     /// Looks for records, as transaction markers alone can put a group ahead.
-    fn refuse_ahead(&self, partitions: &[Partition]) -> Result<()> {
-        let ahead = |it: &Partition| Some((it.at.clone(), it.resume..*self.stands.get(&it.at)?));
-        let ranges: Vec<_> = partitions.iter().filter_map(ahead).collect();
-        self.kafka.scan(&ranges, |index, _| -> Result<ControlFlow<()>> {
-            let (at, range) = &ranges[index];
-            Err(Error::Failed(format!(
-                "group {} is ahead of the bridge in {at}: it is at offset {}, and the bridge at {}. \
-                 Let the bridge catch up first",
-                self.request.group, range.end, range.start
-            )))
+    fn refuse_ahead<'p>(&self, partitions: impl Iterator<Item = &'p Partition>) -> Result<()> {
+        let refusal = |at: &TopicPartition, bridge: i64| {
+            Error::Failed(format!(
+                "group {} is ahead of the bridge in {at}: it is at offset {}, and the bridge at \
+                 {bridge}. Let the bridge catch up first",
+                self.request.group, self.stands[at]
+            ))
+        };
+        let mut ranges = Vec::new();
+        for Partition { at, resume, stable_end, end, .. } in partitions {
+            let Some(&stand) = self.stands.get(at) else { continue };
+            // A group that reads uncommitted records gets past an open transaction.
+            if stand > *stable_end.max(resume) && stand <= *end {
+                return Err(refusal(at, *resume));
+            }
+            ranges.push((at.clone(), *resume..stand.min(*stable_end)));
+        }
+        self.kafka.scan(&ranges, |index, record| match &ranges[index] {
+            _ if is_restored_from_target(self.connector, record) => Ok(ControlFlow::Continue(())),
+            (at, range) => Err(refusal(at, range.start)),
         })
     }
 
-    /// Each partition's finished search, and whether the subscription exists there.
-    fn plan(&self, target: &TopicName, report: &mut Report) -> Result<Vec<(Search, bool)>> {
-        let topics = self.servers.partitions(target)?;
+    /// Each partition's search, and whether the subscription exists there.
+    fn plan(
+        &self,
+        target: &TopicName,
+        partitions: &[Partition],
+        report: &mut Report,
+    ) -> Result<Vec<(Search, bool)>> {
+        let Self { connector, kafka, servers, stands, .. } = self;
+        let topics = servers.partitions(target)?;
         let existing: Vec<_> =
             topics.iter().map(|it| self.check_subscription(it)).collect::<Result<_>>()?;
-        // Pulsar's ends are taken before Kafka's, so `unread` covers every record before them.
-        let searches = topics.into_iter().map(|topic| Search::new(&self.servers.pulsar, topic));
-        let mut searches: Vec<_> = searches.collect::<Result<_>>()?;
-        let partitions = self.settled_partitions(target)?;
-        let others = self.other_partitions(&partitions)?;
-        let Self { connector, kafka, servers, stands, .. } = self;
-        let mut unread = Unread::read(connector, kafka, servers, &partitions, &others, stands)?;
+        let is_other = |at: &TopicPartition| partitions.iter().all(|it| it.at.topic != at.topic);
+        let others: Vec<_> = self.logs.iter().filter(|(at, _)| is_other(at)).cloned().collect();
+        let mut unread = Unread::read(connector, kafka, servers, partitions, &others, stands)?;
         let sought = unread.sought();
 
-        let traceable = [partitions.as_slice(), &others].concat();
-        let tracer = Tracer::new(connector, &traceable);
-        let progress = progress::bar("searching Pulsar", Some(sought));
-        let mut has_stepped = true;
-        while std::mem::take(&mut has_stepped) {
-            let all_found = unread.all_found();
-            for search in searches.iter_mut().filter(|it| !it.is_done(all_found)) {
-                search.step_back(&tracer, &mut unread, &progress)?;
-                has_stepped = true;
-            }
+        // The bridge's offsets were taken first, so Pulsar by now has all that they cover.
+        let traceable = partitions.iter().map(|it| &it.at).chain(others.iter().map(|(at, _)| at));
+        let tracer = Tracer::new(connector, traceable.enumerate());
+        let progress = progress::bar("reading Pulsar", Some(0));
+        let search = |topic| Search::run(&servers.pulsar, topic, &tracer, &mut unread, &progress);
+        let searches: Vec<_> = topics.into_iter().map(search).collect::<Result<_>>()?;
+        if let Some(first_ms) = searches.iter().filter_map(|it| it.seen.first_native_ms).min() {
+            unread.find_originals(first_ms);
         }
 
         let sum = |count: fn(&Search) -> u64| searches.iter().map(count).sum::<u64>();
-        let without_origin = sum(|it| it.seen.without_origin);
+        let (messages, without_origin) =
+            (sum(|it| it.seen.messages), sum(|it| it.seen.without_origin));
         report.bad += unread.bad();
-        report.unread += sought - unread.bad();
+        report.unread += sought - unread.bad() + unread.held_back;
         report.seen_again += sum(|it| it.seen.again);
-        report.messages_searched += sum(|it| it.seen.messages);
+        report.messages_searched += messages;
         report.without_origin += without_origin;
-        if without_origin > 0 && without_origin == sum(|it| it.seen.messages) {
+        let has_copied = partitions.iter().any(|it| it.resume > it.start);
+        if has_copied && without_origin > 0 && without_origin == messages {
             return Err(
                 format!("no place can be found in {target}: {}", lacking(without_origin)).into()
             );
         }
-        report.missing += self.check_missing(target, &partitions, &unread, without_origin)?;
+        report.missing += self.check_missing(target, partitions, &unread, without_origin)?;
         Ok(searches.into_iter().zip(existing).collect())
-    }
-
-    /// Those of the group's topics that this file does not copy to the target of `ours`.
-    fn other_partitions(&self, ours: &[Partition]) -> Result<Vec<Partition>> {
-        let mut topics: BTreeSet<_> = self.stands.keys().map(|at| &at.topic).collect();
-        for partition in ours {
-            topics.remove(&partition.at.topic);
-        }
-        self.kafka.partitions_named(topics.into_iter().cloned().collect())
     }
 
     fn check_subscription(&self, topic: &TopicName) -> Result<bool> {
@@ -208,23 +234,6 @@ impl Migration<'_> {
             Some(outcome) => return Ok(outcome.map(|()| true)?),
         };
         Err(format!("subscription {subscription} already exists on {topic}. {cure}").into())
-    }
-
-    /// The target's partitions as they end now, with the bridge's offsets a little later.
-    fn settled_partitions(&self, target: &TopicName) -> Result<Vec<Partition>> {
-        let mut partitions = self.kafka.partitions_by_target()?.remove(target).unwrap_or_default();
-        let (group, started) = (&self.connector.source.group_id, Instant::now());
-        while partitions.iter().any(|it| it.resume < it.end)
-            && started.elapsed() < BRIDGE_PATIENCE
-            && self.kafka.members(group)? > 0
-        {
-            std::thread::sleep(Duration::from_millis(250));
-            let committed = self.kafka.committed(group)?;
-            for partition in &mut partitions {
-                partition.resume = committed.get(&partition.at).map_or(partition.resume, |it| *it);
-            }
-        }
-        Ok(partitions)
     }
 
     fn check_missing(

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
 
 use crate::config::Connector;
-use crate::kafka::{Partition, TopicPartition};
+use crate::kafka::{Log, Partition, TopicPartition};
 use crate::migration::Result;
 use crate::migration::convert::{Converters, SizeLimit};
 use crate::migration::kafka::Kafka;
+use crate::migration::restored::published_to_target;
 use crate::migration::servers::Servers;
 use crate::observe::progress;
 
@@ -20,8 +21,10 @@ pub struct Unread {
     sought: Vec<Offsets>,
     /// Records that are bad now, or may be too large. Pulsar may hold them, but need not.
     excused: Vec<Offsets>,
-    /// Whether Pulsar may hold unread messages that Kafka cannot tell of.
-    is_open_ended: bool,
+    /// Records that `restore --native` wrote, by the publish time of their originals.
+    restored: Vec<(u64, usize, i64)>,
+    /// Offsets from an open transaction on. The bridge copies them once it ends.
+    pub held_back: u64,
 }
 
 impl Unread {
@@ -31,20 +34,28 @@ impl Unread {
         kafka: &Kafka,
         servers: &Servers,
         partitions: &[Partition],
-        others: &[Partition],
+        others: &[(TopicPartition, Log)],
         offsets: &HashMap<TopicPartition, i64>,
     ) -> Result<Self> {
         // An offset past the end is from before the topic was re-created.
-        let stand =
-            |it: &Partition| offsets.get(&it.at).filter(|at| **at <= it.end).map_or(0, |at| *at);
-        let ranges: Vec<_> =
-            partitions.iter().map(|it| (it.at.clone(), stand(it).max(it.start)..it.end)).collect();
+        let stand = |at: &TopicPartition, end: i64| {
+            offsets.get(at).copied().filter(|offset| *offset <= end).unwrap_or(0)
+        };
+        let next = |it: &Partition| stand(&it.at, it.end).max(it.start);
+        let ranges: Vec<_> = partitions
+            .iter()
+            .map(|it| (it.at.clone(), next(it).min(it.stable_end)..it.stable_end))
+            .collect();
+        let ours = partitions.iter().map(|it| stand(&it.at, it.end));
         let mut unread = Self {
-            stands: partitions.iter().chain(others).map(stand).collect(),
+            stands: ours.chain(others.iter().map(|(at, log)| stand(at, log.end))).collect(),
             sought: vec![BTreeMap::new(); partitions.len()],
             excused: vec![BTreeMap::new(); partitions.len()],
-            is_open_ended: partitions.iter().any(|it| stand(it) < it.start)
-                || others.iter().any(|it| stand(it) < it.end),
+            restored: Vec::new(),
+            held_back: partitions
+                .iter()
+                .map(|it| it.end.abs_diff(next(it).max(it.stable_end)))
+                .sum(),
         };
         let lag = ranges.iter().map(|(_, range)| range.end.abs_diff(range.start)).sum();
         let progress = progress::bar("reading Kafka", Some(lag));
@@ -63,6 +74,9 @@ impl Unread {
             if is_excused {
                 insert(&mut unread.excused[partition], record.offset);
             }
+            if let Some(published_ms) = published_to_target(connector, record) {
+                unread.restored.push((published_ms, partition, record.offset));
+            }
             progress.inc(1);
             Ok(ControlFlow::Continue(()))
         })?;
@@ -73,22 +87,20 @@ impl Unread {
         offset < self.stands[partition]
     }
 
-    /// Whether it was still sought.
-    pub fn find(&mut self, partition: usize, offset: i64) -> bool {
-        let Some(words) = self.sought.get_mut(partition) else { return false };
-        let Some(word) = words.get_mut(&(offset / 64)).filter(|word| **word & bit(offset) != 0)
-        else {
-            return false;
-        };
-        *word &= !bit(offset);
-        if *word == 0 {
-            words.remove(&(offset / 64));
+    pub fn find(&mut self, partition: usize, offset: i64) {
+        let word = self.sought.get_mut(partition).and_then(|words| words.get_mut(&(offset / 64)));
+        if let Some(word) = word {
+            *word &= !bit(offset);
         }
-        true
     }
 
-    pub fn expect_more(&mut self) {
-        self.is_open_ended = true;
+    /// The subscription gets a restored record's original, if Pulsar still holds one that old.
+    pub fn find_originals(&mut self, first_native_ms: u64) {
+        for (published_ms, partition, offset) in std::mem::take(&mut self.restored) {
+            if published_ms >= first_native_ms {
+                self.find(partition, offset);
+            }
+        }
     }
 
     pub fn sought(&self) -> u64 {
@@ -102,10 +114,6 @@ impl Unread {
             excused.iter().map(both).map(|word| u64::from(word.count_ones())).sum::<u64>()
         };
         self.sought.iter().zip(&self.excused).map(in_both).sum()
-    }
-
-    pub fn all_found(&self) -> bool {
-        !self.is_open_ended && self.sought.iter().all(BTreeMap::is_empty)
     }
 
     /// Those still sought that the bridge has passed, and so will not send.

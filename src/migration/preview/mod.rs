@@ -11,7 +11,7 @@ use self::targets::{Targets, named_after};
 use super::convert::{Converters, UnlessBad, settled};
 use super::kafka::Kafka;
 use super::servers::Servers;
-use super::{Place, Result};
+use super::{Place, Result, is_restored_from_target};
 use crate::config::{Connector, ErrorPolicy};
 use crate::message::Message;
 use crate::record::{BadRecord, Record};
@@ -27,6 +27,8 @@ pub struct Previewed {
     pub messages: Vec<Shown>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bad: Option<Bad>,
+    /// `restore --native` wrote it from the target, so it is not copied back.
+    pub restored: bool,
 }
 
 #[derive(Serialize)]
@@ -68,6 +70,18 @@ pub fn preview(connector: &Connector, from: Place, count: usize) -> Result<Vec<P
     };
     let mut targets = Targets::new(connector, &servers.pulsar, &partitions);
     let mut preview = |record: &Record| {
+        let (topic, partition, offset) = (record.topic.to_owned(), record.partition, record.offset);
+        let restored = is_restored_from_target(connector, record);
+        if restored {
+            return Ok(Previewed {
+                topic,
+                partition,
+                offset,
+                messages: Vec::new(),
+                bad: None,
+                restored,
+            });
+        }
         let mut shown = Vec::new();
         let made = maker.make(record, |message| shown.push(show(&mut targets, record, message)))?;
         let shown: Vec<_> = shown.into_iter().collect::<Result<_>>()?;
@@ -79,8 +93,7 @@ pub fn preview(connector: &Connector, from: Place, count: usize) -> Result<Vec<P
                 (Vec::new(), Some(Bad { cause, fate }))
             }
         };
-        let Record { topic, partition, offset, .. } = *record;
-        Ok(Previewed { topic: topic.to_owned(), partition, offset, messages, bad })
+        Ok(Previewed { topic, partition, offset, messages, bad, restored })
     };
     let sample = sample::oldest(&kafka, &partitions, from, count)?;
     sample.iter().map(|sampled| sampled.with_record(&mut preview)).collect()

@@ -58,8 +58,11 @@ pub fn oldest(
     count: usize,
 ) -> Result<Vec<Sampled>> {
     let starts = kafka.locate(partitions, from)?;
-    let ranges: Vec<_> =
-        partitions.iter().zip(starts).map(|(it, start)| (it.at.clone(), start..it.end)).collect();
+    let ranges: Vec<_> = partitions
+        .iter()
+        .zip(starts)
+        .map(|(it, start)| (it.at.clone(), start..it.stable_end))
+        .collect();
     let mut clocks = vec![i64::MIN; partitions.len()];
     let (mut kept, mut bytes) = (BTreeMap::new(), 0);
     let mut first_dropped = None;

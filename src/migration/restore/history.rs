@@ -5,12 +5,13 @@ use std::collections::BinaryHeap;
 
 use crate::migration::Result;
 use crate::pulsar::TopicName;
-use crate::pulsar::reader::{Chunks, Entry, ReadOptions, Reader, Session, Stored};
+use crate::pulsar::reader::{Chunks, Entry, Position, ReadOptions, Reader, Session, Stored};
 
 const BUFFER_BYTES: usize = 16 << 20;
 
 pub struct Batch {
     pub partition: usize,
+    pub position: Position,
     pub publish_time_ms: u64,
     pub messages: Vec<Stored>,
 }
@@ -19,6 +20,8 @@ pub struct History {
     partitions: Vec<Partition>,
     /// The publish time of each partition's next entry.
     heads: BinaryHeap<Reverse<(u64, usize)>>,
+    /// About how many batches there are.
+    pub length: Option<u64>,
 }
 
 struct Partition {
@@ -34,10 +37,14 @@ impl History {
     pub fn open(session: &Session, topics: &[TopicName]) -> Result<Self> {
         let options =
             ReadOptions { buffer_bytes: BUFFER_BYTES / topics.len(), ..ReadOptions::default() };
-        let mut history = Self { partitions: Vec::new(), heads: BinaryHeap::new() };
+        let mut history =
+            Self { partitions: Vec::new(), heads: BinaryHeap::new(), length: Some(0) };
         for (index, topic) in topics.iter().enumerate() {
             let mut backlog = session.read(topic, options)?;
             let backlog_start = backlog.next()?;
+            history.length =
+                history.length.zip(backlog.entries_ahead()).map(|(sum, more)| sum + more);
+            backlog.suspend();
             let compacted = Some(session.read(topic, ReadOptions { compacted: true, ..options })?);
             let chunks = Chunks::default();
             history.partitions.push(Partition {
@@ -52,18 +59,13 @@ impl History {
         Ok(history)
     }
 
-    /// About how many batches there are.
-    pub fn length(&self) -> Option<u64> {
-        self.partitions.iter().map(|it| it.backlog.entries_ahead()).sum()
-    }
-
     pub fn next(&mut self) -> Result<Option<Batch>> {
         let Some(Reverse((_, index))) = self.heads.pop() else { return Ok(None) };
-        let Some(Entry { publish_time_ms, content, .. }) = self.advance(index)? else {
+        let Some(Entry { position, publish_time_ms, content }) = self.advance(index)? else {
             return Ok(None);
         };
         let messages = self.partitions[index].chunks.messages(content)?;
-        Ok(Some(Batch { partition: index, publish_time_ms, messages }))
+        Ok(Some(Batch { partition: index, position, publish_time_ms, messages }))
     }
 
     /// Returns the head that was replaced.

@@ -67,12 +67,23 @@ pub struct Order {
     turns: VecDeque<usize>,
     /// The record that may still be growing.
     newest: Option<(usize, Rank)>,
+    /// Records that left the buffer without their last lines, which a replay brought later.
+    pub cut_short: u64,
 }
 
 impl Order {
     pub fn new(limit_bytes: usize) -> Self {
         let (indexes, sources, turns) = Default::default();
-        Self { limit_bytes, bytes: 0, arrivals: 0, indexes, sources, turns, newest: None }
+        Self {
+            limit_bytes,
+            bytes: 0,
+            arrivals: 0,
+            indexes,
+            sources,
+            turns,
+            newest: None,
+            cut_short: 0,
+        }
     }
 
     pub fn push(&mut self, pulsar_partition: usize, publish_time_ms: u64, message: Stored) {
@@ -89,9 +100,10 @@ impl Order {
 
         let at = (pulsar_partition, offset);
         if source.came_too_late(at, line) {
+            self.cut_short += 1;
             tracing::warn!(
-                "offset {offset} of Kafka partition {} is written twice, and the first time without \
-                 its last lines: its replay came too much later in Pulsar",
+                "offset {offset} of Kafka partition {} comes twice, and the first time without its \
+                 last lines: its replay is too much later in Pulsar",
                 partition.unwrap_or_default()
             );
         }

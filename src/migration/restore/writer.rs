@@ -9,6 +9,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
+use super::plan::Plan;
 use crate::kafka::settings::KafkaClientSettings;
 use crate::kafka::{ErrorCode, Hearing, Receipts, new_producer};
 use crate::message::OwnedRecord;
@@ -19,20 +20,20 @@ const POLL: Duration = Duration::from_millis(10);
 pub struct Writer {
     producer: BaseProducer<Hearing<Counts>>,
     topic: String,
-    partitions: i32,
 }
 
 impl Writer {
-    pub fn new(settings: &KafkaClientSettings, topic: &str, partitions: i32) -> Result<Self> {
+    pub fn new(settings: &KafkaClientSettings, topic: &str, plan: &Plan) -> Result<Self> {
+        let batch_bytes = plan.batch_bytes.clamp(1, 256 << 10).to_string();
         let mut config = settings.client_config(&[
             ("client.id", "kafka2pulsar"),
             ("enable.idempotence", "true"),
             // Where Java's producer puts a key.
             ("partitioner", "murmur2_random"),
-            ("compression.type", "lz4"),
+            ("compression.type", if plan.compresses { "lz4" } else { "none" }),
             ("message.max.bytes", "1000000000"),
             ("receive.message.max.bytes", "2147483647"),
-            ("batch.size", "262144"),
+            ("batch.size", &batch_bytes),
             ("message.timeout.ms", "60000"),
             ("queue.buffering.max.messages", "20000"),
             ("queue.buffering.max.kbytes", "2097151"),
@@ -40,23 +41,21 @@ impl Writer {
         // It would warn of each consumer property in the file.
         config.set_log_level(RDKafkaLogLevel::Error);
         let producer = new_producer(settings, &config, Counts::default())?;
-        Ok(Self { producer, topic: topic.to_owned(), partitions })
+        Ok(Self { producer, topic: topic.to_owned() })
     }
 
-    /// A `partition` that the topic lacks gives way to the key's.
+    /// Without a `partition`, the key decides.
     pub fn send(&self, record: &OwnedRecord, partition: Option<i32>) -> Result<()> {
         const MAX_QUEUED_BYTES: u64 = 16 << 20;
         let mut headers = OwnedHeaders::new_with_capacity(record.headers.len());
-        let mut bytes =
-            [&record.key, &record.value].into_iter().flatten().map(Vec::len).sum::<usize>();
+        let bytes = size_of(record);
         for (name, value) in &record.headers {
-            bytes += name.len() + value.as_ref().map_or(0, Vec::len);
             headers = headers
                 .insert(Header { key: &String::from_utf8_lossy(name), value: value.as_ref() });
         }
         let mut outgoing = BaseRecord {
             topic: &self.topic,
-            partition: partition.filter(|partition| *partition < self.partitions),
+            partition,
             key: record.key.as_ref(),
             payload: record.value.as_ref(),
             timestamp: record.timestamp_ms,
@@ -106,6 +105,15 @@ impl Writer {
         };
         format!("cannot write to Kafka topic {}: {why}", self.topic).into()
     }
+}
+
+/// No less than the record takes in a batch.
+pub fn size_of(record: &OwnedRecord) -> usize {
+    const LENGTH_BYTES: usize = 5;
+    let size = |part: &Option<Vec<u8>>| LENGTH_BYTES + part.as_ref().map_or(0, Vec::len);
+    let headers =
+        record.headers.iter().map(|(name, value)| LENGTH_BYTES + name.len() + size(value));
+    size(&record.key) + size(&record.value) + headers.sum::<usize>()
 }
 
 #[derive(Default)]

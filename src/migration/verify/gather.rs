@@ -1,8 +1,9 @@
-//! Reads both sides of one target, and leaves a trace of each message.
+//! Reads both sides of a connector, and leaves a trace of each message.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::ops::{ControlFlow, Range};
+use std::rc::Rc;
 
 use indicatif::ProgressBar;
 
@@ -13,7 +14,8 @@ use crate::kafka::Partition;
 use crate::message::{HeaderForm, Message, Messages};
 use crate::migration::convert::{Converters, SizeLimit};
 use crate::migration::kafka::Kafka;
-use crate::migration::origin::{Traced, Tracer};
+use crate::migration::origin::{Traced, Tracer, is_native, lacking};
+use crate::migration::restored::published_to_target;
 use crate::migration::servers::Servers;
 use crate::migration::{Error, Result};
 use crate::pulsar::TopicName;
@@ -26,7 +28,10 @@ const CLOCK_SKEW_MS: u64 = 60_000;
 
 /// What is compared of a partition.
 pub fn range(partition: &Partition) -> Range<i64> {
-    partition.start..partition.committed.map_or(partition.start, |it| it.min(partition.end))
+    partition.start
+        ..partition
+            .committed
+            .map_or(partition.start, |_| partition.resume.min(partition.stable_end))
 }
 
 /// A message's place in its Kafka partition: offset, then line.
@@ -36,6 +41,8 @@ type Step = (i64, u32);
 #[derive(Default)]
 struct Holding {
     first_publish_ms: Option<u64>,
+    /// The lowest publish time of the messages that did not come from Kafka.
+    first_native_ms: Option<u64>,
     /// The first step and the highest so far, of each Kafka partition.
     lanes: HashMap<usize, (Step, Step)>,
 }
@@ -50,14 +57,18 @@ impl Holding {
     }
 }
 
+/// What the partitions of one Pulsar topic hold. Several Kafka partitions share it.
+type Holdings = Rc<[Holding]>;
+
 pub struct Gatherer<'a> {
     connector: &'a Connector,
     servers: &'a Servers,
     partitions: &'a [Partition],
     progress: &'a ProgressBar,
     sorter: Sorter,
-    target: Vec<Holding>,
-    dead_letters: Vec<Holding>,
+    /// For each Kafka partition.
+    targets: Vec<Holdings>,
+    dead_letters: Vec<Holdings>,
     pub without_origin: u64,
 }
 
@@ -68,44 +79,75 @@ impl<'a> Gatherer<'a> {
         partitions: &'a [Partition],
         progress: &'a ProgressBar,
     ) -> Self {
-        let (sorter, target, dead_letters) =
-            (Sorter::new(TRACES_IN_MEMORY), Vec::new(), Vec::new());
         Self {
             connector,
             servers,
             partitions,
             progress,
-            sorter,
-            target,
-            dead_letters,
+            sorter: Sorter::new(TRACES_IN_MEMORY),
+            targets: vec![Holdings::default(); partitions.len()],
+            dead_letters: vec![Holdings::default(); partitions.len()],
             without_origin: 0,
         }
     }
 
-    pub fn has_origins(&self) -> bool {
-        self.target.iter().any(|holding| !holding.lanes.is_empty())
-    }
-
-    pub fn read_pulsar(&mut self, target: &TopicName) -> Result<()> {
-        for partition in self.servers.partitions(target)? {
-            let holding = self.read_partition(&partition, Kind::Message)?;
-            self.target.push(holding);
-        }
-        let mut topics = BTreeSet::new();
-        for partition in self.partitions {
-            topics.extend(self.connector.dead_letter_topic_of(&partition.at.topic)?);
-        }
-        for topic in topics {
-            for partition in self.servers.pulsar.partitions(&topic)?.unwrap_or_default() {
-                let holding = self.read_partition(&partition, Kind::DeadLetter)?;
-                self.dead_letters.push(holding);
+    pub fn read_pulsar(&mut self) -> Result<()> {
+        let connector = self.connector;
+        for (topic, sources) in self.grouped(|topic| connector.target_of(topic).map(Some))? {
+            let without_origin = self.without_origin;
+            let partitions = self.servers.partitions(&topic)?;
+            let holdings = self.read_topic(&partitions, &sources, Kind::Message)?;
+            let without_origin = self.without_origin - without_origin;
+            if without_origin > 0 && holdings.iter().all(|holding| holding.lanes.is_empty()) {
+                return Err(
+                    format!("{topic} cannot be verified: {}", lacking(without_origin)).into()
+                );
             }
+            sources.iter().for_each(|index| self.targets[*index] = holdings.clone());
+        }
+        for (topic, sources) in self.grouped(|topic| connector.dead_letter_topic_of(topic))? {
+            let partitions = self.servers.pulsar.partitions(&topic)?.unwrap_or_default();
+            let holdings = self.read_topic(&partitions, &sources, Kind::DeadLetter)?;
+            sources.iter().for_each(|index| self.dead_letters[*index] = holdings.clone());
         }
         Ok(())
     }
 
-    fn read_partition(&mut self, topic: &TopicName, kind: Kind) -> Result<Holding> {
-        let tracer = Tracer::new(self.connector, self.partitions);
+    /// The Pulsar topics that have something to compare, and the Kafka partitions of each.
+    fn grouped(
+        &self,
+        pulsar_topic: impl Fn(&str) -> std::result::Result<Option<TopicName>, String>,
+    ) -> Result<BTreeMap<TopicName, Vec<usize>>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (index, partition) in self.partitions.iter().enumerate() {
+            if let Some(topic) = pulsar_topic(&partition.at.topic)? {
+                groups.entry(topic).or_default().push(index);
+            }
+        }
+        groups.retain(|_, all| all.iter().any(|index| !range(&self.partitions[*index]).is_empty()));
+        Ok(groups)
+    }
+
+    fn read_topic(
+        &mut self,
+        topics: &[TopicName],
+        sources: &[usize],
+        kind: Kind,
+    ) -> Result<Holdings> {
+        let partitions = self.partitions;
+        let tracer = Tracer::new(
+            self.connector,
+            sources.iter().map(|&index| (index, &partitions[index].at)),
+        );
+        topics.iter().map(|topic| self.read_partition(topic, &tracer, kind)).collect()
+    }
+
+    fn read_partition(
+        &mut self,
+        topic: &TopicName,
+        tracer: &Tracer,
+        kind: Kind,
+    ) -> Result<Holding> {
         let mut reader = self.servers.pulsar.read(topic, ReadOptions::default())?;
         let (mut holding, mut chunks) = (Holding::default(), Chunks::default());
         while let Some(entry) = reader.next()? {
@@ -115,6 +157,10 @@ impl<'a> Gatherer<'a> {
             for stored in messages {
                 let traced = tracer.trace(&stored.properties);
                 self.without_origin += u64::from(traced == Traced::NoOrigin);
+                if traced == Traced::NoOrigin && is_native(&stored.properties) {
+                    let first = holding.first_native_ms.get_or_insert(entry.publish_time_ms);
+                    *first = entry.publish_time_ms.min(*first);
+                }
                 let Traced::Ours { partition, offset, line } = traced else { continue };
                 let step = (offset, line);
                 let (_, highest) = holding.lanes.entry(partition).or_insert((step, step));
@@ -140,7 +186,11 @@ impl<'a> Gatherer<'a> {
         })
     }
 
-    pub fn read_kafka(&mut self, kafka: &Kafka, strict: bool) -> Result<()> {
+    /// All partitions are read together, so that none waits for another's fetches.
+    pub fn read_kafka(&mut self, kafka: &Kafka, allow_expired: bool) -> Result<()> {
+        if self.partitions.iter().all(|partition| range(partition).is_empty()) {
+            return Ok(());
+        }
         let limit = SizeLimit::of(self.connector, self.servers)?;
         let mut converters = Converters::new(self.connector, self.servers.registry.clone());
         let ranges: Vec<_> = self.partitions.iter().map(|it| (it.at.clone(), range(it))).collect();
@@ -156,9 +206,21 @@ impl<'a> Gatherer<'a> {
                 let trace = self.due_if_bad(partition, record, &letter);
                 due.push(Trace { flagged: trace.flagged && is_bad, ..trace });
             }
+            if self.holds_original(partition, record) {
+                let (partition, offset, digest) =
+                    (partition as u32, record.offset, Digest::default());
+                due.push(Trace {
+                    partition,
+                    offset,
+                    kind: Kind::Restored,
+                    line: 0,
+                    flagged: false,
+                    digest,
+                });
+            }
             for trace in due.drain(..) {
                 self.sorter
-                    .push(Trace { flagged: trace.flagged && !strict, ..trace })
+                    .push(Trace { flagged: trace.flagged && allow_expired, ..trace })
                     .map_err(no_room)?;
             }
             self.progress.inc(1);
@@ -179,7 +241,7 @@ impl<'a> Gatherer<'a> {
         for index in 0..messages.len() {
             let (message, line) = (messages.get(index), index as u32);
             is_large |= limit.may_bar(&message);
-            let count = self.target.len() as u32;
+            let count = self.targets[partition].len() as u32;
             let routed =
                 self.connector.routing.partition_of(message.key, record.partition, count) as usize;
             due.push(Trace {
@@ -187,7 +249,7 @@ impl<'a> Gatherer<'a> {
                 offset: record.offset,
                 kind: Kind::DueMessage,
                 line,
-                flagged: self.target[routed].may_have_lost(
+                flagged: self.targets[partition][routed].may_have_lost(
                     partition,
                     (record.offset, line),
                     record,
@@ -198,18 +260,26 @@ impl<'a> Gatherer<'a> {
         is_large
     }
 
+    /// Retention takes from the front, so a native message that is as old vouches for it.
+    fn holds_original(&self, partition: usize, record: &Record) -> bool {
+        let mut firsts = self.targets[partition].iter().filter_map(|it| it.first_native_ms);
+        let published = published_to_target(self.connector, record);
+        published.is_some_and(|published| firsts.any(|first| first <= published))
+    }
+
     /// A record that is good now may have been bad when it was copied.
     fn may_have_dead_letter(&self, partition: usize, offset: i64) -> bool {
-        let mut lanes = self.dead_letters.iter().filter_map(|it| it.lanes.get(&partition));
+        let mut lanes =
+            self.dead_letters[partition].iter().filter_map(|it| it.lanes.get(&partition));
         lanes.any(|(_, highest)| offset <= highest.0)
     }
 
     fn due_if_bad(&self, partition: usize, record: &Record, letter: &Message) -> Trace {
         let may_have_lost = |it: &Holding| it.may_have_lost(partition, (record.offset, 0), record);
         let (kind, holdings) = match self.connector.errors {
-            ErrorPolicy::DeadLetter(_) => (Kind::DueDeadLetter, &self.dead_letters),
-            ErrorPolicy::Skip => (Kind::DueNothing, &self.dead_letters),
-            ErrorPolicy::Stop => (Kind::DueUnknown, &self.target),
+            ErrorPolicy::DeadLetter(_) => (Kind::DueDeadLetter, &self.dead_letters[partition]),
+            ErrorPolicy::Skip => (Kind::DueNothing, &self.dead_letters[partition]),
+            ErrorPolicy::Stop => (Kind::DueUnknown, &self.targets[partition]),
         };
         Trace {
             partition: partition as u32,

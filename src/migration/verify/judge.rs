@@ -26,6 +26,12 @@ pub struct Tally {
     pub before_pulsar: u64,
     /// In Pulsar, but compacted away or aborted in Kafka.
     pub gone_from_kafka: u64,
+    /// Written by `restore --native`, and so not copied back.
+    pub restored: u64,
+    /// Not yet committed by the connector.
+    pub uncopied: u64,
+    /// Those of the uncopied that are in or behind an open transaction, counted as offsets.
+    pub held_back: u64,
 }
 
 impl Tally {
@@ -34,9 +40,10 @@ impl Tally {
     }
 
     /// Comparing nothing proves nothing, unless there was nothing to compare.
-    pub fn is_ok(&self) -> bool {
+    pub fn is_ok(&self, strict: bool) -> bool {
         let is_vacuous = self.compared == 0 && self.before_pulsar + self.skipped > 0;
-        self.differences() == 0 && self.uncompared == 0 && !is_vacuous
+        let left_out = if strict { self.dead_letters + self.skipped } else { 0 };
+        self.differences() + self.uncompared + self.uncopied + left_out == 0 && !is_vacuous
     }
 }
 
@@ -52,6 +59,9 @@ impl AddAssign for Tally {
         self.skipped += other.skipped;
         self.before_pulsar += other.before_pulsar;
         self.gone_from_kafka += other.gone_from_kafka;
+        self.restored += other.restored;
+        self.uncopied += other.uncopied;
+        self.held_back += other.held_back;
     }
 }
 
@@ -99,6 +109,8 @@ pub fn judge(traces: &[Trace], tally: &mut Tally, examples: &mut Vec<Difference>
     } else if !dead_letters.is_empty() {
         tally.dead_letters += 1;
         compare(of(Kind::DueDeadLetter), dead_letters)
+    } else if !of(Kind::Restored).is_empty() {
+        return tally.restored += 1;
     } else if !of(Kind::DueNothing).is_empty() {
         return tally.skipped += 1;
     } else if traces.iter().any(|due| due.flagged) {
@@ -166,6 +178,7 @@ mod tests {
                 "B" => Kind::DueDeadLetter,
                 "N" => Kind::DueNothing,
                 "U" => Kind::DueUnknown,
+                "R" => Kind::Restored,
                 "m" => Kind::Message,
                 _ => Kind::DeadLetter,
             },
@@ -202,6 +215,8 @@ mod tests {
             ("D0 B0 d0x", Tally { dead_letters: 1, altered: 1, ..good }),
             ("B0 d0x", Tally { dead_letters: 1, altered: 1, ..good }),
             ("D0 N0", Tally { skipped: 1, ..none }),
+            ("D0 R0", Tally { restored: 1, ..none }),
+            ("D0 R0 m0", good),
             ("D0!", Tally { before_pulsar: 1, ..none }),
             ("m0", Tally { gone_from_kafka: 1, ..none }),
         ];

@@ -8,20 +8,29 @@ mod gather;
 mod judge;
 mod sorter;
 mod trace;
+mod uncopied;
 
 use serde::Serialize;
 
 use self::gather::Gatherer;
 pub use self::judge::{Difference, Fault, Tally};
 use self::trace::Trace;
+use self::uncopied::{Ends, Uncopied};
 use super::Result;
 use super::kafka::Kafka;
-use super::origin::{lacking, require_origin};
+use super::origin::require_origin;
 use super::servers::Servers;
-use crate::config::Connector;
+use crate::config::{Connector, Start};
 use crate::kafka::Partition;
 use crate::observe::progress;
-use crate::pulsar::TopicName;
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    /// Every record must be in the target: none a dead letter, skipped or before the start.
+    pub strict: bool,
+    /// Records that are older than all that Pulsar holds are not missing.
+    pub allow_expired: bool,
+}
 
 #[derive(Serialize)]
 pub struct Report {
@@ -31,6 +40,8 @@ pub struct Report {
     pub total: Tally,
     /// Messages in the targets that do not say where they came from.
     pub without_origin: u64,
+    /// Partitions that could not be seen, or whose offsets do not tell what has been copied.
+    pub problems: Vec<String>,
     pub partitions: Vec<PartitionReport>,
 }
 
@@ -52,56 +63,51 @@ pub fn check_applies(connector: &Connector) -> Result<()> {
     require_origin(connector, "verify")
 }
 
-/// `strict` makes no allowance for Pulsar's retention.
-pub fn verify(connector: &Connector, strict: bool) -> Result<Report> {
+pub fn verify(connector: &Connector, request: Request) -> Result<Report> {
     let (kafka, servers) = (Kafka::of(connector)?, Servers::of(connector)?);
-    let targets = kafka.partitions_by_target()?;
-    let offsets: i64 = targets.values().flatten().map(|it| it.resume - it.start).sum();
-    let progress = progress::bar("verifying", Some(2 * offsets.unsigned_abs()));
-    let name = connector.name.clone();
-    let mut report = Report {
-        name,
-        ok: true,
-        total: Tally::default(),
-        without_origin: 0,
-        partitions: Vec::new(),
-    };
-    for (target, partitions) in &targets {
-        let mut gatherer = Gatherer::new(connector, &servers, partitions, &progress);
-        if partitions.iter().any(|partition| !gather::range(partition).is_empty()) {
-            gatherer.read_pulsar(target)?;
-            if gatherer.without_origin > 0 && !gatherer.has_origins() {
-                return Err(format!(
-                    "{target} cannot be verified: {}",
-                    lacking(gatherer.without_origin)
-                )
-                .into());
-            }
-            gatherer.read_kafka(&kafka, strict)?;
-        }
-        report.without_origin += gatherer.without_origin;
-        report.partitions.extend(judge_all(gatherer.sorted()?, partitions, target)?);
+    let standings = kafka.standings()?;
+    let ends = Ends::of(&standings);
+    let standings = ends.await_connector(connector, &kafka, standings)?;
+    let problems: Vec<_> = standings.iter().filter_map(|it| it.problem.clone()).collect();
+    let partitions: Vec<_> = standings.into_iter().filter_map(|it| it.partition).collect();
+    let uncopied = ends.count_uncopied(connector, &kafka, &partitions)?;
+
+    let offsets = partitions.iter().map(gather::range).map(|it| it.end.abs_diff(it.start));
+    let progress = progress::bar("verifying", Some(2 * offsets.sum::<u64>()));
+    let mut gatherer = Gatherer::new(connector, &servers, &partitions, &progress);
+    gatherer.read_pulsar()?;
+    let began_later = connector.source.start == Start::Latest && !request.strict;
+    gatherer.read_kafka(&kafka, request.allow_expired || began_later)?;
+    let without_origin = gatherer.without_origin;
+
+    let blank = |(partition, uncopied)| PartitionReport::blank(connector, partition, uncopied);
+    let mut reports = partitions.iter().zip(uncopied).map(blank).collect::<Result<Vec<_>>>()?;
+    judge_all(gatherer.sorted()?, &mut reports)?;
+    let mut total = Tally::default();
+    reports.iter().for_each(|report| total += report.tally);
+    let (name, ok) = (connector.name.clone(), total.is_ok(request.strict) && problems.is_empty());
+    Ok(Report { name, ok, total, without_origin, problems, partitions: reports })
+}
+
+impl PartitionReport {
+    fn blank(connector: &Connector, partition: &Partition, uncopied: Uncopied) -> Result<Self> {
+        let Uncopied { records, held_back } = uncopied;
+        Ok(Self {
+            topic: partition.at.topic.clone(),
+            partition: partition.at.partition,
+            target: connector.target_of(&partition.at.topic)?.to_string(),
+            from: gather::range(partition).end,
+            to: gather::range(partition).end,
+            tally: Tally { uncopied: records + held_back, held_back, ..Tally::default() },
+            examples: Vec::new(),
+        })
     }
-    report.partitions.iter().for_each(|partition| report.total += partition.tally);
-    report.ok = report.total.is_ok();
-    Ok(report)
 }
 
 fn judge_all(
     traces: impl Iterator<Item = Result<Trace>>,
-    partitions: &[Partition],
-    target: &TopicName,
-) -> Result<Vec<PartitionReport>> {
-    let blank = |partition: &Partition| PartitionReport {
-        topic: partition.at.topic.clone(),
-        partition: partition.at.partition,
-        target: target.to_string(),
-        from: gather::range(partition).end,
-        to: gather::range(partition).end,
-        tally: Tally::default(),
-        examples: Vec::new(),
-    };
-    let mut reports: Vec<_> = partitions.iter().map(blank).collect();
+    reports: &mut [PartitionReport],
+) -> Result<()> {
     let mut record: Vec<Trace> = Vec::new();
     for trace in traces.map(|trace| trace.map(Some)).chain([Ok(None)]) {
         let trace = trace?;
@@ -117,5 +123,5 @@ fn judge_all(
         }
         record.extend(trace);
     }
-    Ok(reports)
+    Ok(())
 }

@@ -29,6 +29,8 @@ pub enum Kind {
     DueNothing,
     /// A record that is bad now under `stop`. It was committed, so it must have had a copy.
     DueUnknown,
+    /// A record that `restore --native` made of a message which the target still holds.
+    Restored,
     Message,
     DeadLetter,
 }
@@ -77,11 +79,12 @@ impl Digest {
 
 impl Trace {
     pub const BYTES: usize = 38;
-    const KINDS: [Kind; 6] = [
+    const KINDS: [Kind; 7] = [
         Kind::DueMessage,
         Kind::DueDeadLetter,
         Kind::DueNothing,
         Kind::DueUnknown,
+        Kind::Restored,
         Kind::Message,
         Kind::DeadLetter,
     ];

@@ -68,6 +68,11 @@ impl Reader {
         self.last
     }
 
+    /// Ends at `last`, if that comes sooner.
+    pub(super) fn through(self, last: Position) -> Self {
+        Self { last: self.last.min(last), ..self }
+    }
+
     /// For a progress bar.
     pub fn entries_ahead(&self) -> Option<u64> {
         self.link.as_ref()?.consumer.backlog()

@@ -1,5 +1,6 @@
 //! Reading topics back, and placing subscriptions. All of it blocks, for commands that do one thing.
 
+mod backwards;
 mod chunks;
 mod consumer;
 mod cursor;

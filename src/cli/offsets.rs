@@ -12,7 +12,8 @@ use crate::migration::offsets::{self, Move, Request};
 pub struct Offsets {
     /// The connector's file
     file: PathBuf,
-    /// earliest, latest, an offset, or a time such as 2026-03-01T09:30:00Z or "15m ago"
+    /// earliest, latest, an offset, a time such as 2026-03-01T09:30:00Z or "15m ago", or committed
+    /// to go on with a new target
     #[arg(long, value_name = "PLACE")]
     to: Place,
     /// Move only this Kafka topic
@@ -24,13 +25,18 @@ pub struct Offsets {
     /// Show the move without making it
     #[arg(long)]
     dry_run: bool,
+    /// Start a changelog or join afresh even if undelivered output or rows are lost
+    #[arg(long)]
+    discard_state: bool,
 }
 
 impl Offsets {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let Self { file, to, topic, partition, dry_run } = self;
-        let report =
-            offsets::set(&common.connector(&file)?, &Request { to, topic, partition, dry_run })?;
+        let Self { file, to, topic, partition, dry_run, discard_state } = self;
+        let report = offsets::set(
+            &common.connector(&file)?,
+            &Request { to, topic, partition, dry_run, discard_state },
+        )?;
         if common.json {
             return output::json(&report);
         }

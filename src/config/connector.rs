@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::format::{Formats, KeyValueEncoding, Side};
+use crate::delivery::{Checkpoint, Destination, LaterFormat};
+use crate::format::{Endianness, Format, Formats, KeyValueEncoding, Side};
 use crate::kafka::settings::KafkaClientSettings;
 use crate::message::{Key, Metadata};
 use crate::pulsar::settings::PulsarSettings;
@@ -40,10 +41,60 @@ impl Connector {
         self.target.expand(kafka_topic, &self.source.topics)
     }
 
-    /// A hash of all that decides a record's lane and sequence ids. It is committed to Kafka, so
-    /// the text that is hashed must never be reworded.
+    /// A hash of all that decides a record's lane and sequence ids.
     pub fn fingerprint(&self, target: &TopicName) -> u64 {
-        let Self { formats, guarantee, .. } = self;
+        let is_swapped = self.routing == Routing::Key
+            && self.formats.endianness == Endianness::Little
+            && matches!(
+                self.formats.key,
+                Format::Short | Format::Int | Format::Long | Format::Float | Format::Double
+            );
+        self.hash(target, self.has_lanes(), if is_swapped { "\nlittle-endian" } else { "" })
+    }
+
+    /// A commit's checkpoint, as this release would have written it. The first release named no
+    /// destination, and left the byte order of keys out of the fingerprint.
+    pub fn checkpoint_in(
+        &self,
+        metadata: &str,
+        target: &TopicName,
+    ) -> Result<Option<Checkpoint>, LaterFormat> {
+        let mut checkpoint = Checkpoint::parse(metadata)?;
+        if let Some(Checkpoint { fingerprint, .. }) = &mut checkpoint
+            && Destination::parse(metadata) == Destination::Unrecorded
+            && *fingerprint == self.hash(target, self.has_lanes(), "")
+        {
+            *fingerprint = self.fingerprint(target);
+        }
+        Ok(checkpoint)
+    }
+
+    /// Whether a commit is known to be for another topic than `target`. Of the first release's
+    /// commits, only the fingerprint can tell.
+    pub fn has_other_target(&self, metadata: &str, target: &TopicName) -> bool {
+        match (Destination::parse(metadata), Checkpoint::parse(metadata)) {
+            (Destination::Unrecorded, Ok(Some(checkpoint))) => {
+                [false, true].iter().all(|it| checkpoint.fingerprint != self.hash(target, *it, ""))
+            }
+            (stored, _) => stored.is_other_topic_than(&self.destination(target, None)),
+        }
+    }
+
+    /// `owner` is the address that the target's broker is dialled at, if that is known.
+    pub fn destination(&self, target: &TopicName, owner: Option<&str>) -> Destination {
+        let hosts = self.pulsar.service.iter().map(|it| format!("{}:{}", it.host, it.port));
+        let mut addresses: Vec<_> = hosts.collect();
+        addresses.splice(1..1, owner.map(String::from));
+        Destination::new(&target.to_string(), &addresses)
+    }
+
+    fn has_lanes(&self) -> bool {
+        self.guarantee == Guarantee::EffectivelyOnce
+    }
+
+    /// This is committed to Kafka, so the text that is hashed must never be reworded.
+    fn hash(&self, target: &TopicName, has_lanes: bool, byte_order: &str) -> u64 {
+        let formats = &self.formats;
         let routing = match (self.routing, formats.key_value_encoding) {
             (Routing::Partition, _) => "partition",
             (Routing::Key, KeyValueEncoding::Auto) => "key",
@@ -55,9 +106,8 @@ impl Connector {
             |side| format!("{} {}", formats.of(side).name(), formats.charset_of(side).name());
         let key = if self.routing == Routing::Key { read_as(Side::Key) } else { String::new() };
         let lines = formats.delimiter_of(Side::Value).map(|it| read_as(Side::Value) + " " + it);
-        let has_lanes = *guarantee == Guarantee::EffectivelyOnce;
-        let text =
-            format!("{target}\n{has_lanes}\n{routing}\n{key}\n{}", lines.unwrap_or_default());
+        let lines = lines.unwrap_or_default();
+        let text = format!("{target}\n{has_lanes}\n{routing}\n{key}\n{lines}{byte_order}");
         xxhash_rust::xxh3::xxh3_64(text.as_bytes())
     }
 
@@ -116,6 +166,8 @@ fn is_internal(topic: &str) -> bool {
 pub enum Start {
     Earliest,
     Latest,
+    /// Nowhere: it must have offsets.
+    Committed,
 }
 
 /// A Pulsar topic name that may hold `{topic}` and `{1}`.

@@ -27,6 +27,8 @@ pub struct Checkpoint {
     pub fingerprint: u64,
     /// Nothing from this offset on was ever sent. Only an owner's last commit can say so.
     pub unsent_from: Option<i64>,
+    /// A lane may have had several frames in flight, so its last sequence id may hide a hole.
+    pub is_pipelined: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,19 +38,28 @@ pub struct Checkpoint {
 pub struct LaterFormat(u32);
 
 const PREFIX: &str = "kafka2pulsar/";
+/// A release passes over fields that it does not know, so adding one needs no new format.
 const FORMAT: u32 = 1;
+
+/// The fields of a commit's metadata. There are none in metadata that is not ours.
+pub(super) fn fields(metadata: &str) -> Result<HashMap<&str, &str>, LaterFormat> {
+    let mut words = metadata.strip_prefix(PREFIX).unwrap_or_default().split(' ');
+    match words.next().and_then(|format| format.parse().ok()) {
+        Some(FORMAT) => Ok(words.filter_map(|word| word.split_once('=')).collect()),
+        Some(later) if later > FORMAT => Err(LaterFormat(later)),
+        _ => Ok(HashMap::new()),
+    }
+}
+
+/// How our metadata begins.
+pub(super) fn heading() -> String {
+    format!("{PREFIX}{FORMAT}")
+}
 
 impl Checkpoint {
     /// `None` for metadata that is not ours.
     pub fn parse(metadata: &str) -> Result<Option<Self>, LaterFormat> {
-        let mut words = metadata.strip_prefix(PREFIX).unwrap_or_default().split(' ');
-        match words.next().and_then(|format| format.parse().ok()) {
-            Some(FORMAT) => {
-                Ok(Self::from_fields(&words.filter_map(|word| word.split_once('=')).collect()))
-            }
-            Some(later) if later > FORMAT => Err(LaterFormat(later)),
-            _ => Ok(None),
-        }
+        Ok(Self::from_fields(&fields(metadata)?))
     }
 
     fn from_fields(fields: &HashMap<&str, &str>) -> Option<Self> {
@@ -61,6 +72,7 @@ impl Checkpoint {
             pulsar_partitions: fields.get("partitions")?.parse().ok()?,
             fingerprint: u64::from_str_radix(fields.get("fingerprint")?, 16).ok()?,
             unsent_from: fields.get("unsent").and_then(|offset| offset.parse().ok()),
+            is_pipelined: fields.contains_key("pipelined"),
         })
     }
 }
@@ -76,7 +88,8 @@ impl fmt::Display for Checkpoint {
             "{PREFIX}{FORMAT} offset={offset} generation={generation} topic={topic_id:032x} \
              epoch={epoch} partitions={pulsar_partitions} fingerprint={fingerprint:016x}"
         )?;
-        self.unsent_from.map_or(Ok(()), |offset| write!(f, " unsent={offset}"))
+        self.unsent_from.map_or(Ok(()), |offset| write!(f, " unsent={offset}"))?;
+        f.write_str(if self.is_pipelined { " pipelined=true" } else { "" })
     }
 }
 
@@ -98,10 +111,12 @@ mod tests {
             pulsar_partitions: 16,
             fingerprint: 0xef,
             unsent_from: Some(45),
+            is_pipelined: false,
         };
         assert_eq!(Checkpoint::parse(FORMAT_1), Ok(Some(checkpoint)));
         assert_eq!(checkpoint.to_string(), FORMAT_1);
-        let unread = Checkpoint { leader_epoch: None, unsent_from: None, ..checkpoint };
+        let unread =
+            Checkpoint { leader_epoch: None, unsent_from: None, is_pipelined: true, ..checkpoint };
         assert_eq!(Checkpoint::parse(&unread.to_string()), Ok(Some(unread)));
     }
 

@@ -9,6 +9,8 @@ use super::{Action, Checkpoint, Delivery, PartitionId};
 #[derive(Debug, Default)]
 pub(super) struct Commits {
     is_due: bool,
+    /// The next commit has every partition, changed or not.
+    is_refresh_due: bool,
     under_way: Option<Vec<Entry>>,
 }
 
@@ -41,6 +43,12 @@ impl<F> Delivery<F> {
         self.commits.is_due = true;
     }
 
+    /// Commits every partition, as Kafka may expire an offset that is not committed again.
+    pub fn refresh_commits(&mut self) {
+        self.commits.is_refresh_due = true;
+        self.commit_soon();
+    }
+
     pub fn is_committing(&self) -> bool {
         self.commits.under_way.is_some()
     }
@@ -49,12 +57,16 @@ impl<F> Delivery<F> {
         if self.is_committing() || !std::mem::take(&mut self.commits.is_due) {
             return None;
         }
+        self.end_idle_pipelines();
+        let is_refresh = std::mem::take(&mut self.commits.is_refresh_due);
         let unconfirmed = self.first_unconfirmed_offsets();
         let (mut entries, mut finished) = (Vec::new(), Vec::new());
         for (id, partition) in &self.partitions {
             let is_claim = partition.phase == Phase::Claiming;
             match self.committable(partition, unconfirmed.get(id).copied()) {
-                Some(checkpoint) if is_claim || Some(checkpoint) != partition.committed => {
+                Some(checkpoint)
+                    if is_claim || is_refresh || Some(checkpoint) != partition.committed =>
+                {
                     entries.push(Entry { partition: id, checkpoint, is_claim });
                 }
                 _ if partition.phase == Phase::Leaving => finished.push(id),
@@ -120,10 +132,10 @@ impl<F> Delivery<F> {
                 self.read(entry.partition, Phase::Flowing);
             }
         }
-        if self.commits_first() {
-            for producer in self.producers.keys().collect::<Vec<_>>() {
-                self.send_queued(producer);
-            }
+        // Frames wait for a commit under `ATMOST_ONCE`, and before their lane is pipelined.
+        let waiting = self.producers.iter().filter(|(_, producer)| !producer.queued.is_empty());
+        for producer in waiting.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.send_queued(producer);
         }
     }
 }

@@ -51,12 +51,13 @@ impl<F> Delivery<F> {
     pub(super) fn send_queued(&mut self, id: ProducerId) {
         while self.may_send(&self.producers[id]) {
             let producer = &mut self.producers[id];
-            let Some((Frame { body, size, lowest_sequence_id }, contents)) =
+            let Some((Frame { body, size, lowest_sequence_id, is_chunk }, contents)) =
                 producer.queued.pop_front()
             else {
                 break;
             };
-            producer.in_flight.push_back((Frame { body: (), size, lowest_sequence_id }, contents));
+            let sent = Frame { body: (), size, lowest_sequence_id, is_chunk };
+            producer.in_flight.push_back((sent, contents));
             self.actions.push_back(Action::Send(id, body));
         }
     }
@@ -68,13 +69,16 @@ impl<F> Delivery<F> {
         let is_on_trial = producer.lane.is_some()
             && self.targets[producer.target.0].deduplication != Proof::Found;
         // A probe goes alone too: its receipt is sent at once, and would overtake others.
-        let goes_alone = |size: usize, contents: &Contents| {
-            contents.is_probe() || size > producer.largest_stored && Rule::LargerFrameAlone.holds()
+        let goes_alone = |size: usize, is_chunk: bool, contents: &Contents| {
+            contents.is_probe()
+                || is_chunk && Rule::ChunkAlone.holds()
+                || size > producer.largest_stored && Rule::LargerFrameAlone.holds()
         };
         if let Some((first, first_contents)) = producer.in_flight.front()
             && (is_on_trial
-                || goes_alone(first.size, first_contents)
-                || goes_alone(next.size, contents))
+                || self.sends_one_at_a_time(producer)
+                || goes_alone(first.size, first.is_chunk, first_contents)
+                || goes_alone(next.size, next.is_chunk, contents))
         {
             return false;
         }
@@ -104,13 +108,14 @@ impl<F> Delivery<F> {
             // The broker's mark is not what it said, so it may hide records that it does not have.
             let lane = producer.lane;
             if let Some((partition, _)) = lane {
-                self.distrust_marks(partition);
+                self.distrust_marks(partition, Report::StoredPastRefusal);
             }
             self.fail(id, Failure::Closed);
             return None;
         }
         let (frame, contents) = producer.in_flight.pop_front()?;
-        if !is_duplicate {
+        // A topic's size limit does not apply to chunks, so they say nothing of it.
+        if !is_duplicate && !frame.is_chunk {
             producer.largest_stored = producer.largest_stored.max(frame.size);
         }
         let (target, lane) =
@@ -151,10 +156,6 @@ impl<F> Delivery<F> {
                 // Known not to be stored, so even `ATMOST_ONCE` may send it again.
                 self.load -= Load { bytes: frame.size, messages: contents.messages };
                 producer.filling.spans.extend(contents.spans);
-            } else if let Some((partition, _)) =
-                producer.lane.filter(|_| Rule::RenewPastRefusal.holds())
-            {
-                self.distrust_marks(partition);
             } else if let Some(span) = producer.unconfirmed().find_map(|it| it.spans.first()) {
                 self.actions.push_back(Action::Report(span.partition, Report::StoredPastRefusal));
             }
@@ -164,14 +165,14 @@ impl<F> Delivery<F> {
 
     /// Takes a new generation and commits it at once: until then, a crash would leave the next
     /// owner trusting a mark with a hole below it.
-    fn distrust_marks(&mut self, id: PartitionId) {
+    pub(super) fn distrust_marks(&mut self, id: PartitionId, why: Report) {
         let generation = self.new_generation();
         let partition = &mut self.partitions[id];
         if let Some(position) = &mut partition.position {
             position.generation = generation;
         }
         partition.must_reopen = true;
-        self.actions.push_back(Action::Report(id, Report::StoredPastRefusal));
+        self.actions.push_back(Action::Report(id, why));
         self.commit_soon();
     }
 }

@@ -13,6 +13,7 @@
 
 mod checkpoint;
 mod commits;
+mod destination;
 mod frames;
 mod partition;
 mod producer;
@@ -20,15 +21,18 @@ mod records;
 mod rules;
 #[cfg(test)]
 mod simulation;
+mod window;
 
 use std::collections::VecDeque;
 
 use slotmap::SlotMap;
 
-pub use checkpoint::{Checkpoint, Generation};
+pub use checkpoint::{Checkpoint, Generation, LaterFormat};
+pub use destination::Destination;
 pub use frames::{Failure, Receipt};
 pub use partition::{Assignment, Stored};
-pub use records::{Admission, MAX_MESSAGES_A_RECORD, Side, Slot};
+pub use records::{Admission, Interrupted, MAX_MESSAGES_A_RECORD, Side, Slot};
+pub use window::ReadBack;
 
 use crate::config::Guarantee;
 use partition::Partition;
@@ -64,6 +68,7 @@ pub struct Frame<F> {
     pub body: F,
     pub size: usize,
     pub lowest_sequence_id: u64,
+    pub is_chunk: bool,
 }
 
 #[derive(Debug)]
@@ -87,6 +92,8 @@ pub enum Action<F> {
         index: u32,
         name: ProducerName,
         failures: u32,
+        /// If the producer's mark is above this id, the answer must have its frames from there on.
+        read_back_above: Option<u64>,
     },
     /// Close the producer, and drop its unsealed batch.
     Close(ProducerId),
@@ -127,12 +134,12 @@ pub enum Report {
     Truncated {
         offset: i64,
     },
-    /// The group's offset was not committed by this connector as it is configured now.
-    TakenOver {
-        offset: i64,
-    },
     /// The broker may have stored a frame past one that it refused.
     StoredPastRefusal,
+    /// The broker's mark covers a message that could not be read back.
+    Hole {
+        offset: i64,
+    },
     Rerouted {
         pulsar_partitions: u32,
     },

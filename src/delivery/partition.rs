@@ -1,7 +1,9 @@
 //! A Kafka partition from its assignment to its release.
 
 use super::rules::Rule;
-use super::{Action, Checkpoint, Delivery, PartitionId, ProducerId, Proof, Report, Side, TargetId};
+use super::{
+    Action, Checkpoint, Delivery, PartitionId, ProducerId, Proof, ReadBack, Report, Side, TargetId,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Assignment {
@@ -44,7 +46,7 @@ pub(super) enum Phase {
 }
 
 /// The way from one Kafka partition to one Pulsar partition.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Lane {
     pub producer: Option<ProducerId>,
     /// Ids up to this need no sending, whatever is read again. Ids start at 1.
@@ -53,6 +55,10 @@ pub(super) struct Lane {
     pub mark: u64,
     /// Whether the broker has stored a frame under the present name, and so owes a mark.
     pub has_stored: bool,
+    /// Ids that need no sending, because they were seen in the target.
+    pub read_back: ReadBack,
+    /// The mark may hide a hole, so only [`Self::read_back`] counts.
+    pub is_mark_doubted: bool,
 }
 
 #[derive(Debug)]
@@ -78,6 +84,8 @@ pub(super) struct Partition {
     /// Nothing has been read since the last [`Action::Read`].
     pub just_sought: bool,
     pub peeks: bool,
+    /// [`Delivery::pipeline`] was called since the last commit.
+    pub wants_pipeline: bool,
     pub has_recounted: bool,
     pub must_reload: bool,
     /// Its generation changed, so its producers have the wrong names.
@@ -90,19 +98,31 @@ impl Partition {
         matches!(self.phase, Phase::Flowing | Phase::Peeking)
     }
 
+    pub fn is_flowing(&self) -> bool {
+        self.phase == Phase::Flowing
+    }
+
     pub fn unsent_from(&self) -> i64 {
         self.taken_until.max(self.inherited_until)
     }
 
     /// The highest id that any lane is known, or said, to hold.
     pub fn highest_id(&self) -> u64 {
-        self.lanes.iter().map(|lane| lane.done.max(lane.mark)).max().unwrap_or(0)
+        self.lanes
+            .iter()
+            .map(|lane| lane.done.max(lane.mark).max(lane.read_back.highest_id()))
+            .max()
+            .unwrap_or(0)
+    }
+
+    pub fn is_dead_letter_lane(&self, lane: usize) -> bool {
+        self.assignment.dead_letters.is_some() && lane + 1 == self.lanes.len()
     }
 
     /// Dead letters go to their topic's first partition, so that its count never matters.
     pub fn destination(&self, lane: usize) -> (TargetId, u32) {
         match self.assignment.dead_letters {
-            Some(dead_letters) if lane + 1 == self.lanes.len() => (dead_letters, 0),
+            Some(dead_letters) if self.is_dead_letter_lane(lane) => (dead_letters, 0),
             _ => (self.assignment.target, lane as u32),
         }
     }
@@ -124,6 +144,7 @@ impl<F> Delivery<F> {
             inherited_until: 0,
             just_sought: true,
             peeks: self.settings.peeks,
+            wants_pipeline: false,
             has_recounted: false,
             must_reload: false,
             must_reopen: false,
@@ -195,6 +216,13 @@ impl<F> Delivery<F> {
             (partition.phase, partition.must_leave) = (Phase::Leaving, true);
             self.give_up(id);
             self.remove(id);
+        }
+    }
+
+    /// Has the partition read again from its next record, with what is in flight left as it is.
+    pub fn read_again(&mut self, id: PartitionId) {
+        if let Some(partition) = self.partitions.get(id).filter(|it| it.is_read()) {
+            self.read(id, partition.phase);
         }
     }
 
@@ -270,6 +298,7 @@ impl<F> Delivery<F> {
             pulsar_partitions,
             fingerprint: assignment.fingerprint,
             unsent_from: None,
+            is_pipelined: false,
         };
         // On a reload, what this process knows is newer than what it has committed.
         let (mut start, report) = match position {
@@ -455,10 +484,9 @@ fn resume(
     fresh: Checkpoint,
     stored: &Stored,
 ) -> (Checkpoint, Option<Report>) {
-    let taken_over = stored.committed_offset.map(|offset| Report::TakenOver { offset });
-    let Some(known) = known else { return (fresh, taken_over) };
+    let Some(known) = known else { return (fresh, None) };
     if known.offset != fresh.offset && Rule::RenewOnOtherOffset.holds() {
-        return (fresh, taken_over);
+        return (fresh, None);
     }
     // Brokers without topic ids give zero, and an upgrade gives the same topic an id.
     let has_both_ids = known.topic_id != 0 && fresh.topic_id != 0;
@@ -466,7 +494,7 @@ fn resume(
         return (Checkpoint { offset: stored.log_start, ..fresh }, Some(Report::TopicRecreated));
     }
     if known.fingerprint != fresh.fingerprint && Rule::RenewOnOtherFingerprint.holds() {
-        return (Checkpoint { leader_epoch: known.leader_epoch, ..fresh }, taken_over);
+        return (Checkpoint { leader_epoch: known.leader_epoch, ..fresh }, None);
     }
     (
         Checkpoint { offset: fresh.offset, topic_id: fresh.topic_id, unsent_from: None, ..known },

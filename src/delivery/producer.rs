@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 
 use super::partition::Phase;
 use super::{
-    Action, Delivery, Frame, Load, PartitionId, ProducerId, ProducerName, Proof, Report, TargetId,
+    Action, Delivery, Frame, Load, PartitionId, ProducerId, ProducerName, Proof, ReadBack, Report,
+    TargetId,
 };
 
 /// A run of one Kafka partition's messages within a frame.
@@ -121,7 +122,15 @@ impl<F> Delivery<F> {
             in_flight: VecDeque::new(),
         });
         let failures = self.targets[target.0].failures;
-        self.actions.push_back(Action::Open { producer, target, index, name, failures });
+        let read_back_above = lane.and_then(|(id, lane)| self.read_back_above(id, lane));
+        self.actions.push_back(Action::Open {
+            producer,
+            target,
+            index,
+            name,
+            failures,
+            read_back_above,
+        });
         producer
     }
 
@@ -131,14 +140,15 @@ impl<F> Delivery<F> {
     }
 
     /// `mark` is the highest id that the broker says it has under the producer's name.
-    pub fn opened(&mut self, id: ProducerId, mark: Option<u64>) {
+    pub fn opened(&mut self, id: ProducerId, mark: Option<u64>, read_back: Option<ReadBack>) {
         let Some(producer) = self.producers.get_mut(id) else { return };
         producer.is_open = true;
         let (target, Some((partition, lane_index))) = (producer.target, producer.lane) else {
             return self.partition_ids().into_iter().for_each(|partition| self.step(partition));
         };
         let lane = &mut self.partitions[partition].lanes[lane_index];
-        lane.mark = mark.unwrap_or(0);
+        (lane.mark, lane.is_mark_doubted) = (mark.unwrap_or(0), read_back.is_some());
+        lane.read_back.merge(read_back.unwrap_or_default());
         let was_forgotten = mark.is_none() && std::mem::take(&mut lane.has_stored);
         let proof = &mut self.targets[target.0].deduplication;
         if mark.is_some() {

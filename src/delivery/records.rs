@@ -26,6 +26,10 @@ pub enum Side {
     DeadLetters,
 }
 
+/// The partition was paused in the middle of a record, and will be read again.
+#[derive(Debug)]
+pub struct Interrupted;
+
 /// Where one message goes.
 #[derive(Clone, Copy, Debug)]
 pub struct Slot {
@@ -206,9 +210,14 @@ impl<F> Delivery<F> {
     /// The slot for message `index` of the admitted record, or `None` if it was delivered before.
     /// `pulsar_partition` is ignored for dead letters.
     #[inline]
-    pub fn slot(&self, id: PartitionId, pulsar_partition: u32, index: usize) -> Option<Slot> {
+    pub fn slot(
+        &mut self,
+        id: PartitionId,
+        pulsar_partition: u32,
+        index: usize,
+    ) -> Result<Option<Slot>, Interrupted> {
         let partition = &self.partitions[id];
-        let offset = partition.position.as_ref()?.offset;
+        let offset = partition.position.as_ref().ok_or(Interrupted)?.offset;
         let lane_index = match partition.side {
             Side::Target => pulsar_partition as usize,
             Side::DeadLetters => partition.lanes.len() - 1,
@@ -216,8 +225,16 @@ impl<F> Delivery<F> {
         let lane = &partition.lanes[lane_index];
         let last_id = self.sequence_id(offset, index);
         let is_below_mark = last_id <= lane.mark && Rule::SkipBelowMark.holds();
-        if last_id <= lane.done || is_below_mark && !Rule::ProveSkippedRecords.holds() {
-            return None;
+        if last_id <= lane.done
+            || lane.read_back.holds(last_id)
+            || is_below_mark && !Rule::ProveSkippedRecords.holds()
+        {
+            return Ok(None);
+        }
+        if is_below_mark && lane.is_mark_doubted && Rule::RenewAtHole.holds() {
+            self.distrust_marks(id, Report::Hole { offset });
+            self.interrupt(id);
+            return Err(Interrupted);
         }
         let producer = lane.producer.expect("a flowing partition has all its producers");
         let sequence_id =
@@ -229,7 +246,7 @@ impl<F> Delivery<F> {
             last_offset: offset,
             last_id,
         };
-        Some(Slot { producer, sequence_id, is_below_mark, span })
+        Ok(Some(Slot { producer, sequence_id, is_below_mark, span }))
     }
 
     /// Records that the slot's message is now in its producer's unsealed batch.

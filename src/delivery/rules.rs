@@ -5,9 +5,18 @@
 pub enum Rule {
     /// An offset is committed only when all before it has a receipt.
     CommitAfterReceipt,
-    /// A frame larger than any that its producer has had stored goes alone. The broker stores what
-    /// follows a frame that it refuses for its size, and its mark then hides the hole.
+    /// A lane has one frame in flight. The broker stores what follows a frame that it refuses, and
+    /// its mark then hides the hole.
+    OneFrameInFlight,
+    /// A lane has more only once a commit says so.
+    CommitBeforePipelining,
+    /// The mark of such a lane is not trusted: its frames are read back.
+    ReadBackPipelined,
+    /// Where many frames are in flight, one larger than any that its producer has had stored goes
+    /// alone, so that a topic's size limit cannot reorder them.
     LargerFrameAlone,
+    /// So does a chunk: a last one must not be stored without those before it.
+    ChunkAlone,
     /// After a producer opens, a commit proves that the partition is ours before anything is sent.
     ClaimBeforeSending,
     /// A lost partition's unsent records are dropped, and its producers closed.
@@ -18,8 +27,8 @@ pub enum Rule {
     RenewOnOtherTopic,
     /// Another target, routing or splitting starts a new generation.
     RenewOnOtherFingerprint,
-    /// A refusal with frames behind it starts a new generation.
-    RenewPastRefusal,
+    /// A record below the mark that was not read back starts a new generation.
+    RenewAtHole,
     /// A log that ends or diverges before our position starts a new generation.
     RenewOnRewoundLog,
     /// So does a record of a new leader epoch at or below a mark.
@@ -51,15 +60,19 @@ thread_local! {
 
 impl Rule {
     #[cfg(test)]
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 23] = [
         Self::CommitAfterReceipt,
+        Self::OneFrameInFlight,
+        Self::CommitBeforePipelining,
+        Self::ReadBackPipelined,
         Self::LargerFrameAlone,
+        Self::ChunkAlone,
         Self::ClaimBeforeSending,
         Self::DropWhenLost,
         Self::RenewOnOtherOffset,
         Self::RenewOnOtherTopic,
         Self::RenewOnOtherFingerprint,
-        Self::RenewPastRefusal,
+        Self::RenewAtHole,
         Self::RenewOnRewoundLog,
         Self::RenewOnEpochBelowMark,
         Self::CommitBeforeNewEpoch,

@@ -18,6 +18,7 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use super::buffers::{self, FetchSize, SMALLEST_FETCH};
 use super::ffi::{self, Fetched, Handle, WakingQueue};
 use super::settings::{self, KafkaClientSettings};
+use super::strangers::CLIENT_ID;
 use super::{Buffers, Error, ErrorCode, Position, TopicPartition};
 
 pub(super) enum Notice {
@@ -38,6 +39,7 @@ pub struct Context {
 pub(super) struct Client {
     pub handle: Handle<Context>,
     pub records: WakingQueue,
+    pub id: String,
     pub servers: String,
     pub settings: KafkaClientSettings,
     pub group_id: String,
@@ -62,7 +64,7 @@ impl Client {
     ) -> Result<Self, Error> {
         let fetch_bytes = buffers.largest_fetch.to_string();
         let defaults = [
-            ("client.id", "kafka2pulsar"),
+            ("client.id", CLIENT_ID),
             ("isolation.level", "read_committed"),
             ("check.crcs", "true"),
             ("queued.max.messages.kbytes", &(buffers.queued_bytes / 1024).to_string()),
@@ -118,6 +120,7 @@ impl Client {
         Ok(Self {
             records: handle.new_queue(),
             handle,
+            id: config.get("client.id").unwrap_or_default().into(),
             servers,
             settings: settings.clone(),
             group_id: group_id.into(),

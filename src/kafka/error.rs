@@ -48,6 +48,11 @@ impl Error {
         self.outlook().0 == Outlook::Lasts
     }
 
+    /// Whether the server is too old for the request, or is not Kafka itself.
+    pub fn is_unsupported(&self) -> bool {
+        matches!(self.code(), Some(ErrorCode::UnsupportedVersion | ErrorCode::UnsupportedFeature))
+    }
+
     /// The error's text, then what the operator of a connector can do about it, if that is known.
     pub fn with_cure(&self) -> String {
         self.outlook().1.map_or_else(|| self.to_string(), |cure| format!("{self}. {cure}"))
@@ -75,8 +80,11 @@ impl Error {
                 "Set sessionTimeoutMs within the broker's group.min.session.timeout.ms and \
                  group.max.session.timeout.ms",
             ),
-            FencedInstanceId | UnreleasedInstanceId => {
-                Some("Give each instance its own group.instance.id")
+            FencedInstanceId => Some("Give each instance its own group.instance.id"),
+            UnreleasedInstanceId => {
+                let cure = "A killed instance keeps its group.instance.id until its session ends. \
+                            If none was killed, give each instance its own";
+                return (Outlook::MayPass, Some(cure));
             }
             OffsetMetadataTooLarge => {
                 Some("Set the broker's offset.metadata.max.bytes to 256 or more")
@@ -158,6 +166,7 @@ mod tests {
             RebalanceInProgress,
             UnknownMemberId,
             Fenced,
+            UnreleasedInstanceId,
             Unknown,
         ] {
             assert!(!error(code).is_lasting(), "{code:?}");
@@ -177,7 +186,7 @@ mod tests {
             (TransactionalIdAuthorizationFailed, "check --connect"),
             (BadMessage, "Repair it"),
             (NotImplemented, "Repair it"),
-            (UnreleasedInstanceId, "group.instance.id"),
+            (FencedInstanceId, "group.instance.id"),
             (InvalidMessage, "cannot ask on Kafka at k:9092: why"),
             (UnsupportedVersion, "why"),
             (Fatal, "why"),

@@ -14,6 +14,9 @@ use super::{Buffers, Committed, Error, ErrorCode, Fetched, Position, Probe, Topi
 
 pub type Commit = (TopicPartition, Committed);
 
+/// The coordinator writes a commit as one batch, of at most 1 MB by default.
+pub(super) const COMMITS_AT_ONCE: usize = 500;
+
 #[derive(Debug)]
 pub enum GroupEvent {
     /// These are ours now, beside those that we had.
@@ -33,6 +36,10 @@ pub struct Member {
     probe: Probe,
     /// The partitions of a revocation that is not answered yet.
     revoking: Option<Vec<TopicPartition>>,
+    /// Halved whenever Kafka may have found a commit too large.
+    commits_at_once: usize,
+    /// How many requests of the commit under way lack an answer, and how the others fared.
+    committing: (usize, Result<(), Error>),
 }
 
 impl Member {
@@ -44,7 +51,13 @@ impl Member {
     ) -> Result<Self, Error> {
         let client = Arc::new(Client::new(settings, group_id, buffers, std::thread::current())?);
         client.context().defers_rebalances.store(true, Ordering::Relaxed);
-        Ok(Self { probe: Probe::beside(&client)?, client, revoking: None })
+        Ok(Self {
+            probe: Probe::beside(&client)?,
+            client,
+            revoking: None,
+            commits_at_once: COMMITS_AT_ONCE,
+            committing: (0, Ok(())),
+        })
     }
 
     /// For questions from other threads.
@@ -66,17 +79,22 @@ impl Member {
         let mut events: Vec<_> =
             self.client.take_refusal().map(GroupEvent::Error).into_iter().collect();
         while let Some(notice) = self.client.next_notice() {
-            events.push(self.event(notice));
+            events.extend(self.event(notice));
         }
         events
+    }
+
+    /// Whether librdkafka has given this client up. Only a new member can join the group then.
+    pub fn is_spent(&self) -> bool {
+        self.client.consumer().client().fatal_error().is_some()
     }
 
     pub fn has_events(&self) -> bool {
         self.client.handle.events_waiting() > 0
     }
 
-    fn event(&mut self, notice: Notice) -> GroupEvent {
-        match notice {
+    fn event(&mut self, notice: Notice) -> Option<GroupEvent> {
+        Some(match notice {
             Notice::Assign(partitions) => match self.accept(&partitions) {
                 Ok(()) => GroupEvent::Assigned(partitions),
                 Err(error) => GroupEvent::Error(Error::Refused(error.to_string())),
@@ -85,16 +103,31 @@ impl Member {
                 self.revoking = Some(partitions.clone());
                 GroupEvent::Revoked { partitions, lost: self.is_assignment_lost() }
             }
-            Notice::Committed(result) => GroupEvent::Committed(match result.as_deref() {
-                Ok([]) => Ok(()),
-                Ok([(at, code), ..]) => Err(self.client.error(&format!("commit {at}"), *code)),
-                Err(code) => Err(self.client.error("commit offsets", *code)),
-            }),
+            Notice::Committed(result) => {
+                let outcome = match result.as_deref() {
+                    Ok([]) => Ok(()),
+                    Ok([(at, code), ..]) => Err(self.client.error(&format!("commit {at}"), *code)),
+                    Err(code) => Err(self.client.error("commit offsets", *code)),
+                };
+                let (unanswered, so_far) = &self.committing;
+                self.committing = (unanswered.saturating_sub(1), so_far.clone().and(outcome));
+                GroupEvent::Committed(self.commit_outcome()?)
+            }
             Notice::Error(code, reason) => {
+                // rdkafka passes on the cause of a fatal error as if it were an ordinary one.
+                let fatal = self.client.consumer().client().fatal_error();
+                let (code, reason) = match fatal {
+                    Some((
+                        code @ (ErrorCode::UnreleasedInstanceId | ErrorCode::FencedInstanceId),
+                        why,
+                    )) => (code, why),
+                    Some((_, why)) => (ErrorCode::Fatal, why),
+                    None => (code, reason),
+                };
                 let what = format!("Kafka at {}: {reason}", self.client.servers);
                 GroupEvent::Error(Error::Failed { code, what })
             }
-        }
+        })
     }
 
     pub fn is_assignment_lost(&self) -> bool {
@@ -148,9 +181,25 @@ impl Member {
     }
 
     /// The outcome comes as [`GroupEvent::Committed`].
-    pub fn commit(&self, commits: &[Commit]) -> Result<(), Error> {
-        let started = self.client.handle.commit(&commit_list(commits));
-        started.map_err(|code| self.client.error("commit offsets", code))
+    pub fn commit(&mut self, commits: &[Commit]) -> Result<(), Error> {
+        for some in commits.chunks(self.commits_at_once) {
+            match self.client.handle.commit(&commit_list(some)) {
+                Ok(()) => self.committing.0 += 1,
+                Err(code) => self.committing.1 = Err(self.client.error("commit offsets", code)),
+            }
+        }
+        self.commit_outcome().unwrap_or(Ok(()))
+    }
+
+    /// Once every request has its answer.
+    fn commit_outcome(&mut self) -> Option<Result<(), Error>> {
+        let (unanswered, outcome) = &mut self.committing;
+        let outcome = (*unanswered == 0).then(|| std::mem::replace(outcome, Ok(())))?;
+        let code = outcome.as_ref().err().and_then(Error::code);
+        if let Some(ErrorCode::Unknown | ErrorCode::InvalidCommitOffsetSize) = code {
+            self.commits_at_once = self.commits_at_once.div_ceil(2).max(16);
+        }
+        Some(outcome)
     }
 
     /// The start of the partition's log, as of the last fetch.
@@ -197,7 +246,7 @@ impl Drop for Member {
     }
 }
 
-fn commit_list(commits: &[Commit]) -> TopicPartitionList {
+pub(super) fn commit_list(commits: &[Commit]) -> TopicPartitionList {
     let list =
         list_of(commits.iter().map(|(at, committed)| (at, Offset::Offset(committed.offset))));
     for (mut entry, (_, committed)) in list.elements().into_iter().zip(commits) {

@@ -13,6 +13,7 @@ mod position;
 mod probe;
 mod producer;
 pub mod settings;
+mod strangers;
 mod topics;
 
 use std::fmt;

@@ -6,6 +6,7 @@ use tracing::info;
 
 use super::{Committed, Error, Log, Probe, TopicPartition};
 use crate::config::{Source, Start};
+use crate::delivery::Destination;
 
 /// A partition's log, and a connector's place in it.
 #[derive(Clone, Debug)]
@@ -36,6 +37,13 @@ impl Partition {
     }
 }
 
+impl Committed {
+    /// An offset that the operator chose. A bridge starts a new generation at it, for any target.
+    pub(super) fn placed(offset: i64) -> Self {
+        Self { offset, metadata: Destination::Any.metadata(None) }
+    }
+}
+
 fn begins_at_end(group: &Group, policy: Start) -> bool {
     policy == Start::Latest && group.is_empty()
 }
@@ -54,13 +62,20 @@ impl Probe {
 
     /// Under `autoOffsetReset: latest`, moves this client's group to the ends if it is new. The
     /// choice is committed before anything is read, so that a restart cannot make it again and
-    /// skip what came meanwhile.
+    /// skip what came meanwhile. Under `none`, a new group is an error.
     pub fn settle_start(&self, policy: Start, partitions: &[TopicPartition]) -> Result<(), Error> {
         let group_id = &self.client.group_id;
         if policy == Start::Earliest || partitions.is_empty() {
             return Ok(());
         }
-        if begins_at_end(&self.committed(group_id)?, policy) {
+        let group = self.committed(group_id)?;
+        if policy == Start::Committed && group.is_empty() {
+            return Err(Error::Refused(format!(
+                "group {group_id} has no offsets, and autoOffsetReset is none. Set them with \
+                 `kafka2pulsar offsets FILE --to earliest`, or another place"
+            )));
+        }
+        if begins_at_end(&group, policy) {
             let ends = partitions.iter().cloned().zip(self.ends(partitions)?);
             self.commit(&ends.collect::<Vec<_>>())?;
             info!("group {group_id} is new, and starts at the latest offsets");

@@ -9,6 +9,7 @@ use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer, ConsumerGroupMetadata};
 
 use super::client::{Client, list_of};
+use super::member::{COMMITS_AT_ONCE, Commit, commit_list};
 use super::settings::KafkaClientSettings;
 use super::{
     Buffers, Committed, Error, ErrorCode, Fetched, GroupMember, Position, TopicPartition,
@@ -24,7 +25,7 @@ pub struct Probe {
     /// See [`Self::ask_coordinator`].
     stand_in: Arc<Mutex<Option<Arc<Probe>>>>,
     /// The client of the member that this asks for.
-    member: Option<Arc<Client>>,
+    pub(super) member: Option<Arc<Client>>,
 }
 
 impl Probe {
@@ -126,18 +127,24 @@ impl Probe {
     }
 
     /// Commits for this client's own group from outside, which Kafka allows only while it has no
-    /// members. The offsets get no metadata, so a bridge starts a new generation at them.
+    /// members. See [`Committed::placed`].
     pub fn commit(&self, offsets: &[(TopicPartition, i64)]) -> Result<(), Error> {
+        let placed = offsets.iter().map(|(at, offset)| (at.clone(), Committed::placed(*offset)));
+        self.commit_with_metadata(&placed.collect::<Vec<_>>())
+    }
+
+    pub fn commit_with_metadata(&self, commits: &[Commit]) -> Result<(), Error> {
+        commits.chunks(COMMITS_AT_ONCE).try_for_each(|some| self.commit_at_once(some))
+    }
+
+    fn commit_at_once(&self, offsets: &[Commit]) -> Result<(), Error> {
         let action = format!("commit offsets of group {}", self.client.group_id);
-        let list = list_of(offsets.iter().map(|(at, offset)| (at, Offset::Offset(*offset))));
+        let list = commit_list(offsets);
         self.ask(&action, || coded(self.client.consumer().commit(&list, CommitMode::Sync)))?;
         // librdkafka hides the failure of some partitions.
         let partitions: Vec<_> = offsets.iter().map(|(at, _)| at.clone()).collect();
         let stored = self.own_committed(&partitions)?;
-        match offsets
-            .iter()
-            .all(|(at, offset)| stored.get(at).is_some_and(|it| it.offset == *offset))
-        {
+        match offsets.iter().all(|(at, committed)| stored.get(at) == Some(committed)) {
             true => Ok(()),
             false => Err(self.client.error(&action, ErrorCode::Partial)),
         }

@@ -4,7 +4,9 @@ use serde::Serialize;
 
 use super::kafka::Kafka;
 use super::{Error, Place, Result};
-use crate::config::Connector;
+use crate::config::{Connector, Source};
+use crate::delivery::{Checkpoint, Destination};
+use crate::kafka::{Buffers, Committed, Partition, Probe};
 use crate::stage;
 use crate::table::TableSettings;
 
@@ -15,6 +17,7 @@ pub struct Request {
     pub topic: Option<String>,
     pub partition: Option<i32>,
     pub dry_run: bool,
+    pub discard_state: bool,
 }
 
 #[derive(Serialize)]
@@ -39,7 +42,8 @@ pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
     let is_afresh =
         request.to == Place::Earliest && request.topic.is_none() && request.partition.is_none();
     let clears_state = connector.table.is_some() && is_afresh;
-    if connector.table.as_ref().is_some_and(TableSettings::keeps_rows) && !is_afresh {
+    let keeps_rows = connector.table.as_ref().is_some_and(TableSettings::keeps_rows);
+    if keeps_rows && !is_afresh && request.to != Place::Committed {
         return Err(Error::Usage(
             "a changelog or join keeps state that matches its position, so it can only start \
              afresh: use --to earliest, for all of its topics"
@@ -67,14 +71,25 @@ pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
         );
     }
     let offsets = kafka.locate(&partitions, request.to)?;
-    if !request.dry_run {
-        if clears_state {
-            kafka.refuse_members(&stage::bridge_source(connector).group_id, STOP_FIRST)?;
-            // In this order, a failure between the two leaves a connector that refuses to start.
-            stage::reset(connector)?;
+    let bridge_source = match connector.table {
+        Some(_) => stage::bridge_source(connector),
+        None => connector.source.clone(),
+    };
+    if connector.table.is_some() {
+        kafka.refuse_members(&bridge_source.group_id, STOP_FIRST)?;
+    }
+    match request.to {
+        _ if request.dry_run => {}
+        Place::Committed if connector.table.is_some() => go_on(&bridge_source, &kafka.outbox()?)?,
+        Place::Committed => go_on(&bridge_source, &partitions)?,
+        _ => {
+            if clears_state {
+                // In this order, a failure between the two leaves a connector that refuses to start.
+                stage::reset(connector)?;
+            }
+            let commits = partitions.iter().map(|it| it.at.clone()).zip(offsets.iter().copied());
+            kafka.commit(&commits.collect::<Vec<_>>())?;
         }
-        let commits = partitions.iter().map(|it| it.at.clone()).zip(offsets.iter().copied());
-        kafka.commit(&commits.collect::<Vec<_>>())?;
     }
     let moves = partitions.into_iter().zip(offsets).map(|(it, to)| Move {
         topic: it.at.topic,
@@ -89,4 +104,17 @@ pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
         clears_state,
         partitions: moves.collect(),
     })
+}
+
+/// Frees the group's offsets for whatever target the file names now. Each keeps its checkpoint, so
+/// that a target which is the same after all gets nothing twice.
+fn go_on(source: &Source, partitions: &[Partition]) -> Result<()> {
+    let probe = Probe::new(&source.client, &source.group_id, Buffers::within(0))?;
+    let stored = probe.committed(&source.group_id)?;
+    let freed = |it: &Partition| {
+        let checkpoint = stored.get(&it.at).and_then(|it| Checkpoint::parse(&it.metadata).ok()?);
+        let offset = checkpoint.and(it.committed).unwrap_or(it.resume);
+        (it.at.clone(), Committed { offset, metadata: Destination::Any.metadata(checkpoint) })
+    };
+    Ok(probe.commit_with_metadata(&partitions.iter().map(freed).collect::<Vec<_>>())?)
 }

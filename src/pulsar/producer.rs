@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use pulsar::proto;
 
@@ -95,6 +96,11 @@ impl Producer {
 
     pub fn send(&self, frame: Frame) {
         self.connection.send(frame.bytes);
+    }
+
+    /// How long the broker is known to have had what was sent before `sent`.
+    pub fn unanswered_for(&self, sent: Instant) -> Duration {
+        self.connection.unanswered_for(sent)
     }
 
     /// Ends the connection, for a broker that answers pings but not frames.

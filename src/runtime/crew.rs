@@ -48,6 +48,8 @@ pub struct Crew {
     stages_running: AtomicUsize,
     workers_behind: AtomicUsize,
     progress: Mutex<(u64, u64)>,
+    /// Why the job is not whole, though it went on.
+    shortfall: Mutex<Option<String>>,
 }
 
 impl Crew {
@@ -65,6 +67,7 @@ impl Crew {
             stages_running: stages.into(),
             workers_behind: connector.parallelism.into(),
             progress: Mutex::default(),
+            shortfall: Mutex::default(),
             connector,
         }
     }
@@ -104,10 +107,11 @@ impl Crew {
                 (Role::Stage, Err(cause)) => {
                     self.stop_stages.store(true, Ordering::Relaxed);
                     warn!(parent: &span, "stopping: {cause}");
-                    let crew = self.clone();
+                    // A worker that is catching up gives up by itself.
+                    let crew = (!self.terms.until_caught_up).then(|| self.clone());
                     tokio::spawn(async move {
                         tokio::time::sleep(OUTBOX_PATIENCE).await;
-                        crew.stop();
+                        crew.inspect(|crew| crew.stop());
                     });
                 }
                 (_, Ok(())) => {}
@@ -117,7 +121,20 @@ impl Crew {
             }
             first_failure = first_failure.and(outcome);
         }
-        first_failure
+        let shortfall = self.shortfall.lock().take().filter(|_| self.terms.until_caught_up);
+        first_failure.and(shortfall.map_or(Ok(()), Err))
+    }
+
+    /// Makes `--until-caught-up` fail once the rest is done.
+    pub fn fall_short(&self, cause: String) {
+        self.shortfall.lock().get_or_insert(cause);
+    }
+
+    pub fn stop_on_signal(&self) {
+        if self.workers_behind.load(Ordering::Relaxed) > 0 {
+            self.fall_short("stopped by a signal before it had caught up".into());
+        }
+        self.stop();
     }
 
     fn run_stage(&self, member: usize, registry: Option<Registry>) -> Result<(), String> {
@@ -137,7 +154,7 @@ impl Crew {
         self.terms.memory_a_member / if self.connector.table.is_some() { 2 } else { 1 }
     }
 
-    pub fn stop(&self) {
+    fn stop(&self) {
         self.stop_stages.store(true, Ordering::Relaxed);
         self.stop.store(true, Ordering::Relaxed);
     }

@@ -2,6 +2,7 @@
 
 mod crew;
 mod fault;
+mod group_check;
 pub mod preflight;
 mod supervisor;
 mod worker;

@@ -143,7 +143,7 @@ impl Supervisor {
             return Err("stopped at once by a second signal".into());
         }
         info!("stopping: delivering what is in flight");
-        self.supervised.iter().filter_map(Supervised::crew).for_each(|crew| crew.stop());
+        self.supervised.iter().filter_map(Supervised::crew).for_each(|crew| crew.stop_on_signal());
         Ok(())
     }
 
@@ -167,13 +167,9 @@ impl Supervisor {
         };
     }
 
-    /// After a signal, a connector that was waiting for its restart had nothing left to deliver.
+    /// A connector that was waiting for its restart has failed too.
     fn outcome(&self) -> Result<(), String> {
-        let has_failed = |it: &&Supervised| match it.state {
-            State::Due(_) => self.stop_by.is_none(),
-            State::Failed => true,
-            State::Running { .. } | State::Finished => false,
-        };
+        let has_failed = |it: &&Supervised| matches!(it.state, State::Due(_) | State::Failed);
         let failed = self.supervised.iter().filter(has_failed);
         match &failed.map(|it| it.connector.name.as_str()).collect::<Vec<_>>()[..] {
             [] => Ok(()),

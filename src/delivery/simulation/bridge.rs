@@ -10,7 +10,7 @@ use super::plot::Plot;
 use super::pulsar::{Broker, DEAD_LETTERS, Frame, Link, Message, Name, Reply};
 use crate::delivery::{
     self, Action, Admission, Assignment, Checkpoint, Delivery, Failure, PartitionId, ProducerId,
-    Settings, Side, Slot, Stored, TargetId,
+    ReadBack, Settings, Side, Slot, Stored, TargetId,
 };
 
 /// What the instance has asked a server. Answers come in any order.
@@ -19,7 +19,7 @@ pub enum Errand {
     Load(PartitionId),
     Loaded(PartitionId, Stored),
     Open(ProducerId, usize, Name),
-    Opened(ProducerId, Option<u64>),
+    Opened(ProducerId, Option<u64>, Option<ReadBack>),
     /// With the membership of the group that it was sent under.
     Commit(Vec<(usize, Checkpoint)>, usize),
     Committed(bool),
@@ -39,6 +39,7 @@ pub struct Input {
 #[derive(Default)]
 struct Outlet {
     link: Option<usize>,
+    read_back_above: Option<u64>,
     hears: bool,
     batch: Vec<(u64, Message)>,
     holds_probe: bool,
@@ -119,11 +120,11 @@ impl Bridge {
                 Action::Read { partition, offset, leader_epoch } => {
                     self.steer(partition, Some(Cursor { offset, epoch: leader_epoch }), dice);
                 }
-                Action::Open { producer, target, index, name, .. } => {
+                Action::Open { producer, target, index, name, read_back_above, .. } => {
                     let partition =
                         if target == self.target { 1 + index as usize } else { DEAD_LETTERS };
                     let name = (name.lane_of.map(|id| self.inputs[id].partition), name.generation);
-                    self.outlets.insert(producer, Outlet::default());
+                    self.outlets.insert(producer, Outlet { read_back_above, ..Outlet::default() });
                     self.errands.push(Errand::Open(producer, partition, name));
                 }
                 Action::Close(id) => {
@@ -186,14 +187,17 @@ impl Bridge {
             requests,
             replies,
         });
-        self.errands.push(Errand::Opened(producer, broker.mark(partition, name)));
+        let mark = broker.mark(partition, name);
+        let above = outlet.read_back_above.filter(|above| mark > Some(*above));
+        let read_back = above.map(|above| broker.read_back(partition, name, above));
+        self.errands.push(Errand::Opened(producer, mark, read_back));
     }
 
-    pub fn opened(&mut self, producer: ProducerId, mark: Option<u64>) {
+    pub fn opened(&mut self, producer: ProducerId, mark: Option<u64>, read_back: Option<ReadBack>) {
         if let Some(outlet) = self.outlets.get_mut(producer) {
             outlet.hears = true;
         }
-        self.delivery.opened(producer, mark);
+        self.delivery.opened(producer, mark, read_back);
     }
 
     pub fn links(&self) -> impl Iterator<Item = usize> {
@@ -216,6 +220,9 @@ impl Bridge {
     pub fn read(&mut self, id: PartitionId, log: &Log, plot: &Plot, dice: &mut Rng) {
         let input = &mut self.inputs[id];
         let Some(cursor) = &mut input.cursor else { return };
+        if input.held.is_none() && dice.u8(..100) == 0 {
+            return self.delivery.read_again(id);
+        }
         let (offset, epoch, record) = match input.held.take().unwrap_or_else(|| log.fetch(cursor)) {
             Item::End(offset) => return input.has_read = self.delivery.reach(id, offset),
             Item::Record { offset, epoch, record } => (offset, epoch, record),
@@ -248,7 +255,11 @@ impl Bridge {
         let (kafka_partition, sender_born) = (input.partition, self.born);
         let message = Message { kafka_partition, record: record.number, line, sender_born };
         let lane = (record.key + self.routing) % self.delivery.pulsar_partitions(id);
-        if let Some(slot) = self.delivery.slot(id, lane, line) {
+        if plot.pipelines && dice.u8(..6) == 0 {
+            self.delivery.pipeline(id);
+        }
+        let Ok(slot) = self.delivery.slot(id, lane, line) else { return false };
+        if let Some(slot) = slot {
             self.add(&slot, message, record.is_chunked.then(|| dice.u64(..)));
         }
         is_bad || line + 1 == record.lines
@@ -322,6 +333,7 @@ impl Bridge {
 }
 
 fn tracked(frame: Frame) -> delivery::Frame<Frame> {
-    let size = frame.messages.len().max(1);
-    delivery::Frame { size, lowest_sequence_id: frame.lowest_id, body: frame }
+    let is_chunk = frame.chunk_of.is_some();
+    let size = if is_chunk { 3 } else { frame.messages.len() };
+    delivery::Frame { size, lowest_sequence_id: frame.lowest_id, is_chunk, body: frame }
 }

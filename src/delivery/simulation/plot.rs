@@ -21,6 +21,10 @@ pub enum Fault {
     AddPulsarPartition,
     Election,
     Retention,
+    /// The broker refuses one frame for its checksum, and stores those behind it.
+    Corrupt,
+    /// The topic's size limit falls, with the same effect on larger frames.
+    LowerLimit,
     // Each of the rest permits repeats.
     Reset,
     Recreate,
@@ -28,11 +32,9 @@ pub enum Fault {
     RecreateUnannounced,
     Truncate,
     ChangeRouting,
-    /// The broker refuses one frame for its checksum, and stores those behind it.
-    Corrupt,
 }
 
-const HARMLESS: [Fault; 10] = [
+const HARMLESS: [Fault; 12] = [
     Fault::Crash,
     Fault::Stall,
     Fault::Rebalance,
@@ -43,6 +45,8 @@ const HARMLESS: [Fault; 10] = [
     Fault::AddPulsarPartition,
     Fault::Election,
     Fault::Retention,
+    Fault::Corrupt,
+    Fault::LowerLimit,
 ];
 
 #[derive(Debug)]
@@ -58,6 +62,8 @@ pub struct Plot {
     /// The topic refuses a frame of more messages, which no producer is told.
     pub frame_limit: usize,
     pub deduplicates: bool,
+    /// Instances ask now and then for many frames in flight, as they do for batches of one key.
+    pub pipelines: bool,
 }
 
 impl Plot {
@@ -75,9 +81,6 @@ impl Plot {
             3 => faults.push(Fault::ChangeRouting),
             // Only the instance that sees either of these can act on it, so it must live to do so.
             4 => faults = vec![Fault::RecreateUnannounced, Fault::Cut, Fault::Unload],
-            5 => {
-                faults = vec![Fault::Corrupt, Fault::Rebalance, Fault::FailCommit, Fault::Election]
-            }
             _ => {}
         }
         let has_bad_records = dice.bool();
@@ -88,6 +91,7 @@ impl Plot {
             peeks: dice.u8(..4) == 0,
             has_chunks: dice.u8(..3) == 0,
             has_bad_records,
+            pipelines: guarantee == Guarantee::EffectivelyOnce && dice.u8(..3) == 0,
             verdicts_change: has_bad_records && dice.bool(),
             frame_limit: if dice.u8(..3) == 0 { dice.usize(1..4) } else { usize::MAX },
             deduplicates: dice.u8(..if guarantee == Guarantee::EffectivelyOnce { 40 } else { 2 })
@@ -103,6 +107,15 @@ impl Plot {
         self.faults.iter().any(|fault| !HARMLESS.contains(fault))
     }
 
+    fn refuses_at_random(&self) -> bool {
+        self.has(Fault::Corrupt) || self.has(Fault::LowerLimit)
+    }
+
+    /// A record that was a dead letter and is good now looks like a hole too.
+    fn may_leave_holes(&self) -> bool {
+        self.pipelines && (self.refuses_at_random() || self.verdicts_change)
+    }
+
     pub fn promises_no_loss(&self) -> bool {
         self.guarantee != Guarantee::AtMostOnce
     }
@@ -110,7 +123,7 @@ impl Plot {
     pub fn promises_no_repeats(&self) -> bool {
         match self.guarantee {
             Guarantee::AtLeastOnce => false,
-            Guarantee::EffectivelyOnce => !self.permits_repeats(),
+            Guarantee::EffectivelyOnce => !self.permits_repeats() && !self.may_leave_holes(),
             Guarantee::AtMostOnce => ![Fault::Reset, Fault::Recreate, Fault::RecreateUnannounced]
                 .iter()
                 .any(|it| self.has(*it)),
@@ -121,8 +134,10 @@ impl Plot {
     pub fn promises_order(&self) -> bool {
         match self.guarantee {
             Guarantee::AtMostOnce => false,
-            Guarantee::AtLeastOnce => !self.permits_repeats() && !self.verdicts_change,
-            Guarantee::EffectivelyOnce => !self.permits_repeats(),
+            Guarantee::AtLeastOnce => {
+                !self.permits_repeats() && !self.verdicts_change && !self.refuses_at_random()
+            }
+            Guarantee::EffectivelyOnce => self.promises_no_repeats(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use crate::delivery::{Failure, Generation, ProducerId, Receipt};
+use crate::delivery::{Failure, Generation, ProducerId, ReadBack, Receipt};
 
 /// A producer's name: the Kafka partition of its lane, and its generation.
 pub type Name = (Option<usize>, Generation);
@@ -85,6 +85,16 @@ impl Broker {
             .filter(|&mark| mark > 0 && self.deduplicates)
     }
 
+    /// The messages of this name that a reader finds above an id, once all that was taken is stored.
+    pub fn read_back(&mut self, partition: usize, name: Name, above: u64) -> ReadBack {
+        while !self.partitions[partition].pending.is_empty() {
+            self.persist(partition);
+        }
+        let frames = self.stored.iter().filter(|it| (it.0, it.1) == (partition, name));
+        let frames = frames.map(|it| &it.2).filter(|it| !it.messages.is_empty());
+        frames.filter(|it| it.highest_id > above).map(|it| it.lowest_id..=it.highest_id).collect()
+    }
+
     /// Takes the link's next request. Refusals and duplicates are answered ahead of receipts.
     pub fn take(&mut self, id: usize, is_corrupt: bool) {
         let link = &mut self.links[id];
@@ -93,7 +103,7 @@ impl Broker {
             Some(None) => return link.is_open = false,
             _ => return,
         };
-        if is_corrupt || frame.messages.len() > self.frame_limit {
+        if is_corrupt || frame.chunk_of.is_none() && frame.messages.len() > self.frame_limit {
             return link.replies.push_back(Reply::Failure(Failure::Refused));
         }
         let partition = &mut self.partitions[link.partition];

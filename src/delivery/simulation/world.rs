@@ -195,6 +195,7 @@ impl World {
                     bridge.hear(link.producer, reply);
                 }
             }
+            Step::Tick if dice.u8(..30) == 0 => bridge.delivery.refresh_commits(),
             Step::Tick if dice.u8(..3) == 0 => bridge.delivery.commit_soon(),
             Step::Tick => {
                 bridge.count_if_due(broker, dice);
@@ -236,7 +237,7 @@ impl World {
             Errand::Open(producer, partition, name) => {
                 bridge.open(producer, partition, name, &mut self.broker);
             }
-            Errand::Opened(producer, mark) => bridge.opened(producer, mark),
+            Errand::Opened(producer, mark, read_back) => bridge.opened(producer, mark, read_back),
             Errand::Commit(checkpoints, membership) => {
                 let mut fails =
                     || !self.is_calm && self.plot.has(Fault::FailCommit) && self.dice.u8(..6) == 0;
@@ -329,6 +330,7 @@ impl World {
             Fault::AddPulsarPartition if broker.partitions.len() < 5 => {
                 broker.partitions.push(Partition::default());
             }
+            Fault::LowerLimit => broker.frame_limit = broker.frame_limit.min(dice.usize(1..5)),
             Fault::Election => log.epoch += 1,
             Fault::Retention if !self.plot.has(Fault::Truncate) => {
                 log.start = log.end().min(log.start + dice.i64(0..4));

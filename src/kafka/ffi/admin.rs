@@ -1,26 +1,20 @@
 //! Admin requests over a consumer's own connections.
 
 use std::collections::HashMap;
-use std::ffi::{CString, c_char};
+use std::ffi::CString;
 use std::ptr;
 use std::time::Duration;
 
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::ConsumerContext;
 
-use super::{Handle, Owned, bytes, c, check, slice};
+use super::{Handle, Owned, c, check, slice, text};
 use crate::kafka::{
     Committed, ErrorCode, GroupMember, Position, TopicInfo, TopicLayout, TopicPartition,
 };
 
 type Described = Result<TopicLayout, (String, ErrorCode)>;
 type Configs = Result<HashMap<String, String>, ErrorCode>;
-
-/// # Safety
-/// `pointer` is null, or a C string.
-unsafe fn text(pointer: *const c_char) -> Option<String> {
-    (!pointer.is_null()).then(|| String::from_utf8_lossy(unsafe { bytes(pointer) }).into_owned())
-}
 
 /// # Safety
 /// `entry` is one that librdkafka made.

@@ -8,7 +8,7 @@ use std::thread::Thread;
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 
-use super::{Owned, WakingQueue, c, check};
+use super::{Owned, WakingQueue, c, check, text};
 use crate::kafka::{ErrorCode, TopicPartition};
 
 /// A consumer whose events wake a thread.
@@ -33,6 +33,17 @@ impl<C: ConsumerContext + 'static> Handle<C> {
 
     pub(super) fn client(&self) -> *mut c::rd_kafka_t {
         self.consumer.client().native_ptr()
+    }
+
+    /// The id that the group's coordinator has given this client, if it is a member.
+    pub fn member_id(&self) -> Option<String> {
+        // SAFETY: the client is alive, and we are given the string, which is copied and then freed.
+        unsafe {
+            let id = c::rd_kafka_memberid(self.client());
+            let text = text(id);
+            c::rd_kafka_mem_free(self.client(), id.cast());
+            text
+        }
     }
 
     pub fn events_waiting(&self) -> usize {

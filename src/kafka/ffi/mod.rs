@@ -59,6 +59,12 @@ unsafe fn bytes<'a>(pointer: *const c_char) -> &'a [u8] {
     unsafe { CStr::from_ptr(pointer) }.to_bytes()
 }
 
+/// # Safety
+/// `pointer` is null, or a C string.
+unsafe fn text(pointer: *const c_char) -> Option<String> {
+    (!pointer.is_null()).then(|| String::from_utf8_lossy(unsafe { bytes(pointer) }).into_owned())
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

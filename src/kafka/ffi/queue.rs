@@ -110,6 +110,10 @@ impl Fetched {
         self.bytes -= self.items.pop_front().map_or(0, |item| item.size());
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Item> {
+        self.items.iter()
+    }
+
     /// How many items there are, and the bytes of their keys, values and headers.
     pub fn measure(&self) -> (usize, usize) {
         (self.items.len(), self.bytes)

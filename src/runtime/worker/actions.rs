@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use super::Worker;
 use super::inputs::Steer;
@@ -23,8 +23,8 @@ impl Worker<'_> {
                 Action::Read { partition, offset, leader_epoch } => {
                     self.inputs.steer(partition, Steer::Read { offset, leader_epoch });
                 }
-                Action::Open { producer, target, index, name, failures } => {
-                    self.open(producer, (target, index), name, failures);
+                Action::Open { producer, target, index, name, failures, read_back_above } => {
+                    self.open(producer, (target, index), name, failures, read_back_above);
                 }
                 Action::Close(producer) => self.batches.close(producer),
                 Action::Seal(producer) => self.batches.seal(producer),
@@ -67,12 +67,14 @@ impl Worker<'_> {
         let lose = |from: i64, to: i64| {
             if from < to {
                 self.monitor.lost_to_retention(from.abs_diff(to));
-                warn!(
+                let loss = format!(
                     "Kafka's retention removed offsets {from} to {} of {at} before they were read: \
                      up to {} records are lost",
                     to - 1,
                     to - from
                 );
+                warn!("{loss}");
+                self.crew.fall_short(loss);
             }
         };
         match report {
@@ -84,9 +86,10 @@ impl Worker<'_> {
             Report::Truncated { offset } => {
                 warn!("Kafka truncated the log of {at}: copying again from offset {offset}");
             }
-            Report::TakenOver { offset } => {
-                debug!("starting a new generation of {at} at the group's offset {offset}");
-            }
+            Report::Hole { offset } => warn!(
+                "Pulsar has later messages of {at} than that of offset {offset}, which was not \
+                 found there: sending it again, so it may repeat or come out of order"
+            ),
             Report::StoredPastRefusal => warn!(
                 "Pulsar may have stored messages of {at} past some that it did not: sending all \
                  unconfirmed ones again, so a few may repeat or come out of order"

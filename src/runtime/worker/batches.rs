@@ -8,18 +8,27 @@ use slotmap::SecondaryMap;
 
 use super::events::{Post, Task};
 use super::framer::{Framed, Framer, Frames};
+use super::read_back::Rights;
 use super::target::Target;
 use crate::config::{Batching, Connector, Routing};
-use crate::delivery::{self, Delivery, Load, PartitionId, ProducerId, Side, Slot, TargetId};
+use crate::delivery::{
+    self, Delivery, Interrupted, Load, PartitionId, ProducerId, Side, Slot, TargetId,
+};
 use crate::format;
 use crate::message::Message;
 use crate::pulsar::frame::Frame;
-use crate::pulsar::{Batch, Producer, SchemaVersion, Single};
+use crate::pulsar::reader::Session;
+use crate::pulsar::{Batch, Producer, SchemaVersion, Single, TopicName};
+use crate::record::BadRecord;
 use crate::runtime::fault::{Fault, Verdict, judge};
 use crate::schema::Schema;
 
 /// More in flight buys no speed, even over a distance.
 const LARGEST_BUDGET: usize = 8 << 20;
+/// A batch is full at this size, unless the file says otherwise.
+const FULL_BYTES: usize = 512 << 10;
+const FULL_MESSAGES: usize = 2000;
+const SHORT_FRAMES_AHEAD: usize = 8;
 
 pub struct Batches {
     pub delivery: Delivery<Frame>,
@@ -28,9 +37,11 @@ pub struct Batches {
     pub outlets: SecondaryMap<ProducerId, Outlet>,
     /// Messages that were left out because Pulsar has them, since this was last reported.
     pub replayed: u64,
+    pub read_back: Rights,
     routing: Routing,
     batching: Option<Batching>,
     chunking: bool,
+    is_compression_chosen: bool,
     framer: Framer,
     /// Batches by the time they began. Some have been sealed since.
     begun: VecDeque<(Instant, ProducerId)>,
@@ -49,6 +60,8 @@ pub struct Outlet {
     pub heard: Instant,
     batch: Batch,
     began: Option<Instant>,
+    /// The batch is old enough, and is sealed once the frames ahead of it have their receipts.
+    is_waiting: bool,
     /// The batch holds only the latest message below the mark. See [`Slot::is_below_mark`].
     holds_probe: bool,
     schema: Option<Arc<Schema>>,
@@ -81,6 +94,7 @@ impl Outlet {
             heard: Instant::now(),
             batch: Batch::default(),
             began: None,
+            is_waiting: false,
             holds_probe: false,
             schema: None,
             version: None,
@@ -93,7 +107,7 @@ impl Outlet {
 }
 
 impl Batches {
-    pub fn new(connector: &Connector, memory: usize, post: Post) -> Self {
+    pub fn new(connector: &Connector, memory: usize, post: Post, session: Session) -> Self {
         let Connector { guarantee, formats, table, producer, routing, .. } = connector;
         let settings = delivery::Settings {
             guarantee: *guarantee,
@@ -108,6 +122,8 @@ impl Batches {
             opening: SecondaryMap::new(),
             outlets: SecondaryMap::new(),
             replayed: 0,
+            read_back: Rights::new(session, post.clone()),
+            is_compression_chosen: producer.is_compression_chosen,
             routing: *routing,
             batching: producer.batching,
             chunking: producer.chunking,
@@ -129,10 +145,19 @@ impl Batches {
             || sealed.messages + self.unsealed.messages >= self.budget.messages
     }
 
-    /// The broker acknowledges a message a little over its limit, and Java consumers then skip it.
+    /// Whether the target can take the message as it is meant.
     #[inline(always)]
-    pub fn check_size(&mut self, way: Way, message: &Message<'_>) -> Result<(), Verdict> {
-        let limit = self.targets[way.target.0].frame_room();
+    pub fn check(&mut self, way: Way, message: &Message<'_>) -> Result<(), Verdict> {
+        let target = &self.targets[way.target.0];
+        if target.traits.is_compacted
+            && way.side == Side::Target
+            && message.payload.is_some_and(<[u8]>::is_empty)
+            && message.key.text().is_some()
+        {
+            return Err(empty_value(&target.topic));
+        }
+        // The broker acknowledges a message a little over its limit, and Java consumers then skip it.
+        let limit = target.frame_room();
         if Batch::frame_size_bound(0, message) <= limit {
             return Ok(());
         }
@@ -146,7 +171,8 @@ impl Batches {
         message: &Message<'_>,
         limit: usize,
     ) -> Result<(), Verdict> {
-        let single = Single::new(message, &mut self.framer.compressor);
+        let is_plain = self.is_plain(way.target);
+        let single = Single::new(message, self.framer.compressor(is_plain));
         let may_chunk = self.chunking || way.side == Side::DeadLetters;
         let target = &self.targets[way.target.0];
         if single.size() <= limit || may_chunk && single.chunk_capacity(limit).is_some() {
@@ -156,14 +182,13 @@ impl Batches {
         Err(judge(Fault::TooLarge { bytes: single.size(), limit, topic: &target.topic, may_chunk }))
     }
 
-    /// Takes message `index` of the admitted record, which has passed [`Self::check_size`].
+    /// Takes message `index` of the admitted record, which has passed [`Self::check`].
     #[inline]
     pub fn add(&mut self, way: Way, message: &Message<'_>, index: usize) -> Result<(), Blocked> {
         let count = self.delivery.pulsar_partitions(way.partition);
         let pulsar_partition = self.routing.partition_of(message.key, way.kafka_partition, count);
-        let Some(slot) = self.delivery.slot(way.partition, pulsar_partition, index) else {
-            return Ok(());
-        };
+        let slot = self.delivery.slot(way.partition, pulsar_partition, index);
+        let Some(slot) = slot.map_err(|Interrupted| Blocked::Wait)? else { return Ok(()) };
         let id = slot.producer;
         let outlet = &self.outlets[id];
         let is_same_schema = match message.schema {
@@ -172,29 +197,38 @@ impl Batches {
             None => outlet.schema.is_none() || message.payload.is_none(),
         };
         if !is_same_schema {
-            self.change_schema(id, message.schema)?;
+            self.change_schema(way, id, message.schema)?;
         }
         if self.outlets[id].holds_probe {
             self.discard_batch(id);
         }
 
-        let room = self.targets[way.target.0].batch_room();
-        let room = self
-            .batching
-            .map_or(room, |batching| room.min(batching.max_bytes.unwrap_or(512 << 10)));
+        let target = &self.targets[way.target.0];
+        let Batching { max_bytes, max_messages, key_based, .. } = self.batching.unwrap_or_default();
+        let is_keyed = key_based.unwrap_or(target.traits.has_key_shared);
+        let most_bytes = target.batch_room().min(max_bytes.unwrap_or(usize::MAX));
         let batch = &self.outlets[id].batch;
-        let fits = |bytes| Batch::frame_size_bound(bytes, message) <= room;
-        let is_keyed = self.batching.is_some_and(|batching| {
-            batching.key_based.unwrap_or(self.targets[way.target.0].traits.has_key_shared)
-        });
-        if batch.messages() > 0
-            && (!fits(batch.bytes()) || is_keyed && !batch.is_all_of(message.key))
-        {
-            self.seal(id);
+        let size_with = |bytes| Batch::frame_size_bound(bytes, message);
+        let mut room = most_bytes.min(max_bytes.unwrap_or(FULL_BYTES));
+        if size_with(batch.bytes()) > room && self.must_grow(id) {
+            room = most_bytes;
+        }
+        if batch.messages() > 0 {
+            if is_keyed && !batch.is_all_of(message.key) {
+                self.seal(id);
+                self.see_short_frame(way, id);
+            } else if size_with(batch.bytes()) > room {
+                self.seal(id);
+            }
         }
         self.delivery.fill(&slot);
         self.replayed += u64::from(slot.is_below_mark);
-        if !fits(0) || self.batching.is_none() && !slot.is_below_mark {
+        if self.batching.is_none() && !slot.is_below_mark {
+            self.seal_alone(&slot, message);
+            self.see_short_frame(way, id);
+            return Ok(());
+        }
+        if size_with(0) > room {
             self.seal_alone(&slot, message);
             return Ok(());
         }
@@ -208,18 +242,49 @@ impl Batches {
         outlet.holds_probe = slot.is_below_mark;
         self.unsealed.bytes += outlet.batch.bytes() - bytes_before;
         self.unsealed.messages += 1;
-        let is_complete =
-            |batching: Batching| outlet.batch.messages() >= batching.max_messages.unwrap_or(2000);
-        if !slot.is_below_mark && self.batching.is_some_and(is_complete) {
+        if !slot.is_below_mark
+            && outlet.batch.messages() >= max_messages.unwrap_or(FULL_MESSAGES)
+            && (max_messages.is_some() || !self.must_grow(id))
+        {
             self.seal(id);
         }
         Ok(())
+    }
+
+    /// Where a lane has one frame in flight, a full batch is sealed only to be the next. Any later
+    /// one fills on, so frames grow with the round trip.
+    #[inline]
+    fn must_grow(&self, id: ProducerId) -> bool {
+        self.delivery.frames_ahead(id) > 1
+    }
+
+    /// A frame has ended for another reason than its size or age. Where such frames pile up,
+    /// growing cannot make up for the round trip.
+    #[inline]
+    fn see_short_frame(&mut self, way: Way, id: ProducerId) {
+        let is_piling_up = self.delivery.frames_ahead(id) > SHORT_FRAMES_AHEAD;
+        if way.side == Side::Target
+            && (is_piling_up || self.delivery.is_pipelined(way.partition))
+            && self.read_back.may_read(way.target, &self.targets[way.target.0])
+        {
+            self.delivery.pipeline(way.partition);
+        }
+    }
+
+    /// A receipt has come, which a batch that is old enough may have been waiting for.
+    pub fn seal_if_waiting(&mut self, id: ProducerId) {
+        let Some(outlet) = self.outlets.get(id).filter(|outlet| outlet.is_waiting) else { return };
+        let is_full = outlet.batch.bytes() >= FULL_BYTES;
+        if self.delivery.frames_ahead(id) <= usize::from(is_full) {
+            self.seal(id);
+        }
     }
 
     /// A frame names one schema version for all that is in it.
     #[cold]
     fn change_schema(
         &mut self,
+        way: Way,
         id: ProducerId,
         schema: Option<&Arc<Schema>>,
     ) -> Result<(), Blocked> {
@@ -231,6 +296,7 @@ impl Batches {
         let version = schema.map(version_of).transpose()?;
         if version != self.outlets[id].version && !self.outlets[id].holds_probe {
             self.seal(id);
+            self.see_short_frame(way, id);
         }
         let outlet = &mut self.outlets[id];
         (outlet.schema, outlet.version) = (schema.cloned(), version);
@@ -246,10 +312,11 @@ impl Batches {
 
     /// For a message too large for a batch, and for all when batching is off.
     fn seal_alone(&mut self, slot: &Slot, message: &Message<'_>) {
+        let is_plain = self.is_plain(self.outlets[slot.producer].target);
         let outlet = &mut self.outlets[slot.producer];
         let target = &self.targets[outlet.target.0];
         let envelope = outlet.producer.envelope(outlet.version.as_ref());
-        let single = Single::new(message, &mut self.framer.compressor);
+        let single = Single::new(message, self.framer.compressor(is_plain));
         let capacity = [target.batch_room(), target.frame_room()]
             .into_iter()
             .find_map(|room| single.chunk_capacity(room));
@@ -264,6 +331,7 @@ impl Batches {
             frames.drain(..frames.len() - 1);
         }
         let began = outlet.began.take().unwrap_or_else(Instant::now);
+        outlet.is_waiting = false;
         outlet.sealed.extend(frames.iter().map(|_| began));
         self.delivery.seal(slot.producer, frames.iter().map(|frame| frame.size).sum());
         if let Some(frames) = self.framer.in_turn(slot.producer, frames.into()) {
@@ -274,19 +342,25 @@ impl Batches {
     pub fn seal(&mut self, id: ProducerId) {
         // With many producers, buffers kept for reuse would hold more than the budget.
         let kept_bytes = self.budget.bytes / 2 / self.outlets.len().max(1);
-        let Some(outlet) = self.outlets.get_mut(id).filter(|it| it.batch.messages() > 0) else {
+        let Some(outlet) = self.outlets.get(id).filter(|it| it.batch.messages() > 0) else {
             return;
         };
+        let is_plain = self.is_plain(outlet.target);
+        let outlet = &mut self.outlets[id];
         self.unsealed -= outlet.load();
         self.delivery.seal(id, outlet.batch.bytes());
         let envelope = outlet.producer.envelope(outlet.version.as_ref());
-        let frames = self.framer.frame(id, &mut outlet.batch, envelope);
+        let frames = self.framer.frame(id, &mut outlet.batch, envelope, is_plain);
         outlet.batch.release_buffer_over(kept_bytes);
-        outlet.holds_probe = false;
+        (outlet.holds_probe, outlet.is_waiting) = (false, false);
         outlet.sealed.push_back(outlet.began.take().unwrap_or_else(Instant::now));
         if let Some(frames) = frames {
             self.queue(id, frames);
         }
+    }
+
+    fn is_plain(&self, target: TargetId) -> bool {
+        self.targets[target.0].traits.forbids_compression && !self.is_compression_chosen
     }
 
     pub fn framed(&mut self, framed: Framed) {
@@ -295,6 +369,11 @@ impl Batches {
     }
 
     fn queue(&mut self, id: ProducerId, frames: Frames) {
+        let is_chunk = frames.len() > 1;
+        let tracked = |body: Frame| {
+            let Frame { size, lowest_sequence_id, .. } = body;
+            delivery::Frame { size, lowest_sequence_id, is_chunk, body }
+        };
         self.delivery.framed(id, frames.into_iter().map(tracked));
     }
 
@@ -310,7 +389,10 @@ impl Batches {
                 if !is_idle && now < began + max_delay {
                     return Some(began + max_delay);
                 }
-                self.seal(id);
+                match self.delivery.frames_ahead(id) {
+                    0 => self.seal(id),
+                    _ => self.outlets[id].is_waiting = true,
+                }
             }
             self.begun.pop_front();
         }
@@ -325,6 +407,11 @@ impl Batches {
     }
 }
 
-fn tracked(frame: Frame) -> delivery::Frame<Frame> {
-    delivery::Frame { size: frame.size, lowest_sequence_id: frame.lowest_sequence_id, body: frame }
+#[cold]
+fn empty_value(topic: &TopicName) -> Verdict {
+    let cause = format!(
+        "its value is empty, and compaction of {topic} would take it for a tombstone and delete its \
+         key. Write a null value to delete a key, or use a target that is not compacted"
+    );
+    Verdict::Bad(BadRecord::new("empty_value", cause))
 }

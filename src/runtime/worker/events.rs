@@ -10,18 +10,21 @@ use tokio::task::AbortHandle;
 
 use super::framer::Framed;
 use super::group::Loaded;
+use super::producers::Opened;
 use super::survey::Survey;
 use crate::delivery::{ProducerId, TargetId};
 use crate::kafka;
-use crate::pulsar::{self, Producer, Reply, SchemaVersion};
+use crate::pulsar::{self, Reply, SchemaVersion};
 use crate::schema::Schema;
 
 pub enum Event {
-    Surveyed(Result<Survey, kafka::Error>),
+    Surveyed(Result<Box<Survey>, kafka::Error>),
     Loaded(Loaded),
     /// The target's partition count, and when it was asked for.
     Counted(TargetId, Instant, Result<u32, pulsar::Error>),
-    Opened(ProducerId, Option<Arc<Schema>>, Result<Producer, pulsar::Error>),
+    Opened(ProducerId, Option<Arc<Schema>>, Result<Opened, pulsar::Error>),
+    /// Whether we may read the target back.
+    Readable(TargetId, Result<bool, pulsar::Error>),
     Framed(Framed),
     Replied(ProducerId, Reply),
     Registered(TargetId, Arc<Schema>, Result<SchemaVersion, pulsar::Error>),

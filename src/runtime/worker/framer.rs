@@ -15,7 +15,9 @@ const WORTH_A_THREAD: usize = 64 << 10;
 pub type Frames = SmallVec<[Frame; 1]>;
 
 pub struct Framer {
-    pub compressor: Compressor,
+    compressor: Compressor,
+    /// For targets that must not get compressed frames.
+    plain: Compressor,
     /// There is none while a batch is away, or where a second thread would not help.
     spare: Option<Box<Spare>>,
     away: Option<Away>,
@@ -48,7 +50,12 @@ impl Framer {
     pub fn new(codec: Compression, post: Post) -> Self {
         let has_cores = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
         let spare = (has_cores && codec != Compression::None).then(|| Spare::new(codec));
-        Self { compressor: Compressor::new(codec), spare, away: None, post }
+        let (compressor, plain) = (Compressor::new(codec), Compressor::new(Compression::None));
+        Self { compressor, plain, spare, away: None, post }
+    }
+
+    pub fn compressor(&mut self, is_plain: bool) -> &mut Compressor {
+        if is_plain { &mut self.plain } else { &mut self.compressor }
     }
 
     /// Empties `batch`. Gives its frame now, or else through [`Self::come_back`].
@@ -57,9 +64,11 @@ impl Framer {
         producer: ProducerId,
         batch: &mut Batch,
         envelope: Envelope<'_>,
+        is_plain: bool,
     ) -> Option<Frames> {
-        let Some(mut spare) = self.spare.take_if(|_| batch.bytes() >= WORTH_A_THREAD) else {
-            let frame = batch.seal(envelope, &mut self.compressor);
+        let is_worth_a_thread = !is_plain && batch.bytes() >= WORTH_A_THREAD;
+        let Some(mut spare) = self.spare.take_if(|_| is_worth_a_thread) else {
+            let frame = batch.seal(envelope, self.compressor(is_plain));
             return self.in_turn(producer, smallvec![frame]);
         };
         std::mem::swap(batch, &mut spare.batch);
@@ -116,7 +125,7 @@ mod tests {
             let mut batch = Batch::default();
             batch.push(&message, sequence_id);
             let envelope = Envelope { producer_id: 1, producer_name: "p", schema_version: None };
-            let frames = framer.frame(producer, &mut batch, envelope);
+            let frames = framer.frame(producer, &mut batch, envelope, false);
             assert_eq!(batch.messages(), 0);
             frames.map(|frames| frames[0].lowest_sequence_id)
         };

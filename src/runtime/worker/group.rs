@@ -1,21 +1,23 @@
 //! The worker's dealings with its Kafka group: partitions that come and go, seeks and commits.
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use tracing::{debug, info, warn};
 
 use super::Worker;
 use super::events::Event;
-use super::inputs::Steer;
+use super::inputs::{Input, Steer};
 use super::waits::Concern;
 use crate::delivery::{Assignment, Checkpoint, PartitionId, Side, Stored};
-use crate::kafka::{self, Committed, GroupEvent, Probe, TopicPartition};
+use crate::kafka::{self, Committed, GroupEvent, Log, Probe, TopicPartition};
 use crate::runtime::fault::{Fault, Verdict, judge};
+use crate::runtime::group_check::is_ours;
 use crate::stage;
 
 /// A crash repeats what was not committed, and a commit is cheap.
 const LONGEST_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+/// Under the consumer protocol, an offset expires from its last commit even while it has an owner.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_millis(250);
 const SLOW_COMMIT: Duration = Duration::from_secs(5);
 /// How long a revoked partition waits for its receipts, and then for its last commit.
@@ -28,19 +30,21 @@ pub struct Group {
     load_at: Option<Instant>,
     revocation: Option<(Vec<PartitionId>, Instant)>,
     commit_began: Instant,
+    /// Whether the commit under way moves an offset on.
+    is_commit_ahead: bool,
+    refreshed_at: Instant,
     /// A failed commit is tried again as soon as it is reported, so the report waits.
     commit_failed: Option<Instant>,
 }
 
-/// What Kafka holds about the partitions that were asked about. `None`: the topic is gone.
+/// What Kafka holds about the partitions that were asked about.
 pub struct Loaded {
     partitions: Vec<PartitionId>,
-    found: Result<Vec<Option<Found>>, kafka::Error>,
+    found: Result<Vec<Result<Found, kafka::Error>>, kafka::Error>,
 }
 
 struct Found {
-    topic_id: u128,
-    log: Range<i64>,
+    log: Log,
     committed: Option<Committed>,
 }
 
@@ -52,6 +56,8 @@ impl Group {
             load_at: Some(Instant::now()),
             revocation: None,
             commit_began: Instant::now(),
+            is_commit_ahead: false,
+            refreshed_at: Instant::now(),
             commit_failed: None,
         }
     }
@@ -67,6 +73,9 @@ impl Worker<'_> {
                 // An outage shows in the questions and commits that fail.
                 GroupEvent::Error(error) => match judge(Fault::Kafka(error)) {
                     Verdict::Stop(cause) => self.fail(cause),
+                    Verdict::Retry(Some(cause)) if self.member.is_spent() => {
+                        self.replace_spent_client(&cause);
+                    }
                     other => debug!("{other:?}"),
                 },
             }
@@ -76,6 +85,7 @@ impl Worker<'_> {
 
     fn assigned(&mut self, partitions: Vec<TopicPartition>) {
         self.group.has_joined = true;
+        self.surveys.hurry();
         if self.ending_since.is_some() || partitions.is_empty() {
             return;
         }
@@ -94,6 +104,7 @@ impl Worker<'_> {
             if self.batches.targets[assignment.target.0].opening_schema.is_some() {
                 self.batches.delivery.peeked(id);
             }
+            self.monitor.lag_unknown(&at.topic, at.partition);
             self.inputs.insert(id, at, assignment);
         }
     }
@@ -162,7 +173,11 @@ impl Worker<'_> {
             delivery.commit_ended(false);
         } else if !delivery.is_committing() {
             self.waits.clear(Concern::Commit);
-            if since_commit >= self.crew.source.commit_interval.min(LONGEST_COMMIT_INTERVAL) {
+            if self.group.refreshed_at.elapsed() > REFRESH_INTERVAL {
+                self.group.refreshed_at = Instant::now();
+                delivery.refresh_commits();
+            } else if since_commit >= self.crew.source.commit_interval.min(LONGEST_COMMIT_INTERVAL)
+            {
                 delivery.commit_soon();
             }
         } else if since_commit > SLOW_COMMIT {
@@ -172,12 +187,23 @@ impl Worker<'_> {
     }
 
     pub(super) fn commit(&mut self, checkpoints: Vec<(PartitionId, Checkpoint)>) {
+        let delivery = &self.batches.delivery;
+        let is_ahead = |(id, it): &(_, Checkpoint)| {
+            delivery.committed_offset(*id).is_some_and(|at| at < it.offset)
+        };
+        self.group.is_commit_ahead = checkpoints.iter().any(is_ahead);
         let commit = |(id, checkpoint): (PartitionId, Checkpoint)| {
-            let committed =
-                Committed { offset: checkpoint.offset, metadata: checkpoint.to_string() };
-            (self.inputs.by_id[id].at.clone(), committed)
+            let Input { at, assignment, .. } = &self.inputs.by_id[id];
+            let target = &self.batches.targets[assignment.target.0];
+            let destination = self
+                .crew
+                .connector
+                .destination(&target.topic, target.addresses.first().map(String::as_str));
+            let metadata = destination.metadata(Some(checkpoint));
+            (at.clone(), Committed { offset: checkpoint.offset, metadata })
         };
         let commits: Vec<_> = checkpoints.into_iter().map(commit).collect();
+        self.surveys.see_own_commits(&commits);
         self.group.commit_began = Instant::now();
         if let Err(error) = self.member.commit(&commits) {
             self.committed(Err(error));
@@ -188,6 +214,9 @@ impl Worker<'_> {
         let Err(error) = outcome else {
             self.waits.clear(Concern::Commit);
             self.goal.has_news = true;
+            if std::mem::take(&mut self.group.is_commit_ahead) {
+                self.goal.advanced_at = Instant::now();
+            }
             return self.batches.delivery.commit_ended(true);
         };
         self.group.commit_failed = Some(Instant::now());
@@ -226,22 +255,39 @@ impl Worker<'_> {
         };
         self.waits.clear(Concern::Load);
         for (id, found) in partitions.into_iter().zip(found) {
-            let Some(input) = self.inputs.by_id.get(id) else { continue };
-            let Some(Found { topic_id, log, committed }) = found else {
-                self.group.to_load.push(id);
-                continue;
-            };
-            let committed_offset = committed.as_ref().map(|it| it.offset);
-            match Checkpoint::parse(committed.as_ref().map_or("", |it| &it.metadata)) {
-                Ok(checkpoint) => {
-                    let (log_start, log_end) = (log.start, log.end);
-                    let stored =
-                        Stored { committed_offset, checkpoint, topic_id, log_start, log_end };
-                    self.batches.delivery.loaded(id, stored);
-                }
-                Err(later) => return self.fail(format!("cannot go on with {}: {later}", input.at)),
+            match found {
+                Ok(found) => self.start_from(id, found),
+                // The survey says what it waits for.
+                Err(_) => self.group.to_load.push(id),
             }
         }
+    }
+
+    fn start_from(&mut self, id: PartitionId, Found { log, committed }: Found) {
+        let Some(Input { at, assignment, .. }) = self.inputs.by_id.get(id) else { return };
+        let connector = &self.crew.connector;
+        let target = &self.batches.targets[assignment.target.0].topic;
+        let committed = self.surveys.before_strangers(at, committed);
+        let metadata = committed.as_ref().map_or("", |it| &it.metadata);
+        if connector.has_other_target(metadata, target) {
+            // The next check of the group says why, and ends this.
+            return self.group.to_load.push(id);
+        }
+        let checkpoint = match connector.checkpoint_in(metadata, target) {
+            Ok(checkpoint) => checkpoint,
+            Err(later) => return self.fail(format!("cannot go on with {at}: {later}")),
+        };
+        if self.batches.delivery.position(id).is_none() && connector.table.is_none() {
+            warn_of_start(at, log.start, committed.as_ref());
+        }
+        let stored = Stored {
+            committed_offset: committed.map(|it| it.offset),
+            checkpoint,
+            topic_id: log.topic_id,
+            log_start: log.start,
+            log_end: log.stable_end,
+        };
+        self.batches.delivery.loaded(id, stored);
     }
 
     /// Tells librdkafka, in one call each, which partitions to pause and where to read the others.
@@ -296,18 +342,32 @@ impl Worker<'_> {
     }
 }
 
-fn find(probe: &Probe, places: &[TopicPartition]) -> Result<Vec<Option<Found>>, kafka::Error> {
-    let topics = probe.describe(&places.iter().map(|at| &at.topic).collect::<Vec<_>>())?;
-    let topic_of = |at: &TopicPartition| topics.iter().find(|topic| topic.has(at));
-    let existing: Vec<_> = places.iter().filter(|at| topic_of(at).is_some()).cloned().collect();
-    let mut logs = probe.starts(&existing)?.into_iter().zip(probe.ends(&existing)?);
-    let mut committed = probe.own_committed(&existing)?;
-    let found = |at| {
-        let topic_id = topic_of(at)?.id;
-        let (start, end) = logs.next()?;
-        Some(Found { topic_id, log: start..end, committed: committed.remove(at) })
-    };
-    Ok(places.iter().map(found).collect())
+fn find(
+    probe: &Probe,
+    places: &[TopicPartition],
+) -> Result<Vec<Result<Found, kafka::Error>>, kafka::Error> {
+    let logs = probe.logs(places)?;
+    let existing = places.iter().zip(&logs).filter(|(_, log)| log.is_ok());
+    let mut commits =
+        probe.own_committed(&existing.map(|(at, _)| at.clone()).collect::<Vec<_>>())?;
+    let found =
+        |(at, log): (_, Result<_, _>)| Ok(Found { log: log?, committed: commits.remove(at) });
+    Ok(places.iter().zip(logs).map(found).collect())
+}
+
+fn warn_of_start(at: &TopicPartition, log_start: i64, committed: Option<&Committed>) {
+    match committed {
+        Some(it) if it.offset > log_start && !is_ours(it) => warn!(
+            "going on at offset {} of {at}, which another program committed. Pulsar may lack \
+             records before it: `kafka2pulsar verify` finds them, and `kafka2pulsar offsets FILE \
+             --to earliest` copies all again",
+            it.offset
+        ),
+        None if log_start > 0 => {
+            warn!("{at} has no committed offset, and starts at {log_start}: all before is gone");
+        }
+        _ => {}
+    }
 }
 
 fn list(partitions: &[TopicPartition]) -> String {

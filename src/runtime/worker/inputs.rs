@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use slotmap::SecondaryMap;
 
+use super::lag::Motion;
 use crate::config::Connector;
 use crate::delivery::{Assignment, PartitionId};
-use crate::kafka::{Item, TopicPartition};
+use crate::kafka::{Continuity, Item, TopicPartition};
 use crate::message::Converter;
 use crate::registry::Registry;
 use crate::stage::Outbox;
@@ -37,6 +38,8 @@ pub struct Input {
     /// Whether Kafka has answered since the last seek.
     pub has_read: bool,
     pub steered_at: Instant,
+    pub continuity: Continuity,
+    pub motion: Motion,
     /// Its topic was missing at the last survey.
     pub is_gone: bool,
     /// Records below this offset are being read again, and are in the metrics already.
@@ -91,6 +94,8 @@ impl Inputs {
             wanted: None,
             has_read: false,
             steered_at: Instant::now(),
+            continuity: Continuity::default(),
+            motion: Motion::default(),
             is_gone: false,
             counted_until: 0,
             messages_taken: 0,

@@ -11,7 +11,9 @@ mod framer;
 mod goal;
 mod group;
 mod inputs;
+mod lag;
 mod producers;
+mod read_back;
 mod records;
 mod survey;
 mod target;
@@ -21,13 +23,14 @@ mod waits;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use tracing::info;
+use tracing::{info, warn};
 
 use super::crew::{Crew, PANICKED};
 use super::fault::{Fault, Verdict, judge};
-use crate::kafka::{Buffers, Fetched, Member};
+use crate::kafka::{Buffers, Fetched, Member, TopicPartition};
 use crate::observe::WorkerMonitor;
 use crate::pulsar;
+use crate::pulsar::reader::Session;
 use crate::registry::Registry;
 use batches::Batches;
 use events::{Event, Post};
@@ -43,6 +46,7 @@ const TICK: Duration = Duration::from_millis(100);
 const DRAIN_PATIENCE: Duration = Duration::from_secs(22);
 const LAST_COMMIT_PATIENCE: Duration = Duration::from_secs(2);
 const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
+const REJOIN_DELAY: Duration = Duration::from_secs(2);
 const UNFINISHED: &str =
     "stopped before all was delivered, and committed only what Pulsar confirmed";
 
@@ -50,7 +54,7 @@ const UNFINISHED: &str =
 pub fn run(crew: &Crew, member: usize, registry: Option<Registry>) -> Result<(), String> {
     let monitor = crew.monitor.worker();
     let mut goal = Goal::default();
-    // librdkafka reads key stores once, so a worker ends early when one of them changes.
+    // A worker ends early when it needs a new Kafka client.
     while !crew.is_stopping() {
         Worker::new(crew, member, registry.clone(), &monitor, &mut goal)?.run()?;
     }
@@ -60,14 +64,17 @@ pub fn run(crew: &Crew, member: usize, registry: Option<Registry>) -> Result<(),
 struct Worker<'a> {
     crew: &'a Crew,
     monitor: &'a WorkerMonitor,
+    /// Among the connector's members in this process.
+    number: usize,
     member: Member,
     group: Group,
     surveys: Surveys,
     fetched: Fetched,
     inputs: Inputs,
+    /// Partitions whose lag it reports while it stays out of its group.
+    watched_from_outside: Vec<TopicPartition>,
     batches: Batches,
     pulsar: pulsar::Client,
-    last_receipt: Instant,
     post: Post,
     events: Receiver<Event>,
     waits: Waits,
@@ -95,17 +102,19 @@ impl<'a> Worker<'a> {
         };
         let member = Member::new(&client, &source.group_id, Buffers::within(memory));
         let (post, events) = Post::new(crew.terms.tokio.clone());
+        let session = Session::new(&crew.connector.pulsar, crew.terms.tokio.clone());
         Ok(Self {
             crew,
             monitor,
+            number,
+            watched_from_outside: Vec::new(),
             member: member.map_err(|error| error.to_string())?,
             group: Group::new(),
             surveys,
             fetched: Fetched::default(),
             inputs: Inputs::new(&crew.connector, registry),
-            batches: Batches::new(&crew.connector, memory, post.clone()),
+            batches: Batches::new(&crew.connector, memory, post.clone(), session),
             pulsar: pulsar::Client::new(&crew.connector.pulsar),
-            last_receipt: Instant::now(),
             post,
             events,
             waits: Waits::default(),
@@ -155,6 +164,7 @@ impl<'a> Worker<'a> {
             Event::Loaded(loaded) => self.loaded(loaded),
             Event::Counted(target, asked, count) => self.counted(target, asked, count),
             Event::Opened(producer, schema, opened) => self.opened(producer, schema, opened),
+            Event::Readable(target, answer) => self.batches.read_back.answered(target, answer),
             Event::Framed(framed) => self.batches.framed(framed),
             Event::Replied(producer, reply) => self.replied(producer, reply),
             Event::Registered(target, schema, version) => self.registered(target, schema, version),
@@ -218,9 +228,19 @@ impl<'a> Worker<'a> {
         self.inputs.ids().for_each(|id| self.batches.delivery.release(id));
     }
 
+    /// librdkafka reads key stores once.
     fn renew_client(&mut self) {
         info!("a Kafka key store has changed: connecting again");
         self.end();
+    }
+
+    /// librdkafka has given up on something that may pass.
+    fn replace_spent_client(&mut self, cause: &str) {
+        warn!("waiting: {cause}");
+        self.monitor.waiting_for(Some(cause.into()));
+        self.inputs.ids().for_each(|id| self.batches.delivery.lose(id));
+        self.end();
+        std::thread::sleep(REJOIN_DELAY);
     }
 
     fn watch_ending(&mut self) {

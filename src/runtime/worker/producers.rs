@@ -3,18 +3,29 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::task::spawn_blocking;
+
 use super::batches::Outlet;
 use super::events::Event;
+use super::read_back::read_back;
 use super::waits::Concern;
 use super::{UNFINISHED, Worker};
-use crate::delivery::{Failure, Load, ProducerId, ProducerName, Receipt, Side, TargetId};
+use crate::delivery::{Failure, Load, ProducerId, ProducerName, ReadBack, Receipt, Side, TargetId};
 use crate::pulsar::{self, Client, Producer, ProducerOptions, Reply, SchemaVersion, ServerError};
 use crate::runtime::fault::{Fault, Verdict, is_about_size, judge};
 use crate::schema::Schema;
 
-/// A frame without a receipt is first worth a word, and then ends its connection.
+/// A frame that the broker has read and not confirmed is first worth a word, and then ends its
+/// connection.
 const SLOW_RECEIPT: Duration = Duration::from_secs(5);
-const SEND_TIMEOUT: Duration = Duration::from_secs(30);
+const SEND_TIMEOUT: Duration = Duration::from_secs(25);
+/// One that it has not read yet is only worth a word, and later.
+const THROTTLED_RECEIPT: Duration = Duration::from_secs(40);
+
+pub struct Opened {
+    producer: Producer,
+    read_back: Option<ReadBack>,
+}
 
 impl Worker<'_> {
     pub(super) fn open(
@@ -23,6 +34,7 @@ impl Worker<'_> {
         (target_id, index): (TargetId, u32),
         name: ProducerName,
         failures: u32,
+        read_back_above: Option<u64>,
     ) {
         let (group, generation) = (&self.crew.source.group_id, name.generation);
         let name = match name.lane_of.and_then(|partition| self.inputs.by_id.get(partition)) {
@@ -43,9 +55,23 @@ impl Worker<'_> {
             && (connector.table.is_some() || connector.formats.fixed_schema().is_none());
         let (client, post) = (self.pulsar.clone(), self.post.clone());
         let on_reply = move |reply| post.send(Event::Replied(id, reply));
+        let session = self.batches.read_back.session.clone();
+        let setup = target.setup.clone();
         let task = self.post.spawn(async move {
             back_off(failures).await;
-            let opened = open(&client, &mut options, may_borrow_schema, on_reply).await;
+            let opened = async {
+                let partition = options.topic.clone();
+                let opening = open(&client, &mut options, may_borrow_schema, on_reply);
+                let producer = setup.around_opening(partition, opening).await?;
+                let Some(above) = read_back_above.filter(|it| producer.mark() > Some(*it)) else {
+                    return Ok(Opened { producer, read_back: None });
+                };
+                let (topic, name) = (options.topic.clone(), options.name.clone());
+                let reading = spawn_blocking(move || read_back(&session, &topic, &name, above));
+                let read_back = reading.await.expect("reading back does not panic")?;
+                Ok(Opened { producer, read_back: Some(read_back) })
+            };
+            let opened = opened.await;
             Event::Opened(id, options.schema, opened)
         });
         self.batches.opening.insert(id, (target_id, task));
@@ -55,16 +81,16 @@ impl Worker<'_> {
         &mut self,
         id: ProducerId,
         schema: Option<Arc<Schema>>,
-        opened: Result<Producer, pulsar::Error>,
+        opened: Result<Opened, pulsar::Error>,
     ) {
         let Some((target_id, _)) = self.batches.opening.remove(id) else { return };
         let target = &mut self.batches.targets[target_id.0];
         match opened {
-            Ok(producer) => {
+            Ok(Opened { producer, read_back }) => {
                 target.suggest_schema(schema);
                 let is_only = self.batches.outlets.values().all(|it| it.target != target_id);
                 target.see_broker_room(producer.room_under(usize::MAX), is_only);
-                self.batches.delivery.opened(id, producer.mark());
+                self.batches.delivery.opened(id, producer.mark(), read_back);
                 self.batches.outlets.insert(id, Outlet::new(target_id, producer));
             }
             Err(error) => {
@@ -103,7 +129,8 @@ impl Worker<'_> {
         if let Some(began) = outlet.sealed.pop_front().filter(|_| messages > 0) {
             self.monitor.written(messages as u64, bytes as u64, outlet.heard - began);
         }
-        (self.goal.served_at, self.last_receipt) = (outlet.heard, outlet.heard);
+        self.goal.served_at = outlet.heard;
+        self.batches.seal_if_waiting(id);
     }
 
     fn lose_producer(&mut self, id: ProducerId, failure: Failure, error: pulsar::Error) {
@@ -184,17 +211,29 @@ impl Worker<'_> {
     }
 
     fn watch_receipts(&mut self) {
-        let waiting = self.batches.outlets.iter().filter(|(_, outlet)| outlet.frames_sent > 0);
-        let slowest = waiting.min_by_key(|(_, outlet)| outlet.heard);
-        let Some((id, outlet)) = slowest.filter(|(_, it)| it.heard.elapsed() > SLOW_RECEIPT) else {
+        let outlets = self.batches.outlets.iter();
+        let waiting =
+            outlets.filter(|(_, it)| it.frames_sent > 0 && it.heard.elapsed() > SLOW_RECEIPT);
+        let unanswered = |outlet: &Outlet| outlet.producer.unanswered_for(outlet.heard);
+        let Some((id, outlet)) = waiting.max_by_key(|(_, it)| (unanswered(it), it.heard.elapsed()))
+        else {
             return self.waits.clear(Concern::Receipts);
         };
         let (broker, topic) =
             (outlet.producer.broker(), &self.batches.targets[outlet.target.0].topic);
+        // The broker has not read the frame yet. If it is down, the connection ends by itself.
+        if unanswered(outlet).is_zero() && outlet.heard.elapsed() < THROTTLED_RECEIPT {
+            return self.waits.clear(Concern::Receipts);
+        }
+        if unanswered(outlet).is_zero() {
+            (self.goal.served_at, self.goal.advanced_at) = (Instant::now(), Instant::now());
+            let cause = format!(
+                "Pulsar at {broker} is slow to read. {topic} may have a publish rate limit"
+            );
+            return self.waits.set(Concern::Receipts, cause);
+        }
         let cause = format!("Pulsar at {broker} does not confirm what was sent to {topic}");
-        // On a slow link, this producer's frames may only be queued behind those of others.
-        let is_link_alive = self.last_receipt.elapsed() < SEND_TIMEOUT;
-        if outlet.heard.elapsed() < if is_link_alive { 4 * SEND_TIMEOUT } else { SEND_TIMEOUT } {
+        if unanswered(outlet) < SEND_TIMEOUT {
             return self.waits.set(Concern::Receipts, cause);
         }
         outlet.producer.abort_connection();

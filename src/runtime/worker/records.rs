@@ -1,7 +1,9 @@
 //! The hot path: each fetched record is admitted, converted and encoded into its batch.
 
+use std::collections::HashSet;
+
 use smallvec::SmallVec;
-use tracing::{debug, warn};
+use tracing::warn;
 
 use super::Worker;
 use super::batches::{Batches, Blocked, Way};
@@ -11,6 +13,7 @@ use crate::config::{Connector, ErrorPolicy};
 use crate::delivery::{Admission, MAX_MESSAGES_A_RECORD, PartitionId, Side};
 use crate::kafka::{ErrorCode, Fetched, Item, ItemKind};
 use crate::message::{Converter, Message, Messages, property};
+use crate::migration::is_restored_from_target;
 use crate::observe::WorkerMonitor;
 use crate::record::{BadRecord, Record};
 use crate::runtime::fault::{Fault, Verdict, judge};
@@ -35,6 +38,8 @@ enum Step {
 
 enum Hold {
     Blocked(Blocked),
+    /// The record's leader epoch must be committed first.
+    NewEpoch,
     Judged(Verdict),
     Unreadable(ErrorCode, String),
 }
@@ -89,18 +94,41 @@ impl Worker<'_> {
         pace
     }
 
+    /// Shows each partition that has records waiting its next one, so that one commit serves all
+    /// the epochs that are new, and not one each in turn.
+    fn enter_epochs_ahead(&mut self) {
+        let delivery = &mut self.batches.delivery;
+        if delivery.is_committing() {
+            return;
+        }
+        let mut seen = HashSet::new();
+        for item in self.fetched.iter() {
+            let Some(id) = self.inputs.reading(item) else { continue };
+            if seen.insert(id)
+                && item.kind() == ItemKind::Record
+                && delivery.position(id) == Some(item.offset())
+            {
+                delivery.admit(id, item.offset(), item.leader_epoch());
+            }
+        }
+    }
+
     #[cold]
     fn hold(&mut self, id: PartitionId, offset: i64, hold: Hold) -> Pace {
-        let at = &self.inputs.by_id[id].at;
         let verdict = match hold {
             Hold::Blocked(Blocked::Wait) => return Pace::Stalled,
+            Hold::NewEpoch => {
+                self.enter_epochs_ahead();
+                return Pace::Stalled;
+            }
             Hold::Blocked(Blocked::Schema(target, schema)) => self.register(target, schema),
             Hold::Judged(verdict) => verdict,
             Hold::Unreadable(code, why) => {
-                match judge(Fault::Kafka(self.member.fetch_error(at, offset, code, &why))) {
+                let input = &mut self.inputs.by_id[id];
+                match judge(Fault::Kafka(self.member.fetch_error(&input.at, offset, code, &why))) {
                     Verdict::Retry(cause) => {
                         // librdkafka fetches again by itself.
-                        debug!("{}", cause.unwrap_or_default());
+                        input.motion.fetch_error = cause;
                         self.fetched.advance();
                         return Pace::Busy;
                     }
@@ -139,13 +167,19 @@ impl Taking<'_> {
     #[inline]
     fn item(self, item: &Item, reader: &mut Reader) -> Step {
         let (id, offset) = (self.id, item.offset());
-        match item.kind() {
-            ItemKind::Record => {}
-            ItemKind::End => {
-                self.input.has_read = self.batches.delivery.reach(id, offset);
-                return Step::Passed;
-            }
+        let is_end = match item.kind() {
+            ItemKind::Record => false,
+            ItemKind::End => true,
             ItemKind::Error(code, why) => return Step::Held(Hold::Unreadable(code, why)),
+        };
+        let delivery = &mut self.batches.delivery;
+        if !self.input.continuity.vouches_for(item, delivery.position(id).unwrap_or(offset)) {
+            delivery.read_again(id);
+            return Step::Passed;
+        }
+        if is_end {
+            self.input.has_read = delivery.reach(id, offset);
+            return Step::Passed;
         }
         if self.batches.is_full() {
             return Step::Held(Blocked::Wait.into());
@@ -153,7 +187,7 @@ impl Taking<'_> {
         let admission = self.batches.delivery.admit(id, offset, item.leader_epoch());
         match admission {
             Admission::Take | Admission::Peek => self.input.has_read = true,
-            Admission::Wait => return Step::Held(Blocked::Wait.into()),
+            Admission::Wait => return Step::Held(Hold::NewEpoch),
             Admission::Drop => return Step::Passed,
         }
         if offset > self.batches.delivery.max_offset() {
@@ -174,6 +208,8 @@ impl Taking<'_> {
             is_peek: admission == Admission::Peek,
         };
         let sent = match reader {
+            // A rollback wrote it, from the very target that it would go to.
+            Reader::Records(_) if is_restored_from_target(self.connector, &record) => Ok(()),
             Reader::Records(converter) => match sending.record(&record, converter) {
                 Err(Hold::Judged(Verdict::Bad(bad))) => {
                     sending.bad_record(&record, bad, converter, self.connector, self.monitor)
@@ -292,7 +328,7 @@ impl Sending<'_> {
         // A record goes whole or not at all, so sizes are judged before its first message is taken.
         if *self.messages_taken == 0 {
             for index in 0..outputs.len() {
-                self.batches.check_size(way, &outputs.get(index))?;
+                self.batches.check(way, &outputs.get(index))?;
             }
         }
         if !self.batches.delivery.turn_to(id, side) {

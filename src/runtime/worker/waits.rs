@@ -13,6 +13,10 @@ const REMINDER: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Concern {
     Survey,
+    Group,
+    Leader,
+    Fetch,
+    Overdue,
     MissingTopics,
     Load,
     Seek,
@@ -49,6 +53,21 @@ impl Waits {
         }
     }
 
+    pub fn set_or_clear(&mut self, concern: Concern, cause: Option<String>) {
+        match cause {
+            Some(cause) => self.set(concern, cause),
+            None => self.clear(concern),
+        }
+    }
+
+    pub fn has(&self, concern: Concern) -> bool {
+        self.cause_of(concern).is_some()
+    }
+
+    pub fn cause_of(&self, concern: Concern) -> Option<&str> {
+        self.waits.iter().find(|wait| wait.concern == concern).map(|wait| &*wait.cause)
+    }
+
     pub fn clear(&mut self, concern: Concern) {
         self.waits.retain(|wait| wait.concern != concern);
     }
@@ -67,7 +86,9 @@ impl Waits {
     }
 
     pub fn longer_than(&self, time: Duration) -> Option<&str> {
-        self.waits.first().filter(|wait| wait.since.elapsed() >= time).map(|wait| &*wait.cause)
+        // Any other wait says why records are overdue.
+        let waits = self.waits.iter().filter(|wait| wait.since.elapsed() >= time);
+        waits.min_by_key(|wait| wait.concern == Concern::Overdue).map(|wait| &*wait.cause)
     }
 
     /// The cause of the oldest wait, or else of the last one that ended.

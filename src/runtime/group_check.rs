@@ -1,0 +1,178 @@
+//! Whether a connector may take its place in its Kafka group: that no stranger shares the records,
+//! and that the group's offsets say what this target has had.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tokio::runtime::Handle;
+
+use crate::config::{Connector, Source, Start};
+use crate::delivery::{Checkpoint, Destination};
+use crate::kafka::{self, Committed, Probe, TopicPartition};
+use crate::pulsar::reader::{ReadOptions, Session};
+use crate::pulsar::{self, TopicName};
+use crate::stage;
+
+/// All of a group's offsets expire together, so a few topics tell of all.
+const SAMPLED: usize = 8;
+const CHOOSE: &str = "To copy all that Kafka holds, run `kafka2pulsar offsets FILE --to earliest`";
+
+pub type Commits = HashMap<TopicPartition, Committed>;
+
+#[derive(Debug)]
+pub enum Objection {
+    /// A member of the group would take part of the records. That passes when it leaves.
+    Stranger(String),
+    /// The offsets do not say what the target has had. The operator must choose where to go on.
+    Offsets(String),
+    /// Pulsar must be asked, and does not answer.
+    Unanswered(String),
+}
+
+/// Blocks. `source` is what the connector's workers read, and `probe` is of its group.
+pub struct GroupCheck<'a> {
+    pub connector: &'a Connector,
+    pub source: &'a Source,
+    pub probe: &'a Probe,
+    pub pulsar: &'a pulsar::Client,
+    pub tokio: &'a Handle,
+}
+
+/// Whether a bridge made the commit, or `offsets` did.
+pub fn is_ours(committed: &Committed) -> bool {
+    Checkpoint::parse(&committed.metadata) != Ok(None)
+        || Destination::parse(&committed.metadata) != Destination::Unrecorded
+}
+
+impl GroupCheck<'_> {
+    /// `commits` are those that the group has in `partitions`. Until the connector `has_joined`,
+    /// this also makes the checks that take Pulsar.
+    pub fn objection(
+        &self,
+        partitions: &[TopicPartition],
+        commits: &Commits,
+        has_joined: bool,
+    ) -> Result<Option<Objection>, kafka::Error> {
+        let group = &self.source.group_id;
+        let members = self.probe.other_members()?;
+        if let Some(why) = self.probe.stranger_among(&members, |at| commits.get(at).map(is_ours)) {
+            return Ok(Some(Objection::Stranger(why)));
+        }
+        let (at, other) = match self.other_destination(commits, has_joined) {
+            Ok(Some(found)) => found,
+            Ok(None) if commits.is_empty() && !has_joined => return self.expiry(partitions),
+            Ok(None) => return Ok(None),
+            Err(error) => return Ok(Some(Objection::Unanswered(error.to_string()))),
+        };
+        Ok(Some(match members.iter().find(|member| member.partitions.contains(at)) {
+            Some(member) => Objection::Stranger(format!(
+                "group {group} has a member that copies {at} to {other}: {member}. Each would get \
+                 only part of the records. Stop it, or give the connector a configs.groupId of its own"
+            )),
+            None => Objection::Offsets(format!(
+                "the offsets of group {group} in {at} were committed for {other}, so this one \
+                 would lack the records before them. {CHOOSE}. To go on from there, use `--to \
+                 committed`"
+            )),
+        }))
+    }
+
+    fn target_of(&self, at: &TopicPartition) -> Option<TopicName> {
+        let is_table = self.connector.table.is_some();
+        let topic = if is_table { stage::target_topic(self.connector) } else { &at.topic };
+        self.connector.target_of(topic).ok()
+    }
+
+    /// A partition that was committed for somewhere else, and that place in words.
+    fn other_destination<'c>(
+        &self,
+        commits: &'c Commits,
+        has_joined: bool,
+    ) -> Result<Option<(&'c TopicPartition, String)>, pulsar::Error> {
+        let mut owners = HashMap::new();
+        for (at, Committed { metadata, .. }) in BTreeMap::from_iter(commits) {
+            let Some(target) = self.target_of(at) else { continue };
+            if self.connector.has_other_target(metadata, &target) {
+                return Ok(Some((at, format!("another target than {target}"))));
+            }
+            // Members that reach one cluster by different names share only its brokers' addresses,
+            // which change as topics move. So each is judged once, before it joins.
+            let stored = Destination::parse(metadata);
+            let differs =
+                |owner| stored.is_other_cluster_than(&self.connector.destination(&target, owner));
+            if has_joined || !differs(None) {
+                continue;
+            }
+            if !owners.contains_key(&target) {
+                owners.insert(target.clone(), self.owner_of(&target)?);
+            }
+            if differs(owners[&target].as_deref()) {
+                let address = &self.connector.pulsar.service[0];
+                return Ok(Some((
+                    at,
+                    format!("a Pulsar cluster at another address than {address}"),
+                )));
+            }
+        }
+        Ok(None)
+    }
+
+    fn owner_of(&self, target: &TopicName) -> Result<Option<String>, pulsar::Error> {
+        let first = self.session()?.partitions(target)?.and_then(|all| all.into_iter().next());
+        let first = first.as_ref().unwrap_or(target);
+        self.tokio.block_on(self.pulsar.dialled_owner(first))
+    }
+
+    /// Fails at once while Pulsar is down, where a session's other calls would wait.
+    fn session(&self) -> Result<Session, pulsar::Error> {
+        self.tokio.block_on(self.pulsar.any_broker())?;
+        Ok(Session::new(&self.connector.pulsar, self.tokio.clone()))
+    }
+
+    /// Kafka expires the offsets of a stopped group, by default when it also removes the records.
+    /// Only the target can then show that the group is not new.
+    fn expiry(&self, partitions: &[TopicPartition]) -> Result<Option<Objection>, kafka::Error> {
+        // An outbox loses only what has been delivered.
+        if self.connector.table.is_some() {
+            return Ok(None);
+        }
+        let skips = |log: &kafka::Log| log.start > 0 || self.source.start == Start::Latest;
+        let logs = partitions.iter().zip(self.probe.logs(partitions)?);
+        let skipping = logs.filter(|(_, log)| log.as_ref().is_ok_and(skips));
+        let targets: BTreeMap<_, _> =
+            skipping.filter_map(|(at, _)| Some((self.target_of(at)?, &at.topic))).collect();
+        if targets.is_empty() || !self.probe.committed(&self.source.group_id)?.is_empty() {
+            return Ok(None);
+        }
+        for (target, topic) in targets.iter().take(SAMPLED) {
+            match self.was_written_by_group(target) {
+                Ok(true) => {
+                    return Ok(Some(Objection::Offsets(format!(
+                        "group {} has copied to {target} before, but its offsets have expired or \
+                         were deleted, so records of topic {topic} may be skipped. {CHOOSE}. To \
+                         copy only what comes from now on, use `--to latest`",
+                        self.source.group_id
+                    ))));
+                }
+                Err(pulsar::Error::Unreachable(why)) => {
+                    return Ok(Some(Objection::Unanswered(why)));
+                }
+                // Copying takes no right to read the target.
+                Ok(false) | Err(_) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn was_written_by_group(&self, target: &TopicName) -> Result<bool, pulsar::Error> {
+        let (session, name_start) = (self.session()?, format!("{}/", self.source.group_id));
+        for partition in session.partitions(target)?.iter().flatten().take(SAMPLED) {
+            let from = session.read(partition, ReadOptions::default())?.last();
+            let last =
+                session.read(partition, ReadOptions { from, ..Default::default() })?.next_raw()?;
+            if last.is_some_and(|entry| entry.metadata.producer_name.starts_with(&name_start)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

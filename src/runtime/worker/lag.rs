@@ -1,0 +1,158 @@
+//! How far behind each partition is, and whether one stands still though it has records to give.
+
+use std::time::{Duration, Instant};
+
+use super::Worker;
+use super::survey::Survey;
+use super::waits::Concern;
+use crate::kafka::{Log, TopicPartition};
+use crate::runtime::fault::Fault;
+
+/// librdkafka retries most failed fetches without a word, so only time shows them.
+const FETCH_STANDSTILL: Duration = Duration::from_secs(20);
+/// Whatever the cause. With the time between surveys, this stays below a minute.
+const COMMIT_STANDSTILL: Duration = Duration::from_secs(45);
+/// How long after a seek Kafka's silence is taken for its answer.
+const SEEK_ANSWERED: Duration = Duration::from_secs(3);
+
+/// Whether a partition's records are on their way, as surveys show it.
+#[derive(Default)]
+pub struct Motion {
+    fetches: Standstill,
+    commits: Standstill,
+    /// The end of the records that waited through a standstill.
+    overdue_until: i64,
+    /// The last one since the last survey.
+    pub fetch_error: Option<String>,
+}
+
+/// An offset that should move, and since when it has not.
+#[derive(Default)]
+struct Standstill(Option<(i64, Instant)>);
+
+impl Standstill {
+    fn duration(&self) -> Duration {
+        self.0.map_or(Duration::ZERO, |(_, since)| since.elapsed())
+    }
+
+    /// `offset` is `None` while it has no reason to move.
+    fn see(&mut self, offset: Option<i64>) {
+        if offset != self.0.map(|(offset, _)| offset) {
+            self.0 = offset.map(|offset| (offset, Instant::now()));
+        }
+    }
+}
+
+impl Motion {
+    /// Why Kafka gives nothing from `position`, where the worker is waiting for a record.
+    fn see_fetches(
+        &mut self,
+        at: &TopicPartition,
+        position: Option<i64>,
+        log: &Log,
+    ) -> Option<String> {
+        let position = position.filter(|position| *position < log.end);
+        self.fetches.see(position);
+        let fetch_error = self.fetch_error.take();
+        if self.fetches.duration() < FETCH_STANDSTILL {
+            return None;
+        }
+        let position = position?;
+        Some(match fetch_error {
+            Some(cause) => cause,
+            None if position >= log.stable_end => format!(
+                "an open transaction holds back {at} at offset {position}. Its producer must end \
+                 it, or Kafka will after its transaction.timeout.ms"
+            ),
+            None => format!("Kafka sends nothing of {at} from offset {position}"),
+        })
+    }
+
+    /// Whether records that waited through a standstill are still to be delivered.
+    fn is_overdue(&mut self, committed: i64, log: &Log) -> bool {
+        if self.commits.duration() > COMMIT_STANDSTILL {
+            self.overdue_until = log.end;
+        }
+        self.commits.see(Some(committed).filter(|committed| *committed < log.end));
+        committed < self.overdue_until.min(log.end)
+    }
+}
+
+impl Worker<'_> {
+    pub(super) fn measure_lag(&mut self, survey: &Survey) {
+        let (mut unanswered, mut unfetched, mut overdue) = (None, None, None);
+        let is_hungry = self.fetched.front().is_none();
+        for (id, input) in &mut self.inputs.by_id {
+            let (at, delivery) = (&input.at, &self.batches.delivery);
+            let log = match survey.logs.get(at) {
+                Some(Ok(log)) => log,
+                other => {
+                    unanswered = unanswered.or(other.and_then(|log| log.clone().err()));
+                    self.monitor.lag_unknown(&at.topic, at.partition);
+                    continue;
+                }
+            };
+            let position = delivery.position(id);
+            let committed = delivery.committed_offset(id).or(position);
+            let committed = committed.unwrap_or_else(|| stored_offset(survey, at)).max(log.start);
+            self.monitor.lag(&at.topic, at.partition, Some(lag(committed, log)));
+
+            // Past an open transaction, Kafka sends neither records nor an end.
+            input.has_read |= committed > log.stable_end
+                && !input.is_paused
+                && input.steered_at.elapsed() > SEEK_ANSWERED;
+            let awaited = position.filter(|_| is_hungry && delivery.is_running(id));
+            unfetched = unfetched.or(input.motion.see_fetches(at, awaited, log));
+            if input.motion.is_overdue(committed, log) {
+                overdue = Some(format!(
+                    "records of {at} have waited long, and are not all in Pulsar yet"
+                ));
+            }
+        }
+        self.waits.set_or_clear(Concern::Fetch, unfetched);
+        self.waits.set_or_clear(Concern::Overdue, overdue);
+        match unanswered {
+            Some(error) => self.suffer(Concern::Leader, Fault::Kafka(error)),
+            None => self.waits.clear(Concern::Leader),
+        }
+        self.measure_lag_from_outside(survey);
+    }
+
+    /// While no member of ours can join, nobody else reports these partitions.
+    fn measure_lag_from_outside(&mut self, survey: &Survey) {
+        for at in self.watched_from_outside.drain(..) {
+            if self.inputs.id_of(&at).is_none() {
+                self.monitor.lag(&at.topic, at.partition, None);
+            }
+        }
+        if !(survey.is_whole && self.number == 0 && self.waits.has(Concern::Group)) {
+            return;
+        }
+        for (at, log) in &survey.logs {
+            match log {
+                Ok(log) => self.monitor.lag(
+                    &at.topic,
+                    at.partition,
+                    Some(lag(stored_offset(survey, at), log)),
+                ),
+                Err(_) => self.monitor.lag_unknown(&at.topic, at.partition),
+            }
+            self.watched_from_outside.push(at.clone());
+        }
+    }
+
+    pub(super) fn lose_sight_of_lag(&self) {
+        for at in self.inputs.by_id.values().map(|it| &it.at).chain(&self.watched_from_outside) {
+            self.monitor.lag_unknown(&at.topic, at.partition);
+        }
+    }
+}
+
+fn lag(offset: i64, log: &Log) -> u64 {
+    u64::try_from(log.end - offset.max(log.start)).unwrap_or(0)
+}
+
+/// For a partition that has not started, as while Pulsar is down.
+fn stored_offset(survey: &Survey, at: &TopicPartition) -> i64 {
+    survey.commits.get(at).map_or(0, |committed| committed.offset)
+}

@@ -1,0 +1,76 @@
+"""Exit 0 and `ready` mean that all was copied."""
+
+import time
+
+from harness.pulsar import Audit
+from harness.support import unique
+
+
+def test_records_behind_an_open_transaction_are_waited_for(new_route, kafka):
+    route = new_route()
+    route.feed.send(10)
+    producer = kafka.producer(
+        {"transactional.id": unique("open"), "transaction.timeout.ms": 300_000}
+    )
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(route.feed.topic, b"undecided")
+    producer.flush()
+    route.feed.send(20)
+
+    process = route.start("--until-caught-up")
+
+    process.until(lambda: process.metric("kafka2pulsar_lag_records") == 21, "the lag behind it")
+    process.until(lambda: "an open transaction holds back" in process.get("/readyz")[1])
+    producer.abort_transaction()
+    assert process.wait() == 0
+    assert route.audit() == Audit()
+
+
+def test_a_signal_before_the_end_is_a_failure(new_route, pulsar_proxy):
+    route = new_route().behind(pulsar=pulsar_proxy)
+    route.feed.send(10)
+    pulsar_proxy.refuse()
+    process = route.start("--until-caught-up")
+    process.wait_for_log("assigned")
+
+    assert process.stop() == 1
+
+    assert "before it had caught up" in process.log
+
+
+def test_a_pattern_that_matches_nothing_is_a_failure(bridge):
+    file = bridge.connector(None, "{topic}", configs={"topicPattern": unique("typo") + ".*"})
+
+    assert "no Kafka topic matches" in bridge.catch_up(file, code=1).stderr
+
+
+def test_records_that_kafka_removed_are_a_failure_once_the_rest_is_copied(new_route, kafka):
+    route = new_route()
+    route.feed.send(10)
+    route.catch_up()
+    route.feed.send(20)
+    kafka.delete_before(route.feed.topic, 15)
+
+    assert "removed offsets 10 to 14" in route.catch_up(code=1)
+
+    assert route.numbers() == [*range(10), *range(15, 30)]
+
+
+def test_a_stop_while_a_connector_is_down_is_a_failure(bridge, new_route):
+    sound, failing = new_route(), new_route(configs={"valueDeserializationClass": "int"})
+    failing.feed.send(1)
+    process = bridge.start(sound.connector, failing.connector)
+    process.wait_for_log("restarting after failure 2(.|\n)*bad record")
+
+    assert process.stop() == 1
+
+
+def test_a_long_fetch_wait_is_no_outage(new_route):
+    route = new_route(configs={"consumerConfigProperties": {"fetch.max.wait.ms": "10000"}})
+    process = route.running()
+
+    time.sleep(12)  # one whole fetch that finds nothing
+
+    assert process.ready
+    assert "cannot" not in process.log

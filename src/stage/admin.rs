@@ -1,19 +1,16 @@
-//! The state and outbox topics: creating, checking, trimming and deleting them.
+//! Requests that create, trim and delete the state and outbox topics.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::runtime::Runtime;
-use tracing::{info, warn};
 
 use super::halt::Halt;
-use super::plan::{Plan, committed_only};
-use crate::config::Connector;
+use super::plan::Plan;
 use crate::kafka::settings::Context;
-use crate::kafka::{self, Buffers, ErrorCode, Probe, TopicInfo, TopicPartition, is_denial};
+use crate::kafka::{self, Buffers, ErrorCode, Probe, TopicPartition, is_denial};
 use crate::security::AccessError;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,12 +28,9 @@ const SIZES: [&[(&str, &str)]; 3] = [
     &[],
 ];
 
-#[derive(Clone, Debug)]
-pub(super) struct OwnTopics {
-    pub state: TopicInfo,
-    pub outbox: TopicInfo,
-    /// How long the state topic remembers a delete.
-    pub delete_retention: Duration,
+/// The settings without which one of the plan's two topics could lose data.
+pub(super) fn vital_settings(plan: &Plan, topic: &str) -> &'static [(&'static str, &'static str)] {
+    if topic == plan.names.state { &STATE[..1] } else { OUTBOX }
 }
 
 /// For a few requests in a row. Nothing renews its token.
@@ -81,15 +75,41 @@ impl<'a> Admin<'a> {
         self.plan.cannot(action, code, code).into()
     }
 
-    /// Creates one of the plan's two topics, or with `is_trial` only asks whether it may.
-    pub fn create(&self, name: &str, is_trial: bool) -> Result<(), ErrorCode> {
+    /// Creates one of the plan's two topics with `replicas`, or the broker's default if that is more.
+    /// With `is_trial` it only asks whether it may.
+    pub fn create(&self, name: &str, replicas: usize, is_trial: bool) -> Result<(), ErrorCode> {
+        const BROKERS_DEFAULT: i32 = -1;
+        let replicas = replicas as i32;
+        match self.default_replicas() {
+            Some(default) => self.create_with(name, replicas.max(default), is_trial),
+            None if replicas > 1 => self.create_with(name, replicas, is_trial),
+            None => match self.create_with(name, BROKERS_DEFAULT, is_trial) {
+                // Kafka before 2.4 wants a number.
+                Err(ErrorCode::UnsupportedFeature) => self.create_with(name, 1, is_trial),
+                outcome => outcome,
+            },
+        }
+    }
+
+    /// `None` without the right to see a broker's settings, which a table does not need.
+    fn default_replicas(&self) -> Option<i32> {
+        let input = self.plan.feeds.first().map(|feed| feed.topic.as_str());
+        let metadata = self.client.inner().fetch_metadata(input, TIMEOUT).ok()?;
+        let broker = ResourceSpecifier::Broker(metadata.brokers().first()?.id());
+        let described =
+            self.wait(self.client.describe_configs([&broker], &Self::options())).ok()?;
+        let settings = described.into_iter().next()?.ok()?;
+        settings.get("default.replication.factor")?.value.as_ref()?.parse().ok()
+    }
+
+    fn create_with(&self, name: &str, replicas: i32, is_trial: bool) -> Result<(), ErrorCode> {
         let purpose = if name == self.plan.names.state { STATE } else { OUTBOX };
         let mut outcome = Ok(());
         for sizes in SIZES {
             let topic = NewTopic {
                 name,
                 num_partitions: self.plan.settings.tasks as i32,
-                replication: TopicReplication::Fixed(-1),
+                replication: TopicReplication::Fixed(replicas),
                 config: [purpose, sizes].concat(),
             };
             let results = self.wait(
@@ -106,15 +126,6 @@ impl<'a> Admin<'a> {
         outcome
     }
 
-    /// Empty if we may not see them: rdkafka drops the error.
-    pub fn configs(&self, topic: &str) -> Result<HashMap<String, String>, ErrorCode> {
-        let described = self.wait(
-            self.client.describe_configs([&ResourceSpecifier::Topic(topic)], &Self::options()),
-        )?;
-        let entries = described.into_iter().next().ok_or(ErrorCode::Fail)??.entries;
-        Ok(entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect())
-    }
-
     pub fn trim(&self, below: &[(TopicPartition, i64)]) -> Result<(), ErrorCode> {
         let mut list = TopicPartitionList::new();
         for (at, offset) in below {
@@ -126,68 +137,7 @@ impl<'a> Admin<'a> {
         failure.map_or(Ok(()), |error| Err(error.rdkafka_error_code().unwrap_or(ErrorCode::Fail)))
     }
 
-    /// Makes sure that both topics exist, and would lose nothing.
-    pub fn prepare(&self, probe: &Probe) -> Result<OwnTopics, Halt> {
-        let names = &self.plan.names;
-        let (state, state_configs) = self.ensure(&names.state, probe)?;
-        let (outbox, outbox_configs) = self.ensure(&names.outbox, probe)?;
-        for (topic, configs, wanted) in
-            [(&state, &state_configs, &STATE[..1]), (&outbox, &outbox_configs, OUTBOX)]
-        {
-            let (name, tasks) = (&topic.name, self.plan.settings.tasks);
-            if topic.partitions != tasks as i32 {
-                let before = topic.partitions;
-                return Err(Halt::unfollowable(format!(
-                    "`tasks` is {tasks}, but was {before} when topic {name} was made"
-                )));
-            }
-            for &(key, wanted) in wanted {
-                let Some(found) = configs.get(key).filter(|found| *found != wanted) else {
-                    continue;
-                };
-                let problem = format!(
-                    "topic {name} has {key}={found}, and so can lose data. Set it to {wanted}"
-                );
-                if key == "cleanup.policy" {
-                    return Err(Halt::Fatal(problem));
-                }
-                warn!("{problem}");
-            }
-        }
-        let retention = state_configs.get("delete.retention.ms").and_then(|text| text.parse().ok());
-        Ok(OwnTopics {
-            state,
-            outbox,
-            delete_retention: Duration::from_millis(retention.unwrap_or(0)),
-        })
-    }
-
-    fn ensure(
-        &self,
-        name: &str,
-        probe: &Probe,
-    ) -> Result<(TopicInfo, HashMap<String, String>), Halt> {
-        if probe.describe(&[name])?.is_empty() {
-            self.create(name, false)
-                .map_err(|code| self.halt(&format!("create topic {name}"), code))?;
-            info!("created topic {name}");
-        }
-        let found = eventually(|| {
-            let Some(topic) = probe.describe(&[name])?.pop() else { return Ok(None) };
-            let configs = self
-                .configs(name)
-                .map_err(|code| self.halt(&format!("describe topic {name}"), code))?;
-            Ok((!configs.is_empty()).then_some((topic, configs)))
-        })?;
-        found.ok_or_else(|| {
-            self.halt(
-                &format!("read the settings of topic {name}"),
-                ErrorCode::TopicAuthorizationFailed,
-            )
-        })
-    }
-
-    fn delete(&self, probe: &Probe) -> Result<(), Halt> {
+    pub fn delete(&self, probe: &Probe) -> Result<(), Halt> {
         // The state goes first. An outbox that is left alone by a failure is harmless.
         for name in [&self.plan.names.state, &self.plan.names.outbox] {
             let action = format!("delete topic {name}");
@@ -213,7 +163,7 @@ impl<'a> Admin<'a> {
     }
 }
 
-fn eventually<T>(look: impl Fn() -> Result<Option<T>, Halt>) -> Result<Option<T>, Halt> {
+pub(super) fn eventually<T>(look: impl Fn() -> Result<Option<T>, Halt>) -> Result<Option<T>, Halt> {
     let deadline = Instant::now() + PROPAGATION;
     loop {
         match look()? {
@@ -225,29 +175,4 @@ fn eventually<T>(look: impl Fn() -> Result<Option<T>, Halt>) -> Result<Option<T>
 
 pub(super) fn probe(plan: &Plan) -> Result<Probe, Halt> {
     Ok(Probe::new(plan.client(), plan.group(), Buffers::within(0))?)
-}
-
-/// Where partitions end, past transactions that are open or being closed.
-pub(super) fn true_ends(plan: &Plan, partitions: &[TopicPartition]) -> Result<Vec<i64>, Halt> {
-    let uncommitted = plan.client().with(&[("isolation.level", "read_uncommitted")]);
-    Ok(Probe::new(&uncommitted, plan.group(), Buffers::within(0))?.ends(partitions)?)
-}
-
-/// Kafka confirms a commit before readers can see it. The bridge would take the outbox for
-/// delivered, were it to look for its end in between.
-pub(super) fn await_outbox(plan: &Plan, outbox: &TopicInfo) -> Result<(), Halt> {
-    let partitions: Vec<_> = outbox.each_partition().collect();
-    let written = true_ends(plan, &partitions)?;
-    let probe = Probe::new(&committed_only(plan.client()), plan.group(), Buffers::within(0))?;
-    let is_readable = |ends: Vec<i64>| ends.iter().zip(&written).all(|(end, last)| end >= last);
-    eventually(|| Ok(is_readable(probe.ends(&partitions)?).then_some(())))?.ok_or_else(|| {
-        Halt::Retry(format!("Kafka has not closed the last transaction in topic {}", outbox.name))
-    })
-}
-
-/// Deletes the state and the outbox. No instance of the connector may be running.
-pub fn reset(connector: &Connector) -> Result<(), String> {
-    let plan = Plan::of(connector)?;
-    let delete = || Admin::new(&plan)?.delete(&probe(&plan)?);
-    delete().map_err(Halt::into_message)
 }

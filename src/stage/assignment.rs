@@ -1,17 +1,20 @@
 //! What a task is given, and starting it again after each fault that passes.
 
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-use super::admin::OwnTopics;
+use super::checkpoint::is_recreated;
 use super::directory::Directory;
 use super::halt::Halt;
+use super::own_topics::OwnTopics;
 use super::plan::Plan;
 use super::status::Status;
 use super::task::Task;
-use crate::kafka::{Probe, TopicInfo};
+use crate::kafka::{Probe, TopicInfo, TopicPartition};
 use crate::observe::WorkerMonitor;
 use crate::registry::Registry;
 
@@ -53,25 +56,46 @@ pub(super) struct Assignment<'a> {
     pub budget: Budget,
     pub monitor: &'a WorkerMonitor,
     pub status: &'a Status,
+    pub until_caught_up: bool,
+    /// Stands in for a `tombstone-on-delete` that the file does not set.
+    pub sends_tombstones: bool,
+    /// Takes the first records that Kafka is found to have removed before they were read.
+    pub loss: &'a OnceLock<String>,
 }
 
 impl Assignment<'_> {
     pub fn run(&self) -> Result<(), String> {
+        let mut held = BTreeSet::new();
+        let outcome = self.keep_running(&mut held);
+        // The lag of a task that has failed is still the last that is known.
+        for at in held.iter().filter(|_| outcome.is_ok()) {
+            self.monitor.lag(&at.topic, at.partition, None);
+        }
+        outcome
+    }
+
+    /// `held` takes the partitions whose lag this task reports.
+    fn keep_running(&self, held: &mut BTreeSet<TopicPartition>) -> Result<(), String> {
         let wanted = self
             .state_dir
             .map(|all| all.join(&self.plan.names.state).join(self.number.to_string()));
         let directory = Directory::claim(wanted)?;
-        let (mut discards, mut pause) = (0, Duration::ZERO);
+        let (mut discards, mut pause, mut compresses) = (0, Duration::ZERO, true);
         loop {
             let started = Instant::now();
-            let (Ok(halt) | Err(halt)) = Task::open(self, &directory).map(Task::run);
+            let (Ok(halt) | Err(halt)) =
+                Task::open(self, &directory, held, compresses).map(Task::run);
             if started.elapsed() > HEALTHY_RUN {
                 (discards, pause) = (0, Duration::ZERO);
             }
             let store = directory.store();
             match halt {
                 Halt::Stopped => return Ok(()),
-                Halt::Fatal(cause) => return Err(cause),
+                Halt::Uncompress(cause) if compresses => {
+                    warn!("{cause}. Trying without compression");
+                    compresses = false;
+                }
+                Halt::Uncompress(cause) | Halt::Fatal(cause) => return Err(cause),
                 Halt::Discard(cause) if discards == MAX_DISCARDS => {
                     return Err(format!("cannot keep state in {}: {cause}", store.display()));
                 }
@@ -86,7 +110,7 @@ impl Assignment<'_> {
                 Halt::Retry(cause) => {
                     self.monitor.reconnected();
                     pause = (pause * 2).clamp(Duration::from_millis(100), Duration::from_secs(5));
-                    let waited = self.status.wait_for(Some(cause));
+                    let waited = self.status.failed(cause);
                     if waited.and_then(|()| self.status.pause(pause)).is_err() {
                         return Ok(());
                     }
@@ -97,20 +121,29 @@ impl Assignment<'_> {
 
     /// The input topic of each feed.
     pub fn describe_inputs(&self, probe: &Probe) -> Result<Vec<TopicInfo>, Halt> {
-        let found = probe.describe(&self.plan.input_topics())?;
-        let describe = |name: &String| {
-            let topic = found.iter().find(|topic| topic.name == *name).cloned();
-            let servers = self.plan.client().bootstrap_servers();
-            topic.ok_or_else(|| Halt::Retry(format!("Kafka at {servers} has no topic {name}")))
-        };
-        self.plan.feeds.iter().map(|feed| describe(&feed.topic)).collect()
+        self.plan.topic_of_each_feed(&probe.layouts(&self.plan.input_topics())?)
+    }
+
+    /// Whether this task mirrors the offset of a feed's partition, and counts its records.
+    pub fn speaks_for(&self, feed: usize, at: &TopicPartition) -> bool {
+        self.plan.feeds[feed].is_primary && self.plan.task_of(at.partition) == self.number
+    }
+
+    /// Its partitions of the state topic and of the outbox.
+    pub fn own_partitions(&self) -> [TopicPartition; 2] {
+        let names = [&self.plan.names.state, &self.plan.names.outbox];
+        names.map(|topic| TopicPartition { topic: topic.clone(), partition: self.number })
     }
 
     /// A write to a topic that has been replaced would land beside state that is not there.
     pub fn check_own_topics(&self, probe: &Probe) -> Result<(), Halt> {
         let OwnTopics { state, outbox, .. } = self.topics;
         let found = probe.describe(&[&state.name, &outbox.name])?;
-        match [state, outbox].into_iter().find(|topic| !found.contains(topic)) {
+        let is_same = |old: &TopicInfo, new: &TopicInfo| {
+            (&old.name, old.partitions) == (&new.name, new.partitions)
+                && !is_recreated(old.id, new.id)
+        };
+        match [state, outbox].into_iter().find(|old| !found.iter().any(|new| is_same(old, new))) {
             Some(topic) => {
                 Err(Halt::unfollowable(format!("topic {} was deleted or changed", topic.name)))
             }

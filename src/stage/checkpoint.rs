@@ -1,10 +1,12 @@
 //! How far a task has read, stored with its rows, and where it starts from that.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 
 use super::halt::Halt;
+use super::lane::Cursor;
 use super::plan::Plan;
-use crate::kafka::{Committed, TopicInfo, TopicPartition};
+use crate::kafka::{Committed, Log, Position, TopicInfo, TopicPartition};
 use crate::table::codec::{Encode, Malformed, Reader};
 use crate::table::{StateKey, Store, StoreError};
 
@@ -12,14 +14,21 @@ use crate::table::{StateKey, Store, StoreError};
 pub(super) const MIRROR_MARK: &str = "kafka2pulsar-table:1";
 
 /// Of this format or a later one.
-fn is_mirrored(committed: &Committed) -> bool {
+pub(super) fn is_mirrored(committed: &Committed) -> bool {
     committed.metadata.starts_with(MIRROR_MARK.trim_end_matches(char::is_numeric))
+}
+
+/// Kafka before 2.8 has no ids, and gives each topic one when it is upgraded.
+pub(super) fn is_recreated(old_id: u128, new_id: u128) -> bool {
+    old_id != new_id && old_id != 0 && new_id != 0
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Checkpoint {
     pub fingerprint: Vec<(String, String)>,
     pub outbox_id: u128,
+    /// The task's partition of the outbox has lost output if it ends below this.
+    pub outbox_end: i64,
     /// One for each feed.
     pub feeds: Vec<Progress>,
 }
@@ -27,8 +36,8 @@ pub(super) struct Checkpoint {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Progress {
     pub topic: TopicInfo,
-    /// The next offset of each partition that the task reads.
-    pub positions: BTreeMap<i32, i64>,
+    /// Of each partition that the task reads.
+    pub cursors: BTreeMap<i32, Cursor>,
 }
 
 impl Checkpoint {
@@ -41,33 +50,63 @@ impl Checkpoint {
             }
             out.extend(self.outbox_id.to_be_bytes());
             out.put_number(self.feeds.len() as u64);
-            for Progress { topic, positions } in &self.feeds {
+            for Progress { topic, cursors } in &self.feeds {
                 out.put_bytes(topic.name.as_bytes());
                 out.extend(topic.id.to_be_bytes());
                 out.put_signed(topic.partitions.into());
-                out.put_number(positions.len() as u64);
-                for (&partition, &offset) in positions {
+                out.put_number(cursors.len() as u64);
+                for (&partition, cursor) in cursors {
                     out.put_signed(partition.into());
-                    out.put_signed(offset);
+                    out.put_signed(cursor.next_offset);
                 }
             }
+            self.write_proofs(out);
         });
+    }
+
+    /// What shows a truncated log comes last, where a release that knows nothing of it stops reading.
+    fn write_proofs(&self, out: &mut Vec<u8>) {
+        let cursors = || self.feeds.iter().flat_map(|feed| feed.cursors.values());
+        if self.outbox_end == 0 && cursors().all(|cursor| cursor.last_record.is_none()) {
+            return;
+        }
+        out.put_signed(self.outbox_end);
+        for cursor in cursors() {
+            let Position { offset, leader_epoch } = cursor.position();
+            out.put_signed(cursor.next_offset - offset);
+            out.put_signed(leader_epoch.unwrap_or(-1).into());
+        }
     }
 
     pub fn load(store: &Store) -> Result<Option<Self>, StoreError> {
         let Some(entry) = store.get(&StateKey::checkpoint())? else { return Ok(None) };
         let mut reader = entry.reader();
-        let small = |reader: &mut Reader| i32::try_from(reader.signed()?).map_err(|_| Malformed);
-        Ok(Some(Self {
+        let mut checkpoint = Self {
             fingerprint: reader
                 .list(|pair| Ok((pair.text()?.to_owned(), pair.text()?.to_owned())))?,
             outbox_id: u128::from_be_bytes(reader.array()?),
+            outbox_end: 0,
             feeds: reader.list(|feed| {
                 let (name, id) = (feed.text()?.to_owned(), u128::from_be_bytes(feed.array()?));
                 let topic = TopicInfo { name, id, partitions: small(feed)? };
-                Ok(Progress { topic, positions: feed.list(|at| Ok((small(at)?, at.signed()?)))? })
+                let cursors = feed.list(|at| Ok((small(at)?, at.signed()?.into())))?;
+                Ok(Progress { topic, cursors })
             })?,
-        }))
+        };
+        if !reader.0.is_empty() {
+            checkpoint.read_proofs(&mut reader)?;
+        }
+        Ok(Some(checkpoint))
+    }
+
+    fn read_proofs(&mut self, reader: &mut Reader) -> Result<(), Malformed> {
+        self.outbox_end = reader.signed()?;
+        for cursor in self.feeds.iter_mut().flat_map(|feed| feed.cursors.values_mut()) {
+            let offset = cursor.next_offset.checked_sub(reader.signed()?).ok_or(Malformed)?;
+            let leader_epoch = Some(small(reader)?).filter(|epoch| *epoch >= 0);
+            cursor.last_record = leader_epoch.map(|_| Position { offset, leader_epoch });
+        }
+        Ok(())
     }
 
     /// The positions that are known, given what is `stored`, the topics of today and the group's
@@ -80,50 +119,56 @@ impl Checkpoint {
         outbox_id: u128,
         group: &HashMap<TopicPartition, Committed>,
     ) -> Result<Self, Halt> {
-        let feeds = topics.into_iter().map(|topic| Progress { topic, positions: BTreeMap::new() });
-        let mut next = Self { fingerprint: plan.fingerprint(), outbox_id, feeds: feeds.collect() };
-        let rows_matter = plan.settings.keeps_rows();
+        let feeds = topics.into_iter().map(|topic| Progress { topic, cursors: BTreeMap::new() });
+        let outbox_end = stored.as_ref().map_or(0, |stored| stored.outbox_end);
+        let mut next =
+            Self { fingerprint: plan.fingerprint(), outbox_id, outbox_end, feeds: feeds.collect() };
         if let Some(stored) = &stored {
             stored.check_follows(&next, plan)?;
         }
         for (index, (feed, progress)) in plan.feeds.iter().zip(&mut next.feeds).enumerate() {
-            let Progress { topic, positions } = progress;
+            let Progress { topic, cursors } = progress;
+            match stored.as_ref().map(|stored| &stored.feeds[index]) {
+                Some(stored) if is_recreated(stored.topic.id, topic.id) => continue,
+                Some(stored) => cursors.clone_from(&stored.cursors),
+                None => {}
+            }
+            // A partition whose offset has expired goes on from the state, which the group mirrors.
             let own = topic.each_partition().filter(|at| plan.task_of(at.partition) == task);
-            let own: Vec<_> = own.map(|at| (group.get(&at), at)).collect();
-            match &stored {
-                Some(stored) if rows_matter => {
-                    positions.clone_from(&stored.feeds[index].positions);
-                    let is_moved = |(mirrored, at): &(Option<&Committed>, TopicPartition)| {
-                        let position = positions.get(&at.partition);
-                        position.is_some() && position != mirrored.map(|it| &it.offset)
-                    };
-                    if let (true, Some((_, at))) = (feed.is_primary, own.into_iter().find(is_moved))
-                    {
-                        let group = plan.group();
-                        let change =
-                            format!("the offset of group {group} in {at} was reset or has expired");
-                        return Err(Halt::unfollowable(change));
+            for (committed, at) in own.filter_map(|at| Some((group.get(&at)?, at))) {
+                let cursor = cursors.get(&at.partition);
+                let order = cursor.map(|cursor| committed.offset.cmp(&cursor.next_offset));
+                let state = &plan.names.state;
+                let change = match (order, is_mirrored(committed)) {
+                    // The group is behind only if Kafka has lost its last offsets.
+                    (Some(Ordering::Equal), _) | (Some(Ordering::Less), true) => continue,
+                    _ if !plan.settings.keeps_rows() => None,
+                    _ if stored.is_some() && !feed.is_primary => continue,
+                    (Some(_), true) => Some(format!(
+                        "topic {state} has lost its end, as by an unclean leader election"
+                    )),
+                    (Some(_), false) => {
+                        Some(format!("the offset of group {} in {at} was reset", plan.group()))
                     }
+                    (None, _) if stored.is_some() => continue,
+                    (None, true) => Some(format!("topic {state} was emptied or deleted")),
+                    (None, false) => None,
+                };
+                if let Some(change) = change {
+                    return Err(Halt::unfollowable(change));
                 }
-                None if rows_matter && own.iter().any(|(it, _)| it.is_some_and(is_mirrored)) => {
-                    return Err(Halt::unfollowable(format!(
-                        "topic {} was emptied or deleted",
-                        plan.names.state
-                    )));
+                // Any left row may name any row of a shared table, so all of it is needed.
+                if !feed.is_shared {
+                    cursors.insert(at.partition, committed.offset.into());
                 }
-                // Any left row may name any row of such a table, so all of it is needed.
-                _ if feed.is_shared => {}
-                Some(stored)
-                    if stored
-                        .feeds
-                        .iter()
-                        .any(|it| it.topic.name == topic.name && it.topic.id != topic.id) => {}
-                _ => positions.extend(
-                    own.into_iter().filter_map(|(it, at)| Some((at.partition, it?.offset))),
-                ),
             }
         }
         Ok(next)
+    }
+
+    /// `outbox` is the task's partition of it.
+    pub fn check_outbox(&self, plan: &Plan, outbox: &Log) -> Result<(), Halt> {
+        if outbox.end < self.outbox_end { Err(outbox_truncated(plan)) } else { Ok(()) }
     }
 
     fn check_follows(&self, next: &Self, plan: &Plan) -> Result<(), Halt> {
@@ -136,15 +181,15 @@ impl Checkpoint {
         if self.feeds.len() != next.feeds.len() {
             return Err(Halt::unfollowable("the number of tables has changed"));
         }
+        if is_recreated(self.outbox_id, next.outbox_id) {
+            return Err(Halt::unfollowable(format!("topic {} was re-created", plan.names.outbox)));
+        }
         if !plan.settings.keeps_rows() {
             return Ok(());
         }
-        if self.outbox_id != next.outbox_id {
-            return Err(Halt::unfollowable(format!("topic {} was re-created", plan.names.outbox)));
-        }
         for (feed, (old, new)) in plan.feeds.iter().zip(self.feeds.iter().zip(&next.feeds)) {
             let (name, old, new) = (&feed.topic, &old.topic, &new.topic);
-            if old.id != new.id {
+            if is_recreated(old.id, new.id) {
                 return Err(Halt::unfollowable(format!("topic {name} was re-created")));
             }
             if old.partitions != new.partitions && plan.settings.tasks > 1 && !feed.is_shared {
@@ -155,4 +200,16 @@ impl Checkpoint {
         }
         Ok(())
     }
+}
+
+pub(super) fn outbox_truncated(plan: &Plan) -> Halt {
+    Halt::unfollowable(format!(
+        "topic {} has lost its end, as by an unclean leader election, and with it output that may \
+         not have reached Pulsar",
+        plan.names.outbox
+    ))
+}
+
+fn small(reader: &mut Reader) -> Result<i32, Malformed> {
+    i32::try_from(reader.signed()?).map_err(|_| Malformed)
 }

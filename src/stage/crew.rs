@@ -3,26 +3,30 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
-use tracing::{Span, warn};
+use tracing::Span;
 
-use super::admin::{self, Admin, OwnTopics};
+use super::admin;
 use super::assignment::{Assignment, Budget};
+use super::catch_up::CatchUp;
 use super::halt::Halt;
-use super::outbox::delivered_below;
+use super::own_topics::{OwnTopics, bridge_probe, trim};
+use super::placement::Placement;
 use super::plan::Plan;
+use super::start::{Prepared, prepare};
 use super::status::{Report, Status};
 use crate::config::Connector;
-use crate::kafka::{Buffers, GroupEvent, Member, Probe, TopicInfo, TopicPartition};
+use crate::kafka::{Buffers, GroupEvent, Member, Probe};
 use crate::observe::WorkerMonitor;
 use crate::patience;
 use crate::registry::Registry;
 
 const TICK: Duration = Duration::from_millis(50);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 /// A task that is silent for longer is stuck.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
@@ -39,51 +43,66 @@ pub struct StageOptions {
 }
 
 /// Blocks until `stop` is set or, under `until_caught_up`, until all that the inputs held at the
-/// start is committed to the outbox.
+/// start is committed to the outbox. That is an error too if Kafka had removed unread records.
 pub fn run(connector: &Connector, options: StageOptions) -> Result<(), String> {
     // One member runs all tasks at once. More would only pass them around as each one leaves.
     if options.until_caught_up && options.member > 0 {
         return Ok(());
     }
     let plan = Plan::of(connector)?;
-    let status = Status::new();
-    let outcome = prepare(&plan, &options, &status).and_then(|(topics, ends)| {
+    let (status, loss) = (Status::new(), OnceLock::new());
+    let serve = || {
+        let probe = admin::probe(&plan)?;
+        let Prepared { topics, mut catch_up, sends_tombstones } =
+            persist(&options, &status, || prepare(&plan, &probe, options.until_caught_up))?;
+        drop(probe);
+        let (plan, options, topics, status, loss) = (&plan, &options, &topics, &status, &loss);
+        let stage = Stage { plan, options, topics, sends_tombstones, status, loss };
         let halt = loop {
-            if let Err(halt) = take_part(&plan, &options, &topics, &ends, &status) {
-                break halt;
+            match take_part(stage, catch_up.as_mut()) {
+                Ok(()) => status.pause(RETRY_PAUSE)?,
+                Err(halt) => break halt,
             }
         };
         // The bridge is about to empty the outbox and end.
         let is_readable = match options.stop.load(Ordering::Relaxed) {
             true => Ok(()),
-            false => admin::await_outbox(&plan, &topics.outbox),
+            false => topics.await_outbox(plan),
         };
         if matches!(halt, Halt::Stopped) { is_readable } else { Err(halt) }
-    });
-    match outcome {
-        Ok(()) | Err(Halt::Stopped) => Ok(()),
-        Err(halt) => Err(halt.into_message()),
+    };
+    match (serve(), loss.into_inner().filter(|_| options.until_caught_up)) {
+        (Ok(()) | Err(Halt::Stopped), None) => Ok(()),
+        (Ok(()) | Err(Halt::Stopped), Some(loss)) => {
+            Err(format!("{loss}. Raise the topic's retention to outlast a stop"))
+        }
+        (Err(halt), _) => Err(halt.into_message()),
     }
 }
 
 /// The life of one member. `Ok` asks for another.
-fn take_part(
-    plan: &Plan,
-    options: &StageOptions,
-    topics: &OwnTopics,
-    ends: &Ends,
-    status: &Status,
-) -> Result<(), Halt> {
+fn take_part(stage: Stage, catch_up: Option<&mut CatchUp>) -> Result<(), Halt> {
+    let Stage { plan, options, .. } = stage;
     let files_stamp = plan.client().files_stamp();
-    let mut member = Member::new(plan.client(), plan.group(), Buffers::within(0))?;
+    let client = match plan.client().instance_id(options.member) {
+        Some(id) => plan.client().with(&[("group.instance.id", &id)]),
+        None => plan.client().clone(),
+    };
+    let mut member = Member::new(&client, plan.group(), Buffers::within(0))?;
+    let (probe, bridge) = (member.probe(), bridge_probe(plan)?);
     member.subscribe(&[&plan.names.state])?;
-    let probe = member.probe();
-    let bridge = Probe::new(plan.client(), &plan.names.outbox_group, Buffers::within(0))?;
-    let shared = Shared { plan, options, topics, member: &probe, bridge: &bridge, status };
     let outcome = std::thread::scope(|scope| {
-        let (tasks, unassigned_since) = (BTreeMap::new(), Some(Instant::now()));
-        let mut crew = Crew { shared, scope, tasks, unassigned_since, trimmed: None };
-        let outcome = crew.serve(&mut member, ends, files_stamp);
+        let mut crew = Crew {
+            stage,
+            member: &probe,
+            bridge: &bridge,
+            scope,
+            tasks: BTreeMap::new(),
+            placement: None,
+            unassigned_since: Some(Instant::now()),
+            trimmed: None,
+        };
+        let outcome = crew.serve(&mut member, catch_up, files_stamp);
         crew.stop(|_| true).and(outcome)
     });
     drop(probe);
@@ -91,32 +110,19 @@ fn take_part(
     outcome
 }
 
-type Ends = Vec<(TopicPartition, i64)>;
-
-/// Creates the topics, and finds where the inputs end.
-fn prepare(
-    plan: &Plan,
+/// Repeats `attempt` while it fails in a way that may pass, and says meanwhile what is waited for.
+fn persist<T>(
     options: &StageOptions,
     status: &Status,
-) -> Result<(OwnTopics, Ends), Halt> {
-    let probe = admin::probe(plan)?;
-    let attempt = || -> Result<_, Halt> {
-        let inputs = probe.describe(&plan.input_topics())?;
-        let mut partitions: Vec<_> = inputs.iter().flat_map(TopicInfo::each_partition).collect();
-        let ends = probe.ends(&partitions)?;
-        let ends = partitions.iter().cloned().zip(ends).collect();
-        // No task could decide this, as it would see the offsets of those that started before it.
-        partitions.retain(|at| plan.feeds.iter().any(|it| it.topic == at.topic && !it.is_shared));
-        probe.settle_start(plan.connector.source.start, &partitions)?;
-        Ok((Admin::new(plan)?.prepare(&probe)?, ends))
-    };
+    attempt: impl Fn() -> Result<T, Halt>,
+) -> Result<T, Halt> {
     loop {
         match attempt() {
             Err(Halt::Retry(cause)) => status.wait_for(Some(cause))?,
             outcome => return status.wait_for(None).and(outcome),
         }
         publish(&[status.report()], options)?;
-        std::thread::park_timeout(Duration::from_millis(500));
+        std::thread::park_timeout(RETRY_PAUSE);
     }
 }
 
@@ -134,22 +140,26 @@ fn publish(reports: &[Report], options: &StageOptions) -> Result<(), Halt> {
     if options.stop.load(Ordering::Relaxed) { Err(Halt::Stopped) } else { Ok(()) }
 }
 
+/// What outlasts a member.
 #[derive(Clone, Copy)]
-struct Shared<'a> {
+struct Stage<'a> {
     plan: &'a Plan<'a>,
     options: &'a StageOptions,
     topics: &'a OwnTopics,
-    member: &'a Probe,
-    /// Of the group that reads the outbox.
-    bridge: &'a Probe,
+    sends_tombstones: bool,
     /// The member's own.
     status: &'a Status,
+    loss: &'a OnceLock<String>,
 }
 
 struct Crew<'scope, 'a> {
-    shared: Shared<'a>,
+    stage: Stage<'a>,
+    member: &'a Probe,
+    /// Of the group that reads the outbox.
+    bridge: &'a Probe,
     scope: &'scope Scope<'scope, 'a>,
     tasks: BTreeMap<i32, Running<'scope>>,
+    placement: Option<Placement<'a>>,
     unassigned_since: Option<Instant>,
     trimmed: Option<Instant>,
 }
@@ -160,9 +170,15 @@ struct Running<'scope> {
 }
 
 impl Crew<'_, '_> {
-    /// Returns `Ok` when a key store has changed, so that the member must be replaced.
-    fn serve(&mut self, member: &mut Member, ends: &Ends, files_stamp: u64) -> Result<(), Halt> {
-        let Shared { plan, options, status, .. } = self.shared;
+    /// Returns `Ok` when the member must be replaced: a key store has changed, or librdkafka has
+    /// given it up.
+    fn serve(
+        &mut self,
+        member: &mut Member,
+        mut catch_up: Option<&mut CatchUp>,
+        files_stamp: u64,
+    ) -> Result<(), Halt> {
+        let Stage { plan, options, status, .. } = self.stage;
         loop {
             for event in member.events() {
                 self.handle(event, member)?;
@@ -172,12 +188,13 @@ impl Crew<'_, '_> {
                 if plan.client().files_stamp() != files_stamp {
                     return Ok(());
                 }
-                match self.trim() {
+                match self.tend_topics() {
                     Err(Halt::Retry(cause)) => status.wait_for(Some(cause))?,
                     outcome => status.wait_for(None).and(outcome)?,
                 }
                 self.trimmed = status.report().waiting_for.is_none().then(Instant::now);
             }
+            let has_more_keys = self.check_placement()?;
             status.beat()?;
             let mut own = status.report();
             if let Some(since) = self.unassigned_since {
@@ -187,12 +204,18 @@ impl Crew<'_, '_> {
                 self.tasks.values().map(|task| task.status.report()).collect();
             let is_caught_up =
                 self.unassigned_since.is_none() && reports.iter().all(|report| report.is_caught_up);
+            if let Some(catch_up) = catch_up.as_mut().filter(|_| is_caught_up) {
+                let is_here = |task| self.tasks.contains_key(&task);
+                if catch_up.is_done(plan, self.member, is_here, self.placement.as_ref())? {
+                    return Err(Halt::Stopped);
+                }
+                catch_up.add_wait(&mut own);
+            }
             reports.push(own);
             publish(&reports, options)?;
-            if options.until_caught_up && is_caught_up && self.others_have_reached(ends)? {
-                return Err(Halt::Stopped);
+            if !has_more_keys {
+                std::thread::park_timeout(if self.trimmed.is_some() { TICK } else { RETRY_PAUSE });
             }
-            std::thread::park_timeout(if self.trimmed.is_some() { TICK } else { TICK * 10 });
         }
     }
 
@@ -200,6 +223,7 @@ impl Crew<'_, '_> {
         match event {
             GroupEvent::Assigned(partitions) => {
                 self.unassigned_since = None;
+                self.stage.status.progressed();
                 partitions.iter().try_for_each(|at| self.start(at.partition))
             }
             GroupEvent::Revoked { partitions, .. } => {
@@ -218,7 +242,8 @@ impl Crew<'_, '_> {
 
     fn start(&mut self, number: i32) -> Result<(), Halt> {
         self.stop(|(running, _)| *running == number)?;
-        let Shared { plan, options, topics, member, .. } = self.shared;
+        let (Stage { plan, options, topics, sends_tombstones, loss, .. }, member) =
+            (self.stage, self.member);
         let status = Arc::new(Status::new());
         let (told, span) = (status.clone(), Span::current());
         let work = move || {
@@ -233,6 +258,9 @@ impl Crew<'_, '_> {
                 budget: Budget::of(options.memory_limit, plan.settings.tasks),
                 monitor: &options.monitor,
                 status: &told,
+                until_caught_up: options.until_caught_up,
+                sends_tombstones,
+                loss,
             }
             .run()
         };
@@ -261,42 +289,21 @@ impl Crew<'_, '_> {
         outcomes.collect::<Vec<_>>().into_iter().collect::<Result<(), _>>().map_err(Halt::Fatal)
     }
 
-    /// Whether the tasks of other instances have got as far too.
-    fn others_have_reached(&self, ends: &Ends) -> Result<bool, Halt> {
-        let Shared { plan, member, .. } = self.shared;
-        let is_elsewhere =
-            |at: &TopicPartition| !self.tasks.contains_key(&plan.task_of(at.partition));
-        let (theirs, ends): (Vec<_>, Vec<i64>) =
-            ends.iter().filter(|(at, _)| is_elsewhere(at)).cloned().unzip();
-        match member.own_committed(&theirs).map_err(Halt::from) {
-            Ok(group) => {
-                let has_reached = |(at, end)| group.get(at).is_some_and(|it| it.offset >= end);
-                Ok(theirs.iter().zip(ends).all(has_reached))
-            }
-            Err(Halt::Retry(_)) => Ok(false),
-            Err(halt) => Err(halt),
-        }
+    fn tend_topics(&self) -> Result<(), Halt> {
+        let Stage { plan, topics, .. } = self.stage;
+        topics.check_again(plan, self.bridge)?;
+        trim(plan, self.bridge, |task| self.tasks.contains_key(&task))
     }
 
-    /// Removes from our tasks' outboxes what the bridge has delivered and committed.
-    fn trim(&self) -> Result<(), Halt> {
-        let Shared { plan, bridge, topics, .. } = self.shared;
-        let own: Vec<_> = topics
-            .outbox
-            .each_partition()
-            .filter(|at| self.tasks.contains_key(&at.partition))
-            .collect();
-        let (delivered, starts) = (bridge.own_committed(&own)?, bridge.starts(&own)?);
-        let below = own.into_iter().zip(starts).filter_map(|(at, start)| {
-            let offset = delivered_below(delivered.get(&at)?, &topics.outbox)?;
-            (offset > start).then_some((at, offset))
-        });
-        let below: Vec<_> = below.collect();
-        if !below.is_empty()
-            && let Err(code) = Admin::new(plan)?.trim(&below)
-        {
-            warn!("cannot trim topic {}, which will grow: {code}", plan.names.outbox);
+    /// One member looks at all tasks' keys: that of task 0, or one that must vouch for the whole
+    /// job. Says whether more keys may be waiting.
+    fn check_placement(&mut self) -> Result<bool, Halt> {
+        let Stage { plan, options, .. } = self.stage;
+        if !options.until_caught_up && !self.tasks.contains_key(&0) {
+            self.placement = None;
+        } else if self.placement.is_none() {
+            self.placement = Placement::watch(plan)?;
         }
-        Ok(())
+        self.placement.as_mut().map_or(Ok(false), |placement| placement.poll(Duration::ZERO))
     }
 }

@@ -13,6 +13,8 @@ pub(super) enum Halt {
     Retry(String),
     /// It starts again without its local copy of the state.
     Discard(String),
+    /// It starts again, and writes its topics uncompressed.
+    Uncompress(String),
     /// A person must act.
     Fatal(String),
 }
@@ -26,7 +28,10 @@ impl Halt {
     pub fn into_message(self) -> String {
         match self {
             Self::Stopped => "stopped".into(),
-            Self::Retry(what) | Self::Discard(what) | Self::Fatal(what) => what,
+            Self::Retry(what)
+            | Self::Discard(what)
+            | Self::Uncompress(what)
+            | Self::Fatal(what) => what,
         }
     }
 }

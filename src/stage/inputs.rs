@@ -1,38 +1,40 @@
 //! The partitions that a task reads, merged by timestamp.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
-use rdkafka::{Offset, TopicPartitionList};
-use tracing::warn;
+use std::collections::{BTreeSet, BinaryHeap, HashMap};
 
 use super::assignment::Assignment;
-use super::checkpoint::{Checkpoint, MIRROR_MARK, Progress};
+use super::checkpoint::Checkpoint;
 use super::halt::Halt;
-use crate::kafka::{Buffers, Fetched, Item, ItemKind, Probe, TopicPartition, WakingQueue};
+use super::lane::{Cursor, Lane};
+use super::obstacles::check_start;
+use super::plan::fetching_promptly;
+use crate::kafka::{self, Buffers, Item, Log, Probe, TopicPartition};
 
 /// How many records are taken between looks at the partitions that had reached their end.
 const RECORDS_BETWEEN_LOOKS: u32 = 256;
 
-pub(super) struct Lane {
-    pub feed: usize,
-    pub at: TopicPartition,
-    /// This task speaks for the partition: it mirrors its offset, and counts its records.
-    pub is_own: bool,
-    fetched: Fetched,
-    queue: WakingQueue,
-    position: i64,
-    /// Where the partition ended when the task started.
-    goal: i64,
-    is_at_end: bool,
-    /// The most offsets skipped at once since the last look at the log's start.
-    widest_gap: std::ops::Range<i64>,
+pub(super) type Logs = HashMap<TopicPartition, Result<Log, kafka::Error>>;
+
+/// Asks once for each partition, however often it is named.
+pub(super) fn logs_of<'a>(
+    probe: &Probe,
+    partitions: impl IntoIterator<Item = &'a TopicPartition>,
+) -> Result<Logs, Halt> {
+    let partitions = Vec::from_iter(BTreeSet::from_iter(partitions.into_iter().cloned()));
+    let logs = probe.logs(&partitions)?;
+    match logs.iter().find_map(|log| log.as_ref().err().filter(|error| error.is_lasting())) {
+        Some(error) => Err(error.clone().into()),
+        None => Ok(partitions.into_iter().zip(logs).collect()),
+    }
 }
 
 pub(super) struct Inputs<'a> {
     task: &'a Assignment<'a>,
     /// In the order of the feeds, which settles ties.
     lanes: Vec<Lane>,
+    /// Partitions whose leader did not answer when the task started. They have no lane.
+    unserved: Vec<TopicPartition>,
     /// One for each feed.
     probes: Vec<Probe>,
     /// The timestamp and index of each lane that has a record ready.
@@ -43,10 +45,13 @@ pub(super) struct Inputs<'a> {
     taken_since_look: u32,
     /// A position has changed since the last checkpoint.
     pub has_moved: bool,
+    /// Why some partition could not be read at the last survey.
+    pub waiting_for: Option<String>,
 }
 
 impl<'a> Inputs<'a> {
-    pub fn open(task: &'a Assignment<'a>, from: &Checkpoint) -> Result<Self, Halt> {
+    /// `is_new`: the task has no state yet.
+    pub fn open(task: &'a Assignment<'a>, from: &Checkpoint, is_new: bool) -> Result<Self, Halt> {
         let plan = task.plan;
         let partitions = |feed: usize| -> Vec<_> {
             let is_read = |at: &TopicPartition| {
@@ -57,64 +62,67 @@ impl<'a> Inputs<'a> {
         // librdkafka applies its limits to each queue, and each partition has its own.
         let count: usize = (0..plan.feeds.len()).map(|feed| partitions(feed).len()).sum();
         let buffers = Buffers::within(task.budget.kafka * 2 / count.max(2));
-        // A partition whose queue has run dry waits behind the fetch in progress for the others.
-        let client = plan.client().with(&[("fetch.wait.max.ms", "50")]);
-        let (mut lanes, mut probes) = (Vec::new(), Vec::new());
-        for (index, (feed, Progress { positions, .. })) in
-            plan.feeds.iter().zip(&from.feeds).enumerate()
-        {
+        let client = fetching_promptly(plan.client());
+        let (mut lanes, mut probes, mut unserved) = (Vec::new(), Vec::new(), Vec::new());
+        for (feed, progress) in from.feeds.iter().enumerate() {
             let (probe, partitions) =
-                (Probe::new(&client, plan.group(), buffers)?, partitions(index));
-            let (starts, ends) = (probe.starts(&partitions)?, probe.ends(&partitions)?);
-            let from = partitions.into_iter().zip(&starts).map(|(at, start)| {
-                let position = *positions.get(&at.partition).unwrap_or(start);
-                (at, position)
-            });
-            let from: Vec<_> = from.collect();
-            for ((queue, (at, position)), goal) in
-                probe.read_apart(&from)?.into_iter().zip(from).zip(ends)
-            {
-                let is_own = feed.is_primary && plan.task_of(at.partition) == task.number;
-                let fetched = Fetched::default();
-                lanes.push(Lane {
-                    feed: index,
-                    at,
-                    is_own,
-                    fetched,
-                    queue,
-                    position,
-                    goal,
-                    is_at_end: false,
-                    widest_gap: 0..0,
-                });
+                (Probe::new(&client, plan.group(), buffers)?, partitions(feed));
+            let mut served = Vec::new();
+            for (log, at) in probe.logs(&partitions)?.into_iter().zip(partitions) {
+                let known = progress.cursors.get(&at.partition).copied();
+                match log {
+                    Ok(log) => {
+                        if is_new || known.is_none() {
+                            check_start(plan, &probe, &at, &log)?;
+                        }
+                        let mut cursor = known.unwrap_or(Cursor::from(log.start));
+                        cursor.last_record.take_if(|last| last.offset < log.start);
+                        served.push((at, cursor, log));
+                    }
+                    // A join's first checkpoint says that it has seen where each input starts.
+                    Err(error) if is_new && plan.needs_whole_inputs() => return Err(error.into()),
+                    Err(_) => unserved.push(at),
+                }
+            }
+            let positions = served.iter().map(|(at, cursor, _)| (at.clone(), cursor.position()));
+            let queues = probe.read_apart(&positions.collect::<Vec<_>>())?;
+            for ((at, cursor, log), queue) in served.into_iter().zip(queues) {
+                lanes.push(Lane::new(task, feed, at, cursor, &log, queue));
             }
             probes.push(probe);
         }
-        let behind = (0..lanes.len()).collect();
-        let (ready, at_end) = Default::default();
         Ok(Self {
             task,
+            behind: (0..lanes.len()).collect(),
             lanes,
+            unserved,
             probes,
-            ready,
-            behind,
-            at_end,
+            ready: BinaryHeap::new(),
+            at_end: Vec::new(),
             taken_since_look: 0,
             has_moved: true,
+            waiting_for: None,
         })
     }
 
     /// The earliest record, unless there is none or an earlier one may still come.
     pub fn peek(&mut self) -> Result<Option<(&Lane, &Item)>, Halt> {
+        if !self.unserved.is_empty() && self.task.plan.orders_partitions() {
+            return Ok(None);
+        }
         if self.ready.is_empty() || self.taken_since_look >= RECORDS_BETWEEN_LOOKS {
             self.taken_since_look = 0;
             self.behind.append(&mut self.at_end);
         }
         let mut next = 0;
         while let Some(&index) = self.behind.get(next) {
-            match self.refill(index)? {
+            let lane = &mut self.lanes[index];
+            let before = lane.cursor.next_offset;
+            let timestamp = lane.refill(self.task, &self.probes[lane.feed])?;
+            self.has_moved |= lane.cursor.next_offset != before;
+            match timestamp {
                 Some(timestamp) => self.ready.push(Reverse((timestamp, index))),
-                None if self.lanes[index].is_at_end => self.at_end.push(index),
+                None if lane.is_at_end => self.at_end.push(index),
                 None => {
                     next += 1;
                     continue;
@@ -125,48 +133,13 @@ impl<'a> Inputs<'a> {
         let first = self.ready.peek().filter(|_| self.behind.is_empty());
         Ok(first
             .map(|&Reverse((_, index))| &self.lanes[index])
-            .and_then(|lane| Some((lane, lane.fetched.front()?))))
-    }
-
-    /// The timestamp of the lane's next record, if one has been fetched.
-    fn refill(&mut self, index: usize) -> Result<Option<i64>, Halt> {
-        let lane = &mut self.lanes[index];
-        loop {
-            if lane.fetched.front().is_none() {
-                self.probes[lane.feed].take(&lane.queue, &mut lane.fetched);
-            }
-            let Some(item) = lane.fetched.front() else { return Ok(None) };
-            let (at, offset, kind) = (&lane.at, item.offset(), item.kind());
-            if let ItemKind::Error(code, why) = kind {
-                let action = format!("read {at} at offset {}", lane.position);
-                return Err(self.task.plan.cannot(&action, code, why).into());
-            }
-            if offset < lane.position {
-                let change =
-                    format!("{at} was re-created or cut back from offset {}", lane.position);
-                if self.task.plan.settings.keeps_rows() {
-                    return Err(Halt::unfollowable(change));
-                }
-                warn!("{change}, so it is read again from offset {offset}");
-            }
-            if offset - lane.position > lane.widest_gap.end - lane.widest_gap.start {
-                lane.widest_gap = lane.position..offset;
-            }
-            self.has_moved |= offset != lane.position;
-            lane.position = offset;
-            lane.is_at_end = kind == ItemKind::End;
-            if !lane.is_at_end {
-                return Ok(Some(item.record("", &[]).timestamp.map_or(-1, |time| time.unix_ms)));
-            }
-            lane.fetched.advance();
-        }
+            .and_then(|lane| Some((lane, lane.front()?))))
     }
 
     /// Moves past the record that `peek` gave.
     pub fn advance(&mut self) {
         let Some(Reverse((_, index))) = self.ready.pop() else { return };
-        self.lanes[index].fetched.advance();
-        self.lanes[index].position += 1;
+        self.lanes[index].advance();
         self.behind.push(index);
         self.taken_since_look += 1;
         self.has_moved = true;
@@ -178,22 +151,25 @@ impl<'a> Inputs<'a> {
     }
 
     pub fn has_reached_goals(&self) -> bool {
-        self.lanes.iter().all(|lane| lane.position >= lane.goal)
+        self.unserved.is_empty() && self.lanes.iter().all(Lane::has_reached_goal)
     }
 
-    /// Writes the positions into `checkpoint`, and gives those that the group mirrors.
-    pub fn note_positions(&mut self, checkpoint: &mut Checkpoint) -> TopicPartitionList {
+    /// Writes the positions into `checkpoint`, and gives the offsets that the group lacks.
+    pub fn note_positions(&mut self, checkpoint: &mut Checkpoint) -> Vec<(TopicPartition, i64)> {
         self.has_moved = false;
-        let mut mirrored = TopicPartitionList::new();
-        for Lane { feed, at, position, is_own, .. } in &self.lanes {
-            checkpoint.feeds[*feed].positions.insert(at.partition, *position);
-            if *is_own {
-                let mut entry = mirrored.add_partition(&at.topic, at.partition);
-                entry.set_offset(Offset::Offset(*position)).expect("offsets are not negative");
-                entry.set_metadata(MIRROR_MARK);
+        let mut offsets = Vec::new();
+        for Lane { feed, at, cursor, is_own, mirrored, .. } in &mut self.lanes {
+            checkpoint.feeds[*feed].cursors.insert(at.partition, *cursor);
+            if *is_own && mirrored.replace(cursor.next_offset) != Some(cursor.next_offset) {
+                offsets.push((at.clone(), cursor.next_offset));
             }
         }
-        mirrored
+        offsets
+    }
+
+    /// The next transaction gives the group every offset, changed or not.
+    pub fn renew_offsets(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.mirrored = None);
     }
 
     /// Serves logs and tokens.
@@ -201,40 +177,41 @@ impl<'a> Inputs<'a> {
         Ok(self.probes.iter().try_for_each(Probe::serve)?)
     }
 
-    pub fn has_gaps(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.is_own && !lane.widest_gap.is_empty())
+    pub fn partitions(&self) -> impl Iterator<Item = &TopicPartition> {
+        self.lanes.iter().map(|lane| &lane.at).chain(&self.unserved)
     }
 
-    /// Reports lag, and records that retention removed before they were read.
-    pub fn survey(&mut self, probe: &Probe) -> Result<(), Halt> {
-        let mut own: Vec<_> = self.lanes.iter_mut().filter(|lane| lane.is_own).collect();
-        let partitions: Vec<_> = own.iter().map(|lane| lane.at.clone()).collect();
-        let (starts, ends) = (probe.starts(&partitions)?, probe.ends(&partitions)?);
-        for (lane, (start, end)) in own.iter_mut().zip(starts.into_iter().zip(ends)) {
-            let (at, gap) = (&lane.at, std::mem::take(&mut lane.widest_gap));
-            let monitor = self.task.monitor;
-            monitor.lag(
-                &at.topic,
-                at.partition,
-                Some(u64::try_from(end - lane.position).unwrap_or(0)),
-            );
-            if let Ok(lost @ 1..) = u64::try_from(start.min(gap.end) - gap.start) {
-                warn!(
-                    "Kafka's retention removed {lost} offsets of {at}, from {}, before they were read",
-                    gap.start
-                );
-                monitor.lost_to_retention(lost);
+    /// Whether a partition that has no lane could have one now.
+    pub fn can_read_more(&self, logs: &Logs) -> bool {
+        self.unserved.iter().any(|at| logs[at].is_ok())
+    }
+
+    /// Reports lag, and notes what stands still. `logs` has all of [`Self::partitions`].
+    pub fn survey(&mut self, logs: &Logs) {
+        let Assignment { plan, monitor, until_caught_up, .. } = *self.task;
+        let unserved = self.unserved.iter().find_map(|at| logs[at].as_ref().err());
+        self.waiting_for = unserved.map(kafka::Error::with_cure);
+        for lane in &mut self.lanes {
+            let cause = match &logs[&lane.at] {
+                Ok(log) => {
+                    if lane.is_own {
+                        let lag = u64::try_from(log.end - lane.cursor.next_offset).unwrap_or(0);
+                        monitor.lag(&lane.at.topic, lane.at.partition, Some(lag));
+                    }
+                    lane.stall(log)
+                }
+                Err(error) => Some(error.with_cure()),
+            };
+            lane.is_at_end |= cause.is_some() && !plan.orders_partitions();
+            if self.waiting_for.is_none() && !(until_caught_up && lane.has_reached_goal()) {
+                self.waiting_for = cause;
             }
         }
-        Ok(())
     }
 }
 
 impl Drop for Inputs<'_> {
     fn drop(&mut self) {
-        for Lane { at, .. } in self.lanes.iter().filter(|lane| lane.is_own) {
-            self.task.monitor.lag(&at.topic, at.partition, None);
-        }
         // Closing a client waits for brokers that may never answer.
         let clients = (std::mem::take(&mut self.lanes), std::mem::take(&mut self.probes));
         std::thread::spawn(move || drop(clients));

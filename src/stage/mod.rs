@@ -9,26 +9,36 @@
 
 mod admin;
 mod assignment;
+mod catch_up;
 mod checkpoint;
 mod crew;
 mod directory;
 mod finisher;
 mod halt;
 mod inputs;
+mod lane;
+mod obstacles;
 mod outbox;
+mod own_topics;
 mod pipeline;
+mod placement;
 mod plan;
+mod reader;
+mod reset;
 mod restore;
 mod rights;
+mod start;
 mod status;
 mod task;
 #[cfg(test)]
 mod tests;
 mod transaction;
 
-pub use admin::reset;
 pub use crew::{StageOptions, run};
+pub use obstacles::obstacles;
 pub use outbox::{Outbox, Outputs};
+pub use own_topics::trim_outbox;
 pub use pipeline::Preview;
 pub use plan::{bridge_source, input_topics, output_formats, target_topic};
+pub use reset::{reset, reset_would_lose};
 pub use rights::missing_rights;

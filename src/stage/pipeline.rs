@@ -55,7 +55,17 @@ enum KeyUse {
 
 impl Pipeline {
     /// The calling thread is unparked when a pending record is worth another try.
-    pub fn new(plan: &Plan, registry: Option<&Registry>, store: Store) -> Result<Self, StoreError> {
+    /// `sends_tombstones` stands in for a `tombstone-on-delete` that the file does not set.
+    pub fn new(
+        plan: &Plan,
+        registry: Option<&Registry>,
+        store: Store,
+        sends_tombstones: bool,
+    ) -> Result<Self, StoreError> {
+        let mut operator = plan.settings.operator.clone();
+        if let OperatorSettings::Changelog(changelog) = &mut operator {
+            changelog.tombstone_on_delete.get_or_insert(sends_tombstones);
+        }
         let decoders = plan.feeds.iter().map(|feed| {
             let decoder = |side| {
                 let wake = std::thread::current();
@@ -65,7 +75,7 @@ impl Pipeline {
         });
         let Connector { formats, metadata, .. } = plan.connector;
         Ok(Self {
-            operator: new_operator(&plan.settings.operator, formats, &store)?,
+            operator: new_operator(&operator, formats, &store)?,
             store,
             decoders: decoders.collect(),
             finisher: Finisher::new(&output_formats(plan.connector), metadata.headers),
@@ -172,7 +182,7 @@ pub struct Preview {
 impl Preview {
     pub fn new(connector: &Connector, registry: Option<Registry>) -> Result<Self, String> {
         let plan = Plan::of(connector)?;
-        let pipeline = Pipeline::new(&plan, registry.as_ref(), Store::default());
+        let pipeline = Pipeline::new(&plan, registry.as_ref(), Store::default(), false);
         let topics = plan.feeds.iter().map(|feed| feed.topic.clone()).collect();
         Ok(Self { pipeline: pipeline.map_err(|error| error.to_string())?, topics, fed: 0 })
     }

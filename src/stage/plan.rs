@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 
+use super::halt::Halt;
 use crate::config::{Connector, Source, Start, Topics};
 use crate::format::{Format, Formats, KeyValueEncoding};
 use crate::kafka::settings::KafkaClientSettings;
-use crate::kafka::{self, ErrorCode};
+use crate::kafka::{self, ErrorCode, TopicInfo, TopicLayout};
 use crate::table::{JoinTable, OperatorSettings, TableSettings};
 
 const PREFIX: &str = "__kafka2pulsar";
@@ -125,6 +126,30 @@ impl<'a> Plan<'a> {
         self.feeds.iter().filter(|feed| feed.is_primary).map(|feed| feed.topic.clone()).collect()
     }
 
+    /// Picks them from those that were `found`. One that is missing is waited for.
+    pub fn topic_of_each_feed(&self, found: &[TopicLayout]) -> Result<Vec<TopicInfo>, Halt> {
+        let pick = |Feed { topic: name, .. }: &Feed| {
+            let topic = found.iter().find(|topic| topic.info.name == *name);
+            let servers = self.client().bootstrap_servers();
+            let missing = || Halt::Retry(format!("Kafka at {servers} has no topic {name}"));
+            topic.map(|topic| topic.info.clone()).ok_or_else(missing)
+        };
+        self.feeds.iter().map(pick).collect()
+    }
+
+    /// Whether a record that an input has lost stops the table.
+    pub fn needs_whole_inputs(&self) -> bool {
+        matches!(&self.settings.operator, OperatorSettings::Join(join) if !join.allows_incomplete)
+    }
+
+    /// Whether one row can hang on records of several partitions, which must then wait for each other.
+    pub fn orders_partitions(&self) -> bool {
+        match &self.settings.operator {
+            OperatorSettings::Changelog(it) => !it.primary_key.is_empty() || self.feeds.len() > 1,
+            OperatorSettings::Join(_) => true,
+        }
+    }
+
     pub fn task_of(&self, partition: i32) -> i32 {
         partition % self.settings.tasks as i32
     }
@@ -192,6 +217,11 @@ pub fn bridge_source(connector: &Connector) -> Source {
 /// The user's `isolation.level` is for the inputs. Our own topics mean nothing without commits.
 pub(super) fn committed_only(client: &KafkaClientSettings) -> KafkaClientSettings {
     client.with(&[("isolation.level", "read_committed")])
+}
+
+/// An end, a question and a partition whose queue has run dry all wait behind the fetch in progress.
+pub(super) fn fetching_promptly(client: &KafkaClientSettings) -> KafkaClientSettings {
+    client.with(&[("fetch.wait.max.ms", "50")])
 }
 
 /// The Kafka topic that `{topic}` stands for in the target's name.

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::admin::{self, Admin};
 use super::halt::Halt;
+use super::own_topics::most_replicas;
 use super::plan::Plan;
+use super::reader::own_reader;
 use super::transaction::Transactions;
 use crate::config::Connector;
 use crate::kafka::{ErrorCode, Fetched, ItemKind, Probe, TopicPartition, is_denial};
@@ -22,17 +24,17 @@ struct Trial<'a> {
     plan: &'a Plan<'a>,
     probe: Probe,
     admin: Admin<'a>,
+    /// Of the inputs.
+    replicas: usize,
     missing: Vec<String>,
 }
 
 impl<'a> Trial<'a> {
     fn run(plan: &'a Plan<'a>) -> Result<Vec<String>, Halt> {
-        let mut trial = Self {
-            plan,
-            probe: admin::probe(plan)?,
-            admin: Admin::new(plan)?,
-            missing: Vec::new(),
-        };
+        let probe = admin::probe(plan)?;
+        let replicas = most_replicas(&probe.layouts(&plan.input_topics())?);
+        let mut trial =
+            Self { plan, probe, admin: Admin::new(plan)?, replicas, missing: Vec::new() };
         let names = &plan.names;
         trial.topic(&names.state)?;
         trial.topic(&names.outbox)?;
@@ -66,14 +68,16 @@ impl<'a> Trial<'a> {
         let Some(found) = self.note(all, &resource, coded(self.probe.describe(&[name]))?)? else {
             return Ok(());
         };
-        let may_configure = |configs: std::collections::HashMap<_, _>| match configs.is_empty() {
-            true => Err(ErrorCode::TopicAuthorizationFailed),
-            false => Ok(()),
-        };
         if found.is_empty() {
-            return self.note("Create", &resource, self.admin.create(name, true)).map(drop);
+            return self
+                .note("Create", &resource, self.admin.create(name, self.replicas, true))
+                .map(drop);
         }
-        self.note("DescribeConfigs", &resource, self.admin.configs(name).and_then(may_configure))?;
+        self.note(
+            "DescribeConfigs",
+            &resource,
+            coded(self.probe.topic_settings(&[name])?.remove(0))?,
+        )?;
         let first = TopicPartition { topic: name.to_owned(), partition: 0 };
         let read = self.read(&first)?;
         self.note("Read", &resource, read)?;
@@ -84,7 +88,7 @@ impl<'a> Trial<'a> {
     }
 
     fn read(&self, at: &TopicPartition) -> Result<Result<(), ErrorCode>, Halt> {
-        let probe = admin::probe(self.plan)?;
+        let probe = own_reader(self.plan, 0)?;
         let end = probe.ends(std::slice::from_ref(at))?[0];
         probe.read(&[(at.clone(), end)])?;
         let (mut fetched, start) = (Fetched::default(), Instant::now());
@@ -107,9 +111,7 @@ impl<'a> Trial<'a> {
             Some(cause) if start.elapsed() > PATIENCE => Err(Halt::Retry(cause)),
             _ => Ok(()),
         };
-        match Transactions::new(self.plan.client(), &names.transactional_id("check"), 0)?
-            .fence(&patience)
-        {
+        match Transactions::new(self.plan, "check", 0, true)?.fence(&patience) {
             Err(Halt::Fatal(cause)) if cause.to_lowercase().contains("authorization failed") => {
                 let resource =
                     format!("the transactional ids that start with {}", names.transactional_id(""));

@@ -12,6 +12,8 @@ use crate::patience;
 pub(super) struct Status {
     stop: AtomicBool,
     report: Mutex<Report>,
+    /// What last made the task start again, and when it first did so. Only progress clears it.
+    failure: Mutex<Option<(Instant, String)>>,
 }
 
 #[derive(Clone)]
@@ -43,11 +45,29 @@ impl Status {
         let waiting_for = Some("its state".into());
         let report =
             Report { beat: Instant::now(), waiting_for, unserved_since: None, is_caught_up: false };
-        Self { stop: AtomicBool::new(false), report: Mutex::new(report) }
+        Self { stop: AtomicBool::new(false), report: Mutex::new(report), failure: Mutex::default() }
     }
 
     pub fn report(&self) -> Report {
-        self.report.lock().clone()
+        let mut report = self.report.lock().clone();
+        if let Some((since, cause)) = &*self.failure.lock() {
+            report.unserved_since = report.unserved_since.map(|other| other.min(*since));
+            report.also_waits(*since, || cause.clone());
+        }
+        report
+    }
+
+    /// A task that opens well and then fails, over and over, is waiting all the while.
+    pub fn failed(&self, cause: String) -> Result<(), Halt> {
+        let mut failure = self.failure.lock();
+        let since = failure.as_ref().map_or_else(Instant::now, |(since, _)| *since);
+        *failure = Some((since, cause.clone()));
+        drop(failure);
+        self.wait_for(Some(cause))
+    }
+
+    pub fn progressed(&self) {
+        *self.failure.lock() = None;
     }
 
     pub fn ask_to_stop(&self) {
@@ -98,6 +118,20 @@ impl Status {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_failure_is_waited_out_until_the_task_makes_progress() {
+        let status = Status::new();
+        status.failed("a write".into()).unwrap();
+        let since = status.report().unserved_since;
+        status.wait_for(None).unwrap();
+        assert_eq!(status.report().waiting_for.as_deref(), Some("a write"));
+        status.failed("a write".into()).unwrap();
+        assert!(status.report().unserved_since <= since);
+        status.wait_for(None).unwrap();
+        status.progressed();
+        assert_eq!(status.report().waiting_for, None);
+    }
 
     #[test]
     fn a_wait_for_the_group_runs_out_although_servers_answer() {

@@ -8,19 +8,19 @@ use tracing::{info, warn};
 
 use super::admin;
 use super::assignment::Assignment;
-use super::checkpoint::Checkpoint;
+use super::checkpoint::{Checkpoint, outbox_truncated};
 use super::directory::Directory;
 use super::halt::Halt;
-use super::inputs::Inputs;
+use super::inputs::{Inputs, logs_of};
 use super::outbox::Packer;
 use super::pipeline::{Pipeline, PushError};
-use super::restore::{Place, restore};
-use super::transaction::Transactions;
+use super::restore::{Place, TRUNCATED, restore};
+use super::transaction::{OwnTopic, Transactions};
 use crate::config::ErrorPolicy;
-use crate::kafka::{Probe, TopicInfo};
+use crate::kafka::{Log, Position, Probe, TopicInfo, TopicPartition};
 use crate::message::{ConvertError, Converter};
 use crate::record::BadRecord;
-use crate::table::{Applied, StateKey};
+use crate::table::Applied;
 use crate::text::printable;
 
 /// While records keep coming, a transaction takes this long. Its commit costs a few round trips.
@@ -44,6 +44,8 @@ pub(super) struct Task<'a> {
     packer: Packer,
     transactions: Transactions,
     checkpoint: Checkpoint,
+    /// The task's partition of the state topic, as last seen.
+    state_log: Log,
     open: Option<Open>,
     surveyed: Instant,
     renewed: Instant,
@@ -75,43 +77,62 @@ enum Step {
 }
 
 impl<'a> Task<'a> {
-    pub fn open(assignment: &'a Assignment<'a>, directory: &Directory) -> Result<Self, Halt> {
-        let Assignment { plan, number, topics, status, .. } = *assignment;
+    /// Adds to `held` the partitions whose lag it reports.
+    pub fn open(
+        assignment: &'a Assignment<'a>,
+        directory: &Directory,
+        held: &mut BTreeSet<TopicPartition>,
+        compresses: bool,
+    ) -> Result<Self, Halt> {
+        let Assignment { plan, number, topics, status, monitor, .. } = *assignment;
         let files_stamp = plan.client().files_stamp();
         let probe = admin::probe(plan)?;
         let input_topics = assignment.describe_inputs(&probe)?;
-        let transactions =
-            Transactions::new(plan.client(), &plan.names.transactional_id(number), number)?;
+        let partitions = input_topics.iter().flat_map(TopicInfo::each_partition);
+        for at in partitions.filter(|at| plan.task_of(at.partition) == number) {
+            if held.insert(at.clone()) {
+                monitor.lag_unknown(&at.topic, at.partition);
+            }
+        }
+        // Fencing would wait for these partitions' leaders too, and not say so.
+        probe.all_logs(&assignment.own_partitions())?;
+        let transactions = Transactions::new(plan, number, number, compresses)?;
         transactions.fence(&|cause| status.wait_for(cause))?;
         assignment.check_own_topics(&probe)?;
-        let store = restore(assignment, directory)?;
+        let own_logs = probe.all_logs(&assignment.own_partitions())?;
+        let (state_log, outbox_log) = (own_logs[0], own_logs[1]);
+        transactions.follow(OwnTopic::State, state_log.end);
+        let store = restore(assignment, directory, state_log.end)?;
 
-        let partitions = input_topics.iter().flat_map(TopicInfo::each_partition);
-        let own: BTreeSet<_> =
-            partitions.filter(|at| plan.task_of(at.partition) == number).collect();
+        let own = input_topics.iter().flat_map(TopicInfo::each_partition);
+        let own: BTreeSet<_> = own.filter(|at| held.contains(at)).collect();
         let group = probe.own_committed(&Vec::from_iter(own))?;
         let stored = Checkpoint::load(&store)?;
+        let is_new = stored.is_none();
         let checkpoint =
             Checkpoint::resume(plan, number, stored, input_topics, topics.outbox.id, &group)?;
+        checkpoint.check_outbox(plan, &outbox_log)?;
+        transactions.follow(OwnTopic::Outbox, outbox_log.end);
         let (formats, metadata) = (&plan.connector.formats, plan.connector.metadata);
         let mut task = Self {
             assignment,
             keeps_store: !directory.is_temporary,
             probe,
             files_stamp,
-            inputs: Inputs::open(assignment, &checkpoint)?,
-            pipeline: Pipeline::new(plan, assignment.registry, store)?,
+            inputs: Inputs::open(assignment, &checkpoint, is_new)?,
+            pipeline: Pipeline::new(plan, assignment.registry, store, assignment.sends_tombstones)?,
             dead_letters: Converter::new(formats, metadata, None, "", std::thread::current()),
             packer: Packer::new(plan.owner_mark()),
             transactions,
             checkpoint,
+            state_log,
             open: None,
             surveyed: Instant::now(),
             renewed: Instant::now(),
         };
         // Where it starts is settled before anything is read.
         task.commit()?;
-        task.inputs.survey(&task.probe)?;
+        task.survey_logs()?;
         info!("task {number} is running");
         Ok(task)
     }
@@ -142,7 +163,7 @@ impl<'a> Task<'a> {
             Step::Waiting { ref for_registry } => for_registry.clone(),
             Step::Taken => None,
         };
-        if status.wait_for(for_registry).is_err() {
+        if status.wait_for(for_registry.or_else(|| self.inputs.waiting_for.clone())).is_err() {
             return self.close(Halt::Stopped);
         }
         self.inputs.serve()?;
@@ -154,10 +175,14 @@ impl<'a> Task<'a> {
             self.open.as_ref().map(|open| lifetime.saturating_sub(open.since.elapsed()));
         if time_left == Some(Duration::ZERO) || self.transaction_bytes() > budget.transaction {
             self.commit()?;
+            status.progressed();
         } else if !matches!(step, Step::Taken) {
             std::thread::park_timeout(time_left.unwrap_or(TRANSACTION_TIME));
         }
         if self.open.is_none() {
+            if is_idle {
+                status.progressed();
+            }
             self.between_transactions()?;
         }
         Ok(())
@@ -241,26 +266,45 @@ impl<'a> Task<'a> {
     fn send_packs(&mut self) -> Result<(), Halt> {
         for pack in self.packer.take_sealed() {
             self.open.get_or_insert_default().outbox_bytes += pack.len();
-            self.transactions.send(&self.assignment.plan.names.outbox, None, Some(&pack), false)?;
+            self.transactions.send(OwnTopic::Outbox, None, Some(&pack))?;
         }
         Ok(())
     }
 
+    fn send_changes(&mut self) -> Result<(), Halt> {
+        let transactions = &mut self.transactions;
+        self.pipeline
+            .store
+            .log_changes(|key, value| transactions.send(OwnTopic::State, Some(key), value))
+    }
+
     fn commit(&mut self) -> Result<(), Halt> {
         let Assignment { plan, member, monitor, status, .. } = *self.assignment;
+        let patience = &|cause| status.wait_for(cause);
         self.packer.seal();
         self.send_packs()?;
-        let mirrored = self.inputs.note_positions(&mut self.checkpoint);
-        // Saved last, so it is logged last, and its offset is the store's place.
-        self.checkpoint.save(&mut self.pipeline.store);
-        let last = StateKey::checkpoint();
-        self.pipeline.store.log_changes(|key, value| {
-            self.transactions.send(&plan.names.state, Some(key), value, *key == *last)
-        })?;
+        self.send_changes()?;
         let group = member.group_metadata();
         let group =
             group.ok_or_else(|| Halt::Retry(format!("not a member of group {}", plan.group())))?;
-        self.transactions.commit(mirrored, group, &|cause| status.wait_for(cause))?;
+        let offsets = self.inputs.note_positions(&mut self.checkpoint);
+        self.transactions.mirror(&offsets, group, patience)?;
+        self.transactions.flush(patience)?;
+
+        // The outbox is growing over its hole, so only the checkpoint can remember that it has one.
+        let outbox = self.transactions.tail(OwnTopic::Outbox);
+        self.checkpoint.outbox_end = if outbox.is_truncated { i64::MAX } else { outbox.end };
+        // Logged last, so the state topic's end is the store's place.
+        self.checkpoint.save(&mut self.pipeline.store);
+        self.send_changes()?;
+        self.transactions.flush(patience)?;
+        if self.transactions.tail(OwnTopic::State).is_truncated && !outbox.is_truncated {
+            return Err(Halt::Discard(TRUNCATED.into()));
+        }
+        self.transactions.commit(patience)?;
+        if outbox.is_truncated {
+            return Err(outbox_truncated(plan));
+        }
 
         let open = self.open.take().unwrap_or_default();
         monitor.received(open.received);
@@ -269,15 +313,29 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
+    /// A receipt names no leader epoch, so the place takes that of a later look at the log.
     fn save_store(&mut self) -> Result<(), Halt> {
-        let place =
-            Place::now(self.assignment.topics.state.id, self.transactions.tracked_offset() + 1);
-        Ok(place.save(&mut self.pipeline.store)?)
+        let offset = self.transactions.tail(OwnTopic::State).end;
+        if self.state_log.end < offset {
+            let [state, _] = self.assignment.own_partitions();
+            self.see_state(self.probe.all_logs(&[state])?[0])?;
+        }
+        let position = Position { offset, leader_epoch: self.state_log.leader_epoch };
+        Ok(Place::now(self.assignment.topics.state.id, position).save(&mut self.pipeline.store)?)
+    }
+
+    fn see_state(&mut self, log: Log) -> Result<(), Halt> {
+        if log.end < self.transactions.tail(OwnTopic::State).end {
+            return Err(Halt::Discard(TRUNCATED.into()));
+        }
+        self.state_log = log;
+        Ok(())
     }
 
     fn between_transactions(&mut self) -> Result<(), Halt> {
         let Assignment { plan, status, budget, .. } = *self.assignment;
         if self.renewed.elapsed() > RENEWAL_INTERVAL {
+            self.inputs.renew_offsets();
             self.commit()?;
             self.save_store()?;
             self.renewed = Instant::now();
@@ -294,8 +352,8 @@ impl<'a> Task<'a> {
                     .close(Halt::Retry("new connections, because a key store has changed".into()));
             }
             match self.survey() {
-                Ok(true) => self.surveyed = Instant::now(),
-                Ok(false) => return self.close(Halt::Retry("an input topic has changed".into())),
+                Ok(None) => self.surveyed = Instant::now(),
+                Ok(Some(change)) => return self.close(Halt::Retry(change.into())),
                 Err(Halt::Retry(cause)) => {
                     let waited = status
                         .wait_for(Some(cause))
@@ -310,14 +368,24 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
-    /// Whether the inputs are still the topics that the task started with.
-    fn survey(&mut self) -> Result<bool, Halt> {
+    /// Gives the change that the task must start again for, if there is one.
+    fn survey(&mut self) -> Result<Option<&'static str>, Halt> {
         self.assignment.check_own_topics(&self.probe)?;
         let topics = self.assignment.describe_inputs(&self.probe)?;
         if !topics.iter().eq(self.checkpoint.feeds.iter().map(|feed| &feed.topic)) {
-            return Ok(false);
+            return Ok(Some("an input topic has changed"));
         }
-        self.inputs.survey(&self.probe).map(|()| true)
+        Ok(self.survey_logs()?.then_some("a partition has a leader again"))
+    }
+
+    /// Whether a partition that could not be read at the start can be now.
+    fn survey_logs(&mut self) -> Result<bool, Halt> {
+        let own @ [state, outbox] = &self.assignment.own_partitions();
+        let logs = logs_of(&self.probe, self.inputs.partitions().chain(own))?;
+        self.inputs.survey(&logs);
+        self.checkpoint.check_outbox(self.assignment.plan, &logs[outbox].clone()?)?;
+        self.see_state(logs[state].clone()?)?;
+        Ok(self.inputs.can_read_more(&logs))
     }
 
     /// Commits what is done, and leaves the store ready for the next start.
@@ -325,12 +393,11 @@ impl<'a> Task<'a> {
         if self.open.is_some() {
             self.commit()?;
         }
-        if self.inputs.has_gaps() {
-            self.inputs.survey(&self.probe).ok();
+        let is_store_wanted = self.keeps_store || matches!(halt, Halt::Retry(_));
+        match is_store_wanted.then(|| self.save_store()) {
+            // Without Kafka's word the store stays at its last place, which is still true.
+            None | Some(Ok(()) | Err(Halt::Retry(_))) => Err(halt),
+            Some(Err(other)) => Err(other),
         }
-        if self.keeps_store || matches!(halt, Halt::Retry(_)) {
-            self.save_store()?;
-        }
-        Err(halt)
     }
 }

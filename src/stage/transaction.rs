@@ -1,6 +1,6 @@
 //! A task's transactional producer.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::fmt::Display;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -8,36 +8,63 @@ use parking_lot::Mutex;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer};
-use rdkafka::{Message, TopicPartitionList};
+use rdkafka::{Message, Offset, TopicPartitionList};
 
+use super::checkpoint::MIRROR_MARK;
 use super::halt::Halt;
-use crate::kafka::settings::KafkaClientSettings;
-use crate::kafka::{self, ErrorCode, Hearing, Receipts, new_producer};
+use super::plan::Plan;
+use crate::kafka::{self, ErrorCode, Hearing, Receipts, TopicPartition, new_producer};
 
 /// How long one attempt blocks.
 const ATTEMPT: Duration = Duration::from_secs(2);
 /// How long offsets may take before the producer is given up for a new one.
 const OFFSETS_PATIENCE: Duration = Duration::from_secs(10);
-/// Marks the records whose offset is wanted.
-const TRACKED: usize = 1;
+/// The coordinator writes a request's offsets as one batch, which must fit its `max.message.bytes`.
+const OFFSETS_A_REQUEST: usize = 250;
 
 /// Called with the cause while Kafka keeps us waiting. An error gives up.
 pub(super) type Patience<'a> = &'a dyn Fn(Option<String>) -> Result<(), Halt>;
 
+#[derive(Clone, Copy)]
+pub(super) enum OwnTopic {
+    State,
+    Outbox,
+}
+
+/// Where the task's partition of one of its topics ends. Nobody else writes there.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Tail {
+    /// Past the last record that Kafka is known to have taken.
+    pub end: i64,
+    /// Kafka has given a record an offset that it had given before.
+    pub is_truncated: bool,
+}
+
 pub(super) struct Transactions {
     producer: Arc<BaseProducer<Hearing<Deliveries>>>,
     servers: String,
+    /// By [`OwnTopic`].
+    topics: [String; 2],
     partition: i32,
     is_open: bool,
 }
 
+#[derive(Default)]
 struct Deliveries {
-    tracked_offset: AtomicI64,
+    /// By [`OwnTopic`].
+    tails: Mutex<[Tail; 2]>,
     failure: Mutex<Option<ErrorCode>>,
 }
 
 impl Transactions {
-    pub fn new(client: &KafkaClientSettings, id: &str, partition: i32) -> Result<Self, Halt> {
+    /// `task` ends the transactional id.
+    pub fn new(
+        plan: &Plan,
+        task: impl Display,
+        partition: i32,
+        compresses: bool,
+    ) -> Result<Self, Halt> {
+        let client = plan.client();
         let mut config = client
             .client_config(&[
                 ("socket.nagle.disable", "true"),
@@ -49,13 +76,13 @@ impl Transactions {
             config.remove(consumer_only);
         }
         config
-            .set("transactional.id", id)
+            .set("transactional.id", plan.names.transactional_id(task))
             .set("transaction.timeout.ms", "60000")
             .set("socket.timeout.ms", "30000")
             .set("allow.auto.create.topics", "false")
             // Starting over from the bootstrap servers loses the coordinator: see `send_offsets`.
             .set("metadata.recovery.strategy", "none")
-            .set("compression.type", "lz4")
+            .set("compression.type", if compresses { "lz4" } else { "none" })
             .set("linger.ms", "2")
             // librdkafka sends a partition five batches and then waits for all, so they are as
             // large as Kafka's default allows.
@@ -63,10 +90,13 @@ impl Transactions {
             // The topic sets the limit on a record, and the size of a transaction that on the queue.
             .set("message.max.bytes", "1000000000")
             .set("queue.buffering.max.messages", "0");
-        let deliveries = Deliveries { tracked_offset: (-1).into(), failure: Mutex::default() };
-        let producer = new_producer(client, &config, deliveries)?;
-        let servers = client.bootstrap_servers().to_owned();
-        Ok(Self { producer: Arc::new(producer), servers, partition, is_open: false })
+        Ok(Self {
+            producer: Arc::new(new_producer(client, &config, Deliveries::default())?),
+            servers: client.bootstrap_servers().to_owned(),
+            topics: [plan.names.state.clone(), plan.names.outbox.clone()],
+            partition,
+            is_open: false,
+        })
     }
 
     /// Shuts out the id's former owner, and ends any transaction that it left open.
@@ -74,21 +104,26 @@ impl Transactions {
         self.retried("start transactions", patience, || self.producer.init_transactions(ATTEMPT))
     }
 
-    pub fn send(
-        &mut self,
-        topic: &str,
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
-        is_tracked: bool,
-    ) -> Result<(), Halt> {
+    pub fn begin(&mut self) -> Result<(), Halt> {
         if !self.is_open {
             self.producer
                 .begin_transaction()
                 .map_err(|error| self.halt("begin a transaction", &error))?;
             self.is_open = true;
         }
-        let mark = if is_tracked { TRACKED } else { 0 };
-        let record = BaseRecord { key, payload: value, ..BaseRecord::with_opaque_to(topic, mark) };
+        Ok(())
+    }
+
+    pub fn send(
+        &mut self,
+        to: OwnTopic,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+    ) -> Result<(), Halt> {
+        self.begin()?;
+        let topic = &self.topics[to as usize];
+        let record =
+            BaseRecord { key, payload: value, ..BaseRecord::with_opaque_to(topic, to as usize) };
         self.producer.send(record.partition(self.partition)).map_err(|(error, _)| {
             // The error may only say that an earlier record has failed.
             self.serve();
@@ -96,18 +131,30 @@ impl Transactions {
         })
     }
 
-    /// Commits all that was sent, with `offsets` for the group.
-    pub fn commit(
+    /// Makes `offsets` the group's when the transaction commits.
+    pub fn mirror(
         &mut self,
-        offsets: TopicPartitionList,
+        offsets: &[(TopicPartition, i64)],
         group: ConsumerGroupMetadata,
         patience: Patience,
     ) -> Result<(), Halt> {
-        if offsets.count() > 0 {
-            let request = Arc::new((offsets, group));
+        self.begin()?;
+        let group = Arc::new(group);
+        for offsets in offsets.chunks(OFFSETS_A_REQUEST) {
+            let mut list = TopicPartitionList::new();
+            for (at, offset) in offsets {
+                let mut entry = list.add_partition(&at.topic, at.partition);
+                entry.set_offset(Offset::Offset(*offset)).expect("offsets are not negative");
+                entry.set_metadata(MIRROR_MARK);
+            }
+            let request = Arc::new((list, group.clone()));
             self.retried("commit offsets", patience, || self.send_offsets(request.clone()))?;
         }
-        // rdkafka's own flush waits in steps of 100 ms.
+        Ok(())
+    }
+
+    /// Waits until Kafka has answered for all that was sent. rdkafka's own waits in steps of 100 ms.
+    pub fn flush(&self, patience: Patience) -> Result<(), Halt> {
         for waits in 1.. {
             self.serve();
             if self.producer.in_flight_count() == 0 {
@@ -118,6 +165,11 @@ impl Transactions {
                 self.check_patience("write", ErrorCode::OperationTimedOut.to_string(), patience)?;
             }
         }
+        Ok(())
+    }
+
+    /// Commits all that was sent, which must have been flushed.
+    pub fn commit(&mut self, patience: Patience) -> Result<(), Halt> {
         self.retried("commit a transaction", patience, || {
             self.producer.commit_transaction(ATTEMPT)
         })?;
@@ -129,7 +181,7 @@ impl Transactions {
     /// knew as the group's coordinator. So the call gets a thread that can be left behind.
     fn send_offsets(
         &self,
-        request: Arc<(TopicPartitionList, ConsumerGroupMetadata)>,
+        request: Arc<(TopicPartitionList, Arc<ConsumerGroupMetadata>)>,
     ) -> KafkaResult<()> {
         let (producer, (done, outcome)) = (self.producer.clone(), mpsc::channel());
         std::thread::spawn(move || {
@@ -140,9 +192,13 @@ impl Transactions {
         outcome.recv_timeout(OFFSETS_PATIENCE).unwrap_or(Err(no_answer))
     }
 
-    /// The offset of the last tracked record that Kafka has taken.
-    pub fn tracked_offset(&self) -> i64 {
-        self.producer.context().receipts.tracked_offset.load(Ordering::Relaxed)
+    /// Says where a topic ends before anything is written to it.
+    pub fn follow(&self, topic: OwnTopic, end: i64) {
+        self.producer.context().receipts.tails.lock()[topic as usize].end = end;
+    }
+
+    pub fn tail(&self, topic: OwnTopic) -> Tail {
+        self.producer.context().receipts.tails.lock()[topic as usize]
     }
 
     /// Runs the callbacks that are due: delivery reports, logs and tokens.
@@ -205,6 +261,10 @@ fn halt_of_producer(error: kafka::Error) -> Halt {
                  connector's state and outbox topics"
             ))
         }
+        // Azure Event Hubs takes no lz4.
+        Some(ErrorCode::UnsupportedForMessageFormat | ErrorCode::UnsupportedCompressionType) => {
+            Halt::Uncompress(error.to_string())
+        }
         // Only this producer is spent, as after being fenced. The task starts again with another.
         Some(ErrorCode::Fatal) => Halt::Retry(error.to_string()),
         _ => error.into(),
@@ -223,12 +283,15 @@ impl Drop for Transactions {
 }
 
 impl Receipts for Deliveries {
-    fn hear(&self, result: &DeliveryResult<'_>, mark: usize) {
+    fn hear(&self, result: &DeliveryResult<'_>, topic: usize) {
         match result {
-            Ok(record) if mark == TRACKED => {
-                _ = self.tracked_offset.fetch_max(record.offset(), Ordering::Relaxed)
+            // A record that was sent twice may get no offset.
+            Ok(record) if record.offset() < 0 => {}
+            Ok(record) => {
+                let tail = &mut self.tails.lock()[topic];
+                tail.is_truncated |= record.offset() < tail.end;
+                tail.end = record.offset() + 1;
             }
-            Ok(_) => {}
             Err((error, _)) => {
                 let is_cause = |code: &ErrorCode| {
                     !matches!(code, ErrorCode::PurgeQueue | ErrorCode::PurgeInflight)
@@ -250,6 +313,7 @@ mod tests {
         let too_large = halt(ErrorCode::MessageSizeTooLarge);
         assert!(matches!(too_large, Halt::Fatal(why) if why.contains("max.message.bytes")));
         assert!(matches!(halt(ErrorCode::TopicAuthorizationFailed), Halt::Fatal(_)));
+        assert!(matches!(halt(ErrorCode::UnsupportedForMessageFormat), Halt::Uncompress(_)));
         assert!(matches!(halt(ErrorCode::Fenced), Halt::Retry(_)));
         assert!(matches!(halt(ErrorCode::Fatal), Halt::Retry(_)));
     }

@@ -26,10 +26,16 @@ def changes(messages: Iterable[Message]) -> list[tuple[str | None, str | None, A
 
 class Scene:
     def __init__(
-        self, bridge: Bridge, kafka: Kafka, pulsar: Pulsar, partitions: int = 1, **file: Any
+        self,
+        bridge: Bridge,
+        kafka: Kafka,
+        pulsar: Pulsar,
+        partitions: int = 1,
+        topic: str | None = None,
+        **file: Any,
     ) -> None:
         self.bridge, self.kafka, self.pulsar = bridge, kafka, pulsar
-        self.topic = kafka.topic(partitions)
+        self.topic = topic or kafka.topic(partitions)
         self.target = pulsar.topic(dedup=True)
         base = {
             "processingGuarantees": EFFECTIVELY_ONCE,
@@ -37,6 +43,7 @@ class Scene:
         }
         self.connector = bridge.connector(self.topic, self.target, **merged(base, file))
         self.group = self.connector.group
+        self.state_topic = f"__kafka2pulsar-{self.group}-state"
         self.outbox_topic = f"__kafka2pulsar-{self.group}-outbox"
         self.state_dir = bridge.folder / "state"
 
@@ -49,6 +56,13 @@ class Scene:
     def catch_up(self, code: int = 0) -> str:
         """Returns the log."""
         return self.bridge.catch_up(self.connector, "--state-dir", self.state_dir, code=code).stderr
+
+    def refusal(self) -> str:
+        """What `check --connect` says, which must fail."""
+        result = self.bridge.run("check", self.connector, "--connect")
+        if result.code != 1:
+            raise AssertionError(f"exit {result.code}:\n{result.stdout}")
+        return " ".join(result.stdout.split())
 
     def read(self, *, decode: bool = False, compacted: bool = False) -> list[Message]:
         return self.pulsar.read(self.target, decode=decode, compacted=compacted)

@@ -6,6 +6,7 @@ import shutil
 import signal
 from functools import partial
 
+from harness.bridge import binary
 from harness.feed import pouring
 
 from .scene import changes, row, value
@@ -117,3 +118,31 @@ def test_crashes_lost_directories_and_moving_tasks_leave_no_trace(new_scene, bri
 
     changelog.assert_exactly_as_if_undisturbed()
     join.assert_compacts_to_the_join_of_the_final_tables()
+
+
+def test_one_wrong_bit_in_the_state_directory_is_found(new_scene):
+    scene = new_scene(changelog={})
+    for first in (0, 10, 20):
+        scene.send(*(row(key, "old") for key in range(first, first + 10)))
+        assert "discarding" not in scene.catch_up()
+    (keyspace,) = scene.state_dir.glob("*/0/store/keyspaces/1")
+    manifest = max(keyspace.glob("v*"), key=lambda path: int(path.name[1:]))
+    content = bytearray(manifest.read_bytes())
+    content[91] ^= 1
+    manifest.write_bytes(content)
+
+    scene.send(*(row(key, None) for key in range(30)))
+    log = scene.catch_up()
+
+    assert changes(scene.read())[30:] == [(str(key), "-D", "old") for key in range(30)]
+    assert "discarding the local state" in log
+
+
+def test_too_few_file_descriptors_are_named_as_the_cause(new_scene, bridge):
+    scene = new_scene(changelog={"tasks": 128})
+    limited = ["sh", "-c", 'ulimit -n 128 && exec "$@"', "sh", binary(), "run", scene.connector]
+    process = bridge.spawn([*limited, "--state-dir", scene.state_dir, "--until-caught-up"])
+
+    assert process.wait() == 1
+    assert "Too many open files" in process.log and "ulimit -n" in process.log
+    assert "writable directory" not in process.log

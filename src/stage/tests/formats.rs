@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::*;
+use crate::kafka::Position;
 use crate::stage::restore::Place;
 use crate::table::testing::Log;
 use crate::table::{StateKey, Store};
@@ -49,6 +50,22 @@ fn writes_and_reads_checkpoints_of_format_1() {
 }
 
 #[test]
+fn epochs_and_the_outboxs_end_follow_all_that_the_first_release_reads() {
+    let (section, sample) = CHECKPOINTS[0];
+    let first = Log::from_sample(sample).replay_into(Store::default());
+    let bytes =
+        |store: &Store| store.get(&StateKey::checkpoint()).unwrap().unwrap().reader().0.to_vec();
+    let mut checkpoint = resume(section, None, 1, 5).unwrap();
+    checkpoint.outbox_end = 9;
+    let cursor = checkpoint.feeds[1].cursors.get_mut(&0).unwrap();
+    cursor.last_record = Some(Position { offset: 4, leader_epoch: Some(3) });
+    let mut store = Store::default();
+    checkpoint.save(&mut store);
+    assert_eq!(bytes(&store), [bytes(&first), vec![18, 2, 6]].concat());
+    assert_eq!(Checkpoint::load(&store).unwrap(), Some(checkpoint));
+}
+
+#[test]
 fn state_of_a_later_format_stops_the_task_and_says_so() {
     let malformed = Store::default().replay(&StateKey::checkpoint(), Some(&[2])).unwrap_err();
     assert!(matches!(Halt::from(malformed), Halt::Fatal(why) if why.contains("newer version")));
@@ -68,11 +85,19 @@ fn offsets_mirrored_in_any_format_show_that_state_is_missing() {
 
 #[test]
 fn writes_and_reads_a_local_stores_place_in_format_1() {
-    let place = Place { topic_id: 7, next_offset: 100, complete_at: Duration::from_secs(300) };
+    let place = Place { topic_id: 7, position: 100.into(), complete_at: Duration::from_secs(300) };
     let mut store = Store::default();
     place.save(&mut store).unwrap();
     let bytes = [7_u128.to_be_bytes().as_slice(), &[0xc8, 1], &[0xac, 2]].concat();
     assert_eq!(store.get(&StateKey::place()).unwrap().unwrap().reader().0, bytes);
+    assert_eq!(Place::load(&store).unwrap(), Some(place));
+
+    let place = Place { position: Position { offset: 100, leader_epoch: Some(3) }, ..place };
+    place.save(&mut store).unwrap();
+    assert_eq!(
+        store.get(&StateKey::place()).unwrap().unwrap().reader().0,
+        [bytes, vec![6]].concat()
+    );
     assert_eq!(Place::load(&store).unwrap(), Some(place));
 }
 

@@ -39,7 +39,7 @@ fn resume(
     let topics =
         plan.input_topics().into_iter().map(|name| TopicInfo { name, id: topic_id, partitions: 1 });
     let topics: Vec<_> = topics.collect();
-    let metadata = if stored.is_some() || offset < 0 { MIRROR_MARK } else { "" };
+    let metadata = if offset < 0 { MIRROR_MARK } else { "" };
     let committed = |at| (at, Committed { offset, metadata: metadata.into() });
     let group: HashMap<TopicPartition, _> =
         topics.iter().flat_map(TopicInfo::each_partition).map(committed).collect();
@@ -47,7 +47,7 @@ fn resume(
 }
 
 fn positions(checkpoint: &Checkpoint) -> Vec<Option<i64>> {
-    checkpoint.feeds.iter().map(|feed| feed.positions.get(&0).copied()).collect()
+    checkpoint.feeds.iter().map(|feed| feed.cursors.get(&0).map(|it| it.next_offset)).collect()
 }
 
 #[test]
@@ -69,6 +69,15 @@ fn a_change_that_the_state_cannot_follow_names_the_cure() {
     ] {
         let error = outcome.unwrap_err();
         assert!(error.contains(cause) && error.contains("--to earliest"), "{error}");
+    }
+}
+
+#[test]
+fn a_topic_that_gets_its_first_id_is_the_same_topic() {
+    for section in ["changelog: {}", "changelog: {changelog-producer: input}"] {
+        let mut stored = resume(section, None, 0, 5).unwrap();
+        stored.outbox_id = 0;
+        assert_eq!(positions(&resume(section, Some(stored), 7, 5).unwrap()), [Some(5)]);
     }
 }
 

@@ -7,6 +7,7 @@ pub mod fuzz {
     use serde_json::Value;
     use serde_json::value::RawValue;
 
+    pub use crate::format::fuzz_protobuf as protobuf_schema;
     use crate::format::{Format, Formats, Side, framing, json};
     use crate::message::{Converter, HeaderForm, Metadata, kafka_headers, property};
     pub use crate::pulsar::frame::fuzz as pulsar_frame;

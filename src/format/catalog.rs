@@ -56,11 +56,7 @@ impl<T> Catalog<T> {
     ) -> Result<usize, ConvertError> {
         if !self.places.contains_key(&id) {
             let origin = self.origin(id);
-            let schema = self.ask(Some(id))?.ok_or_else(|| {
-                let cause =
-                    format!("the registry does not know {origin}. Check schema.registry.url");
-                BadRecord::new("unknown_schema", cause)
-            })?;
+            let schema = self.ask(Some(id))?.ok_or_else(|| self.unknown(id))?;
             self.check(&schema, &origin)?;
             let made = make(&schema).map_err(|error| {
                 ConvertError::Fatal(format!(
@@ -75,6 +71,21 @@ impl<T> Catalog<T> {
         let place = self.places[&id];
         self.recent = Some((id, place));
         Ok(place)
+    }
+
+    fn unknown(&self, id: SchemaId) -> BadRecord {
+        let side = self.side;
+        if id == SchemaId::Number(0) {
+            let cause = format!(
+                "the {side} starts with five zero bytes, as Apicurio's 8-byte id does, and only \
+                 Confluent's framing is supported. Have the producer write 4-byte ids, or set \
+                 {side}DeserializationClass to bytes to copy it as it is"
+            );
+            return BadRecord::new("invalid_framing", cause);
+        }
+        let origin = self.origin(id);
+        let cause = format!("the registry does not know {origin}. Check schema.registry.url");
+        BadRecord::new("unknown_schema", cause)
     }
 
     /// The subject's latest schema, if it has one of the format's type.

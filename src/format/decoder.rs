@@ -134,7 +134,10 @@ impl Decoder {
         let framed = unframe(side, format, bytes, headers)?;
         let id = framed.id;
         let (id_text, layout) = self.catalog.get(id, |schema| {
-            Ok((id.to_string(), Layout::new(format, schema, &format!("{side} schema id {id}"))?))
+            let origin = format!("{side} schema id {id}");
+            let layout = Layout::new(format, schema, &origin)?;
+            layout.changes().iter().for_each(|change| tracing::warn!("{origin} {change}"));
+            Ok((id.to_string(), layout))
         })?;
         let misfit = |kind, problem: &str| {
             BadRecord::new(kind, format!("the {side} does not fit schema id {id}: {problem}"))

@@ -1,15 +1,13 @@
 //! A payload as JSON, decoded by its Pulsar schema as a consumer would. For people to read.
 
 use std::error::Error;
-use std::io::{self, Read};
 
-use apache_avro::reader::datum::GenericDatumReader;
-use apache_avro::types::Value as Avro;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use prost_reflect::{DynamicMessage, SerializeOptions};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
+use super::avro::datum::{AvroSchema, AvroValue};
 use super::json::BYTE_ORDER_MARK;
 use super::protobuf;
 use crate::schema::{Schema, SchemaKind};
@@ -47,9 +45,10 @@ fn decode(payload: &[u8], schema: Option<&Schema>) -> Result<Box<RawValue>, Box<
             return Ok(RawValue::from_string(text.replace(['\n', '\r'], " "))?);
         }
         SchemaKind::Avro => {
-            let schema = apache_avro::Schema::parse_str(str::from_utf8(&schema.data)?)?;
-            let reader = GenericDatumReader::builder(&schema).build()?;
-            avro_as_json(reader.read_value(&mut ShallowReader::new(payload))?)?
+            let (schema, mut text) = (AvroSchema::parse(&schema.data)?, Vec::new());
+            let value = AvroValue::check(&schema, payload);
+            value.map_err(|invalid| format!("it {invalid}"))?.write_json(&mut text);
+            return Ok(RawValue::from_string(String::from_utf8(text)?)?);
         }
         SchemaKind::ProtobufNative => {
             let message = DynamicMessage::decode(protobuf::descriptor_of(schema)?, payload)?;
@@ -64,48 +63,4 @@ fn decode(payload: &[u8], schema: Option<&Schema>) -> Result<Box<RawValue>, Box<
 fn real(number: impl std::fmt::Debug) -> Value {
     let text = format!("{number:?}");
     text.parse::<f64>().ok().filter(|it| it.is_finite()).map_or(text.into(), Value::from)
-}
-
-fn avro_as_json(value: Avro) -> Result<Value, apache_avro::Error> {
-    let member = |(name, value)| Ok::<_, apache_avro::Error>((name, avro_as_json(value)?));
-    Ok(match value {
-        Avro::Float(number) => real(number),
-        Avro::Double(number) => real(number),
-        Avro::Bytes(bytes) | Avro::Fixed(_, bytes) => bytes_as_json(&bytes),
-        Avro::Decimal(unscaled) => {
-            json!({"base64": BASE64_STANDARD.encode(Vec::try_from(unscaled)?)})
-        }
-        Avro::Union(_, branch) => avro_as_json(*branch)?,
-        Avro::Array(items) => items.into_iter().map(avro_as_json).collect::<Result<_, _>>()?,
-        Avro::Record(fields) => fields.into_iter().map(member).collect::<Result<_, _>>()?,
-        Avro::Map(entries) => {
-            let sorted = std::collections::BTreeMap::from_iter(entries);
-            sorted.into_iter().map(member).collect::<Result<_, _>>()?
-        }
-        other => other.try_into()?,
-    })
-}
-
-/// Fails when it is read from too deep in the stack. The Avro decoder has no such limit, and a
-/// value of a recursive type can nest as deep as it is long.
-struct ShallowReader<'a> {
-    bytes: &'a [u8],
-    first_frame: usize,
-}
-
-impl<'a> ShallowReader<'a> {
-    const MAX_STACK_BYTES: usize = 1 << 20;
-
-    fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, first_frame: (&raw const bytes).addr() }
-    }
-}
-
-impl Read for ShallowReader<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if (&raw const buffer).addr().abs_diff(self.first_frame) > Self::MAX_STACK_BYTES {
-            return Err(io::Error::other("the value nests too deeply to show"));
-        }
-        self.bytes.read(buffer)
-    }
 }

@@ -31,10 +31,7 @@ pub(super) fn unframe_header<'a>(
     format: Format,
     headers: &[Header<'a>],
 ) -> Result<Option<Framed<'a>>, BadRecord> {
-    let name = match side {
-        Side::Key => "__key_schema_id",
-        Side::Value => "__value_schema_id",
-    };
+    let name = side.id_header();
     let header = headers.iter().rfind(|header| header.name == name.as_bytes());
     let read = header.and_then(|header| header.value).map(|prefix| read_prefix(prefix, format));
     read.transpose().map_err(|problem| bad(format!("the header {name} {problem}")))
@@ -79,7 +76,7 @@ fn read_prefix(bytes: &[u8], format: Format) -> Result<Framed<'_>, String> {
             let (guid, body) = rest.split_first_chunk().ok_or_else(too_short)?;
             (SchemaId::Guid(Uuid::from_bytes(*guid)), body)
         }
-        (other, _) => return Err(format!("starts with byte {other:#04x}, not with a schema id")),
+        _ => return Err("does not start with a schema id".into()),
     };
     let indexes = match format {
         Format::Protobuf => read_indexes(&mut body).ok_or("has malformed message indexes")?,
@@ -173,7 +170,7 @@ mod tests {
     fn other_framings_are_refused_by_name() {
         let glue = [&[3, 0][..], &[9; 20]].concat();
         assert!(value(Format::Avro, &glue).unwrap_err().contains("AWS Glue"));
-        assert!(value(Format::Avro, b"{}").unwrap_err().contains("starts with byte 0x7b"));
+        assert!(value(Format::Avro, b"{}").unwrap_err().contains("does not start with a schema"));
         assert!(value(Format::Avro, &[0, 0]).unwrap_err().contains("has 2 bytes"));
     }
 }

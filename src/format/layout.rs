@@ -28,6 +28,14 @@ impl Layout {
         }
     }
 
+    /// How Pulsar's schema differs from the registered one, in sentences that follow its name.
+    pub(super) fn changes(&self) -> &[String] {
+        match self {
+            Self::Avro(avro) => &avro.changes,
+            Self::Protobuf(_) | Self::Json => &[],
+        }
+    }
+
     /// The schema to declare for a null, when no record has told better.
     pub(super) fn first_schema(&mut self) -> Option<Arc<Schema>> {
         match self {

@@ -3,6 +3,7 @@
 pub mod avro;
 mod catalog;
 mod charset;
+pub mod decimal;
 mod decoder;
 mod display;
 mod encoder;
@@ -22,5 +23,7 @@ pub use decoder::{Declared, Decoder, Part};
 pub use display::payload_as_json;
 pub use encoder::Encoder;
 pub use error::ConvertError;
+#[cfg(feature = "internals")]
+pub use protobuf::fuzz as fuzz_protobuf;
 pub use reuse::Reuse;
 pub use settings::*;

@@ -79,7 +79,7 @@ pub(super) fn read_number<'a>(
         return Err(BadRecord::new("wrong_length", cause));
     }
     if format == Format::Boolean && bytes[0] > 1 {
-        let cause = format!("the {side} is byte {:#04x}, and a boolean is 0 or 1", bytes[0]);
+        let cause = format!("the {side} is neither 0 nor 1, so it is no boolean");
         return Err(BadRecord::new("invalid_boolean", cause));
     }
     if order == Endianness::Big {

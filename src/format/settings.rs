@@ -65,6 +65,14 @@ impl Side {
     pub fn subject(self, topic: &str) -> String {
         format!("{topic}-{self}")
     }
+
+    /// The header in which they may write this side's schema id.
+    pub fn id_header(self) -> &'static str {
+        match self {
+            Self::Key => "__key_schema_id",
+            Self::Value => "__value_schema_id",
+        }
+    }
 }
 
 impl std::fmt::Display for Side {
@@ -148,7 +156,8 @@ impl Format {
         });
         by_short_name.map(|known| known.1).or(by_class.map(|known| known.2)).ok_or_else(|| {
             let known = Self::names().into_iter().chain(CLASSES.map(|known| known.1));
-            let nearest = near_miss(class, known, 2).map_or(String::new(), |meant| {
+            let meant = reader_of(class).or_else(|| near_miss(class, known, 2));
+            let nearest = meant.map_or(String::new(), |meant| {
                 let class = CLASSES.iter().find(|known| known.1 == meant);
                 let package = class.map_or(String::new(), |known| format!("{}.", known.0));
                 format!(" Did you mean {package}{meant}?")
@@ -173,6 +182,18 @@ impl Format {
     pub fn needs_registry(self) -> bool {
         matches!(self, Self::Avro | Self::Protobuf | Self::JsonSchema)
     }
+}
+
+/// The name of the format that reads what a serializer, a Streams serde or a Connect converter writes.
+fn reader_of(class: &str) -> Option<&'static str> {
+    let mut endings = ["Serializer", "Serde", "Converter"].into_iter();
+    let written = endings.find_map(|ending| class.strip_suffix(ending))?;
+    let written = written.trim_start_matches("Specific").trim_start_matches("Generic");
+    let reads = |known: &&(&str, &str, Format)| {
+        let read = known.1.trim_end_matches("Deserializer");
+        read == written || read.strip_prefix("Kafka") == Some(written)
+    };
+    CLASSES.iter().find(reads).map(|known| known.1)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -205,6 +226,18 @@ mod tests {
     fn a_format_is_named_by_class_or_short_name() {
         for name in ["long", "LONG", "LongDeserializer", &format!("{KAFKA}.LongDeserializer")] {
             assert_eq!(Format::from_name(name), Ok(Format::Long), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_class_that_writes_is_refused_with_the_one_that_reads() {
+        for (writer, reader) in [
+            (&*format!("{KAFKA}.StringSerializer"), ".StringDeserializer?"),
+            ("KafkaProtobufSerializer", ".KafkaProtobufDeserializer?"),
+            ("io.confluent.connect.avro.AvroConverter", ".KafkaAvroDeserializer?"),
+            ("SpecificAvroSerde", ".KafkaAvroDeserializer?"),
+        ] {
+            assert!(Format::from_name(writer).unwrap_err().contains(reader), "{writer}");
         }
     }
 

@@ -3,6 +3,9 @@
 
 use std::borrow::Cow;
 
+use super::value::Value;
+pub use crate::format::json::quote;
+
 /// An object's members in order: each name with its quotes, and each value.
 pub fn members(object: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     let mut rest = object.strip_prefix(b"{").unwrap_or_default();
@@ -10,6 +13,32 @@ pub fn members(object: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
         let name = take_value(&mut rest).filter(|name| name.starts_with(b"\""))?;
         Some((name, take_value(&mut rest)?))
     })
+}
+
+pub fn items(array: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut rest = array.strip_prefix(b"[").unwrap_or_default();
+    std::iter::from_fn(move || take_value(&mut rest))
+}
+
+/// `object` with other values for some members. Those that it lacks come last.
+pub fn overlay(object: &[u8], fields: &[(&str, Value)]) -> Vec<u8> {
+    let separate = |out: &mut Vec<u8>| out.extend((out.len() > 1).then_some(b','));
+    let mut out = vec![b'{'];
+    for (quoted, value) in members(object) {
+        separate(&mut out);
+        out.extend_from_slice(quoted);
+        out.push(b':');
+        let new = fields.iter().find(|(name, _)| is_named(quoted, name));
+        out.extend_from_slice(&new.map_or(value.into(), |(_, new)| new.to_json()));
+    }
+    for (name, value) in fields.iter().filter(|(name, _)| member(object, name).is_none()) {
+        separate(&mut out);
+        quote(name, &mut out);
+        out.push(b':');
+        out.extend_from_slice(&value.to_json());
+    }
+    out.push(b'}');
+    out
 }
 
 /// The value of the member `name`. Of a repeated name the last counts, as in most parsers.
@@ -28,10 +57,6 @@ pub fn unquote(quoted: &[u8]) -> Cow<'_, [u8]> {
         return Cow::Borrowed(inner);
     }
     serde_json::from_slice::<String>(quoted).map_or(inner.into(), |text| text.into_bytes().into())
-}
-
-pub fn quote(text: &str, out: &mut Vec<u8>) {
-    serde_json::to_writer(out, text).expect("a Vec takes any string");
 }
 
 /// Takes the next value, or member name, and the punctuation before it.

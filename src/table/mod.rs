@@ -1,16 +1,22 @@
 //! Rows, the `changelog` and `join` operators, and their store. Nothing here knows Kafka or Pulsar.
 
-mod avro;
 mod changelog;
 mod check;
 pub mod codec;
+mod connect;
 mod debezium;
+mod event;
 mod join;
 mod json;
+mod key;
+mod note;
 mod operator;
+mod placeholder;
 mod row;
+mod schema_ids;
 mod settings;
 mod shape;
+mod spelling;
 mod store;
 #[cfg(test)]
 pub mod testing;

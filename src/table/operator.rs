@@ -69,6 +69,8 @@ pub enum Applied {
     Done,
     /// The row was older than the stored one, and changed nothing.
     Stale,
+    /// The event was about no row, such as a heartbeat.
+    NoRow,
 }
 
 #[derive(Debug)]

@@ -2,6 +2,8 @@
 
 use crate::format::Format;
 
+pub const DEFAULT_PLACEHOLDER: &str = "__debezium_unavailable_value";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TableSettings {
     /// How many instances can share the work. At least 1.
@@ -30,6 +32,27 @@ pub struct ChangelogSettings {
     pub ignore_update_before: bool,
     /// `None`: whether the target is known to be compacted.
     pub tombstone_on_delete: Option<bool>,
+    pub rows: RowSettings,
+}
+
+/// How the rows of Kafka Connect and Debezium are read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RowSettings {
+    /// What stands for a value that an update left alone. Empty: nothing does.
+    pub placeholder: Vec<u8>,
+    pub decimals: DecimalFormat,
+}
+
+impl Default for RowSettings {
+    fn default() -> Self {
+        Self { placeholder: DEFAULT_PLACEHOLDER.into(), decimals: DecimalFormat::Base64 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DecimalFormat {
+    Base64,
+    Numeric,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,6 +78,7 @@ pub struct JoinSettings {
     /// `None`: what suits `kind`.
     pub headers_from: Option<HeadersFrom>,
     pub allows_incomplete: bool,
+    pub rows: RowSettings,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

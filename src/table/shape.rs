@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use super::avro::{AvroSchema, NodeId, Printer};
 use super::codec::{Encode, Malformed, Reader};
 use super::store::{StateKey, Store, StoreError};
+use crate::format::avro::datum::{AvroSchema, NodeId, Printer};
 use crate::record::BadRecord;
 use crate::schema::{Schema, SchemaKind};
 

@@ -12,7 +12,8 @@ use serde_json::Value as Json;
 
 use super::shape::avro_schema;
 use super::{
-    Change, Datum, Disk, Operator, OperatorSettings, Output, Store, TableError, new_operator,
+    Change, Datum, Disk, Operator, OperatorSettings, Output, StateKey, Store, TableError,
+    new_operator,
 };
 use crate::format::{Format, Formats};
 use crate::message::Properties;
@@ -90,7 +91,7 @@ impl Seen {
             value: output.value.map(as_json),
             headers: output.headers.iter().map(|it| (text(it.name), it.value.map(text))).collect(),
             time_ms: output.time_ms.unwrap(),
-            offset: output.origin.iter().next().unwrap().1.parse().unwrap(),
+            offset: output.origin.iter().next().map_or(0, |(_, offset)| offset.parse().unwrap()),
         }
     }
 }
@@ -105,6 +106,14 @@ impl Log {
         let decode = |text| BASE64_STANDARD.decode(text).unwrap();
         let records = text.lines().map(|line| line.split_once(' ').unwrap());
         Self(records.map(|(key, value)| (decode(key), decode(value))).collect())
+    }
+
+    /// The rest is in the format of version 0.1, which passes over notes.
+    pub fn without_notes(&self) -> Self {
+        let note = StateKey::note(0, &[]);
+        let mut rest = self.clone();
+        rest.0.retain(|key, _| !key.starts_with(&note[..note.len() - 1]));
+        rest
     }
 
     pub fn append(&mut self, store: &mut Store) {

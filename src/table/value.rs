@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 
-use super::avro::AvroValue;
 use super::json;
+use crate::format::avro::datum::AvroValue;
 use crate::format::json::{BYTE_ORDER_MARK, Canonicaliser};
 use crate::record::BadRecord;
 
@@ -41,6 +41,18 @@ impl<'a> Value<'a> {
         }
     }
 
+    pub fn fields(self) -> Vec<(Cow<'a, str>, Self)> {
+        match self {
+            Self::Json(object) => {
+                let name = |quoted| String::from_utf8_lossy(&json::unquote(quoted)).into_owned();
+                json::members(object).map(|it| (name(it.0).into(), Self::Json(it.1))).collect()
+            }
+            Self::Avro(record) => {
+                record.fields().map(|it| (it.0.into(), Self::Avro(it.1))).collect()
+            }
+        }
+    }
+
     /// The field, unless it is missing or null.
     pub fn filled_field(self, name: &str) -> Option<Self> {
         self.field(name).filter(|value| !value.is_null())
@@ -48,9 +60,10 @@ impl<'a> Value<'a> {
 
     /// Whether it is what Debezium writes for a column that the database did not log: a null, or
     /// the type's zero where the column allows no null.
-    pub fn is_placeholder(self) -> bool {
+    pub fn is_unlogged(self) -> bool {
         let text = self.to_json();
-        matches!(&*text, b"null" | b"0" | b"0.0" | b"\"\"") || text.starts_with(b"\"1970-01-01")
+        let is_zero = text.starts_with(b"0") && text.iter().all(|byte| b"0.".contains(byte));
+        is_zero || matches!(&*text, b"null" | b"\"\"") || text.starts_with(b"\"1970-01-01")
     }
 
     fn sole_field(self) -> Option<Self> {
@@ -120,9 +133,16 @@ impl<'a> Value<'a> {
         })
     }
 
-    /// The start of the value, for an error message.
-    pub fn excerpt(self) -> String {
-        let text = self.to_json();
-        String::from_utf8_lossy(&text[..text.len().min(60)]).into_owned()
+    /// For an error message, which never quotes a value.
+    pub fn type_name(self) -> &'a str {
+        match self {
+            Self::Avro(value) => value.type_name(),
+            Self::Json([b'{', ..]) => "object",
+            Self::Json([b'[', ..]) => "array",
+            Self::Json([b'"', ..]) => "string",
+            Self::Json([b't' | b'f', ..]) => "boolean",
+            Self::Json([b'n', ..]) => "null",
+            Self::Json(_) => "number",
+        }
     }
 }

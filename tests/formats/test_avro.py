@@ -47,6 +47,49 @@ def test_references_are_inlined_once_each(copy, registry):
     assert copied.schemas[0]["data"].count("cents") == 1
 
 
+def test_the_first_version_that_references_lead_to_is_used(copy, stand_in):
+    """Confluent's client goes depth first, so it meets version 1 of C through A."""
+
+    def reference(name, version):
+        return {"name": name, "subject": name, "version": version}
+
+    root = record("R", a="A", c="C")
+    stand_in.replies |= {
+        "/schemas/ids/1": schema_reply(root, references=[reference("A", 1), reference("C", 2)]),
+        "/subjects/A/versions/1": schema_reply(record("A", c="C"), references=[reference("C", 1)]),
+        "/subjects/C/versions/1": schema_reply(record("C", n="int")),
+        "/subjects/C/versions/2": schema_reply(record("C", n="int", m="int")),
+    }
+    copied = copy([framed(1, b"\2\4")], "avro", registry=stand_in.url)
+    assert copied.values == [{"a": {"c": {"n": 1}}, "c": {"n": 2}}]
+
+
+def test_a_value_that_would_unfold_without_end_is_refused_by_its_cause(copy, stand_in):
+    doubling = record("R0")
+    for level in range(1, 22):
+        doubling = record(f"R{level}", a=doubling, b=f"R{level - 1}")
+    nulls = record("Nulls", all={"type": "array", "items": "null"})
+    for schema_id, schema in enumerate([doubling, nulls], 1):
+        stand_in.replies[f"/schemas/ids/{schema_id}"] = schema_reply(schema)
+    values = [framed(1, b""), framed(2, avro("long", 2_000_000) + b"\0")]
+    plain = copy.prepare(
+        [{"key": b"k", "value": it} for it in values], "avro", registry=stand_in.url
+    )
+    table = copy.prepare(plain.topic, "avro", registry=stand_in.url, changelog={})
+
+    refused = [it["bad"]["cause"] for it in copy.bridge.run("preview", table, "--json").json()]
+    assert ["values that take no bytes" in cause for cause in refused] == [True] * 2
+    shown = [
+        it["messages"][0]["value"] for it in copy.bridge.run("preview", plain, "--json").json()
+    ]
+    assert ["values that take no bytes" in it["error"] for it in shown] == [True] * 2
+
+
+def test_apicurios_long_id_is_named(copy, registry):
+    copied = copy([b"\0" + (7).to_bytes(8) + b"\2"], "avro", code=1)
+    assert "Apicurio's 8-byte id" in copied.log
+
+
 def test_no_attribute_is_lost(copy, registry):
     micros = {"type": "long", "connect.version": 1, "connect.name": "io.debezium.time.MicroTime"}
     state = {"type": "string", "connect.parameters": {"allowed": "a,b"}, "logicalType": "odd"}
@@ -97,6 +140,8 @@ def test_invalid_defaults_and_namespaces_do_not_bar_later_versions(copy, stand_i
     copied = copy([framed(1, b"\2a"), framed(2, b"\2b\2")], "avro", registry=stand_in.url)
     assert copied.values == [{"s": "a"}, {"s": "b", "n": 1}]
     assert json.loads(copied.schemas[0]["data"])["namespace"] == "my_db._2024"
+    assert 'without the default of "Row.s"' in copied.log
+    assert 'namespace "my-db.2024"' in copied.log
 
 
 def test_a_tombstone_passes_before_any_schema_is_known(copy, registry):

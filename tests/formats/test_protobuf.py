@@ -1,10 +1,14 @@
 """Protobuf files as Java's serializer registers them: as text."""
 
+import base64
+
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from harness.registry import framed
 from harness.support import unique
 
 from .copying import DEAD_LETTERS
 from .encoding import compiled, indexes
+from .stand_in import schema_reply
 
 SYNTAX = 'syntax = "proto3";'
 
@@ -65,3 +69,28 @@ def test_references_and_built_in_imports_reach_the_consumer(copy, registry):
     copy(topic, "protobuf", target=first.target)
     assert first.values == [{**plain, "at": "1970-01-01T00:01:00Z", "sum": {"scale": 2}}] * 2
     assert len(first.schemas) == 1, "another process must make the same bytes of the schema"
+
+
+def test_what_only_protoc_refuses_reaches_the_consumer(copy, stand_in):
+    """Confluent's registry stores all this. The option is from its converter for Kafka Connect."""
+    text = f"""{SYNTAX} package my-db.2024; import "gone.proto";
+        message Value {{
+            int32 qty = 1 [(confluent.field_meta) = {{
+                params: [{{key: "connect.type", value: "int16"}}]
+            }}];
+            string a_b = 2; string aB = 3; Size size = 4; map<string, Colour> colours = 5;
+        }}
+        enum Size {{ UNKNOWN = 0; LARGE = 1; }}
+        enum Colour {{ UNKNOWN = 0; RED = 1; }}"""
+    stand_in.replies["/schemas/ids/1"] = schema_reply(text, schemaType="PROTOBUF")
+    body = b"\x08\x07" + b"\x12\x01x" + b"\x20\x01" + b"\x2a\x05\x0a\x01k\x10\x01"
+    copied = copy([framed(1, b"\0" + body)], "protobuf", registry=stand_in.url)
+    assert copied.values == [{"qty": 7, "a_b": "x", "size": "LARGE", "colours": {"k": "RED"}}]
+
+
+def test_an_editions_descriptor_is_refused_by_name(copy, stand_in):
+    file = FileDescriptorProto(name="a.proto", syntax="editions", message_type=[{"name": "M"}])
+    text = base64.b64encode(file.SerializeToString()).decode()
+    stand_in.replies["/schemas/ids/1"] = schema_reply(text, schemaType="PROTOBUF")
+    copied = copy([framed(1, b"\0")], "protobuf", registry=stand_in.url, code=1)
+    assert "Protobuf editions" in copied.log

@@ -13,7 +13,7 @@ from .scene import changes, row
 @pytest.fixture
 def example(bridge, servers):
     def load(name, topic, target):
-        file = bridge.connector(topic, target)
+        file = bridge.connector(topic, target, pulsar={"adminUrl": servers.admin})
         document = yaml.safe_load((ROOT / "connectors/tables" / name).read_text())
         file.document = merged(document, file.document)
         if "consumerConfigProperties" in document["configs"]:
@@ -28,7 +28,7 @@ def test_a_retraction_carries_the_time_of_the_change_that_caused_it(example, bri
     def account(op, name, time):
         return {"id": 1, "op_type": op, "name": name, "updated_at": time}
 
-    topic, target = kafka.topic(), pulsar.topic()
+    topic, target = kafka.topic(), pulsar.name()
     events = [
         account("+I", "one", "15:10:31"),
         account("+U", "one_new", "15:11:03"),
@@ -94,7 +94,7 @@ def test_debezium_orders_are_enriched_with_their_customers(
     customers.change(4, "u", id=7, name="Ada L")
     orders.change(5, "d", id=10)
     customers.change(6, "d", id=7)
-    target = pulsar.topic()
+    target = pulsar.name()
     file = example("debezium-join.yaml", orders.topic, target)
     file.document["join"]["with"][0]["topic"] = customers.topic
 

@@ -6,8 +6,8 @@ use crate::config::keys::{self, Configs, File};
 use crate::config::report::Report;
 use crate::format::{Format, Formats};
 use crate::table::{
-    ChangelogProducer, ChangelogSettings, Envelope, HeadersFrom, JoinKind, JoinSettings, JoinTable,
-    OperatorSettings, TableSettings,
+    ChangelogProducer, ChangelogSettings, DecimalFormat, Envelope, HeadersFrom, JoinKind,
+    JoinSettings, JoinTable, OperatorSettings, RowSettings, TableSettings,
 };
 
 pub fn settings(
@@ -32,7 +32,7 @@ pub fn settings(
     let settings = match (&file.changelog, &file.join) {
         (Some(keys), _) => TableSettings {
             tasks: keys.tasks,
-            operator: OperatorSettings::Changelog(changelog(keys)),
+            operator: OperatorSettings::Changelog(changelog(keys, report)),
         },
         (_, keys) => {
             let keys = keys.as_ref()?;
@@ -87,7 +87,7 @@ fn input_topics<'a>(
     Some(names)
 }
 
-fn changelog(keys: &keys::Changelog) -> ChangelogSettings {
+fn changelog(keys: &keys::Changelog, report: &mut Report) -> ChangelogSettings {
     ChangelogSettings {
         producer: match keys.changelog_producer {
             keys::ChangelogProducer::Lookup => ChangelogProducer::Lookup,
@@ -102,6 +102,28 @@ fn changelog(keys: &keys::Changelog) -> ChangelogSettings {
         ignore_delete: keys.ignore_delete,
         ignore_update_before: keys.ignore_update_before,
         tombstone_on_delete: keys.tombstone_on_delete,
+        rows: rows("changelog", &keys.placeholder, keys.decimal_format, report),
+    }
+}
+
+fn rows(
+    section: &str,
+    placeholder: &str,
+    decimals: keys::DecimalFormat,
+    report: &mut Report,
+) -> RowSettings {
+    let bytes = placeholder.strip_prefix("hex:").map_or(Ok(placeholder.into()), |digits| {
+        let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
+        let bytes: Option<Vec<_>> = (0..digits.len()).step_by(2).map(byte).collect();
+        bytes.ok_or("pairs of hexadecimal digits must follow `hex:`".to_owned())
+    });
+    let path = format!("{section}/unavailable.value.placeholder");
+    RowSettings {
+        placeholder: report.check(&path, bytes).unwrap_or_default(),
+        decimals: match decimals {
+            keys::DecimalFormat::Base64 => DecimalFormat::Base64,
+            keys::DecimalFormat::Numeric => DecimalFormat::Numeric,
+        },
     }
 }
 
@@ -137,6 +159,7 @@ fn join(
         },
         left,
         allows_incomplete: keys.allow_incomplete,
+        rows: rows("join", &keys.placeholder, keys.decimal_format, report),
         with: with.into_iter().collect::<Option<_>>()?,
         headers_from: keys.headers_from.map(|from| match from {
             keys::HeadersFrom::Trigger => HeadersFrom::Trigger,

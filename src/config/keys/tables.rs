@@ -21,7 +21,8 @@ pub struct Changelog {
     /// With `debezium`, row and kind come from Debezium's change event.
     #[serde(default)]
     pub envelope: Envelope,
-    /// The fields that order one key's rows. A row older than the stored one emits nothing.
+    /// The fields that order one key's rows, such as `version` or Debezium's `source.lsn`. A row
+    /// older than the stored one emits nothing.
     #[serde(default, rename = "sequence.field")]
     pub sequence_fields: Vec<String>,
     /// Fields that a retraction takes from the incoming row, not the stored one.
@@ -40,6 +41,13 @@ pub struct Changelog {
     /// Sends a tombstone after each `-D`, so that compaction removes the key. Defaults to whether
     /// the target is known to be compacted.
     pub tombstone_on_delete: Option<bool>,
+    /// What Debezium writes for a large value that an update left alone. The stored row's value
+    /// takes its place. `hex:` starts one in hexadecimal, and `""` means that there is none.
+    #[serde(default = "placeholder", rename = "unavailable.value.placeholder")]
+    pub placeholder: String,
+    /// `numeric` writes the decimals of rows in Connect's `schema` wrapper as JSON numbers.
+    #[serde(default, rename = "decimal.format")]
+    pub decimal_format: DecimalFormat,
     /// How many instances can share the work. Above 1, equal keys must be in equal partitions.
     #[serde(default = "number::<1>")]
     #[schemars(range(min = 1, max = 1024))]
@@ -62,6 +70,18 @@ pub enum Envelope {
     Debezium,
 }
 
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DecimalFormat {
+    #[default]
+    Base64,
+    Numeric,
+}
+
+fn placeholder() -> String {
+    crate::table::DEFAULT_PLACEHOLDER.into()
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Join {
@@ -77,6 +97,13 @@ pub struct Join {
     /// Whose headers a result carries. Defaults to `left` or `right` for those types, and else to
     /// `trigger`.
     pub headers_from: Option<HeadersFrom>,
+    /// What Debezium writes for a large value that an update left alone. The stored row's value
+    /// takes its place. `hex:` starts one in hexadecimal, and `""` means that there is none.
+    #[serde(default = "placeholder", rename = "unavailable.value.placeholder")]
+    pub placeholder: String,
+    /// `numeric` writes the decimals of rows in Connect's `schema` wrapper as JSON numbers.
+    #[serde(default, rename = "decimal.format")]
+    pub decimal_format: DecimalFormat,
     /// How many instances can share the work. Above 1, equal keys must be in equal partitions.
     #[serde(default = "number::<1>")]
     #[schemars(range(min = 1, max = 1024))]

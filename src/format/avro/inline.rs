@@ -2,89 +2,45 @@
 //!
 //! The schema is edited as JSON, because an Avro library drops the attributes it does not know.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
-use std::sync::LazyLock;
 
-use regex::Regex;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::defaults::{Field, Shape};
-use super::name::{qualify, split};
-use crate::registry::RegisteredSchema;
+use super::definitions::{Definitions, Object};
+use super::name::{mend_namespace, qualify, split};
 
 /// Types inside types, through references. It keeps the walk within a thread's stack.
 const MAX_DEPTH: usize = 200;
 
-type Object = Map<String, Value>;
-
-/// Every named type of a schema and its references, by full name.
-pub(super) struct Definitions(HashMap<String, Object>);
-
-impl Definitions {
-    /// Also returns the schema itself.
-    pub(super) fn parse(registered: &RegisteredSchema) -> Result<(Value, Self), String> {
-        let parse = |text: &str| match Shape::of_primitive(text.trim()) {
-            Some(_) => Ok(Value::from(text.trim())),
-            None => serde_json::from_str(&without_comments(text))
-                .map_err(|error| format!("it is not JSON: {error}")),
-        };
-        let root = parse(&registered.text)?;
-        let mut definitions = Self(HashMap::new());
-        definitions.collect(&root, "");
-        for reference in &registered.references {
-            let schema = parse(&reference.text)
-                .map_err(|error| format!("its reference {:?}: {error}", reference.name))?;
-            definitions.collect(&schema, "");
-        }
-        Ok((root, definitions))
-    }
-
-    fn collect(&mut self, schema: &Value, enclosing: &str) {
-        match schema {
-            Value::Array(items) => items.iter().for_each(|item| self.collect(item, enclosing)),
-            Value::Object(object) => {
-                let name = defined_name(object, enclosing);
-                if let Some(name) = &name {
-                    self.0.entry(name.clone()).or_insert_with(|| object.clone());
-                }
-                let enclosing = name.as_deref().map_or(enclosing, |name| split(name).0);
-                for inner in ["type", "items", "values"].iter().filter_map(|key| object.get(*key)) {
-                    self.collect(inner, enclosing);
-                }
-                for field in object.get("fields").and_then(Value::as_array).into_iter().flatten() {
-                    self.collect(&field["type"], enclosing);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    /// `schema` with each named type defined at its first use, and named after that. Invalid
-    /// defaults are removed and invalid namespaces mended. All else is kept, in its order.
-    pub(super) fn inline(&self, schema: &Value) -> Result<Value, String> {
-        let mut schema = schema.clone();
-        Inliner { definitions: self, defined: HashMap::new(), depth: 0 }.visit(&mut schema, "")?;
-        Ok(schema)
-    }
+/// What had to change, beyond references, for Pulsar to take a schema.
+#[derive(Debug, Default)]
+pub(super) struct Mends {
+    /// The fields and enums that lost their default.
+    pub defaults: BTreeSet<String>,
+    /// As the registry spells them.
+    pub namespaces: BTreeSet<String>,
 }
 
-/// Java's parser takes comments, and some registries keep a schema's text as they were given it.
-fn without_comments(text: &str) -> Cow<'_, str> {
-    static STRING_OR_COMMENT: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?s)("(?:[^"\\]|\\.)*")|//[^\r\n]*|/\*.*?\*/"#).expect("the pattern is valid")
-    });
-    STRING_OR_COMMENT.replace_all(text, "$1")
+/// `schema` with each named type defined at its first use, and named after that. Invalid defaults
+/// are removed and invalid namespaces mended. All else is kept, in its order.
+pub(super) fn inline(schema: &Value, definitions: &Definitions) -> Result<(Value, Mends), String> {
+    let mut schema = schema.clone();
+    let mut inliner =
+        Inliner { definitions, defined: HashMap::new(), depth: 0, mends: Mends::default() };
+    inliner.visit(&mut schema, "")?;
+    Ok((schema, inliner.mends))
 }
 
 struct Inliner<'a> {
     definitions: &'a Definitions,
-    defined: HashMap<String, Shape>,
+    defined: HashMap<&'a str, Shape>,
     depth: usize,
+    mends: Mends,
 }
 
-impl Inliner<'_> {
+impl<'a> Inliner<'a> {
     fn visit(&mut self, schema: &mut Value, enclosing: &str) -> Result<Shape, String> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
@@ -103,15 +59,20 @@ impl Inliner<'_> {
                 let shapes = shapes.collect::<Result<Vec<_>, _>>()?;
                 Shape::Union(shapes.into_iter().next().map(Rc::new))
             }
-            Value::Object(object) => match defined_name(object, enclosing) {
-                Some(name) if self.defined.contains_key(&name) => {
-                    *schema = mend(&name).into();
-                    self.defined[&name].clone()
+            Value::Object(_) => self.visit_unnamed(schema, enclosing)?,
+            _ => {
+                let (name, definition) = self
+                    .definitions
+                    .written_at(schema)
+                    .ok_or("it has a number, a boolean or a null in place of a type")?;
+                match self.defined.get(name) {
+                    Some(shape) => {
+                        *schema = mend(name).into();
+                        shape.clone()
+                    }
+                    None => self.visit_definition(name, definition.clone(), schema)?,
                 }
-                Some(name) => self.visit_definition(name, object)?,
-                None => self.visit_unnamed(schema, enclosing)?,
-            },
-            other => return Err(format!("{other} is not a type")),
+            }
         };
         self.depth -= 1;
         Ok(shape)
@@ -123,9 +84,10 @@ impl Inliner<'_> {
         slot: &mut Value,
         enclosing: &str,
     ) -> Result<Shape, String> {
-        let (full_name, definition) = [qualify(name, enclosing), name.to_owned()]
-            .iter()
-            .find_map(|candidate| self.definitions.0.get_key_value(candidate))
+        let definitions = self.definitions;
+        let (full_name, definition) = definitions
+            .named(&qualify(name, enclosing))
+            .or_else(|| definitions.named(name))
             .ok_or_else(|| format!("neither it nor a reference defines the type {name:?}"))?;
         if let Some(shape) = self.defined.get(full_name) {
             *slot = mend(name).into();
@@ -134,9 +96,7 @@ impl Inliner<'_> {
         // Moved from where it was written, the type must not take the namespace around it.
         let mut definition = definition.clone();
         definition.insert("namespace".into(), split(full_name).0.into());
-        let shape = self.visit_definition(full_name.clone(), &mut definition)?;
-        *slot = definition.into();
-        Ok(shape)
+        self.visit_definition(full_name, definition, slot)
     }
 
     fn visit_unnamed(&mut self, schema: &mut Value, enclosing: &str) -> Result<Shape, String> {
@@ -154,7 +114,15 @@ impl Inliner<'_> {
         }
     }
 
-    fn visit_definition(&mut self, name: String, object: &mut Object) -> Result<Shape, String> {
+    fn visit_definition(
+        &mut self,
+        name: &'a str,
+        mut object: Object,
+        slot: &mut Value,
+    ) -> Result<Shape, String> {
+        if mend(name) != name {
+            self.mends.namespaces.insert(split(name).0.to_owned());
+        }
         if let Some(Value::String(name)) = object.get_mut("name") {
             *name = mend(name);
         }
@@ -166,16 +134,18 @@ impl Inliner<'_> {
             && !symbols.contains(default)
         {
             object.shift_remove("default");
+            self.mends.defaults.insert(split(name).1.to_owned());
         }
         let shape = match object.get_mut("fields") {
             Some(Value::Array(fields)) => {
-                self.defined.insert(name.clone(), Shape::Recursive);
-                let fields = fields.iter_mut().map(|field| self.visit_field(field, &name));
+                self.defined.insert(name, Shape::Recursive);
+                let fields = fields.iter_mut().map(|field| self.visit_field(field, name));
                 Shape::Record(fields.collect::<Result<_, _>>()?)
             }
             _ => Shape::Text,
         };
         self.defined.insert(name, shape.clone());
+        *slot = object.into();
         Ok(shape)
     }
 
@@ -185,18 +155,11 @@ impl Inliner<'_> {
         let field = field.as_object_mut().ok_or_else(malformed)?;
         let shape = self.visit(field.get_mut("type").ok_or_else(malformed)?, split(record).0)?;
         let has_default = field.get("default").is_some_and(|it| shape.accepts_field_default(it));
-        if !has_default {
-            field.shift_remove("default");
+        if !has_default && field.shift_remove("default").is_some() {
+            self.mends.defaults.insert(format!("{}.{name}", split(record).1));
         }
         Ok(Field { name, shape, has_default })
     }
-}
-
-/// The full name of the record, enum or fixed that `object` defines.
-pub(super) fn defined_name(object: &Object, enclosing: &str) -> Option<String> {
-    let text = |key: &str| object.get(key)?.as_str();
-    matches!(text("type")?, "record" | "error" | "enum" | "fixed").then_some(())?;
-    Some(qualify(text("name")?, text("namespace").unwrap_or(enclosing)))
 }
 
 fn mend(name: &str) -> String {
@@ -206,11 +169,35 @@ fn mend(name: &str) -> String {
     }
 }
 
-/// Registries take `my-db.2024` as a namespace, and Pulsar 4.2 does not: it becomes `my_db._2024`.
-fn mend_namespace(namespace: &str) -> String {
-    let mend_part = |part: &str| {
-        let lead = if part.starts_with(char::is_numeric) { "_" } else { "" };
-        lead.to_owned() + &part.replace(|c: char| !c.is_alphanumeric(), "_")
-    };
-    namespace.split('.').map(mend_part).collect::<Vec<_>>().join(".")
+impl Mends {
+    /// A sentence for each kind of change, to follow the schema's name.
+    pub(super) fn describe(&self) -> Vec<String> {
+        let mut sentences = Vec::new();
+        if !self.defaults.is_empty() {
+            sentences.push(format!(
+                "goes to Pulsar without the default of {}, which does not fit the type, or the \
+                 first branch of the union. Pulsar counts such a field as required when it compares \
+                 versions. Correct the schema, or set ALWAYS_COMPATIBLE on the target",
+                first_few(&self.defaults)
+            ));
+        }
+        if let Some(first) = self.namespaces.first() {
+            sentences.push(format!(
+                "goes to Pulsar with another spelling of the namespace {}, such as {:?}: Pulsar \
+                 takes only letters, digits and `_`, and no digit first",
+                first_few(&self.namespaces),
+                mend_namespace(first)
+            ));
+        }
+        sentences
+    }
+}
+
+fn first_few(names: &BTreeSet<String>) -> String {
+    const SHOWN: usize = 5;
+    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{name:?}")).collect();
+    match names.len().saturating_sub(SHOWN) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
 }

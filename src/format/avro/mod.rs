@@ -1,7 +1,9 @@
 //! Avro from a registry. A record's bytes are copied; a top-level primitive becomes Pulsar's own
 //! type, and a top-level union its branch.
 
+pub mod datum;
 mod defaults;
+mod definitions;
 mod inline;
 pub mod name;
 mod scalar;
@@ -9,11 +11,13 @@ mod scalar;
 mod tests;
 pub mod wrapper;
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use self::inline::Definitions;
+use self::definitions::{Definitions, defined_name};
+use self::inline::inline;
 use self::scalar::Scalar;
 use super::{Declared, primitive};
 use crate::registry::RegisteredSchema;
@@ -23,15 +27,31 @@ use crate::varint;
 /// How the bodies of one registered schema become payloads.
 #[derive(Debug)]
 pub(super) struct AvroLayout {
-    is_union: bool,
+    /// What the schemas of a union's branches are made from. Any other schema is one branch.
+    union: Option<Box<Union>>,
     branches: Vec<Branch>,
+    /// How Pulsar's schema differs from the registered one.
+    pub(super) changes: Vec<String>,
+}
+
+#[derive(Debug)]
+struct Union {
+    branches: Vec<Value>,
+    definitions: Definitions,
+    origin: String,
 }
 
 #[derive(Debug)]
 struct Branch {
     body: Body,
-    schema: Option<Arc<Schema>>,
+    /// `None` is BYTES, or null.
+    of_type: Option<Type>,
+    /// Made on first use, because each branch of a union repeats the types that they share.
+    schema: OnceCell<Option<Arc<Schema>>>,
 }
+
+/// What tells a union's branches apart, however the broker has spelt the schema.
+type Type = (SchemaKind, Option<String>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Body {
@@ -46,10 +66,30 @@ type Typed<'a> = (&'a [u8], Option<&'a Arc<Schema>>);
 impl AvroLayout {
     pub(super) fn new(registered: &RegisteredSchema, origin: &str) -> Result<Self, String> {
         let (root, definitions) = Definitions::parse(registered)?;
-        let is_union = root.is_array();
-        let branches = root.as_array().map_or(std::slice::from_ref(&root), Vec::as_slice);
-        let branch = |schema| Ok(Branch::new(&definitions.inline(schema)?, is_union, origin));
-        Ok(Self { is_union, branches: branches.iter().map(branch).collect::<Result<_, String>>()? })
+        let (whole, mends) = inline(&root, &definitions)?;
+        let changes = mends.describe();
+        let (Value::Array(branches), Value::Array(inlined)) = (root, &whole) else {
+            let branch = Branch::new(&whole, false, origin);
+            branch.schema.get_or_init(|| Some(pulsar_schema(&whole, origin)));
+            return Ok(Self { union: None, branches: vec![branch], changes });
+        };
+        Ok(Self {
+            union: Some(Box::new(Union { branches, definitions, origin: origin.into() })),
+            branches: inlined.iter().map(|branch| Branch::new(branch, true, origin)).collect(),
+            changes,
+        })
+    }
+
+    #[inline]
+    fn schema_of(&self, index: usize) -> Result<Option<&Arc<Schema>>, &'static str> {
+        let cell = &self.branches[index].schema;
+        if let (None, Some(union)) = (cell.get(), &self.union) {
+            // The union as a whole has been inlined, so only the depth can be at fault.
+            let (schema, _) = inline(&union.branches[index], &union.definitions)
+                .map_err(|_| "the types of its branch of the union nest too deep")?;
+            cell.get_or_init(|| Some(pulsar_schema(&schema, &union.origin)));
+        }
+        Ok(cell.get().and_then(Option::as_ref))
     }
 
     /// `None` is Avro's null.
@@ -59,11 +99,12 @@ impl AvroLayout {
         mut body: &'a [u8],
         scratch: &'a mut [u8; 8],
     ) -> Result<Option<Typed<'a>>, &'static str> {
-        let index = if self.is_union { varint::read(&mut body) } else { Some(0) };
-        let branch = index
-            .and_then(|index| self.branches.get(usize::try_from(index).ok()?))
+        let index = if self.union.is_some() { varint::read(&mut body) } else { Some(0) };
+        let index = index
+            .and_then(|index| usize::try_from(index).ok())
+            .filter(|&index| index < self.branches.len())
             .ok_or("it names no branch of the union")?;
-        let payload = match branch.body {
+        let payload = match self.branches[index].body {
             Body::Null if body.is_empty() => return Ok(None),
             Body::Null => return Err("bytes follow its null"),
             Body::Copied => body,
@@ -71,7 +112,7 @@ impl AvroLayout {
                 scalar.read(body, scratch).ok_or("it is not one value of the schema's type")?
             }
         };
-        Ok(Some((payload, branch.schema.as_ref())))
+        Ok(Some((payload, self.schema_of(index)?)))
     }
 
     /// The reverse of [`Self::read`]. The branch is the one that `declared` was made from.
@@ -81,16 +122,17 @@ impl AvroLayout {
         declared: &Declared,
         output: &mut Vec<u8>,
     ) -> Result<(), &'static str> {
-        let is_settled = !self.is_union || payload.is_none() || *declared == Declared::Unknown;
+        let is_settled =
+            self.union.is_none() || payload.is_none() || *declared == Declared::Unknown;
         let wanted = (!is_settled).then(|| declared.schema().map(|schema| type_of(schema)));
         let mut fitting = self.branches.iter().zip(0..).filter(|(branch, _)| {
             (branch.body == Body::Null) == payload.is_none()
-                && wanted.as_ref().is_none_or(|it| *it == branch.schema.as_deref().map(type_of))
+                && wanted.as_ref().is_none_or(|it| *it == branch.of_type)
         });
         let (Some((branch, index)), None) = (fitting.next(), fitting.next()) else {
             return Err("the message's schema picks out no one type of the registered schema");
         };
-        if self.is_union {
+        if self.union.is_some() {
             varint::write(index, output);
         }
         let payload = payload.unwrap_or_default();
@@ -103,7 +145,7 @@ impl AvroLayout {
 
     /// The schema of the first branch that is not null.
     pub(super) fn first_schema(&self) -> Option<&Arc<Schema>> {
-        self.branches.iter().find(|branch| branch.body != Body::Null)?.schema.as_ref()
+        self.schema_of(self.branches.iter().position(|branch| branch.body != Body::Null)?).ok()?
     }
 }
 
@@ -114,32 +156,42 @@ impl Branch {
             bare = inner;
         }
         let type_name = bare.as_str().unwrap_or("union");
+        let primitive = |body, kind: Option<SchemaKind>| Self {
+            body,
+            of_type: kind.map(|kind| (kind, None)),
+            schema: kind.map(|kind| primitive::schema(kind, origin)).into(),
+        };
         match (type_name, Scalar::from_name(type_name)) {
-            ("null", _) => Self { body: Body::Null, schema: None },
+            ("null", _) => primitive(Body::Null, None),
             // Confluent writes top-level bytes with no length before them.
-            ("bytes", _) if !in_union => Self { body: Body::Copied, schema: None },
-            (_, Some(scalar)) => Self {
-                body: Body::Scalar(scalar),
-                schema: scalar.kind().map(|kind| primitive::schema(kind, origin)),
+            ("bytes", _) if !in_union => primitive(Body::Copied, None),
+            (_, Some(scalar)) => primitive(Body::Scalar(scalar), scalar.kind()),
+            (_, None) => Self {
+                body: Body::Copied,
+                of_type: Some((SchemaKind::Avro, name_of(schema))),
+                schema: OnceCell::new(),
             },
-            (_, None) => {
-                let name = schema["name"].as_str().unwrap_or(type_name);
-                let schema = Schema {
-                    kind: SchemaKind::Avro,
-                    name: name.rsplit('.').next().unwrap_or(name).to_owned(),
-                    data: schema.to_string().into_bytes(),
-                    properties: Default::default(),
-                    origin: origin.to_owned(),
-                };
-                Self { body: Body::Copied, schema: Some(Arc::new(schema)) }
-            }
         }
     }
 }
 
-/// What tells a union's branches apart, however the broker has spelt the schema.
-fn type_of(schema: &Schema) -> (SchemaKind, Option<String>) {
-    let json: Value = serde_json::from_slice(&schema.data).unwrap_or_default();
-    let name = json.as_object().and_then(|object| inline::defined_name(object, ""));
-    (schema.kind, name.or_else(|| Some(json["type"].as_str()?.to_owned())))
+fn pulsar_schema(schema: &Value, origin: &str) -> Arc<Schema> {
+    let name = schema["name"].as_str().or(schema["type"].as_str()).unwrap_or("union");
+    Arc::new(Schema {
+        kind: SchemaKind::Avro,
+        name: name::split(name).1.to_owned(),
+        data: schema.to_string().into_bytes(),
+        properties: Default::default(),
+        origin: origin.to_owned(),
+    })
+}
+
+fn type_of(schema: &Schema) -> Type {
+    (schema.kind, name_of(&serde_json::from_slice(&schema.data).unwrap_or_default()))
+}
+
+/// The full name of a named type, and else `array` or `map`.
+fn name_of(schema: &Value) -> Option<String> {
+    let defined = schema.as_object().and_then(|object| defined_name(object, ""));
+    defined.or_else(|| Some(schema.as_str().or(schema["type"].as_str())?.to_owned()))
 }

@@ -5,7 +5,7 @@ use crate::registry::SchemaType;
 
 fn self_contained(registered: &RegisteredSchema) -> Result<Value, String> {
     let (root, definitions) = Definitions::parse(registered)?;
-    definitions.inline(&root)
+    Ok(inline(&root, &definitions)?.0)
 }
 
 fn inlined(schema: &Value, references: &[Value]) -> Result<Value, String> {
@@ -125,4 +125,41 @@ fn a_broken_schema_is_an_error() {
     {
         assert!(inlined(&schema, &[]).is_err(), "{schema}");
     }
+}
+
+fn layout(schema: &Value) -> Result<AvroLayout, String> {
+    AvroLayout::new(&RegisteredSchema::new(SchemaType::Avro, &schema.to_string(), &[]), "")
+}
+
+#[test]
+fn what_is_mended_is_told() {
+    let mut schema = record("my-db.R", &[json!(["string", "null"]), json!("int")]);
+    schema["fields"][0]["default"] = Value::Null;
+    let [default, namespace] = &layout(&schema).unwrap().changes[..] else { panic!() };
+    assert!(default.contains(r#"the default of "R.f0", which"#), "{default}");
+    assert!(namespace.contains(r#"namespace "my-db", such as "my_db""#), "{namespace}");
+    assert!(layout(&record("db.R", &[json!("int")])).unwrap().changes.is_empty());
+}
+
+#[test]
+fn a_union_makes_the_schemas_of_only_the_branches_that_are_used() {
+    let shared = record("Shared", &[json!("int")]);
+    let union = json!([record("A", &[shared]), record("B", &[json!("Shared")]), "Shared"]);
+    let union = layout(&union).unwrap();
+    let schema = union.read(&[2, 0], &mut [0; 8]).unwrap().unwrap().1.unwrap().clone();
+    let expected = record("B", &[in_namespace(record("Shared", &[json!("int")]), "")]);
+    assert_eq!(schema.data, expected.to_string().as_bytes());
+    let made: Vec<_> = union.branches.iter().map(|branch| branch.schema.get().is_some()).collect();
+    assert_eq!(made, [false, true, false]);
+
+    let schema = union.read(&[4, 0], &mut [0; 8]).unwrap().unwrap().1.unwrap().clone();
+    let mut written = Vec::new();
+    union.write(Some(&[0]), &Declared::Schema(schema), &mut written).unwrap();
+    assert_eq!(written, [4, 0]);
+}
+
+#[test]
+fn a_number_is_no_type_and_a_name_has_a_limit() {
+    assert!(layout(&record("R", &[json!(0)])).unwrap_err().contains("in place of a type"));
+    assert!(layout(&record(&"n".repeat(1001), &[])).unwrap_err().contains("1000 bytes"));
 }

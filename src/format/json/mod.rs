@@ -12,3 +12,8 @@ pub use scanner::{BYTE_ORDER_MARK, JsonError, is_whitespace};
 pub fn check(input: &[u8]) -> Result<(), JsonError> {
     scanner::scan(input, &mut ())
 }
+
+/// Appends `text` as a JSON string.
+pub fn quote(text: &str, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, text).expect("a Vec takes any string");
+}

@@ -1,20 +1,23 @@
 //! Protobuf from a registry, as PROTOBUF_NATIVE: one Pulsar schema for each message type.
 
 mod builtin;
-mod compile;
+mod link;
+mod load;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use prost_reflect::prost::Message;
-use prost_reflect::prost_types::DescriptorProto;
 use prost_reflect::prost_types::field_descriptor_proto::Type;
+use prost_reflect::prost_types::{DescriptorProto, FieldDescriptorProto};
 use prost_reflect::{DescriptorPool, MessageDescriptor};
 use serde::{Deserialize, Serialize};
 
-use self::compile::{ROOT_FILE, compile};
+use self::link::link;
+use self::load::{ROOT_FILE, load};
 use super::framing::MessageIndexes;
 use crate::registry::RegisteredSchema;
 use crate::schema::{Schema, SchemaKind};
@@ -48,14 +51,16 @@ struct MessageType {
 
 impl ProtobufLayout {
     pub(super) fn new(registered: &RegisteredSchema, origin: &str) -> Result<Self, String> {
-        let compiled = compile(registered)?;
+        let loaded = load(registered)?;
         let mut layout = Self {
             types: Vec::new(),
-            descriptor_set: BASE64_STANDARD.encode(compiled.descriptor_set.encode_to_vec()),
+            descriptor_set: BASE64_STANDARD.encode(link(&loaded.files)?.encode_to_vec()),
             origin: origin.into(),
         };
-        let messages = compiled.root.message_type.iter().collect();
-        layout.add(messages, &[], compiled.root.package(), compiled.is_text);
+        if let Some(root) = loaded.files.last() {
+            let messages = counted(&root.message_type, &root.extension, loaded.is_text);
+            layout.add(messages, &[], root.package(), loaded.is_text);
+        }
         Ok(layout)
     }
 
@@ -71,13 +76,8 @@ impl ProtobufLayout {
                 name: root_name,
                 schema: None,
             });
-            let counted = |nested: &&DescriptorProto| !is_text || is_spelt_out(nested, message);
-            self.add(
-                message.nested_type.iter().filter(counted).collect(),
-                &indexes,
-                &name,
-                is_text,
-            );
+            let fields = message.field.iter().chain(&message.extension);
+            self.add(counted(&message.nested_type, fields, is_text), &indexes, &name, is_text);
         }
     }
 
@@ -117,11 +117,19 @@ impl ProtobufLayout {
     }
 }
 
-/// Indexes count the messages in the text, so not those that stand for a `map` or a `group`.
-fn is_spelt_out(nested: &DescriptorProto, parent: &DescriptorProto) -> bool {
-    let is_map = nested.options.as_ref().is_some_and(|options| options.map_entry());
-    let mut groups = parent.field.iter().filter(|field| field.r#type() == Type::Group);
-    !is_map && groups.all(|group| group.type_name() != nested.name())
+/// Indexes count the messages of a text, so not those that stand for a `map` or a `group`.
+fn counted<'a>(
+    messages: &'a [DescriptorProto],
+    fields: impl IntoIterator<Item = &'a FieldDescriptorProto>,
+    is_text: bool,
+) -> Vec<&'a DescriptorProto> {
+    let groups = fields.into_iter().filter(|field| field.r#type() == Type::Group);
+    let groups: HashSet<_> = groups.map(FieldDescriptorProto::type_name).collect();
+    let is_spelt_out = |message: &DescriptorProto| {
+        let is_map = message.options.as_ref().is_some_and(|options| options.map_entry());
+        !is_map && !groups.contains(message.name())
+    };
+    messages.iter().filter(|message| !is_text || is_spelt_out(message)).collect()
 }
 
 /// The message type that a PROTOBUF_NATIVE schema describes.
@@ -131,4 +139,22 @@ pub(super) fn descriptor_of(schema: &Schema) -> Result<MessageDescriptor, String
     let pool = DescriptorPool::decode(set.as_slice()).map_err(|e| e.to_string())?;
     let name = native.root_message_type_name;
     pool.get_message_by_name(&name).ok_or_else(|| format!("the schema lacks the message {name:?}"))
+}
+
+/// Reads the input as a descriptor, and as a text with an import after a zero byte. The indexes of
+/// whatever is taken must lead to its schema.
+#[cfg(feature = "internals")]
+pub fn fuzz(input: &[u8]) {
+    use crate::registry::{Reference, SchemaType};
+
+    let text = String::from_utf8_lossy(input);
+    let (root, import) = text.split_once('\0').unwrap_or((&text, ""));
+    for text in [root.to_owned(), BASE64_STANDARD.encode(input)] {
+        let references = vec![Reference { name: "a.proto".into(), text: import.into() }];
+        let registered =
+            RegisteredSchema { kind: SchemaType::Protobuf, text, references, opaque_rule: None };
+        let Ok(mut layout) = ProtobufLayout::new(&registered, "") else { continue };
+        let Some(indexes) = layout.types.last().map(|it| it.indexes.clone()) else { continue };
+        _ = descriptor_of(layout.schema_at(&indexes).expect("these indexes are known"));
+    }
 }

@@ -1,122 +1,214 @@
-//! The order of one key's rows, by their sequence fields.
+//! Where a change stands among those of its key, by the sequence fields.
 
 use std::cmp::Ordering;
 
+use tracing::warn;
+
+use super::order::{Order, Rank, Unit};
 use crate::record::BadRecord;
+use crate::table::codec::{Encode, Malformed, Reader};
+use crate::table::connect::Type;
+use crate::table::event::Context;
 use crate::table::json;
 use crate::table::value::Value;
 
-pub fn is_present(row: Value, fields: &[String], may_hold_placeholders: bool) -> bool {
-    let mut values = fields.iter().filter_map(|name| row.filled_field(name));
-    values.any(|value| !(may_hold_placeholders && value.is_placeholder()))
+/// A value for each sequence field.
+#[derive(Clone, Debug, Default)]
+pub struct Sequence(Vec<Position>);
+
+#[derive(Clone, Debug)]
+struct Position {
+    /// `None` where the field is missing.
+    json: Option<Vec<u8>>,
+    unit: Unit,
+    /// It comes from Debezium's envelope, and not from the row.
+    is_outside_row: bool,
 }
 
-/// A JSON object of the row's sequence fields.
-pub fn of(row: Value, fields: &[String]) -> Vec<u8> {
-    let mut object = vec![b'{'];
-    for (name, value) in fields.iter().filter_map(|name| Some((name, row.field(name)?))) {
-        if object.len() > 1 {
-            object.push(b',');
-        }
-        json::quote(name, &mut object);
-        object.push(b':');
-        object.extend(value.to_json().iter());
-    }
-    object.push(b'}');
-    object
-}
-
-/// Refuses a row that has no place in the order even where nothing is stored, or every later row
-/// of its key would be the bad one.
-pub fn is_older(row: Value, stored: Option<Value>, fields: &[String]) -> Result<bool, BadRecord> {
-    let mut order = Ordering::Equal;
-    for name in fields {
-        let new = Rank::of(row.field(name), name)?;
-        let old =
-            Rank::of(stored.and_then(|stored| stored.field(name)), name).unwrap_or(Rank::Null);
-        let is_comparable = std::mem::discriminant(&new) == std::mem::discriminant(&old);
-        if order.is_eq() && !is_comparable && new != Rank::Null && old != Rank::Null {
-            let cause = format!("the sequence field {name:?} has another type in the stored row");
-            return Err(BadRecord::new("invalid_sequence", cause));
-        }
-        order = order.then_with(|| new.cmp(&old));
-    }
-    Ok(order.is_lt())
-}
-
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
-    Null,
-    Number(Number),
-    Text(Vec<u8>),
-}
-
-impl Rank {
-    fn of(value: Option<Value>, name: &str) -> Result<Self, BadRecord> {
-        let Some(value) = value.filter(|value| !value.is_null()) else { return Ok(Self::Null) };
-        let rank = match value.string() {
-            Some(text) => Some(Self::Text(text.into_owned())),
-            None => Number::parse(&value.to_json()).map(Self::Number),
+impl Position {
+    fn find(value: Option<Value>, of: Option<&Type>, name: &str) -> Self {
+        let (found, of) = match value.and_then(|value| value.field(name)) {
+            Some(found) => (Some(found), of.and_then(|of| of.field(name))),
+            None => (
+                value.and_then(|value| name.split('.').try_fold(value, Value::field)),
+                of.and_then(|of| name.split('.').try_fold(of, Type::field)),
+            ),
         };
-        rank.ok_or_else(|| {
-            let found = value.excerpt();
-            let cause = format!("the sequence field {name:?} is {found}, not a number or a string");
-            BadRecord::new("invalid_sequence", cause)
-        })
-    }
-}
-
-/// A decimal number, exactly: log positions and nanoseconds do not fit a double.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Number {
-    Negative(std::cmp::Reverse<Magnitude>),
-    Zero,
-    Positive(Magnitude),
-}
-
-/// The power of ten of the first digit, and the digits from the first to the last that is not 0.
-type Magnitude = (i64, Vec<u8>);
-
-impl Number {
-    fn parse(text: &[u8]) -> Option<Self> {
-        let text = std::str::from_utf8(text).ok()?;
-        let unsigned = text.strip_prefix('-').unwrap_or(text);
-        let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let mut digits: Vec<u8> = whole.bytes().chain(fraction.bytes()).collect();
-        if !digits.iter().all(u8::is_ascii_digit) {
-            return None;
-        }
-        let Some(first) = digits.iter().position(|&digit| digit != b'0') else {
-            return Some(Self::Zero);
+        let unit = match found {
+            Some(Value::Avro(value)) => value.logical_names().find_map(Unit::of_name),
+            Some(Value::Json(_)) => of.and_then(|of| {
+                of.scale().map(Unit::Decimal).or_else(|| Unit::of_name(of.name.as_deref()?))
+            }),
+            None => None,
         };
-        digits.truncate(digits.iter().rposition(|&digit| digit != b'0')? + 1);
-        digits.drain(..first);
-        let power = exponent.parse::<i64>().ok()?.checked_add(whole.len() as i64 - first as i64)?;
-        Some(if text.starts_with('-') {
-            Self::Negative(std::cmp::Reverse((power, digits)))
-        } else {
-            Self::Positive((power, digits))
-        })
+        let json = found.map(|found| found.to_json().into_owned());
+        Self { json, unit: unit.unwrap_or(Unit::Unknown), is_outside_row: false }
+    }
+
+    fn is_zero_decimal(&self) -> bool {
+        matches!(self.unit, Unit::Decimal(_)) && self.json.as_deref() == Some(b"\"AA==\"")
+    }
+
+    /// A value whose schema was not kept is taken to have the unit of `other`.
+    fn rank(&self, other: Option<&Self>) -> Option<Rank> {
+        let unit = other.filter(|_| self.unit == Unit::Unknown).unwrap_or(self).unit;
+        Rank::of(self.json.as_deref().unwrap_or(b"null"), unit)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn number(text: &str) -> Number {
-        Number::parse(text.as_bytes()).unwrap()
+impl Sequence {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    #[test]
-    fn numbers_compare_by_value_with_no_digit_lost() {
-        let ascending =
-            "-1e3 -10.5 -10 -0.01 0 1e-9 0.5 9 10 9007199254740992 9007199254740993 1E+400";
-        assert!(ascending.split(' ').map(number).is_sorted_by(|a, b| a < b));
-        assert_eq!(number("1.50e2"), number("150"));
-        assert_eq!(number("-0.0"), number("0"));
-        assert_eq!(Number::parse(b"true"), None);
-        assert_eq!(Number::parse(b"[1]"), None);
+    /// That of a delete, which happens at `stored` unless it brings its own. Debezium fills the
+    /// columns that the database did not log, so there each field counts by itself.
+    pub fn of_delete(mut self, stored: Option<&Self>, is_debezium: bool) -> Option<Self> {
+        let is_absent = |it: &Position| match it.json.as_deref().map(Value::Json) {
+            Some(value) if is_debezium => value.is_unlogged() || it.is_zero_decimal(),
+            value => value.is_none_or(Value::is_null),
+        };
+        if self.0.iter().all(is_absent) {
+            return stored.cloned();
+        }
+        for (new, old) in self.0.iter_mut().zip(stored.iter().flat_map(|stored| &stored.0)) {
+            if is_debezium && is_absent(new) {
+                new.clone_from(old);
+            }
+        }
+        Some(self)
+    }
+
+    /// Whether the stored row alone would not give it back.
+    pub fn needs_note(&self) -> bool {
+        self.0.iter().any(|it| it.is_outside_row || it.unit != Unit::Unknown)
+    }
+}
+
+/// Reads and compares sequences by the fields that the file names.
+pub struct Sequencer {
+    fields: Vec<String>,
+    has_missed_field: bool,
+    has_compared_bytes: bool,
+}
+
+impl Sequencer {
+    pub fn new(fields: Vec<String>) -> Self {
+        Self { fields, has_missed_field: false, has_compared_bytes: false }
+    }
+
+    /// A dotted name is a path into the row, or else into Debezium's envelope.
+    pub fn of(&self, row: Option<Value>, context: &Context) -> Result<Sequence, BadRecord> {
+        let position = |name: &String| {
+            let in_row = Position::find(row, context.row_type(), name);
+            let Some(envelope) = context.envelope.as_ref() else { return Ok(in_row) };
+            if in_row.json.is_some() || !name.contains('.') {
+                return Ok(in_row);
+            }
+            let of = context.payload_type.as_deref();
+            Ok(Position {
+                is_outside_row: true,
+                ..Position::find(Some(envelope.value()?), of, name)
+            })
+        };
+        self.fields.iter().map(position).collect::<Result<_, _>>().map(Sequence)
+    }
+
+    pub fn warn_of_missing(&mut self, sequence: &Sequence) {
+        let mut named = self.fields.iter().zip(&sequence.0);
+        if !self.has_missed_field
+            && let Some((name, _)) = named.find(|(_, position)| position.json.is_none())
+        {
+            self.has_missed_field = true;
+            warn!("a row has no field {name:?}, so `sequence.field` ranks it lowest");
+        }
+    }
+
+    /// Refuses a sequence that has no place in the order even where nothing is stored, or every
+    /// later row of its key would be the bad one.
+    pub fn is_older(
+        &mut self,
+        sequence: &Sequence,
+        stored: Option<&Sequence>,
+    ) -> Result<bool, BadRecord> {
+        let mut ordering = Ordering::Equal;
+        for (index, (name, new)) in self.fields.iter().zip(&sequence.0).enumerate() {
+            let bad = |problem: &str| {
+                BadRecord::new("invalid_sequence", format!("the sequence field {name:?} {problem}"))
+            };
+            let old = stored.map(|stored| &stored.0[index]);
+            let new_rank = new.rank(old).ok_or_else(|| {
+                let of_type = Value::Json(new.json.as_deref().unwrap_or_default()).type_name();
+                bad(&format!("is of type {of_type}, and spells no number, time or string"))
+            })?;
+            if ordering.is_ne() {
+                continue;
+            }
+            let old_rank = old.and_then(|old| old.rank(Some(new))).unwrap_or(Rank::Null);
+            let order = match (new.unit, old.map_or(Unit::Unknown, |old| old.unit)) {
+                (Unit::Days, Unit::Seconds(_)) | (Unit::Seconds(_), Unit::Days) => Order::OtherType,
+                _ => new_rank.compare(&old_rank),
+            };
+            ordering = match order {
+                Order::Known(ordering) => ordering,
+                Order::ByBytes(ordering) => {
+                    if !std::mem::replace(&mut self.has_compared_bytes, true) {
+                        warn!(
+                            "the sequence field {name:?} holds strings that spell no number or \
+                             time, so rows are put in order by its bytes"
+                        );
+                    }
+                    ordering
+                }
+                Order::Ambiguous => {
+                    return Err(bad(
+                        "is a string whose order against the stored row's cannot be known. Use a \
+                         number, a time with its zone, or text of one length",
+                    ));
+                }
+                Order::OtherType => return Err(bad("has another type in the stored row")),
+            };
+        }
+        Ok(ordering.is_lt())
+    }
+
+    /// A JSON object of the fields, which stands for a row that was deleted.
+    pub fn as_row(&self, sequence: &Sequence) -> Vec<u8> {
+        let named = self.fields.iter().zip(&sequence.0);
+        let fields = named.filter_map(|(name, it)| Some((&**name, Value::Json(it.json.as_ref()?))));
+        json::overlay(b"{}", &fields.collect::<Vec<_>>())
+    }
+
+    pub fn write_note(&self, sequence: &Sequence, out: &mut Vec<u8>) {
+        for (name, position) in self.fields.iter().zip(&sequence.0) {
+            let (tag, number) = match position.unit {
+                Unit::Unknown => (0, 0),
+                Unit::Decimal(scale) => (1, scale),
+                Unit::Seconds(places) => (2, places),
+                Unit::Days => (3, 0),
+            };
+            out.put_bytes(name.as_bytes());
+            out.put_optional(position.json.as_deref());
+            out.push(tag);
+            out.put_signed(number);
+        }
+    }
+
+    /// A field that the note lacks was named after it was written, and keeps its value.
+    pub fn read_note(&self, mut note: Reader, sequence: &mut Sequence) -> Result<(), Malformed> {
+        while !note.0.is_empty() {
+            let (name, json) = (note.text()?, note.optional()?.map(Vec::from));
+            let unit = match (note.byte()?, note.signed()?) {
+                (0, _) => Unit::Unknown,
+                (1, scale) => Unit::Decimal(scale),
+                (2, places) => Unit::Seconds(places),
+                (3, _) => Unit::Days,
+                _ => return Err(Malformed),
+            };
+            if let Some(index) = self.fields.iter().position(|field| field == name) {
+                sequence.0[index] = Position { json, unit, is_outside_row: true };
+            }
+        }
+        Ok(())
     }
 }

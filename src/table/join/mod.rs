@@ -1,27 +1,32 @@
 //! One table enriched from others, by equal keys or by foreign keys.
 
+mod matches;
 mod result;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 
-use std::borrow::Cow;
-use std::rc::Rc;
 use std::sync::Arc;
 
+use matches::Matches;
 use result::Results;
 use smallvec::SmallVec;
 use stored::{FanOut, Headers, JoinRow, StoredKey, Trigger};
+use upgrade::Upgrade;
 
 use super::codec::Malformed;
-use super::debezium::{self, Action};
+use super::event::{Action, Context, EventReader};
 use super::json::quote;
+use super::key::{Key, holds_binary_keys, no_key};
 use super::operator::{Applied, Change, Datum, Emit, Operator, Output, TableResult};
-use super::row::{Key, Row, no_key};
+use super::row::Row;
+use super::schema_ids::emit_without;
 use super::settings::{Envelope, HeadersFrom, JoinKind, JoinSettings, JoinTable};
-use super::shape::{Shape, Shapes};
+use super::shape::Shapes;
+use super::spelling;
 use super::store::{RowId, StateKey, Store, StoreError, Stored};
-use crate::format::Format;
+use crate::format::{Format, Side};
 use crate::record::BadRecord;
 use crate::schema::Schema;
 
@@ -42,26 +47,16 @@ pub struct Join {
     tables: Vec<JoinTable>,
     shapes: Shapes,
     results: Results,
-    is_busy: bool,
-}
-
-/// A new row, in the form that results hold it.
-struct Upsert<'a> {
-    value: Cow<'a, [u8]>,
-    shape: Option<Rc<Shape>>,
-    references: References,
-}
-
-enum Incoming<'a> {
-    Upsert(Upsert<'a>),
-    Delete,
-    /// Debezium's tombstone repeats the delete before it, unless compaction has removed that.
-    DeleteIfStored,
+    events: EventReader,
+    matches: Matches,
+    upgrade: Upgrade,
+    takes_binary_keys: bool,
+    is_fanning_out: bool,
 }
 
 impl Operator for Join {
     fn is_busy(&self) -> bool {
-        self.is_busy
+        self.is_fanning_out || !self.upgrade.is_done()
     }
 
     fn lacks_schema(&self, table: usize) -> bool {
@@ -83,29 +78,45 @@ impl Operator for Join {
     }
 
     fn apply(&mut self, change: &Change, store: &mut Store, emit: Emit) -> TableResult<Applied> {
-        let Change { table, headers, mut time_ms, origin, .. } = *change;
+        let Change { table, headers, origin, .. } = *change;
         let JoinTable { key_format, envelope, .. } = self.tables[table];
+        let (action, context) = self.read(change)?;
+        // Debezium's tombstone repeats the delete before it, unless compaction has removed that.
+        let is_echo = matches!(action, Action::Tombstone) && envelope == Envelope::Debezium;
+        let row = match action {
+            Action::NoRow => return Ok(Applied::NoRow),
+            Action::Create { after } | Action::Update { after, .. } => Some(after),
+            Action::Tombstone | Action::Delete { .. } => None,
+        };
+        let time_ms = context.time_ms.or(change.time_ms);
         let key = Key::of(change, key_format, envelope, &mut self.shapes).ok_or_else(no_key)?;
-        let id = RowId::of(&key.text()?);
-        let incoming = self.read(change, &mut time_ms)?;
+        let is_foreign = self.is_foreign(table);
+        if is_foreign || !self.takes_binary_keys {
+            key.check_is_text()?;
+        }
+        let text = if self.keeps_spelling(table) { key.text()? } else { key.common_text()? };
+        let id = RowId::of(&text);
 
         let place = StateKey::row(table, &id);
-        let is_foreign = self.is_foreign(table);
-        let is_upsert = matches!(incoming, Incoming::Upsert(_));
-        let old = if is_foreign && is_upsert { None } else { store.get(&place)? };
-        let key = StoredKey { bytes: key.sent, shape: key.shape.map(|shape| shape.keep(store)) };
-        let new = match &incoming {
-            Incoming::DeleteIfStored if old.is_none() => return Ok(Applied::Done),
-            Incoming::Delete | Incoming::DeleteIfStored => None,
-            Incoming::Upsert(Upsert { value, shape, references }) => {
-                let shape = shape.as_ref().map(|shape| shape.keep(store));
-                if let Some(shape) = shape {
-                    self.results.note_schema(table, shape, store);
-                }
-                let (headers, references) = (headers.into(), references.clone());
-                Some(JoinRow { key, value, shape, time_ms, headers, references })
+        let old = if is_foreign && row.is_some() { None } else { store.get(&place)? };
+        if is_echo && old.is_none() {
+            return Ok(Applied::Done);
+        }
+        let upsert =
+            row.map(|row| self.completed(table, row, &context, &place, store)).transpose()?;
+        if upsert.is_some() {
+            self.note_key(table, &text);
+            self.upgrade.mark(store);
+        }
+        let key = StoredKey { bytes: key.sent, shape: key.shape.as_ref().map(|it| it.keep(store)) };
+        let new = upsert.as_ref().map(|(row, references)| {
+            let shape = row.shape.as_ref().map(|shape| shape.keep(store));
+            if let Some(shape) = shape {
+                self.results.note_schema(table, shape, store);
             }
-        };
+            let (headers, references) = (headers.into(), references.clone());
+            JoinRow { key, value: &row.bytes, shape, time_ms, headers, references }
+        });
         match &new {
             Some(row) => store.put(&place, |out| row.write(out)),
             None if old.is_some() => store.delete(&place),
@@ -123,10 +134,14 @@ impl Operator for Join {
             }
             self.update(trigger, &id, key, [old, new], store, emit)?;
         }
+        self.matches.settle(store);
         Ok(Applied::Done)
     }
 
     fn resume(&mut self, store: &mut Store, emit: Emit) -> Result<(), StoreError> {
+        if !self.is_fanning_out {
+            return self.upgrade_page(store, emit);
+        }
         let entry = store.get(&StateKey::fan_out())?.ok_or(Malformed)?;
         let fan_out = FanOut::read(entry.reader())?;
         self.fan_out(fan_out.trigger(), &fan_out.id, fan_out.after, store, emit)
@@ -135,14 +150,19 @@ impl Operator for Join {
 
 impl Join {
     pub fn new(settings: JoinSettings, store: &Store) -> Result<Self, StoreError> {
+        let tables: Vec<_> = settings.tables().cloned().collect();
         Ok(Self {
             kind: settings.kind,
             headers_from: settings.headers_from(),
             is_avro: settings.is_avro(),
-            tables: settings.tables().cloned().collect(),
             shapes: Shapes::default(),
             results: Results::new(&settings, store)?,
-            is_busy: store.get(&StateKey::fan_out())?.is_some(),
+            events: EventReader::new(&settings.rows),
+            matches: Matches::open(&tables, store)?,
+            upgrade: Upgrade::open(store)?,
+            takes_binary_keys: holds_binary_keys(settings.left.key_format, store)?,
+            is_fanning_out: store.get(&StateKey::fan_out())?.is_some(),
+            tables,
         })
     }
 
@@ -150,47 +170,89 @@ impl Join {
         self.tables[table].foreign_key.is_some()
     }
 
-    fn read<'a>(
-        &mut self,
-        change: &Change<'a>,
-        time_ms: &mut Option<u64>,
-    ) -> Result<Incoming<'a>, BadRecord> {
+    fn meets_by_key(&self) -> bool {
+        (1..self.tables.len()).any(|table| !self.is_foreign(table))
+    }
+
+    /// Whether two spellings of a key are two rows of `table`. A key that meets no other has no
+    /// need of a common spelling.
+    fn keeps_spelling(&self, table: usize) -> bool {
+        !self.is_foreign(table) && (self.upgrade.keeps_spelling || !self.meets_by_key())
+    }
+
+    fn read<'a>(&mut self, change: &Change<'a>) -> Result<(Action<'a>, Context<'a>), BadRecord> {
         let JoinTable { value_format, envelope, .. } = self.tables[change.table];
-        let Some(value) = change.value else {
-            let is_echo = envelope == Envelope::Debezium;
-            return Ok(if is_echo { Incoming::DeleteIfStored } else { Incoming::Delete });
+        let is_text = matches!(value_format, Format::String | Format::LossyString | Format::Uuid);
+        let Some(value) = change.value.filter(|_| is_text) else {
+            return self.events.read(change.value, value_format, envelope, &mut self.shapes);
         };
-        if matches!(value_format, Format::String | Format::LossyString | Format::Uuid) {
-            let mut quoted = Vec::with_capacity(value.bytes.len() + 2);
-            quote(&String::from_utf8_lossy(value.bytes), &mut quoted);
-            let references = References::new();
-            return Ok(Incoming::Upsert(Upsert { value: quoted.into(), shape: None, references }));
+        let text = str::from_utf8(value.bytes).map_err(|error| {
+            let at = error.valid_up_to();
+            let cause = format!("the value is not valid UTF-8 at byte {at}. Set raw.charset");
+            BadRecord::new("invalid_text", cause)
+        })?;
+        let mut quoted = Vec::with_capacity(text.len() + 2);
+        quote(text, &mut quoted);
+        Ok((Action::Create { after: Row::json(quoted) }, Context::default()))
+    }
+
+    /// A new row in the form that results hold it, and the rows that it refers to.
+    fn completed<'a>(
+        &mut self,
+        table: usize,
+        mut row: Row<'a>,
+        context: &Context,
+        place: &StateKey,
+        store: &Store,
+    ) -> TableResult<(Row<'a>, References)> {
+        if !self.is_avro {
+            let mut text = Vec::with_capacity(row.bytes.len());
+            row.value()?.write_canonical(&mut text)?;
+            row = Row::json(text);
+        } else if row.shape.is_none() {
+            let cause = "the row is a JSON document, which an Avro result cannot hold. Have this \
+                         table's connector write JSON";
+            return Err(BadRecord::new("invalid_row", cause).into());
         }
-        let mut row = Row::read(value, value_format, &mut self.shapes)?;
-        if envelope == Envelope::Debezium {
-            let Some(event) = debezium::read(&row, &mut self.shapes)? else {
-                return Ok(Incoming::DeleteIfStored);
-            };
-            *time_ms = event.time_ms.or(*time_ms);
-            row = match event.action {
-                Action::Create { after } | Action::Update { after, .. } => after,
-                Action::Delete { .. } => return Ok(Incoming::Delete),
-            };
+        let unavailable = self.events.placeholder.fields_in(&row)?;
+        if !unavailable.is_empty() {
+            let entry = store.get(place)?;
+            let old = JoinRow::read(&entry)?;
+            let shape = self.shapes.load(old.as_ref().and_then(|old| old.shape), store)?;
+            let old = old.map(|old| Row { bytes: old.value.into(), shape });
+            row = self.events.placeholder.fill(row, &unavailable, old.as_ref())?;
         }
-        let fields = row.value()?;
+        // A key's decimal stays in base64, so that of a foreign key is taken before it changes.
+        let references = self.references_of(table, &row)?;
+        Ok((self.events.with_decimals(row, context)?, references))
+    }
+
+    fn references_of(&mut self, table: usize, row: &Row) -> Result<References, BadRecord> {
         let mut references = References::new();
-        for other in self.tables[1..].iter().filter(|_| change.table == LEFT) {
-            let field = other.foreign_key.as_ref().and_then(|name| fields.field(name));
-            let text = field.map(|field| field.key_text()).transpose()?.flatten();
+        for (index, other) in self.tables.iter().enumerate().skip(1).filter(|_| table == LEFT) {
+            let Some(name) = &other.foreign_key else {
+                references.push(None);
+                continue;
+            };
+            let field = row.value()?.field(name);
+            let text =
+                field.map(|field| field.key_text()).transpose()?.flatten().map(spelling::common);
+            match (field, &text) {
+                (None, _) => self.matches.note_missing_field(index),
+                (_, Some(text)) => self.matches.note_key(index, true, text),
+                (Some(_), None) => {}
+            }
             references.push(text.map(|text| RowId::of(&text)));
         }
-        Ok(Incoming::Upsert(if self.is_avro {
-            Upsert { value: row.bytes.into(), shape: row.shape, references }
-        } else {
-            let mut text = Vec::with_capacity(row.bytes.len());
-            fields.write_canonical(&mut text)?;
-            Upsert { value: text.into(), shape: None, references }
-        }))
+        Ok(references)
+    }
+
+    fn note_key(&mut self, table: usize, text: &[u8]) {
+        for other in 1..self.tables.len() {
+            if other == table || (table == LEFT && !self.is_foreign(other)) {
+                self.matches.note_key(other, table == LEFT, text);
+            }
+        }
     }
 
     fn reindex(&self, id: &RowId, old: Option<&JoinRow>, new: Option<&JoinRow>, store: &mut Store) {
@@ -263,6 +325,7 @@ impl Join {
             self.has_result(|at| rows[at].is_some()) || (uses_foreign_keys && rows[LEFT].is_some());
         let old_key = result_key(&rows).filter(|_| had_result);
         rows[table] = new;
+        self.matches.note_rows(&rows);
 
         if self.has_result(|at| rows[at].is_some()) {
             let new_key = result_key(&rows).unwrap_or(key);
@@ -300,6 +363,7 @@ impl Join {
             let mut rows = read_rows(&entries)?;
             let key = left.key;
             rows[LEFT] = Some(left);
+            self.matches.note_rows(&rows);
             if self.has_result(|at| rows[at].is_some()) {
                 self.emit(Outcome::Joined(key), trigger, &rows, trigger.time_ms, store, emit)?;
             } else if self.has_result(|at| at == trigger.table || rows[at].is_some()) {
@@ -309,11 +373,11 @@ impl Join {
             bytes += sources.map(|entry| entry.reader().0.len()).sum::<usize>();
             if done == PAGE_ROWS || bytes > PAGE_BYTES {
                 store.put(&StateKey::fan_out(), |out| FanOut::write(trigger, id, referrer, out));
-                self.is_busy = true;
+                self.is_fanning_out = true;
                 return Ok(());
             }
         }
-        if std::mem::take(&mut self.is_busy) {
+        if std::mem::take(&mut self.is_fanning_out) {
             store.delete(&StateKey::fan_out());
         }
         Ok(())
@@ -348,14 +412,10 @@ impl Join {
         };
         let shape = self.shapes.load(key.shape, store)?;
         let key = Datum { bytes: key.bytes, schema: shape.as_ref().map(|shape| &shape.schema) };
-        emit(Output {
-            key: Some(key),
-            value,
-            kind: None,
-            headers: &headers,
-            time_ms,
-            origin: trigger.origin,
-        });
+        let Trigger { origin, .. } = trigger;
+        let output =
+            Output { key: Some(key), value, kind: None, headers: &headers, time_ms, origin };
+        emit_without(&[Side::Key, Side::Value], output, emit);
         Ok(())
     }
 }

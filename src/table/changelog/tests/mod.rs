@@ -1,3 +1,4 @@
+mod debezium;
 mod model;
 
 use serde_json::{Value as Json, json};

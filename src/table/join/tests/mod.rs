@@ -1,4 +1,5 @@
 mod model;
+mod upgrade;
 
 use serde_json::json;
 
@@ -24,6 +25,7 @@ fn settings(kind: JoinKind, foreign_keys: &[Option<&str>], format: Format) -> Jo
         with: with.collect(),
         headers_from: None,
         allows_incomplete: false,
+        rows: Default::default(),
     }
 }
 
@@ -77,6 +79,9 @@ fn keys_meet_as_text() {
         (Format::String, Payload::text(42)),
         (Format::Json, Payload::text(r#" "42" "#)),
         (Format::Json, Payload::text(r#"{"id": 42}"#)),
+        (Format::String, Payload::text(r#"{"id": 42}"#)),
+        (Format::String, Payload::text("Struct{id=42}")),
+        (Format::Json, Payload::text(r#"{"schema":{"type":"int32"},"payload":42}"#)),
         (Format::Long, Payload { bytes: 42_i64.to_be_bytes().into(), schema: None }),
         (Format::Avro, struct_key),
     ] {
@@ -101,6 +106,21 @@ fn a_result_whose_key_changes_spelling_ends_under_the_old_one() {
 }
 
 #[test]
+fn an_avro_placeholder_gives_way_to_the_stored_value() {
+    let schema = record("Row", &[("to", json!("string")), ("n", json!("int"))]);
+    let left = |to, n: u8| Input::of(0, "k", Payload::avro(&schema, &json!({"to": to, "n": n})));
+    for right_format in [Format::Avro, Format::Json] {
+        let mut settings = settings(JoinKind::Left, &[Some("to")], Format::Avro);
+        settings.with[0].value_format = right_format;
+        let mut rig = rig(settings);
+        let update = left("__debezium_unavailable_value", 2);
+        assert_eq!(rig.lines(&update), ["invalid_row"]);
+        rig.lines(&left("a", 1));
+        assert!(rig.lines(&update)[0].starts_with(r#"k {"l":{"n":2,"to":"a"}"#));
+    }
+}
+
+#[test]
 fn bad_rows_change_nothing() {
     let mut rig = rig(settings(JoinKind::Left, &[Some("to")], Format::Json));
     for table in 0..2 {
@@ -118,7 +138,7 @@ fn a_change_to_many_results_comes_a_page_at_a_time_and_leaves_nothing_behind() {
     assert_eq!(rig.finish().len(), PAGE_ROWS * 3);
     rig.lines(&Input::of(1, "1", None));
     keys.iter().for_each(|key| _ = rig.lines(&Input::of(0, key, None)));
-    assert_eq!(rig.log, Log::default());
+    assert_eq!(rig.log.without_notes(), Log::default());
 }
 
 /// The sample holds the Avro left rows a to e, which all refer to 1 and have the header h=left. The
@@ -147,5 +167,5 @@ fn writes_state_of_format_1() {
         Payload::avro(&record("Right", &[("name", json!("string"))]), &json!({"name": "one"}));
     let headers = vec![("r".into(), None)];
     rig.start(&Input { headers, time_ms: 50, offset: 9, ..Input::of(1, "1", right) }).unwrap();
-    assert_eq!(rig.log, Log::from_sample(include_str!("format-1.sample")));
+    assert_eq!(rig.log.without_notes(), Log::from_sample(include_str!("format-1.sample")));
 }

@@ -1,5 +1,6 @@
 use serde_json::{Value as Json, json};
 
+use super::walker::Invalid;
 use super::*;
 use crate::table::testing::{Payload, record};
 
@@ -60,10 +61,36 @@ fn decimals_keep_every_digit_and_other_bytes_are_base64() {
 }
 
 #[test]
+fn a_decimal_of_any_scale_or_length_is_a_number_or_refused() {
+    let decimal = |scale: i32| json!({"type": "bytes", "logicalType": "decimal", "scale": scale});
+    assert_eq!(as_text(&decimal(2), &[2, 0]).unwrap(), "0.00");
+    assert_eq!(as_text(&decimal(1001), &[2, 7]).unwrap(), "7E-1001");
+    assert_eq!(as_text(&decimal(-2), &[2, 7]).unwrap(), "7E2");
+    let seven = |length: usize| {
+        let mut bytes = Vec::new();
+        crate::varint::write(length as i64, &mut bytes);
+        [bytes, vec![0; length - 1], vec![7]].concat()
+    };
+    assert_eq!(as_text(&decimal(1), &seven(513)).unwrap(), "0.7");
+    assert_eq!(refusal(&decimal(1), &seven(65_537)), Invalid::LongDecimal);
+}
+
+fn refusal(schema: &Json, bytes: &[u8]) -> Invalid {
+    AvroValue::check(&parse(schema), bytes).unwrap_err()
+}
+
+#[test]
 fn a_few_bytes_cannot_claim_endless_work() {
-    let nulls = json!({"type": "array", "items": "null"});
-    assert_eq!(as_text(&nulls, &[0xfe, 0xff, 0xff, 0xff, 0xff, 0x7f, 0]), None);
-    assert_eq!(as_text(&record("Loop", &[("next", json!("Loop"))]), &[]), None);
+    let array = |items: Json| json!({"type": "array", "items": items});
+    let endless = [0xfe, 0xff, 0xff, 0xff, 0xff, 0x7f, 0];
+    assert_eq!(refusal(&array(json!("null")), &endless), Invalid::TooManyEmptyValues);
+    assert_eq!(refusal(&record("Loop", &[("next", json!("Loop"))]), &[]), Invalid::TooDeep);
+    let wordy = record("Wordy", &[(&"n".repeat(1 << 16), json!("null"))]);
+    assert_eq!(refusal(&array(wordy), &endless), Invalid::TooMuchText);
+    let doubling = (1..=31).fold(record("R0", &[]), |inner, level| {
+        record(&format!("R{level}"), &[("a", inner), ("b", json!(format!("R{}", level - 1)))])
+    });
+    assert_eq!(refusal(&doubling, &[]), Invalid::TooManyEmptyValues);
 }
 
 #[test]

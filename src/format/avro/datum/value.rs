@@ -6,14 +6,10 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::schema::{AvroSchema, Kind, Node, NodeId};
-use crate::table::codec::{Malformed, Reader};
-use crate::table::json::quote;
-
-const MAX_DEPTH: usize = 100;
-/// Nulls and empty records take no bytes, so a few bytes could claim any number of them.
-const MAX_EMPTY_VALUES: usize = 1 << 20;
-const MAX_DECIMAL_BYTES: usize = 512;
-const MAX_DECIMAL_SCALE: u64 = 1000;
+use super::walker::{Invalid, Walker};
+use crate::format::decimal;
+use crate::format::json::quote;
+use crate::varint;
 
 /// Bytes that are known to hold one value of a type that is not a union.
 #[derive(Clone, Copy, Debug)]
@@ -25,10 +21,8 @@ pub struct AvroValue<'a> {
 
 impl<'a> AvroValue<'a> {
     /// Checks that `bytes` hold one value of the schema, and nothing more.
-    pub fn check(schema: &'a AvroSchema, bytes: &'a [u8]) -> Result<Self, Malformed> {
-        let mut walker = Walker::new(schema, bytes);
-        let value = walker.value(AvroSchema::ROOT, 0)?;
-        if walker.rest.0.is_empty() { Ok(value) } else { Err(Malformed) }
+    pub fn check(schema: &'a AvroSchema, bytes: &'a [u8]) -> Result<Self, Invalid> {
+        Walker::check(schema, bytes)
     }
 
     /// For bytes that have passed `check`, under a schema whose root is not a union.
@@ -46,6 +40,17 @@ impl<'a> AvroValue<'a> {
 
     pub fn is_record(&self) -> bool {
         matches!(self.node().kind, Kind::Record(_))
+    }
+
+    /// The name of its type, for an error message.
+    pub fn type_name(&self) -> &'a str {
+        self.node().attributes.get("type").and_then(|name| name.as_str()).unwrap_or("union")
+    }
+
+    /// Its logical type, and its name in Kafka Connect.
+    pub fn logical_names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let attributes = &self.node().attributes;
+        ["logicalType", "connect.name"].into_iter().filter_map(|key| attributes.get(key)?.as_str())
     }
 
     /// A record's fields. Any other value has none.
@@ -72,16 +77,16 @@ impl<'a> AvroValue<'a> {
     }
 
     pub(super) fn integer(&self) -> i64 {
-        Reader(self.bytes).signed().unwrap_or_default()
+        varint::read(&mut { self.bytes }).unwrap_or_default()
     }
 
     /// The content of `bytes`, a `string` or a `fixed`.
     pub(super) fn content(&self) -> &'a [u8] {
-        let mut rest = Reader(self.bytes);
+        let mut rest = self.bytes;
         if !matches!(self.node().kind, Kind::Fixed(_)) {
-            let _length = rest.signed();
+            let _length = varint::read(&mut rest);
         }
-        rest.0
+        rest
     }
 
     /// A string, or an enum's symbol.
@@ -128,9 +133,8 @@ impl<'a> AvroValue<'a> {
 
     fn write_binary(&self, out: &mut Vec<u8>) {
         let (node, content) = (self.node(), self.content());
-        let scale = node.decimal_scale().filter(|&scale| scale <= MAX_DECIMAL_SCALE);
-        if let (Some(scale), ..=MAX_DECIMAL_BYTES) = (scale, content.len()) {
-            write_decimal(content, scale as usize, out);
+        if let Some(scale) = node.decimal_scale {
+            decimal::write(content, scale, out);
         } else if let (Some("uuid"), Ok(id)) =
             (node.logical_type(), uuid::Uuid::from_slice(content))
         {
@@ -168,114 +172,4 @@ pub fn write_float(number: impl Copy + Into<f64> + std::fmt::Debug, out: &mut Ve
         wide if wide.is_nan() => quote("NaN", out),
         _ => write!(out, "{number:?}").expect("a Vec takes any text"),
     }
-}
-
-/// `unscaled` is a big-endian two's complement integer.
-fn write_decimal(unscaled: &[u8], scale: usize, out: &mut Vec<u8>) {
-    let is_negative = unscaled.first().is_some_and(|&byte| byte >= 0x80);
-    let mut digits = vec![0_u8; scale + 1];
-    let mut multiply_add = |factor: u32, mut carry: u32| {
-        for digit in &mut digits {
-            carry += u32::from(*digit) * factor;
-            (*digit, carry) = ((carry % 10) as u8, carry / 10);
-        }
-        while carry > 0 {
-            digits.push((carry % 10) as u8);
-            carry /= 10;
-        }
-    };
-    for &byte in unscaled {
-        multiply_add(256, if is_negative { !byte } else { byte }.into());
-    }
-    if is_negative {
-        multiply_add(1, 1);
-        out.push(b'-');
-    }
-    for (place, digit) in digits.iter().enumerate().rev() {
-        if place + 1 == scale {
-            out.push(b'.');
-        }
-        out.push(b'0' + digit);
-    }
-}
-
-struct Walker<'a> {
-    schema: &'a AvroSchema,
-    rest: Reader<'a>,
-    empty_values: usize,
-}
-
-impl<'a> Walker<'a> {
-    fn new(schema: &'a AvroSchema, bytes: &'a [u8]) -> Self {
-        Self { schema, rest: Reader(bytes), empty_values: 0 }
-    }
-
-    fn value(&mut self, node: NodeId, depth: usize) -> Result<AvroValue<'a>, Malformed> {
-        require(depth <= MAX_DEPTH)?;
-        let start = self.rest.0;
-        match &self.schema.nodes[node].kind {
-            Kind::Null => {}
-            Kind::Boolean => require(self.rest.byte()? <= 1)?,
-            Kind::Int => require(i32::try_from(self.rest.signed()?).is_ok())?,
-            Kind::Long => _ = self.rest.number()?,
-            Kind::Float => _ = self.rest.take(4)?,
-            Kind::Double => _ = self.rest.take(8)?,
-            Kind::Bytes => _ = self.bytes()?,
-            Kind::String => _ = self.string()?,
-            Kind::Fixed(size) => _ = self.rest.take(*size)?,
-            Kind::Enum(symbols) => _ = self.pick(symbols)?,
-            Kind::Union(branches) => {
-                let branch = *self.pick(branches)?;
-                return self.value(branch, depth + 1);
-            }
-            Kind::Record(fields) => {
-                for field in fields {
-                    self.value(field.node, depth + 1)?;
-                }
-            }
-            kind @ (Kind::Array(_) | Kind::Map(_)) => self.entries(kind, depth, |_, _| {})?,
-        }
-        let bytes = &start[..start.len() - self.rest.0.len()];
-        self.empty_values += usize::from(bytes.is_empty());
-        require(self.empty_values <= MAX_EMPTY_VALUES)?;
-        Ok(AvroValue { schema: self.schema, node, bytes })
-    }
-
-    fn entries(
-        &mut self,
-        kind: &Kind,
-        depth: usize,
-        mut each: impl FnMut(Option<&'a str>, AvroValue<'a>),
-    ) -> Result<(), Malformed> {
-        let (&Kind::Array(item) | &Kind::Map(item)) = kind else { return Ok(()) };
-        loop {
-            let count = self.rest.signed()?;
-            match count {
-                0 => return Ok(()),
-                ..0 => _ = self.rest.signed()?,
-                1.. => {}
-            }
-            for _ in 0..count.unsigned_abs() {
-                let key = matches!(kind, Kind::Map(_)).then(|| self.string()).transpose()?;
-                each(key, self.value(item, depth + 1)?);
-            }
-        }
-    }
-
-    fn pick<'s, T>(&mut self, choices: &'s [T]) -> Result<&'s T, Malformed> {
-        usize::try_from(self.rest.signed()?).ok().and_then(|at| choices.get(at)).ok_or(Malformed)
-    }
-
-    fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
-        let length = self.rest.signed()?;
-        self.rest.take(length as u64)
-    }
-
-    fn string(&mut self) -> Result<&'a str, Malformed> {
-        simdutf8::basic::from_utf8(self.bytes()?).map_err(|_| Malformed)
-    }
-}
-
-fn require(holds: bool) -> Result<(), Malformed> {
-    if holds { Ok(()) } else { Err(Malformed) }
 }

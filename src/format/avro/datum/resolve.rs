@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 use super::schema::{AvroSchema, Field, Kind, NodeId};
 use super::value::AvroValue;
 use crate::format::avro::name::split;
-use crate::table::codec::Encode;
+use crate::varint;
 
 /// A default may hold a record that needs defaults of its own, without end.
 const MAX_DEFAULT_DEPTH: usize = 16;
@@ -65,14 +65,11 @@ impl Writer<'_> {
             return self.first_branch(choices, |writer, branch| writer.value(value, branch));
         }
         let units = from.logical_type().zip(to.logical_type());
-        if units.is_some_and(|(from, to)| from != to) || from.decimal_scale() != to.decimal_scale()
-        {
+        if units.is_some_and(|(from, to)| from != to) || from.decimal_scale != to.decimal_scale {
             return None;
         }
         match (&from.kind, &to.kind) {
-            (Kind::Long, Kind::Int) => {
-                self.out.put_signed(i32::try_from(value.integer()).ok()?.into())
-            }
+            (Kind::Long, Kind::Int) => self.integer(i32::try_from(value.integer()).ok()?.into()),
             (Kind::Int | Kind::Long, Kind::Float) => {
                 let float = value.integer() as f32;
                 (float as i64 == value.integer()).then(|| self.out.extend(float.to_le_bytes()))?;
@@ -105,8 +102,8 @@ impl Writer<'_> {
         match &self.target.nodes[id].kind {
             Kind::Null => json.as_null()?,
             Kind::Boolean => self.out.push(json.as_bool()?.into()),
-            Kind::Int => self.out.put_signed(i32::try_from(json.as_i64()?).ok()?.into()),
-            Kind::Long => self.out.put_signed(json.as_i64()?),
+            Kind::Int => self.integer(i32::try_from(json.as_i64()?).ok()?.into()),
+            Kind::Long => self.integer(json.as_i64()?),
             Kind::Float => self.out.extend((json.as_f64()? as f32).to_le_bytes()),
             Kind::Double => self.out.extend(json.as_f64()?.to_le_bytes()),
             Kind::String => self.sized(json.as_str()?),
@@ -144,7 +141,7 @@ impl Writer<'_> {
         let start = self.out.len();
         choices.into_iter().find_map(|(index, branch)| {
             self.out.truncate(start);
-            self.out.put_signed(index as i64);
+            self.integer(index as i64);
             write(self, branch)
         })
     }
@@ -155,7 +152,7 @@ impl Writer<'_> {
         write: impl Fn(&mut Self, T) -> Option<()>,
     ) -> Option<()> {
         if !entries.is_empty() {
-            self.out.put_signed(entries.len() as i64);
+            self.integer(entries.len() as i64);
         }
         for (key, value) in entries {
             if let Some(key) = key {
@@ -168,12 +165,16 @@ impl Writer<'_> {
     }
 
     fn symbol(&mut self, symbol: &str, symbols: &[String]) -> Option<()> {
-        self.out.put_signed(symbols.iter().position(|known| known == symbol)? as i64);
+        self.integer(symbols.iter().position(|known| known == symbol)? as i64);
         Some(())
     }
 
+    fn integer(&mut self, number: i64) {
+        varint::write(number, self.out);
+    }
+
     fn sized(&mut self, content: impl AsRef<[u8]>) {
-        self.out.put_signed(content.as_ref().len() as i64);
+        self.integer(content.as_ref().len() as i64);
         self.out.extend(content.as_ref());
     }
 }

@@ -1,7 +1,7 @@
-//! Avro rows, read in place.
+//! Avro values, read in place and within limits.
 //!
 //! A general decoder builds a tree for each row, re-orders maps when it writes them, and refuses
-//! schemas that registries accept. Tables only need to find, compare and swap fields.
+//! schemas that registries accept. Tables and `preview` only find, show and swap fields.
 
 mod print;
 mod resolve;
@@ -9,6 +9,7 @@ mod schema;
 #[cfg(test)]
 mod tests;
 mod value;
+mod walker;
 
 pub use print::Printer;
 pub use resolve::overlay;

@@ -17,6 +17,8 @@ pub struct AvroSchema {
 pub(super) struct Node {
     pub kind: Kind,
     pub full_name: Option<String>,
+    /// Only a decimal has one.
+    pub decimal_scale: Option<i64>,
     /// The type's JSON object, less the types within it.
     pub attributes: Map<String, Json>,
 }
@@ -49,11 +51,6 @@ pub(super) struct Field {
 impl Node {
     pub fn logical_type(&self) -> Option<&str> {
         self.attributes.get("logicalType")?.as_str()
-    }
-
-    pub fn decimal_scale(&self) -> Option<u64> {
-        let scale = || self.attributes.get("scale").and_then(Json::as_u64).unwrap_or(0);
-        (self.logical_type() == Some("decimal")).then(scale)
     }
 }
 
@@ -112,7 +109,12 @@ impl Parser {
     }
 
     fn reserve(&mut self) -> NodeId {
-        self.nodes.push(Node { kind: Kind::Null, full_name: None, attributes: Map::new() });
+        self.nodes.push(Node {
+            kind: Kind::Null,
+            full_name: None,
+            decimal_scale: None,
+            attributes: Map::new(),
+        });
         self.nodes.len() - 1
     }
 
@@ -160,7 +162,10 @@ impl Parser {
             }
             unknown => return Err(format!("the type {unknown:?} is not defined")),
         };
-        self.nodes[id].attributes = attributes;
+        let scale = attributes.get("scale").and_then(Json::as_i64).unwrap_or(0);
+        let node = &mut self.nodes[id];
+        node.attributes = attributes;
+        node.decimal_scale = (node.logical_type() == Some("decimal")).then_some(scale);
         Ok(id)
     }
 

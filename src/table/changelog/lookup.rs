@@ -1,0 +1,246 @@
+//! `changelog-producer: lookup`: each change against the row that is stored for its key.
+
+use std::borrow::Cow;
+
+use super::primary_key::PrimaryKey;
+use super::slot::{Entries, Slot};
+use super::source_keys::Known;
+use super::{Changelog, Outputs, Step, retraction};
+use crate::record::BadRecord;
+use crate::table::key::{Key, no_key};
+use crate::table::operator::{Applied, RowKind, TableResult};
+use crate::table::row::Row;
+use crate::table::settings::Envelope;
+use crate::table::store::{RowId, Store};
+
+/// The database's key of an event, and what is known of its row.
+struct Source {
+    key: RowId,
+    known: Known,
+}
+
+impl Changelog {
+    pub(super) fn look_up(
+        &mut self,
+        Step { kind, row, before }: Step,
+        store: &mut Store,
+        outputs: &mut Outputs,
+    ) -> TableResult<Applied> {
+        let source = self.source_of(outputs.key, store)?;
+        let (RowKind::Insert | RowKind::UpdateAfter, Some(after)) = (kind, &row) else {
+            return self.delete(row, source, store, outputs);
+        };
+        let key = self.key_of(Some(after), outputs.key)?;
+        let is_update = kind == RowKind::UpdateAfter && self.source_keys.is_some();
+        let former = match is_update {
+            true => self.former_key(before.as_ref(), &key, source.as_ref(), store)?,
+            false => None,
+        };
+        let former = former.filter(|former| *former != *key);
+        let is_shared = match (&self.source_keys, &source) {
+            (Some(keys), Some(source)) => keys.is_shared(&source.key, store)?,
+            _ => false,
+        };
+        let applied = self.upsert(after.clone(), &key, former.as_deref(), store, outputs)?;
+        if let (Some(keys), Some(source), Applied::Done) = (&mut self.source_keys, source, applied)
+        {
+            match &source.known {
+                _ if is_shared => {}
+                Known::Row(known) if *known == *key => {}
+                Known::Row(_) if !is_update => keys.mark_shared(&source.key, store),
+                Known::Row(known) => {
+                    keys.unbind(&source.key, known, store);
+                    keys.bind(&source.key, &key, store);
+                }
+                Known::Replaced | Known::NoRow | Known::Unknown => {
+                    keys.bind(&source.key, &key, store)
+                }
+            }
+        }
+        Ok(applied)
+    }
+
+    /// `former` is the primary key that the row had until now, if that is another.
+    fn upsert(
+        &mut self,
+        row: Row,
+        key: &[u8],
+        former: Option<&[u8]>,
+        store: &mut Store,
+        outputs: &mut Outputs,
+    ) -> TableResult<Applied> {
+        let entries = self.entries(key, store)?;
+        let former_entries = former.map(|key| self.entries(key, store)).transpose()?;
+        let slot = self.slot(&entries, store)?;
+        let former_slot = former_entries.as_ref().map(|it| self.slot(it, store)).transpose()?;
+
+        let sequence = self.sequencer.of(Some(row.value()?), outputs.context)?;
+        self.sequencer.warn_of_missing(&sequence);
+        for slot in former_slot.iter().chain([&slot]) {
+            if self.sequencer.is_older(&sequence, slot.sequence.as_ref())? {
+                return Ok(Applied::Stale);
+            }
+        }
+        let own_row = former_slot.as_ref().unwrap_or(&slot).live.as_ref();
+        let row = self.completed(row, own_row, outputs.context)?;
+        if let (Some(old), None, true) = (&slot.live, former, self.settings.row_deduplicate)
+            && retraction::are_equal(
+                &old.unwrapped(),
+                &row,
+                self.settings.rowkind_field.as_deref(),
+            )?
+        {
+            // The row stays as it was sent, but a late one must not pass for newer than this.
+            if sequence.needs_note() {
+                slot.put(old, &sequence, &self.sequencer, store);
+            }
+            return Ok(Applied::Done);
+        }
+        let preserved = &self.settings.preserve_on_retract;
+        let retract = |old| retraction::of(old, Some(&row), preserved, false);
+        let moved =
+            former_slot.as_ref().and_then(|it| it.live.as_ref()).map(retract).transpose()?;
+        let replaced = slot.live.as_ref().map(retract).transpose()?;
+
+        if let Some(former_slot) = &former_slot {
+            moved.iter().for_each(|old| outputs.push(former, Some(RowKind::Delete), Some(old)));
+            former_slot.delete(Some(&sequence), &self.sequencer, store);
+        }
+        let mut kind = RowKind::Insert;
+        if let Some(old) = &replaced {
+            outputs.push(Some(key), Some(RowKind::UpdateBefore), Some(old));
+            kind = RowKind::UpdateAfter;
+        }
+        outputs.push(Some(key), Some(kind), Some(&row));
+        slot.put(&row, &sequence, &self.sequencer, store);
+        if let Some(fields) = &mut self.primary_key {
+            fields.compare(outputs.key, key, store);
+        }
+        Ok(Applied::Done)
+    }
+
+    fn delete(
+        &mut self,
+        row: Option<Row>,
+        source: Option<Source>,
+        store: &mut Store,
+        outputs: &mut Outputs,
+    ) -> TableResult<Applied> {
+        let is_debezium = self.settings.envelope == Envelope::Debezium;
+        let known = source.as_ref().map(|source| &source.known);
+        let key = match (&self.primary_key, known) {
+            (_, Some(Known::Row(key))) => key.clone(),
+            (_, Some(Known::Replaced)) => return Ok(Applied::Done),
+            (Some(fields), _) if is_debezium => {
+                match self.logged_key(fields, row.as_ref(), store)? {
+                    Some(key) => key,
+                    None if matches!(known, Some(Known::NoRow)) => return Ok(Applied::Done),
+                    None => fields.in_key(outputs.key)?.into_owned(),
+                }
+            }
+            _ => self.key_of(row.as_ref(), outputs.key)?.into_owned(),
+        };
+        let entries = self.entries(&key, store)?;
+        let slot = self.slot(&entries, store)?;
+        let incoming = row.as_ref().map(Row::value).transpose()?;
+        let sequence = self.sequencer.of(incoming, outputs.context)?;
+        let sequence = sequence.of_delete(slot.sequence.as_ref(), is_debezium);
+        if let Some(sequence) = &sequence
+            && self.sequencer.is_older(sequence, slot.sequence.as_ref())?
+        {
+            return Ok(Applied::Stale);
+        }
+        if let Some(old) = &slot.live {
+            let preserved = &self.settings.preserve_on_retract;
+            let row = row.filter(|_| !preserved.is_empty());
+            let row = row.map(|row| self.events.with_decimals(row, outputs.context)).transpose()?;
+            let old = retraction::of(old, row.as_ref(), preserved, is_debezium)?;
+            outputs.push(Some(&key), Some(RowKind::Delete), Some(&old));
+        }
+        slot.delete(sequence.as_ref(), &self.sequencer, store);
+        if let (Some(keys), Some(Source { key: source_key, known: Known::Row(_) })) =
+            (&self.source_keys, &source)
+        {
+            keys.unbind(source_key, &key, store);
+        }
+        Ok(Applied::Done)
+    }
+
+    fn key_of<'a>(
+        &self,
+        row: Option<&'a Row>,
+        key: Option<&'a Key>,
+    ) -> Result<Cow<'a, [u8]>, BadRecord> {
+        match (&self.primary_key, row) {
+            (Some(fields), Some(row)) => fields.of(row.value()?),
+            (Some(fields), None) => fields.in_key(key),
+            (None, _) => {
+                let key = key.ok_or_else(no_key)?;
+                if !self.takes_binary_keys {
+                    key.check_is_text()?;
+                }
+                key.whole_text()
+            }
+        }
+    }
+
+    /// `None` where the Kafka key is not needed to find the row, or there is none.
+    fn source_of(&self, key: Option<&Key>, store: &Store) -> TableResult<Option<Source>> {
+        let (Some(keys), Some(fields), Some(key)) = (&self.source_keys, &self.primary_key, key)
+        else {
+            return Ok(None);
+        };
+        // Under a primary key, a Kafka key need not be readable.
+        let (Ok(None), Ok(text)) = (fields.in_fields_of(key), key.whole_text()) else {
+            return Ok(None);
+        };
+        let key = RowId::of(&text);
+        Ok(Some(Source { known: keys.find(&key, store)?, key }))
+    }
+
+    /// The primary key that the row of a Debezium update had before it.
+    fn former_key(
+        &self,
+        before: Option<&Row>,
+        key: &[u8],
+        source: Option<&Source>,
+        store: &Store,
+    ) -> TableResult<Option<Vec<u8>>> {
+        let Some(fields) = &self.primary_key else { return Ok(None) };
+        match source.map(|source| &source.known) {
+            Some(Known::Row(former)) => Ok(Some(former.clone())),
+            Some(Known::Replaced) => Ok(None),
+            None | Some(Known::NoRow) => self.logged_key(fields, before, store),
+            Some(Known::Unknown) => match self.logged_key(fields, before, store)? {
+                None if !self.entries(key, store)?.is_live() => {
+                    let cause = "the update may have changed `primary-key`, and neither its `before` \
+                                 nor its Kafka key tells from what. Have the database log whole rows \
+                                 (on PostgreSQL, REPLICA IDENTITY FULL)";
+                    Err(BadRecord::new("missing_key", cause).into())
+                }
+                former => Ok(former),
+            },
+        }
+    }
+
+    /// The primary key in Debezium's `before`. A zero or an empty text counts only if a row has it.
+    fn logged_key(
+        &self,
+        fields: &PrimaryKey,
+        before: Option<&Row>,
+        store: &Store,
+    ) -> TableResult<Option<Vec<u8>>> {
+        let Some(before) = before.map(Row::value).transpose()? else { return Ok(None) };
+        let Ok(key) = fields.of(before) else { return Ok(None) };
+        let counts = fields.is_logged_in(before) || self.entries(&key, store)?.is_live();
+        Ok(counts.then(|| key.into_owned()))
+    }
+
+    fn entries(&self, key: &[u8], store: &Store) -> TableResult<Entries> {
+        Entries::get(key, !self.settings.sequence_fields.is_empty(), store)
+    }
+
+    fn slot<'a>(&mut self, entries: &'a Entries, store: &Store) -> TableResult<Slot<'a>> {
+        entries.read(&self.sequencer, &mut self.shapes, store)
+    }
+}

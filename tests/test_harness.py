@@ -47,11 +47,12 @@ def test_a_changelog_must_retract_each_row_before_the_next():
 
 def test_a_join_must_follow_every_change_of_either_table():
     def join(*pairs):
-        return judged("join", [Output("k", order, customer=customer) for order, customer in pairs])
+        return judged("join", [Output("k", order, None, row, b"c") for order, row in pairs])
 
     assert join((0, None), (0, 10), (1, 10), (1, 11), (2, 11), (3, 11), (3, 12)) == {}
     assert join((0, 10), (1, 10), (1, 12), (2, 12), (3, 12)) == {"wrong": [1]}
     assert join((0, 11), (1, 11), (2, 11), (3, 11)) == {"wrong": [3]}
+    assert join((0, None), (1, None), (2, None), (3, None)) == {"wrong": [3]}
 
 
 def test_a_wait_counts_only_up_to_a_probe_that_said_ready():

@@ -26,7 +26,7 @@ QUICK_GROUP = {
     "consumerConfigProperties": {"max.poll.interval.ms": 20_000},
 }
 # What a table says when it needs to start afresh.
-LOST_ITS_STATE = re.compile("cannot follow|truncat")
+LOST_ITS_STATE = "the stored state cannot follow"
 
 
 @dataclass
@@ -118,7 +118,7 @@ class Fleet:
             print(f"    {self.name} exited with {instance.wait()}: {reason}", flush=True)
             if instance.wait() != 1 or reason is None:
                 self.crashes.append(f"exit {instance.wait()}: {instance.log[-300:]}")
-            elif self.kind != "copy" and LOST_ITS_STATE.search(reason):
+            elif self.kind != "copy" and LOST_ITS_STATE in reason:
                 self.stop_all(signal.SIGTERM)
                 self.lives[-1].ended_by = reason
                 self._cluster.start()

@@ -22,24 +22,26 @@ class Record(NamedTuple):
 
 
 class Output(NamedTuple):
-    """What a message says. No two that differ in nothing but time are due."""
+    """What a message says."""
 
     key: str | None
     number: int
     row_kind: str | None = None  # of a changelog
     customer: int | None = None  # the number of a join's other row
+    customer_key: bytes | None = None
     partition: int = 0
     sent: float = 0
 
     @classmethod
     def of(cls, message: Message) -> "Output":
         value = json.loads(message.payload or b"")
-        customer = value["customer"] if "order" in value else None
+        order, customer = (value["order"], value["customer"]) if "order" in value else (value, None)
         return cls(
             message.key,
-            value.get("order", value)["number"],
+            order["number"],
             message.properties.get("__rowkind"),
             customer and customer["number"],
+            b"%d" % order["customer"],
             message.partition,
             message.publish_time / 1000,
         )
@@ -121,18 +123,14 @@ def _wrong_changes(history: list[Output], stopped: bool) -> Iterable[int]:
 
 def _wrong_results(history: list[Output], customers: list[Record], stopped: bool) -> Iterable[int]:
     """Each of a key's results has either a new order, or its customer's very next row."""
-    following: dict[int | None, int] = {}
-    seen = {it.customer for it in history}
-    if key := next((it.key for it in customers if it.number in seen), None):
-        rows = [it.number for it in customers if it.key == key]
-        following = dict(zip([None, *rows], rows, strict=False))
+    rows = [it.number for it in customers if it.key == history[0].customer_key]
+    following = dict(zip([None, *rows], rows, strict=False))
     for before, after in pairwise(history):
         due = following.get(before.customer) if after.number == before.number else before.customer
         if after.customer != due:
             yield after.number
-    last = history[-1]
-    if not stopped and (last.customer is None or last.customer in following):
-        yield last.number
+    if history[-1].customer in following and not stopped:
+        yield history[-1].number
 
 
 def longest_wait_while_ready(

@@ -1,4 +1,4 @@
-"""What `check` refuses or warns of in files and flags. It opens no socket."""
+"""What is refused, warned of and taken in files and flags."""
 
 import pytest
 import yaml
@@ -305,3 +305,12 @@ def test_values_that_javas_client_takes_run_with_a_warning(bridge, kafka, pulsar
     assert [name for name in beyond if f"{name}: acts as" not in log] == []
     assert "max.poll.interval.ms: acts as 86400000" in log
     assert [message.payload for message in pulsar.read(target)] == [b"one"]
+
+
+def test_with_no_offset_reset_a_group_runs_only_from_its_offsets(new_route, bridge):
+    route = new_route(configs={"autoOffsetReset": "none"})
+    sent = route.feed.send(5)
+    assert "has no offsets, and autoOffsetReset is none" in route.catch_up(code=1)
+    assert bridge.run("offsets", route.connector, "--to", "2").code == 0
+    route.catch_up()
+    assert route.numbers() == sent[2:]

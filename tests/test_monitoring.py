@@ -105,6 +105,20 @@ def test_a_failed_connector_keeps_its_last_lag_and_never_shows_0(bridge, kafka, 
     assert lag == 2 or math.isnan(lag)
 
 
+def test_lag_is_measured_while_pulsar_is_down_from_the_start(bridge, kafka):
+    topic, absent = kafka.topic(), {"serviceUrl": f"pulsar://{LOOPBACK}:{free_port()}"}
+    kafka.produce(topic, [b"one"] * 7)
+    process = bridge.start(bridge.connector(topic, "out", name="held", pulsar=absent))
+
+    def measured():
+        lag = status_of(process, "held").get("lag")
+        assert lag in (None, 7)
+        return lag
+
+    process.until(measured)
+    assert process.metric("kafka2pulsar_lag_records", topic=topic) == 7
+
+
 def unreachable(bridge, **changes):
     """A connector that waits for both its servers."""
     address = f"{LOOPBACK}:{free_port()}"

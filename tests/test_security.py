@@ -326,7 +326,7 @@ def test_a_table_needs_the_documented_rights_and_check_names_them(
     topic, login = kafka.topic(), bearer(issuer) | trusting(brokers, "sasltls")
     kafka.produce(topic, [{"key": b"k", "value": b'{"id":1}'}])
     file = connector(login, topic=topic, changelog={"primary-key": "id"})
-    file.update(configs={"valueDeserializationClass": "json"})
+    file.update(configs={"valueDeserializationClass": "json"}, processingGuarantees="ATLEAST_ONCE")
     ours, outbox_group = f"__kafka2pulsar-{file.group}-", f"{file.group}-outbox"
     allow_only(kafka, "bob", "ALL", "BROKER", "kafka-cluster")
     allow_only(kafka, "alice", "READ", "TOPIC", topic)

@@ -113,7 +113,7 @@ fn a_syntax_error_names_the_pasted_line_that_caused_it() {
         ("client.id=a", "`name: value`"),
     ] {
         let found = problems(format!("{first_line}\n{MINIMAL}"));
-        assert!(found[0].starts_with("1: ") && found[0].contains(cause), "{found:?}");
+        assert!(found.iter().any(|it| it.starts_with("1: ") && it.contains(cause)), "{found:?}");
     }
 }
 

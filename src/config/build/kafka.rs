@@ -53,6 +53,7 @@ pub fn source(
     let start = match configs.auto_offset_reset {
         OffsetReset::Earliest => Start::Earliest,
         OffsetReset::Latest => Start::Latest,
+        OffsetReset::None => Start::Committed,
     };
     Some(Source { client, group_id: group_id?, topics: topics?, start, commit_interval })
 }

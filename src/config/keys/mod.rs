@@ -149,8 +149,8 @@ pub struct Configs {
     /// A regular expression that a topic's whole name must match. Topics made later are picked up.
     /// Names that start with `__` never match.
     pub topic_pattern: Option<String>,
-    /// Where a group with no offsets at all starts. Later topics, later partitions and offsets out
-    /// of range always start at the earliest.
+    /// Where a group with no offsets at all starts. With `none` it stops. Later topics, later
+    /// partitions and offsets out of range always start at the earliest.
     #[serde(default)]
     pub auto_offset_reset: OffsetReset,
     /// The format of keys: a deserializer's class, or a short name such as `long`.
@@ -245,6 +245,7 @@ pub enum OffsetReset {
     #[default]
     Earliest,
     Latest,
+    None,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]

@@ -82,7 +82,7 @@ pub fn run(connector: &Connector, options: StageOptions) -> Result<(), String> {
 
 /// The life of one member. `Ok` asks for another.
 fn take_part(stage: Stage, catch_up: Option<&mut CatchUp>) -> Result<(), Halt> {
-    let Stage { plan, options, .. } = stage;
+    let Stage { plan, options, status, .. } = stage;
     let files_stamp = plan.client().files_stamp();
     let client = match plan.client().instance_id(options.member) {
         Some(id) => plan.client().with(&[("group.instance.id", &id)]),
@@ -90,6 +90,9 @@ fn take_part(stage: Stage, catch_up: Option<&mut CatchUp>) -> Result<(), Halt> {
     };
     let mut member = Member::new(&client, plan.group(), Buffers::within(0))?;
     let (probe, bridge) = (member.probe(), bridge_probe(plan)?);
+    persist(options, status, || {
+        stranger(plan, &probe)?.map_or(Ok(()), |why| Err(Halt::Retry(why)))
+    })?;
     member.subscribe(&[&plan.names.state])?;
     let outcome = std::thread::scope(|scope| {
         let mut crew = Crew {
@@ -108,6 +111,12 @@ fn take_part(stage: Stage, catch_up: Option<&mut CatchUp>) -> Result<(), Halt> {
     drop(probe);
     member.leave(Duration::from_secs(3));
     outcome
+}
+
+/// Why the table must stay out of its group, if it must. Its own members hold only the state topic.
+fn stranger(plan: &Plan, probe: &Probe) -> Result<Option<String>, Halt> {
+    let members = probe.other_members()?;
+    Ok(probe.stranger_among(&members, |at| Some(at.topic == plan.names.state)))
 }
 
 /// Repeats `attempt` while it fails in a way that may pass, and says meanwhile what is waited for.
@@ -170,8 +179,8 @@ struct Running<'scope> {
 }
 
 impl Crew<'_, '_> {
-    /// Returns `Ok` when the member must be replaced: a key store has changed, or librdkafka has
-    /// given it up.
+    /// Returns `Ok` when the member must be replaced: a key store has changed, librdkafka has
+    /// given it up, or a stranger has joined the group.
     fn serve(
         &mut self,
         member: &mut Member,
@@ -184,13 +193,17 @@ impl Crew<'_, '_> {
                 self.handle(event, member)?;
             }
             self.stop(|(_, task)| task.thread.is_finished())?;
+            if member.is_spent() {
+                return publish(&[status.report()], options);
+            }
             if self.trimmed.is_none_or(|time| time.elapsed() > TRIM_INTERVAL) {
                 if plan.client().files_stamp() != files_stamp {
                     return Ok(());
                 }
-                match self.tend_topics() {
+                match self.tend_topics().and_then(|()| stranger(plan, self.member)) {
+                    Ok(Some(why)) => return status.wait_for(Some(why)),
                     Err(Halt::Retry(cause)) => status.wait_for(Some(cause))?,
-                    outcome => status.wait_for(None).and(outcome)?,
+                    outcome => _ = status.wait_for(None).and(outcome)?,
                 }
                 self.trimmed = status.report().waiting_for.is_none().then(Instant::now);
             }
@@ -232,6 +245,7 @@ impl Crew<'_, '_> {
                 Ok(member.release()?)
             }
             GroupEvent::Error(error) => match error.into() {
+                Halt::Retry(cause) if member.is_spent() => self.stage.status.failed(cause),
                 // An outage shows in the requests that fail.
                 Halt::Retry(_) => Ok(()),
                 halt => Err(halt),

@@ -57,12 +57,20 @@ struct Open {
     outbox_bytes: usize,
     received: u64,
     stale: u64,
+    rowless: u64,
     bad: Vec<&'static str>,
 }
 
 impl Default for Open {
     fn default() -> Self {
-        Self { since: Instant::now(), outbox_bytes: 0, received: 0, stale: 0, bad: Vec::new() }
+        Self {
+            since: Instant::now(),
+            outbox_bytes: 0,
+            received: 0,
+            stale: 0,
+            rowless: 0,
+            bad: Vec::new(),
+        }
     }
 }
 
@@ -220,7 +228,10 @@ impl<'a> Task<'a> {
                 );
                 self.open.get_or_insert_default().stale += 1;
             }
-            Ok(_) => {}
+            Ok(Applied::Done) => {}
+            Ok(Applied::NoRow) => {
+                self.open.get_or_insert_default().rowless += u64::from(lane.is_own)
+            }
             Err(PushError::Store(error)) => return Err(error.into()),
             Err(PushError::Convert(ConvertError::Fatal(cause))) => return Ok(Step::Blocked(cause)),
             Err(PushError::Convert(ConvertError::Pending { waiting_for })) => {
@@ -309,6 +320,7 @@ impl<'a> Task<'a> {
         let open = self.open.take().unwrap_or_default();
         monitor.received(open.received);
         monitor.stale_rows(open.stale);
+        monitor.rowless_events(open.rowless);
         open.bad.into_iter().for_each(|kind| monitor.bad(kind));
         Ok(())
     }
@@ -353,7 +365,9 @@ impl<'a> Task<'a> {
             }
             match self.survey() {
                 Ok(None) => self.surveyed = Instant::now(),
-                Ok(Some(change)) => return self.close(Halt::Retry(change.into())),
+                Ok(Some(change)) => {
+                    return self.close(Halt::Retry(format!("a restart of the task, as {change}")));
+                }
                 Err(Halt::Retry(cause)) => {
                     let waited = status
                         .wait_for(Some(cause))
@@ -375,17 +389,19 @@ impl<'a> Task<'a> {
         if !topics.iter().eq(self.checkpoint.feeds.iter().map(|feed| &feed.topic)) {
             return Ok(Some("an input topic has changed"));
         }
-        Ok(self.survey_logs()?.then_some("a partition has a leader again"))
+        self.survey_logs()
     }
 
-    /// Whether a partition that could not be read at the start can be now.
-    fn survey_logs(&mut self) -> Result<bool, Halt> {
+    fn survey_logs(&mut self) -> Result<Option<&'static str>, Halt> {
         let own @ [state, outbox] = &self.assignment.own_partitions();
         let logs = logs_of(&self.probe, self.inputs.partitions().chain(own))?;
         self.inputs.survey(&logs);
-        self.checkpoint.check_outbox(self.assignment.plan, &logs[outbox].clone()?)?;
         self.see_state(logs[state].clone()?)?;
-        Ok(self.inputs.can_read_more(&logs))
+        // A broker that does not know yet that it was deposed says so too. New clients will tell.
+        if logs[outbox].clone()?.end < self.checkpoint.outbox_end {
+            return Ok(Some("its outbox seems to have lost its end"));
+        }
+        Ok(self.inputs.can_read_more(&logs).then_some("a partition has a leader again"))
     }
 
     /// Commits what is done, and leaves the store ready for the next start.

@@ -1,8 +1,8 @@
 """With nothing set, a table loses no row and no output, or stops and says why."""
 
 import pytest
-from confluent_kafka import TopicCollection
-from harness.support import LOOPBACK, free_port
+from confluent_kafka import Consumer, TopicCollection
+from harness.support import LOOPBACK, eventually, free_port
 
 from .scene import changes, row, value
 
@@ -216,3 +216,19 @@ def test_a_static_member_has_its_tasks_back_at_once_after_a_crash(new_scene):
     scene.send(row("k", 1))
 
     scene.start().until(scene.read, "the row")
+
+
+def test_a_table_stays_out_of_a_group_that_an_application_is_in(new_scene, kafka):
+    scene = new_scene(changelog={})
+    scene.send(row("k", 1))
+    settings = {"group.id": scene.group, "client.id": "billing", "enable.auto.commit": False}
+    application = Consumer(kafka.settings | settings)
+    application.subscribe([scene.topic])
+    eventually(lambda: application.poll(0.1) or application.assignment(), "the application to join")
+
+    process = scene.start()
+    process.until(lambda: "client.id billing" in process.get("/readyz")[1], "the member's name")
+    assert not process.ready and len(kafka.members(scene.group)) == 1
+
+    application.close()
+    process.until(scene.read, "the row")

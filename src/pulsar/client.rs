@@ -13,6 +13,7 @@ use super::admin::Admin;
 use super::connection::{Connection, Route, Traffic};
 use super::frame::command;
 use super::settings::{Address, PulsarSettings};
+use super::socket::unreachable;
 use super::{Error, TopicName};
 
 const MAX_REDIRECTS: usize = 20;
@@ -90,10 +91,17 @@ impl Client {
         self.connect(self.look_up(topic).await?).await
     }
 
-    /// The `host:port` under which we dial the broker that serves `topic`. `None` behind a proxy.
+    /// The `host:port` that we dial for `topic`, in a form that tells one cluster from another.
+    ///
+    /// Without TLS that is an IP address, which is the same under every name. With TLS it is the
+    /// name, as clusters may share an address, and `None` behind a proxy.
     pub async fn dialled_owner(&self, topic: &TopicName) -> Result<Option<String>, Error> {
         let Route { address, behind, .. } = self.look_up(topic).await?;
-        Ok(behind.is_none().then(|| format!("{}:{}", address.host, address.port)))
+        if address.tls {
+            return Ok(behind.is_none().then(|| format!("{}:{}", address.host, address.port)));
+        }
+        let found = tokio::net::lookup_host((address.host.as_str(), address.port)).await;
+        Ok(found.map_err(|error| unreachable(&address, error))?.min().map(|it| it.to_string()))
     }
 
     /// A connection to the first host of the service URL that answers.

@@ -27,7 +27,7 @@ pub enum Keeping {
     IfHeld,
     /// Nothing is known. A topic that holds messages is taken to be kept, unless by us.
     IfEmpty,
-    /// But the run can go on without.
+    /// It is to have it, but a refusal does not stop the run.
     Wanted,
     /// Without it, Pulsar would delete what we write.
     Required,
@@ -46,7 +46,9 @@ impl Keeping {
             return Self::Never;
         }
         let is_kept = connector.producer.initial_subscription.is_some() || facts.show_keeping();
-        if !is_kept && (is_new || facts.show_no_keeping()) {
+        if facts.has_our_subscription == Some(true) {
+            Self::Wanted
+        } else if !is_kept && (is_new || facts.show_no_keeping()) {
             Self::Required
         } else if is_for_dead_letters {
             Self::Wanted
@@ -81,11 +83,9 @@ pub fn refusal(topic: &TopicName, cause: impl std::fmt::Display) -> Error {
 
 /// Whether asking again would not get us a subscription, for want of a right or by a policy.
 pub fn is_refusal(error: &Error) -> bool {
-    match error.code() {
-        Some(ServerError::SubscriptionNotFound | ServerError::ConsumerBusy) => true,
-        Some(ServerError::NotAllowedError) => !error.says("rate limit"),
-        _ => error.is_denial(),
-    }
+    use ServerError::{ConsumerBusy, NotAllowedError, SubscriptionNotFound};
+    matches!(error.code(), Some(SubscriptionNotFound | ConsumerBusy | NotAllowedError))
+        || error.is_denial()
 }
 
 /// Takes one step on each partition, a few at a time.
@@ -111,6 +111,8 @@ pub async fn is_held(client: &Client, partition: TopicName) -> Result<bool, Erro
     match Consumer::subscribe(client, &partition, request).await {
         Ok(reader) => reader.close().await.map(|()| false),
         Err(error) if error.says("durable subscription with the same name") => Ok(true),
+        // The limit does not apply to a name that is there.
+        Err(error) if error.says("maximum number of subscriptions") => Ok(false),
         // Another member is asking the same.
         Err(error) if is_in_use(&error) => Err(Error::Unreachable(error.to_string())),
         Err(error) if error.code() == Some(ServerError::TopicNotFound) => Ok(false),
@@ -138,9 +140,13 @@ pub async fn is_empty(client: &Client, partition: TopicName) -> Result<Option<bo
         Err(error) if error.code() == Some(ServerError::TopicNotFound) => return Ok(None),
         reader => reader?,
     };
-    let last = reader.positions().await?.last_message_id;
+    let is_empty = match reader.positions().await {
+        // There is a last entry, though the broker cannot read it.
+        Err(error) if error.says("failed to get batch size") => false,
+        positions => !is_entry(&positions?.last_message_id),
+    };
     reader.close().await?;
-    Ok(Some(!is_entry(&last)))
+    Ok(Some(is_empty))
 }
 
 /// Lets go of the messages that were published longer ago than `age`. Without one, it only shows
@@ -241,9 +247,10 @@ impl Consumer {
             let asked = proto::CommandSubscribe { topic, consumer_id, request_id, ..request };
             command!(Subscribe, subscribe: asked)
         };
+        // The first is the reader of an `is_held`, which has the name for a moment.
+        let passing = ["nondurable subscription with the same name", "subscribe rate limit"];
         match consumer.connection.request(request).await {
-            // The reader of an `is_held` has the name for a moment.
-            Err(error) if error.says("nondurable subscription with the same name") => {
+            Err(error) if passing.iter().any(|sign| error.says(sign)) => {
                 Err(Error::Unreachable(error.to_string()))
             }
             reply => reply.map(|_| consumer),

@@ -46,9 +46,7 @@ pub async fn check(target: &Target<'_>, report: &mut Report<'_>) -> Result<(), E
                 );
                 return Ok(());
             }
-            (Ok(is_empty), _) => {
-                need == Keeping::IfEmpty && !is_empty && facts.has_our_subscription != Some(true)
-            }
+            (Ok(is_empty), _) => need == Keeping::IfEmpty && !is_empty,
         },
     };
     // Without the admin API, it has been said that no policy was checked.

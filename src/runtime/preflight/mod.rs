@@ -2,6 +2,7 @@
 //! run. It sends no message, commits nothing and creates nothing.
 
 mod compatibility;
+mod group;
 mod keeping;
 mod sample;
 mod source;
@@ -10,6 +11,7 @@ mod target;
 use serde::Serialize;
 
 use crate::config::Connector;
+use crate::pulsar::Client;
 use crate::registry::Registry;
 use crate::security::redact;
 
@@ -43,9 +45,11 @@ pub fn check(connector: &Connector) -> Vec<Outcome> {
         }
     };
     let registry = runtime.block_on(registry(connector, Report::on("registry", &mut outcomes)));
-    let sources = source::check(connector, registry.as_ref(), Report::on("kafka", &mut outcomes));
+    let pulsar = Client::new(&connector.pulsar);
+    let report = Report::on("kafka", &mut outcomes);
+    let sources = source::check(connector, registry.as_ref(), (&pulsar, runtime.handle()), report);
     let report = Report::on("pulsar", &mut outcomes);
-    runtime.block_on(target::check(connector, &sources, registry.as_ref(), report));
+    runtime.block_on(target::check(connector, &pulsar, &sources, registry.as_ref(), report));
     runtime.shutdown_background();
     outcomes
 }

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Report, sample};
+use tokio::runtime::Handle;
+
+use super::{Report, group, sample};
 use crate::config::{Connector, Topics};
 use crate::kafka::{Buffers, Error, Partition, Probe, TopicInfo};
+use crate::pulsar::Client;
 use crate::registry::Registry;
 use crate::schema::Schema;
 use crate::stage;
@@ -21,6 +24,7 @@ pub struct Source {
 pub fn check(
     connector: &Connector,
     registry: Option<&Registry>,
+    pulsar: (&Client, &Handle),
     mut report: Report,
 ) -> Vec<Source> {
     let mut sources = Vec::new();
@@ -29,7 +33,7 @@ pub fn check(
     } else if let Topics::Named(names) = &connector.source.topics {
         sources.extend(names.iter().map(|name| Source::new(connector, name)));
     }
-    if let Err(error) = look(connector, registry, &mut sources, &mut report) {
+    if let Err(error) = look(connector, registry, pulsar, &mut sources, &mut report) {
         report.error(error);
     }
     sources
@@ -45,6 +49,7 @@ impl Source {
 fn look(
     connector: &Connector,
     registry: Option<&Registry>,
+    pulsar: (&Client, &Handle),
     sources: &mut Vec<Source>,
     report: &mut Report,
 ) -> Result<(), Error> {
@@ -67,17 +72,9 @@ fn look(
     if connector.table.is_some() {
         names = stage::input_topics(connector);
         topics = probe.describe(&names)?;
-        match stage::missing_rights(connector) {
-            Ok(missing) => missing.iter().for_each(|line| report.error(line)),
-            Err(why) => report.error(why),
-        }
     }
-    if topics.first().is_some_and(|topic| !probe.may_join(&topic.name)) {
-        report.error(format!(
-            "Kafka at {} denies Read on group {}. Grant it to the connector's user",
-            source.client.bootstrap_servers(),
-            source.group_id
-        ));
+    if has_rights(connector, &probe, &topics, report) {
+        group::check(connector, pulsar, report).unwrap_or_else(|error| report.error(error));
     }
     for name in names {
         if !topics.iter().any(|topic| topic.name == name) {
@@ -92,6 +89,29 @@ fn look(
     let partitions = positions(connector, &probe, &topics, report)?;
     report_expired(&partitions, report);
     sample::check((connector, registry), &probe, &partitions, sources, report)
+}
+
+/// Reports those that are missing. The right to read a topic shows only when it is read.
+fn has_rights(
+    connector: &Connector,
+    probe: &Probe,
+    topics: &[TopicInfo],
+    report: &mut Report,
+) -> bool {
+    let source = &connector.source;
+    let mut missing = match connector.table {
+        Some(_) => stage::missing_rights(connector).unwrap_or_else(|why| vec![why]),
+        None => Vec::new(),
+    };
+    if topics.first().is_some_and(|topic| !probe.may_join(&topic.name)) {
+        missing.push(format!(
+            "Kafka at {} denies Read on group {}. Grant it to the connector's user",
+            source.client.bootstrap_servers(),
+            source.group_id
+        ));
+    }
+    missing.iter().for_each(|line| report.error(line));
+    missing.is_empty()
 }
 
 /// Of the partitions that Kafka can serve. The first of a topic that it cannot is reported.

@@ -33,11 +33,11 @@ pub struct Target<'a> {
 
 pub async fn check(
     connector: &Connector,
+    client: &Client,
     sources: &[Source],
     registry: Option<&Registry>,
     mut report: Report<'_>,
 ) {
-    let client = Client::new(&connector.pulsar);
     match client.any_broker().await {
         Ok((_, address)) => report.ok(format!("Pulsar at {address} answers")),
         Err(error) => return report.error(error),
@@ -51,7 +51,7 @@ pub async fn check(
         }
         outcomes
     };
-    let targets = stream::iter(targets(connector, &client, sources, &mut report));
+    let targets = stream::iter(targets(connector, client, sources, &mut report));
     for outcome in targets.map(check).buffered(TOPICS_AT_ONCE).concat().await {
         report.add(outcome.level, &outcome.message, outcome.cure);
     }

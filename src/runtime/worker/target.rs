@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::events::Task;
 use super::targets::Setup;
 use crate::delivery::Side;
-use crate::pulsar::{self, SchemaVersion, TopicName};
+use crate::pulsar::{SchemaVersion, TopicName};
 use crate::schema::Schema;
 
 /// A limit that a refusal taught is forgotten after this long, as the operator may have raised it.
@@ -29,7 +29,7 @@ pub struct Target {
     pub setup: Arc<Setup>,
     /// Runs while the target is written.
     pub tending: Option<Task>,
-    /// `host:port` of the broker that served its first partition, unless that is behind a proxy.
+    /// See [`Client::dialled_owner`](crate::pulsar::Client::dialled_owner), of its first partition.
     pub addresses: Vec<String>,
     /// Zero is a topic that is not partitioned.
     pub partitions: Option<u32>,
@@ -76,16 +76,6 @@ impl Target {
     /// The topic behind one of its partitions.
     pub fn partition(&self, index: u32) -> TopicName {
         self.topic.partition(index, self.partitions.unwrap_or(0))
-    }
-
-    /// Runs `opening`, which opens a producer on partition `index`, once that is safe to write.
-    pub fn around_opening<T, F: Future<Output = Result<T, pulsar::Error>>>(
-        &self,
-        index: u32,
-        opening: F,
-    ) -> impl Future<Output = F::Output> + use<T, F> {
-        let (setup, partition) = (self.setup.clone(), self.partition(index));
-        async move { setup.around_opening(partition, opening).await }
     }
 
     /// The most bytes of a frame, beside the producer's name.

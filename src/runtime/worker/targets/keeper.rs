@@ -77,6 +77,8 @@ impl Keeper<'_> {
                 Ok(Subscription::Held)
             }
             Err(error) if !keeping::is_refusal(&error) => Err(error),
+            // It is there, and only cannot be looked at just now.
+            Err(_) if before == Subscription::Held => Ok(Subscription::Held),
             Err(error) if keeping == Keeping::Required => Err(keeping::refusal(topic, &error)),
             Err(error) => {
                 if before != Subscription::Refused && keeping != Keeping::IfHeld {

@@ -144,7 +144,7 @@ impl Setup {
         }
         self.learn_sources().await;
         if self.connector.create_topic.is_some() {
-            self.create().await?;
+            self.create_unless_written().await?;
         } else if self.known.lock().is_new {
             self.learn_facts(None).await;
             self.keeper(&self.known()).check_right().await?;
@@ -193,6 +193,18 @@ impl Setup {
             },
             first => Ok(first.is_some()),
         }
+    }
+
+    /// A topic that holds messages has been finished, so it need not wait for the admin API.
+    async fn create_unless_written(&self) -> Result<(), Error> {
+        let Err(error) = self.create().await else { return Ok(()) };
+        if error.is_retriable()
+            && let Some(first) = self.client.first_partition(&self.topic).await?
+            && matches!(keeping::is_empty(&self.client, first).await, Ok(Some(false)))
+        {
+            return Ok(());
+        }
+        Err(error)
     }
 
     async fn create(&self) -> Result<(), Error> {

@@ -75,6 +75,7 @@ fn look(
     }
     if has_rights(connector, &probe, &topics, report) {
         group::check(connector, pulsar, report).unwrap_or_else(|error| report.error(error));
+        check_table(connector, report);
     }
     for name in names {
         if !topics.iter().any(|topic| topic.name == name) {
@@ -112,6 +113,17 @@ fn has_rights(
     }
     missing.iter().for_each(|line| report.error(line));
     missing.is_empty()
+}
+
+fn check_table(connector: &Connector, report: &mut Report) {
+    match connector.table.as_ref().map(|_| stage::obstacles(connector)) {
+        Some(Ok(found)) => {
+            found.stops.into_iter().for_each(|why| report.error(why));
+            found.warnings.into_iter().for_each(|(risk, cure)| report.warn(risk, cure));
+        }
+        Some(Err(why)) => report.error(why),
+        None => {}
+    }
 }
 
 /// Of the partitions that Kafka can serve. The first of a topic that it cannot is reported.

@@ -21,6 +21,7 @@ use crate::security::AccessError;
 
 /// How long a server is waited for that a run can do without.
 const OPTIONAL_TIMEOUT: Duration = Duration::from_secs(10);
+const DELETION_TIME: Duration = Duration::from_secs(30);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_MOVE_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -43,6 +44,8 @@ struct Known {
     partitions: Option<u32>,
     /// The topic was missing, and is not ready yet.
     is_new: bool,
+    /// When a topic that had been ready was found to be gone.
+    deleted_at: Option<Instant>,
     facts: TopicFacts,
     sources: SourceRetention,
     subscription: Subscription,
@@ -138,13 +141,16 @@ impl Setup {
     async fn prepare_persistent(&self) -> Result<u32, Error> {
         let was_ready = self.known.lock().partitions.is_some();
         if !self.exists(was_ready).await? {
-            *self.known.lock() = Known { is_new: true, ..Known::default() };
+            let known = &mut *self.known.lock();
+            let deleted_at = was_ready.then(Instant::now).or(known.deleted_at);
+            *known = Known { is_new: true, deleted_at, ..Known::default() };
         } else if was_ready {
             return self.prepare_again().await;
         }
         self.learn_sources().await;
         if self.connector.create_topic.is_some() {
             self.create_unless_written().await?;
+            self.check_deletion_is_over().await?;
         } else if self.known.lock().is_new {
             self.learn_facts(None).await;
             self.keeper(&self.known()).check_right().await?;
@@ -205,6 +211,16 @@ impl Setup {
             return Ok(());
         }
         Err(error)
+    }
+
+    /// A partitioned topic outlasts its partitions while it is deleted, and so seems to need no
+    /// creation. If it stays, only its partitions went, and a producer may make those anew.
+    async fn check_deletion_is_over(&self) -> Result<(), Error> {
+        let is_recent = self.known().deleted_at.is_some_and(|at| at.elapsed() < DELETION_TIME);
+        if is_recent && !self.client.exists(&self.topic).await? {
+            return Err(Error::Unreachable(format!("Pulsar is deleting {}", self.topic)));
+        }
+        Ok(())
     }
 
     async fn create(&self) -> Result<(), Error> {

@@ -7,7 +7,6 @@ from harness.registry import framed
 from harness.support import LOOPBACK, free_port, unique
 
 AVRO = {"valueDeserializationClass": "avro"}
-NO_RETENTION = {"retentionTimeInMinutes": 0, "retentionSizeInMB": 0}
 
 
 @pytest.fixture
@@ -86,26 +85,59 @@ def test_each_absent_server_is_named(connector, problems):
     assert all(at in "\n".join(found) for at in (kafka_at, pulsar_at, registry_at))
 
 
-def test_deduplication_off_is_a_warning_until_cured(connector, problems, pulsar):
+def test_deduplication_off_is_an_error_until_cured(connector, problems, pulsar):
     target = pulsar.topic()
     file = connector(target=target, processingGuarantees="EFFECTIVELY_ONCE")
-    (warning,) = problems(file)
-    assert "deduplication is off" in warning and f"set-deduplication --enable {target}" in warning
+    (error,) = problems(file, code=1)
+    assert "deduplication is off" in error and f"set-deduplication --enable {target}" in error
     pulsar.topic_admin("POST", target, "/deduplicationEnabled", True)
     assert problems(file) == []
 
 
-def test_a_topic_that_keeps_nothing_is_a_warning_until_cured(connector, problems, pulsar):
-    target = pulsar.topic(2, namespace=pulsar.namespace(retention_policies=NO_RETENTION))
+def test_a_topic_that_keeps_nothing_is_an_error_only_if_the_bridge_will_not_keep_it(
+    connector, problems, pulsar
+):
+    target = pulsar.topic(2)
     file = connector(target=target)
-    (warning,) = problems(file)
-    assert "neither subscription nor retention" in warning and "initialSubscriptionName" in warning
-    pulsar.topic_admin("PUT", target, "/subscription/reader")
+    assert problems(file) == []
+    (error,) = problems(file.update(keepMessages=False), code=1)
+    assert "neither subscription nor retention" in error and "keepMessages" in error
+    pulsar.keep(target)
     assert problems(file) == []
 
 
+def test_what_a_namespace_forbids_is_an_error(connector, problems, pulsar):
+    for policy, expected in [
+        ("Subscription", "nothing would keep the messages"),
+        ("Topic", "the broker will not create it"),
+    ]:
+        override = {f"auto{policy}CreationOverride": {f"allowAuto{policy}Creation": False}}
+        target = pulsar.name(namespace=pulsar.namespace(**override))
+        assert expected in problems(connector(target=target), code=1)[-1]
+
+
+def test_a_connector_that_runs_is_no_stranger_in_its_group(bridge, connector, problems, kafka):
+    topic = kafka.topic()
+    kafka.produce(topic, [b"one"])
+    file = connector(topic)
+    bridge.start(file).until(lambda: kafka.caught_up(file.group, topic), "a commit")
+    assert problems(file) == []
+
+
+def test_every_topic_of_a_pattern_is_sampled(connector, problems, kafka, pulsar):
+    prefix = unique("many")
+    topics = [kafka.topic(2, f"{prefix}-{number}") for number in range(12)]
+    for topic in topics:
+        kafka.produce(
+            topic, [{"value": value, "partition": 1} for value in [b"1"] * 300 + [b"{"] * 2]
+        )
+    configs = {"topic": None, "topicPattern": f"{prefix}-.*", "valueDeserializationClass": "json"}
+    found = problems(connector(topics[0], configs=configs), code=1)
+    assert sorted(line.split()[1] for line in found) == sorted(topics)
+
+
 @pytest.mark.parametrize("key_format", ["string", "int"])
-def test_a_refused_schema_and_a_stricter_rule_are_warnings_until_cured(
+def test_a_refused_schema_is_an_error_and_a_stricter_rule_a_warning_until_cured(
     key_format, bridge, connector, problems, kafka, pulsar, registry
 ):
     target, configs = pulsar.topic(), with_registry(registry, keyDeserializationClass=key_format)
@@ -115,7 +147,7 @@ def test_a_refused_schema_and_a_stricter_rule_are_warnings_until_cured(
     assert "(FULL) is stricter than the registry's" in stricter
 
     widened = connector(avro_topic(kafka, registry, "long"), target, configs=configs)
-    refusal, _ = problems(widened)
+    refusal, _ = problems(widened, code=1)
     assert "would refuse the schema" in refusal and f"ALWAYS_COMPATIBLE {target}" in refusal
     bridge.catch_up(widened, code=1)
     pulsar.topic_admin("PUT", target, "/schemaCompatibilityStrategy", "ALWAYS_COMPATIBLE")
@@ -128,30 +160,33 @@ def test_another_type_of_schema_is_found_without_the_admin_api(connector, proble
     pulsar.admin("POST", f"schemas/{target.removeprefix('persistent://')}/schema", AVRO_SCHEMA)
     configs = {"valueDeserializationClass": "string"}
     unchecked, refusal = problems(
-        connector(None, target, configs=configs, pulsar={"adminUrl": None})
+        connector(None, target, configs=configs, pulsar={"adminUrl": None}), code=1
     )
     assert "adminUrl" in unchecked and "it holds AVRO, and ours is STRING" in refusal
 
 
-def test_a_bad_next_record_and_expired_ones_are_warnings(connector, problems, kafka):
+def test_a_bad_next_record_and_expired_ones_are_errors(connector, problems, kafka):
     topic = kafka.topic()
     kafka.produce(topic, [b"1", b"2", b"{"])
     file = connector(topic, configs={"valueDeserializationClass": "json"})
     kafka.commit(file.group, topic, [0])
     kafka.delete_before(topic, 2)
-    expired, bad = problems(file)
+    expired, bad = problems(file, code=1)
     assert "removed 2 records" in expired and "offset 2 would stop the connector" in bad
+    kafka.commit(file.group, topic, [2])
+    (skipped,) = problems(file.update(errors={"policy": "skip"}))
+    assert "offset 2 would be skipped" in skipped
     assert (
         problems(file.update(configs={"groupId": unique("new"), "autoOffsetReset": "latest"})) == []
     )
 
 
 def test_a_table_is_checked_by_its_inputs_and_its_output(connector, problems, kafka, pulsar):
-    target, absent = pulsar.topic(), unique("absent")
+    target, absent = pulsar.topic(dedup=True), unique("absent")
     pulsar.admin("POST", f"schemas/{target.removeprefix('persistent://')}/schema", AVRO_SCHEMA)
     join = {"type": "left", "as": "order", "with": [{"topic": absent, "as": "customer"}]}
     file = connector(None, target, configs={"valueDeserializationClass": "string"}, join=join)
-    missing, refusal = problems(file)
+    missing, refusal = problems(file, code=1)
     assert f"{absent} does not exist" in missing and "it holds AVRO, and ours is JSON" in refusal
     assert [name for name in kafka.topics() if file.group in name] == []
 

@@ -1,0 +1,1 @@
+"""Tests of how the bridge sets up and looks after Pulsar's topics."""

@@ -58,6 +58,23 @@ def test_a_run_after_a_trial_to_another_target_stops(bridge, new_route, pulsar, 
     assert route.numbers() == list(range(first, 110))
 
 
+@pytest.mark.parametrize("partitions", [0, 2])
+def test_a_run_after_its_target_was_deleted_stops(bridge, new_route, pulsar, partitions):
+    route = new_route(target=partitions)
+    route.feed.send(100)
+    route.catch_up()
+    route.catch_up()
+    pulsar.topic_admin("DELETE", route.target, f"{'/partitions' if partitions else ''}?force=true")
+    route.feed.send(10)
+
+    for _ in range(2):
+        assert "has been deleted" in route.catch_up(code=1)
+
+    assert bridge.run("offsets", route.connector, "--to", "earliest").code == 0
+    route.catch_up()
+    assert route.audit() == Audit()
+
+
 def test_a_cluster_at_another_address_must_be_confirmed(bridge, new_route, servers, pulsar_proxy):
     route = new_route(EFFECTIVELY_ONCE).behind(pulsar=pulsar_proxy)
     route.crash_before_commit(pulsar_proxy)

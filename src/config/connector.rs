@@ -76,16 +76,21 @@ impl Connector {
             (Destination::Unrecorded, Ok(Some(checkpoint))) => {
                 [false, true].iter().all(|it| checkpoint.fingerprint != self.hash(target, *it, ""))
             }
-            (stored, _) => stored.is_other_topic_than(&self.destination(target, None)),
+            (stored, _) => stored.is_other_topic_than(&self.destination(target, None, false)),
         }
     }
 
     /// `owner` is the address that the target's broker is dialled at, if that is known.
-    pub fn destination(&self, target: &TopicName, owner: Option<&str>) -> Destination {
+    pub fn destination(
+        &self,
+        target: &TopicName,
+        owner: Option<&str>,
+        was_written: bool,
+    ) -> Destination {
         let hosts = self.pulsar.service.iter().map(|it| format!("{}:{}", it.host, it.port));
         let mut addresses: Vec<_> = hosts.collect();
         addresses.splice(1..1, owner.map(String::from));
-        Destination::new(&target.to_string(), &addresses)
+        Destination::new(&target.to_string(), &addresses, was_written)
     }
 
     fn has_lanes(&self) -> bool {

@@ -18,18 +18,23 @@ pub enum Destination {
     /// The operator has set the offset, for whatever target the file names.
     Any,
     /// Pulsar gives a cluster no id, so it is known by the addresses that it was reached at.
-    Known { topic: u64, addresses: Vec<u32> },
+    /// `was_written` tells a topic that was deleted from one that never got a message.
+    Known { topic: u64, addresses: Vec<u32>, was_written: bool },
 }
 
 impl Destination {
-    pub fn new<'a>(topic: &str, addresses: impl IntoIterator<Item = &'a String>) -> Self {
+    pub fn new<'a>(
+        topic: &str,
+        addresses: impl IntoIterator<Item = &'a String>,
+        was_written: bool,
+    ) -> Self {
         let mut hashes = Vec::new();
         for hash in addresses.into_iter().map(|it| xxh3_64(it.to_lowercase().as_bytes()) as u32) {
             if !hashes.contains(&hash) {
                 hashes.push(hash);
             }
         }
-        Self::Known { topic: xxh3_64(topic.as_bytes()), addresses: hashes }
+        Self::Known { topic: xxh3_64(topic.as_bytes()), addresses: hashes, was_written }
     }
 
     pub fn parse(metadata: &str) -> Self {
@@ -37,7 +42,12 @@ impl Destination {
         let known = |topic| {
             let addresses = fields.get("cluster")?.split(',');
             let addresses = addresses.filter_map(|it| u32::from_str_radix(it, 16).ok()).collect();
-            Some(Self::Known { topic: u64::from_str_radix(topic, 16).ok()?, addresses })
+            let was_written = fields.contains_key("sent");
+            Some(Self::Known {
+                topic: u64::from_str_radix(topic, 16).ok()?,
+                addresses,
+                was_written,
+            })
         };
         match fields.get("target").copied() {
             Some("any") => Self::Any,
@@ -48,6 +58,10 @@ impl Destination {
     /// The whole metadata of a commit.
     pub fn metadata(&self, checkpoint: Option<Checkpoint>) -> String {
         format!("{}{self}", checkpoint.map_or_else(heading, |it| it.to_string()))
+    }
+
+    pub fn was_written(&self) -> bool {
+        matches!(self, Self::Known { was_written: true, .. })
     }
 
     pub fn is_other_topic_than(&self, other: &Self) -> bool {
@@ -69,9 +83,10 @@ impl fmt::Display for Destination {
         match self {
             Self::Unrecorded => Ok(()),
             Self::Any => f.write_str(" target=any"),
-            Self::Known { topic, addresses } => {
+            Self::Known { topic, addresses, was_written } => {
                 let addresses = addresses.iter().take(MAX_ADDRESSES).map(|it| format!("{it:08x}"));
-                write!(f, " target={topic:016x} cluster={}", Vec::from_iter(addresses).join(","))
+                write!(f, " target={topic:016x} cluster={}", Vec::from_iter(addresses).join(","))?;
+                f.write_str(if *was_written { " sent=1" } else { "" })
             }
         }
     }
@@ -83,7 +98,11 @@ mod tests {
     use crate::delivery::Generation;
 
     fn at(topic: &str, addresses: &[&str]) -> Destination {
-        Destination::new(topic, &addresses.iter().map(|it| it.to_string()).collect::<Vec<_>>())
+        Destination::new(
+            topic,
+            &addresses.iter().map(|it| it.to_string()).collect::<Vec<_>>(),
+            true,
+        )
     }
 
     #[test]

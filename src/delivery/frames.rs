@@ -121,6 +121,7 @@ impl<F> Delivery<F> {
         let (target, lane) =
             (producer.target, producer.lane.filter(|_| producer.in_flight.is_empty()));
         self.targets[target.0].failures = 0;
+        self.targets[target.0].has_given_receipt = true;
         let confirmed = Load { bytes: frame.size, messages: contents.messages };
         self.load -= confirmed;
         for span in &contents.spans {

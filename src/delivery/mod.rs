@@ -158,6 +158,7 @@ struct Target {
     shared: Vec<Option<ProducerId>>,
     deduplication: Proof,
     failures: u32,
+    has_given_receipt: bool,
 }
 
 /// Whether a target is known to deduplicate.
@@ -228,6 +229,10 @@ impl<F> Delivery<F> {
     #[inline]
     pub fn load(&self) -> Load {
         self.load
+    }
+
+    pub fn has_written(&self, target: TargetId) -> bool {
+        self.targets[target.0].has_given_receipt
     }
 
     fn deduplicates(&self) -> bool {

@@ -50,10 +50,6 @@ pub struct TopicInfo {
 }
 
 impl TopicInfo {
-    pub fn has(&self, at: &TopicPartition) -> bool {
-        self.name == at.topic && at.partition < self.partitions
-    }
-
     pub fn each_partition(&self) -> impl Iterator<Item = TopicPartition> {
         (0..self.partitions).map(|partition| TopicPartition { topic: self.name.clone(), partition })
     }

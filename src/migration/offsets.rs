@@ -78,6 +78,12 @@ pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
     if connector.table.is_some() {
         kafka.refuse_members(&bridge_source.group_id, STOP_FIRST)?;
     }
+    if clears_state
+        && !request.discard_state
+        && let Some(loss) = stage::reset_would_lose(connector)?
+    {
+        return Err(format!("{loss}. To start afresh all the same, add --discard-state").into());
+    }
     match request.to {
         _ if request.dry_run => {}
         Place::Committed if connector.table.is_some() => go_on(&bridge_source, &kafka.outbox()?)?,

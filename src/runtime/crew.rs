@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
 use tracing::{Span, warn};
 
 use super::worker;
@@ -19,6 +20,7 @@ use crate::stage::{self, StageOptions};
 
 /// How long the outbox is still delivered after its stage has failed.
 const OUTBOX_PATIENCE: Duration = Duration::from_secs(20);
+const TRIM_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub const PANICKED: &str = "a thread panicked. Please report this";
 
@@ -120,6 +122,11 @@ impl Crew {
                 self.stages_running.fetch_sub(1, Ordering::Relaxed);
             }
             first_failure = first_failure.and(outcome);
+        }
+        if has_stage {
+            let (connector, span) = (self.connector.clone(), span.clone());
+            let trim = spawn_blocking(move || span.in_scope(|| stage::trim_outbox(&connector)));
+            let _ = tokio::time::timeout(TRIM_TIMEOUT, trim).await;
         }
         let shortfall = self.shortfall.lock().take().filter(|_| self.terms.until_caught_up);
         first_failure.and(shortfall.map_or(Ok(()), Err))

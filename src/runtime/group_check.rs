@@ -2,19 +2,25 @@
 //! and that the group's offsets say what this target has had.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use tokio::runtime::Handle;
+use tokio::time::timeout;
 
 use crate::config::{Connector, Source, Start};
 use crate::delivery::{Checkpoint, Destination};
 use crate::kafka::{self, Committed, Probe, TopicPartition};
 use crate::pulsar::reader::{ReadOptions, Session};
-use crate::pulsar::{self, TopicName};
+use crate::pulsar::{self, TopicName, keeping};
 use crate::stage;
 
 /// All of a group's offsets expire together, so a few topics tell of all.
 const SAMPLED: usize = 8;
 const CHOOSE: &str = "To copy all that Kafka holds, run `kafka2pulsar offsets FILE --to earliest`";
+const GO_ON: &str = "To go on from there, use `--to committed`";
+const ASKED_AT_ONCE: usize = 16;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub type Commits = HashMap<TopicPartition, Committed>;
 
@@ -59,8 +65,9 @@ impl GroupCheck<'_> {
         }
         let (at, other) = match self.other_destination(commits, has_joined) {
             Ok(Some(found)) => found,
-            Ok(None) if commits.is_empty() && !has_joined => return self.expiry(partitions),
-            Ok(None) => return Ok(None),
+            Ok(None) if has_joined => return Ok(None),
+            Ok(None) if commits.is_empty() => return self.expiry(partitions),
+            Ok(None) => return self.deletion(commits),
             Err(error) => return Ok(Some(Objection::Unanswered(error.to_string()))),
         };
         Ok(Some(match members.iter().find(|member| member.partitions.contains(at)) {
@@ -70,8 +77,7 @@ impl GroupCheck<'_> {
             )),
             None => Objection::Offsets(format!(
                 "the offsets of group {group} in {at} were committed for {other}, so this one \
-                 would lack the records before them. {CHOOSE}. To go on from there, use `--to \
-                 committed`"
+                 would lack the records before them. {CHOOSE}. {GO_ON}"
             )),
         }))
     }
@@ -97,8 +103,9 @@ impl GroupCheck<'_> {
             // Members that reach one cluster by different names share only its brokers' addresses,
             // which change as topics move. So each is judged once, before it joins.
             let stored = Destination::parse(metadata);
-            let differs =
-                |owner| stored.is_other_cluster_than(&self.connector.destination(&target, owner));
+            let differs = |owner| {
+                stored.is_other_cluster_than(&self.connector.destination(&target, owner, false))
+            };
             if has_joined || !differs(None) {
                 continue;
             }
@@ -126,6 +133,50 @@ impl GroupCheck<'_> {
     fn session(&self) -> Result<Session, pulsar::Error> {
         self.tokio.block_on(self.pulsar.any_broker())?;
         Ok(Session::new(&self.connector.pulsar, self.tokio.clone()))
+    }
+
+    /// Opening a producer would make a deleted target anew, without what the offsets say it has had.
+    fn deletion(&self, commits: &Commits) -> Result<Option<Objection>, kafka::Error> {
+        let written =
+            commits.iter().filter(|(_, it)| Destination::parse(&it.metadata).was_written());
+        let mut sources = BTreeMap::<_, Vec<_>>::new();
+        for (at, target) in written.filter_map(|(at, _)| Some((at, self.target_of(at)?))) {
+            sources.entry(target).or_default().push(at.clone());
+        }
+        sources.retain(|target, _| target.persistent);
+        if sources.is_empty() {
+            return Ok(None);
+        }
+        if let Err(error) = self.tokio.block_on(self.pulsar.any_broker()) {
+            return Ok(Some(Objection::Unanswered(error.to_string())));
+        }
+        let asked =
+            stream::iter(sources).map(async |it| self.is_missing(&it.0).await.then_some(it));
+        let missing: Vec<_> = self.tokio.block_on(asked.buffered(ASKED_AT_ONCE).collect());
+        for (target, partitions) in missing.into_iter().flatten() {
+            // Pulsar deletes an idle topic whose messages have expired. So, by then, have Kafka's.
+            let logs = partitions.iter().zip(self.probe.logs(&partitions)?);
+            let mut held = logs.map(|(at, log)| log.is_ok_and(|it| it.start < commits[at].offset));
+            if self.connector.table.is_some() || held.any(|is_held| is_held) {
+                return Ok(Some(Objection::Offsets(format!(
+                    "{target} has been deleted since group {} copied to it, so a new one would \
+                     lack the records before the group's offsets. {CHOOSE}. {GO_ON}",
+                    self.source.group_id
+                ))));
+            }
+        }
+        Ok(None)
+    }
+
+    /// False if we may not know, or its broker is slow to say: that must not hold up other targets.
+    async fn is_missing(&self, target: &TopicName) -> bool {
+        for topic in [target.partition(0, 1), target.clone()] {
+            let found = timeout(ANSWER_TIMEOUT, keeping::is_empty(self.pulsar, topic)).await;
+            if !matches!(found, Ok(Ok(None))) {
+                return false;
+            }
+        }
+        true
     }
 
     /// Kafka expires the offsets of a stopped group, by default when it also removes the records.

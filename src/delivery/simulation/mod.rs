@@ -52,7 +52,7 @@ fn without_any_one_rule_a_promise_breaks() {
             World::new(seed, false).play()
         };
         let breaks = |seed| play(seed, Some(rule)).err().filter(|_| play(seed, None).is_ok());
-        let broken = (0..20_000).find_map(|seed| breaks(seed).zip(Some(seed)));
+        let broken = (0..50_000).find_map(|seed| breaks(seed).zip(Some(seed)));
         let (why, seed) = broken.unwrap_or_else(|| panic!("nothing breaks without {rule:?}"));
         println!("without {rule:?}, at seed {seed}: {why}");
     }

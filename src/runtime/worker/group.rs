@@ -8,7 +8,7 @@ use super::Worker;
 use super::events::Event;
 use super::inputs::{Input, Steer};
 use super::waits::Concern;
-use crate::delivery::{Assignment, Checkpoint, PartitionId, Side, Stored};
+use crate::delivery::{Assignment, Checkpoint, Destination, PartitionId, Side, Stored};
 use crate::kafka::{self, Committed, GroupEvent, Log, Probe, TopicPartition};
 use crate::runtime::fault::{Fault, Verdict, judge};
 use crate::runtime::group_check::is_ours;
@@ -193,12 +193,11 @@ impl Worker<'_> {
         };
         self.group.is_commit_ahead = checkpoints.iter().any(is_ahead);
         let commit = |(id, checkpoint): (PartitionId, Checkpoint)| {
-            let Input { at, assignment, .. } = &self.inputs.by_id[id];
+            let Input { at, assignment, was_target_written, .. } = &self.inputs.by_id[id];
             let target = &self.batches.targets[assignment.target.0];
-            let destination = self
-                .crew
-                .connector
-                .destination(&target.topic, target.addresses.first().map(String::as_str));
+            let owner = target.addresses.first().map(String::as_str);
+            let was_written = *was_target_written || delivery.has_written(assignment.target);
+            let destination = self.crew.connector.destination(&target.topic, owner, was_written);
             let metadata = destination.metadata(Some(checkpoint));
             (at.clone(), Committed { offset: checkpoint.offset, metadata })
         };
@@ -280,6 +279,7 @@ impl Worker<'_> {
         if self.batches.delivery.position(id).is_none() && connector.table.is_none() {
             warn_of_start(at, log.start, committed.as_ref());
         }
+        self.inputs.by_id[id].was_target_written |= Destination::parse(metadata).was_written();
         let stored = Stored {
             committed_offset: committed.map(|it| it.offset),
             checkpoint,

@@ -39,6 +39,8 @@ pub struct Input {
     pub has_read: bool,
     pub steered_at: Instant,
     pub continuity: Continuity,
+    /// Whether an earlier owner's commit says that the target has had messages.
+    pub was_target_written: bool,
     pub motion: Motion,
     /// Its topic was missing at the last survey.
     pub is_gone: bool,
@@ -95,6 +97,7 @@ impl Inputs {
             has_read: false,
             steered_at: Instant::now(),
             continuity: Continuity::default(),
+            was_target_written: false,
             motion: Motion::default(),
             is_gone: false,
             counted_until: 0,

@@ -200,7 +200,8 @@ impl Worker<'_> {
             Topics::Named(names) => names.iter().find(|name| !ids.contains_key(name)),
             Topics::Pattern(_) => None,
         };
-        self.goal.lacks_topics = missing.is_some();
+        // Once a table's stages have ended, an outbox that they never made has nothing to deliver.
+        self.goal.lacks_topics = missing.is_some() && self.crew.connector.table.is_none();
         let Some(name) = missing else { return self.waits.clear(Concern::MissingTopics) };
         // A stage creates its outbox, and says for itself what it waits for.
         if self.crew.connector.table.is_none() {

@@ -98,6 +98,20 @@ const AT_LEAST: [(&str, u64, &str, u64); 3] = [
     ("reconnect.backoff.max.ms", 10_000, "reconnect.backoff.ms", 100),
 ];
 
+/// librdkafka takes more than this, but overflows when it turns it into microseconds.
+const LONGEST_MS: i32 = i32::MAX / 1000;
+const OVERFLOWING: [(&str, i32); 8] = [
+    ("broker.address.ttl", LONGEST_MS),
+    ("coordinator.query.interval.ms", LONGEST_MS),
+    ("heartbeat.interval.ms", LONGEST_MS),
+    ("reconnect.backoff.max.ms", LONGEST_MS),
+    ("reconnect.backoff.ms", LONGEST_MS),
+    ("session.timeout.ms", LONGEST_MS),
+    ("topic.metadata.propagation.max.ms", LONGEST_MS),
+    // Metadata is kept for three intervals. Past this it expires at once, and no leader is found.
+    ("topic.metadata.refresh.interval.ms", LONGEST_MS / 3),
+];
+
 #[derive(Clone, Debug, Default)]
 pub struct Tuning(Properties);
 
@@ -192,7 +206,8 @@ fn fitted(name: &str, value: &str) -> Result<Option<i64>, String> {
     }
     // librdkafka would read "10s" as 10, and let a long overflow.
     let wanted: i64 = value.parse().map_err(|_| "must be a whole number")?;
-    let mut number = wanted.clamp(i32::MIN.into(), i32::MAX.into());
+    let most = OVERFLOWING.iter().find(|(known, _)| *known == name).map_or(i32::MAX, |it| it.1);
+    let mut number = wanted.clamp(i32::MIN.into(), most.into());
     if let Err(why) = check(name, &number.to_string()) {
         // Only this message tells a property's range.
         let range = why.rsplit_once("allowed range ").and_then(|(_, it)| it.split_once(".."));

@@ -158,9 +158,9 @@ fn is_text(key: &[u8]) -> bool {
 pub fn holds_binary_keys(format: Format, store: &Store) -> Result<bool, StoreError> {
     const SAMPLE: usize = 100;
     let prefix = StateKey::rows();
-    let is_binary = |place: &[u8]| match &place[prefix.len()..] {
-        // A table's number, and then a length and the key, or else a mark and its digest.
-        [0, length, key @ ..] => usize::from(*length) == key.len() && !is_text(key),
+    let is_binary = |place: &[u8]| match StateKey::row_in(place) {
+        // A length and the key, or else a mark and the key's digest.
+        Some((0, [length, key @ ..])) => usize::from(*length) == key.len() && !is_text(key),
         _ => false,
     };
     let holds = format == Format::String

@@ -9,6 +9,7 @@ mod event;
 mod join;
 mod json;
 mod key;
+mod moved;
 mod note;
 mod operator;
 mod placeholder;

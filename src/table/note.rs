@@ -9,6 +9,8 @@ pub const ROW_OF_KEY: u8 = b'k';
 pub const KEY_OF_ROW: u8 = b'r';
 /// Present if those two were kept from the first row on.
 pub const KEYS_ARE_NOTED: u8 = b'a';
+/// A deleted row that is about to come back under another key.
+pub const MOVED: u8 = b'v';
 /// How far a join has brought rows that were stored as they were spelled up to date.
 pub const UPGRADE: u8 = b'u';
 /// The tables of a join that have met a left row.

@@ -76,7 +76,7 @@ fn unavailable(field: &str) -> BadRecord {
     let cause = format!(
         "the field {field:?} holds Debezium's placeholder for an unchanged value, and no stored row \
          gives that value. Have the database log whole rows (on PostgreSQL, REPLICA IDENTITY FULL), \
-         or set `unavailable.value.placeholder` to \"\" to take the placeholder as data"
+         or set `unavailable.value.placeholder` to none to take the placeholder as data"
     );
     BadRecord::new("invalid_row", cause)
 }

@@ -259,3 +259,19 @@ pub fn record(name: &str, fields: &[(&str, Json)]) -> Json {
     let fields: Vec<_> = fields.iter().map(field).collect();
     serde_json::json!({"type": "record", "name": name, "fields": fields})
 }
+
+/// Debezium's events for a row that is created, and whose `id` then changes from 1 to 2.
+pub fn key_change() -> [Input; 3] {
+    let key = |id: u8| format!(r#"{{"id":{id}}}"#);
+    let event = |id, op, bio: Option<&str>, header: Option<(&str, u8)>| {
+        let after = bio.map(|bio| serde_json::json!({"id": id, "code": "a", "bio": bio}));
+        let event = Payload::text(serde_json::json!({"op": op, "after": after}));
+        let headers = header.map(|(name, other)| (name.into(), Some(key(other))));
+        Input { headers: Vec::from_iter(headers), ..Input::of(0, &key(id), event) }
+    };
+    [
+        event(1, "c", Some("long"), None),
+        event(1, "d", None, Some(("__debezium.newkey", 2))),
+        event(2, "c", Some(super::DEFAULT_PLACEHOLDER), Some(("__debezium.oldkey", 1))),
+    ]
+}

@@ -133,6 +133,15 @@ def test_an_unchanged_large_value_is_taken_from_the_stored_row(new_scene, kafka)
         assert '"bio"' in cause and "REPLICA IDENTITY FULL" in cause
 
 
+def test_the_placeholder_is_a_setting(new_scene, bridge):
+    scene = new_scene()
+    scene.send(row("a", {"v": PLACEHOLDER}), row("b", {"v": "?"}))
+    for setting, bad in [("hex:3f", [False, True]), ("none", [False, False])]:
+        scene.connector.update(changelog={"unavailable.value.placeholder": setting})
+        shown = bridge.run("preview", scene.connector, "--json").json()
+        assert ["bad" in record for record in shown] == bad
+
+
 def test_a_row_is_retracted_when_its_primary_key_changes_or_is_not_logged(new_scene):
     scene = new_scene(changelog={"envelope": "debezium", "primary-key": "code"})
     a, b = {"id": 1, "code": "a"}, {"id": 1, "code": "b"}

@@ -105,7 +105,9 @@ def test_debezium_orders_are_enriched_with_their_customers(
         joined = {"order": {"id": order, "customer_id": 7}, "customer": customer}
         return {"key": {"id": order}, "value": joined}
 
+    # The target has as many partitions as the orders.
     messages = pulsar.read(target, decode=True)
+    messages.sort(key=lambda it: (it.event_time, it.properties["at"]))
     assert [(it.payload and it.value, it.properties["at"], it.event_time) for it in messages] == [
         (result(10, None), "1", 1),
         (result(10, "Ada"), "1", 2),

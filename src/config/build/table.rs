@@ -112,6 +112,7 @@ fn rows(
     decimals: keys::DecimalFormat,
     report: &mut Report,
 ) -> RowSettings {
+    let placeholder = if placeholder == "none" { "" } else { placeholder };
     let bytes = placeholder.strip_prefix("hex:").map_or(Ok(placeholder.into()), |digits| {
         let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
         let bytes: Option<Vec<_>> = (0..digits.len()).step_by(2).map(byte).collect();

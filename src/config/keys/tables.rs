@@ -42,7 +42,7 @@ pub struct Changelog {
     /// the target is known to be compacted.
     pub tombstone_on_delete: Option<bool>,
     /// What Debezium writes for a large value that an update left alone. The stored row's value
-    /// takes its place. `hex:` starts one in hexadecimal, and `""` means that there is none.
+    /// takes its place. `hex:` starts one in hexadecimal, and `none` turns this off.
     #[serde(default = "placeholder", rename = "unavailable.value.placeholder")]
     pub placeholder: String,
     /// `numeric` writes the decimals of rows in Connect's `schema` wrapper as JSON numbers.
@@ -98,7 +98,7 @@ pub struct Join {
     /// `trigger`.
     pub headers_from: Option<HeadersFrom>,
     /// What Debezium writes for a large value that an update left alone. The stored row's value
-    /// takes its place. `hex:` starts one in hexadecimal, and `""` means that there is none.
+    /// takes its place. `hex:` starts one in hexadecimal, and `none` turns this off.
     #[serde(default = "placeholder", rename = "unavailable.value.placeholder")]
     pub placeholder: String,
     /// `numeric` writes the decimals of rows in Connect's `schema` wrapper as JSON numbers.

@@ -143,7 +143,7 @@ pub(super) fn descriptor_of(schema: &Schema) -> Result<MessageDescriptor, String
 
 /// Reads the input as a descriptor, and as a text with an import after a zero byte. The indexes of
 /// whatever is taken must lead to its schema.
-#[cfg(feature = "internals")]
+#[cfg(any(test, feature = "internals"))]
 pub fn fuzz(input: &[u8]) {
     use crate::registry::{Reference, SchemaType};
 

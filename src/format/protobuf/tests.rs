@@ -147,3 +147,14 @@ fn a_group_that_extends_a_message_has_no_index() {
         extend A { optional group G = 1 {} } message B {}";
     assert_eq!(name_at(&mut layout(text, &[]).unwrap(), &[1]).unwrap(), "B");
 }
+
+#[test]
+fn a_descriptor_with_any_one_byte_changed_is_read_or_refused() {
+    let registered = RegisteredSchema::new(SchemaType::Protobuf, NESTED, &[]);
+    let whole = link(&load(&registered).unwrap().files).unwrap().file[0].encode_to_vec();
+    for (at, byte) in (0..whole.len()).flat_map(|at| [(at, 0), (at, 11)]) {
+        let mut bytes = whole.clone();
+        bytes[at] = byte;
+        fuzz(&bytes);
+    }
+}

@@ -8,7 +8,8 @@ use super::source_keys::Known;
 use super::{Changelog, Outputs, Step, retraction};
 use crate::record::BadRecord;
 use crate::table::key::{Key, no_key};
-use crate::table::operator::{Applied, RowKind, TableResult};
+use crate::table::moved;
+use crate::table::operator::{Applied, Change, RowKind, TableResult};
 use crate::table::row::Row;
 use crate::table::settings::Envelope;
 use crate::table::store::{RowId, Store};
@@ -81,7 +82,11 @@ impl Changelog {
                 return Ok(Applied::Stale);
             }
         }
-        let own_row = former_slot.as_ref().unwrap_or(&slot).live.as_ref();
+        let waiting = moved::find(outputs.change, &mut self.shapes, store)?;
+        let undeleted = self.undeleted(outputs.change, store)?;
+        let undeleted = undeleted.as_ref().map(|it| self.slot(it, store)).transpose()?;
+        let own_slot = former_slot.as_ref().or(undeleted.as_ref()).unwrap_or(&slot);
+        let own_row = waiting.as_ref().map(|it| &it.row).or(own_slot.live.as_ref());
         let row = self.completed(row, own_row, outputs.context)?;
         if let (Some(old), None, true) = (&slot.live, former, self.settings.row_deduplicate)
             && retraction::are_equal(
@@ -98,12 +103,11 @@ impl Changelog {
         }
         let preserved = &self.settings.preserve_on_retract;
         let retract = |old| retraction::of(old, Some(&row), preserved, false);
-        let moved =
-            former_slot.as_ref().and_then(|it| it.live.as_ref()).map(retract).transpose()?;
+        let left = former_slot.as_ref().and_then(|it| it.live.as_ref()).map(retract).transpose()?;
         let replaced = slot.live.as_ref().map(retract).transpose()?;
 
         if let Some(former_slot) = &former_slot {
-            moved.iter().for_each(|old| outputs.push(former, Some(RowKind::Delete), Some(old)));
+            left.iter().for_each(|old| outputs.push(former, Some(RowKind::Delete), Some(old)));
             former_slot.delete(Some(&sequence), &self.sequencer, store);
         }
         let mut kind = RowKind::Insert;
@@ -113,6 +117,7 @@ impl Changelog {
         }
         outputs.push(Some(key), Some(kind), Some(&row));
         slot.put(&row, &sequence, &self.sequencer, store);
+        waiting.iter().for_each(|waiting| store.delete(&waiting.place));
         if let Some(fields) = &mut self.primary_key {
             fields.compare(outputs.key, key, store);
         }
@@ -154,8 +159,9 @@ impl Changelog {
             let preserved = &self.settings.preserve_on_retract;
             let row = row.filter(|_| !preserved.is_empty());
             let row = row.map(|row| self.events.with_decimals(row, outputs.context)).transpose()?;
-            let old = retraction::of(old, row.as_ref(), preserved, is_debezium)?;
-            outputs.push(Some(&key), Some(RowKind::Delete), Some(&old));
+            let retracted = retraction::of(old, row.as_ref(), preserved, is_debezium)?;
+            outputs.push(Some(&key), Some(RowKind::Delete), Some(&retracted));
+            outputs.key.iter().for_each(|key| moved::keep(outputs.change, key, old, store));
         }
         slot.delete(sequence.as_ref(), &self.sequencer, store);
         if let (Some(keys), Some(Source { key: source_key, known: Known::Row(_) })) =
@@ -164,6 +170,17 @@ impl Changelog {
             keys.unbind(source_key, &key, store);
         }
         Ok(Applied::Done)
+    }
+
+    /// The row of an insert's former key in the database, if its delete is still to come.
+    fn undeleted(&self, change: &Change, store: &Store) -> TableResult<Option<Entries>> {
+        let Some(former) = moved::former_key(change) else { return Ok(None) };
+        let key = match self.source_of(Some(&former), store)? {
+            Some(Source { known: Known::Row(key), .. }) => Some(key.into()),
+            Some(_) => None,
+            None => self.key_of(None, Some(&former)).ok(),
+        };
+        Ok(key.map(|key| self.entries(&key, store)).transpose()?.filter(Entries::is_live))
     }
 
     fn key_of<'a>(

@@ -7,6 +7,7 @@ mod stored;
 mod tests;
 mod upgrade;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use matches::Matches;
@@ -24,8 +25,8 @@ use super::row::Row;
 use super::schema_ids::emit_without;
 use super::settings::{Envelope, HeadersFrom, JoinKind, JoinSettings, JoinTable};
 use super::shape::Shapes;
-use super::spelling;
 use super::store::{RowId, StateKey, Store, StoreError, Stored};
+use super::{moved, spelling};
 use crate::format::{Format, Side};
 use crate::record::BadRecord;
 use crate::schema::Schema;
@@ -94,7 +95,7 @@ impl Operator for Join {
         if is_foreign || !self.takes_binary_keys {
             key.check_is_text()?;
         }
-        let text = if self.keeps_spelling(table) { key.text()? } else { key.common_text()? };
+        let text = self.text_of(table, &key)?;
         let id = RowId::of(&text);
 
         let place = StateKey::row(table, &id);
@@ -102,11 +103,13 @@ impl Operator for Join {
         if is_echo && old.is_none() {
             return Ok(Applied::Done);
         }
-        let upsert =
-            row.map(|row| self.completed(table, row, &context, &place, store)).transpose()?;
+        let upsert = row.map(|row| self.completed(change, row, &context, &place, store));
+        let upsert = upsert.transpose()?;
         if upsert.is_some() {
             self.note_key(table, &text);
             self.upgrade.mark(store);
+        } else if let Some(old) = self.row_in(&old, store)? {
+            moved::keep(change, &key, &old, store);
         }
         let key = StoredKey { bytes: key.sent, shape: key.shape.as_ref().map(|it| it.keep(store)) };
         let new = upsert.as_ref().map(|(row, references)| {
@@ -180,6 +183,19 @@ impl Join {
         !self.is_foreign(table) && (self.upgrade.keeps_spelling || !self.meets_by_key())
     }
 
+    fn text_of<'a>(&self, table: usize, key: &'a Key) -> Result<Cow<'a, [u8]>, BadRecord> {
+        if self.keeps_spelling(table) { key.text() } else { key.common_text() }
+    }
+
+    fn row_in<'a>(
+        &mut self,
+        entry: &'a Option<Stored>,
+        store: &Store,
+    ) -> Result<Option<Row<'a>>, StoreError> {
+        let Some(row) = JoinRow::read(entry)? else { return Ok(None) };
+        Ok(Some(Row { bytes: row.value.into(), shape: self.shapes.load(row.shape, store)? }))
+    }
+
     fn read<'a>(&mut self, change: &Change<'a>) -> Result<(Action<'a>, Context<'a>), BadRecord> {
         let JoinTable { value_format, envelope, .. } = self.tables[change.table];
         let is_text = matches!(value_format, Format::String | Format::LossyString | Format::Uuid);
@@ -199,11 +215,11 @@ impl Join {
     /// A new row in the form that results hold it, and the rows that it refers to.
     fn completed<'a>(
         &mut self,
-        table: usize,
+        change: &Change,
         mut row: Row<'a>,
         context: &Context,
         place: &StateKey,
-        store: &Store,
+        store: &mut Store,
     ) -> TableResult<(Row<'a>, References)> {
         if !self.is_avro {
             let mut text = Vec::with_capacity(row.bytes.len());
@@ -215,16 +231,22 @@ impl Join {
             return Err(BadRecord::new("invalid_row", cause).into());
         }
         let unavailable = self.events.placeholder.fields_in(&row)?;
+        let waiting = moved::find(change, &mut self.shapes, store)?;
         if !unavailable.is_empty() {
-            let entry = store.get(place)?;
-            let old = JoinRow::read(&entry)?;
-            let shape = self.shapes.load(old.as_ref().and_then(|old| old.shape), store)?;
-            let old = old.map(|old| Row { bytes: old.value.into(), shape });
-            row = self.events.placeholder.fill(row, &unavailable, old.as_ref())?;
+            // The delete under a row's former key may be still to come.
+            let former = moved::former_key(change);
+            let former = former.as_ref().and_then(|key| self.text_of(change.table, key).ok());
+            let former = former.map(|text| StateKey::row(change.table, &RowId::of(&text)));
+            let entry = store.get(former.as_ref().unwrap_or(place))?;
+            let stored = self.row_in(&entry, store)?;
+            let own_row = waiting.as_ref().map(|it| &it.row).or(stored.as_ref());
+            row = self.events.placeholder.fill(row, &unavailable, own_row)?;
         }
         // A key's decimal stays in base64, so that of a foreign key is taken before it changes.
-        let references = self.references_of(table, &row)?;
-        Ok((self.events.with_decimals(row, context)?, references))
+        let references = self.references_of(change.table, &row)?;
+        let row = self.events.with_decimals(row, context)?;
+        waiting.iter().for_each(|waiting| store.delete(&waiting.place));
+        Ok((row, references))
     }
 
     fn references_of(&mut self, table: usize, row: &Row) -> Result<References, BadRecord> {

@@ -103,9 +103,8 @@ fn place() -> StateKey {
 
 impl Join {
     pub(super) fn upgrade_page(&mut self, store: &mut Store, emit: Emit) -> Result<(), StoreError> {
-        let prefix = StateKey::rows();
         if self.upgrade.waiting.is_empty() {
-            let places = store.scan(&prefix, &self.upgrade.after, SCANNED_ROWS)?;
+            let places = store.scan(&StateKey::rows(), &self.upgrade.after, SCANNED_ROWS)?;
             self.upgrade.waiting.extend(places.iter().map(|place| place.to_vec()));
         }
         let has_nothing_to_inspect = self.upgrade.keeps_spelling || !self.meets_by_key();
@@ -117,8 +116,8 @@ impl Join {
         let mut bytes = 0;
         for _ in 0..PAGE_ROWS {
             let Some(place) = self.upgrade.waiting.pop_front() else { break };
-            let (&table, id) = place[prefix.len()..].split_first().ok_or(Malformed)?;
-            let (table, id) = (usize::from(table), RowId::from_stored(id));
+            let (table, id) = StateKey::row_in(&place).ok_or(Malformed)?;
+            let id = RowId::from_stored(id);
             let entry = store.get(&StateKey::row(table, &id))?;
             if let Some(row) = JoinRow::read(&entry)?.filter(|_| table < self.tables.len()) {
                 bytes += row.value.len();

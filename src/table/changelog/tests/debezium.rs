@@ -136,6 +136,24 @@ fn the_placeholder_is_a_setting_and_needs_a_stored_row() {
 }
 
 #[test]
+fn a_row_whose_database_key_changes_keeps_its_large_values() {
+    let [created, deleted, inserted] = crate::table::testing::key_change();
+    for fields in [vec![], names("id"), names("code")] {
+        for order in [[&deleted, &inserted], [&inserted, &deleted]] {
+            let mut rig = debezium(|it| it.primary_key.clone_from(&fields));
+            let mut rows = Vec::new();
+            for seen in [&created].into_iter().chain(order).flat_map(|it| rig.push(it).unwrap()) {
+                match seen.kind {
+                    Some("+I" | "+U") => rows.push(seen.value.unwrap()),
+                    _ => rows.retain(|row| Some(row) != seen.value.as_ref()),
+                }
+            }
+            assert_eq!(rows, [json!({"id": 2, "code": "a", "bio": "long"})], "{fields:?}");
+        }
+    }
+}
+
+#[test]
 fn a_null_in_any_spelling_is_a_tombstone() {
     let mut rig = rig(Format::Json, |_| {});
     for null in ["null", r#"{"schema":null,"payload":null}"#] {

@@ -121,6 +121,21 @@ fn an_avro_placeholder_gives_way_to_the_stored_value() {
 }
 
 #[test]
+fn a_row_whose_database_key_changes_keeps_its_large_values() {
+    let [created, deleted, inserted] = crate::table::testing::key_change();
+    for order in [[&deleted, &inserted], [&inserted, &deleted]] {
+        let mut settings = settings(JoinKind::Left, &[Some("code")], Format::Json);
+        settings.left.envelope = Envelope::Debezium;
+        let mut rig = rig(settings);
+        rig.lines(&created);
+        let mut lines = order.map(|input| rig.lines(input)).concat();
+        lines.sort();
+        let result = r#"{"id":2} {"l":{"bio":"long","code":"a","id":2},"r":null}"#;
+        assert_eq!(lines, [r#"{"id":1} tombstone"#, result]);
+    }
+}
+
+#[test]
 fn bad_rows_change_nothing() {
     let mut rig = rig(settings(JoinKind::Left, &[Some("to")], Format::Json));
     for table in 0..2 {

@@ -18,7 +18,7 @@ use super::own_topics::{OwnTopics, bridge_probe, trim};
 use super::placement::Placement;
 use super::plan::Plan;
 use super::start::{Prepared, prepare};
-use super::status::{Report, Status};
+use super::status::{Report, Status, hopeless_wait};
 use crate::config::Connector;
 use crate::kafka::{Buffers, GroupEvent, Member, Probe};
 use crate::observe::WorkerMonitor;
@@ -142,7 +142,7 @@ fn publish(reports: &[Report], options: &StageOptions) -> Result<(), Halt> {
     }
     options.monitor.waiting_for(reports.iter().find_map(|report| report.waiting_for.clone()));
     if options.until_caught_up
-        && let Some(cause) = reports.iter().find_map(Report::overdue)
+        && let Some(cause) = hopeless_wait(reports)
     {
         return Err(Halt::Fatal(patience::gave_up(cause)));
     }

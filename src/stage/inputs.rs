@@ -150,6 +150,10 @@ impl<'a> Inputs<'a> {
         self.ready.is_empty() && self.behind.is_empty()
     }
 
+    pub fn offsets_to_goals(&self) -> i64 {
+        self.lanes.iter().map(Lane::offsets_to_goal).sum()
+    }
+
     pub fn has_reached_goals(&self) -> bool {
         self.unserved.is_empty() && self.lanes.iter().all(Lane::has_reached_goal)
     }

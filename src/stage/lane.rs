@@ -165,8 +165,12 @@ impl Lane {
         self.fetched.advance();
     }
 
+    pub fn offsets_to_goal(&self) -> i64 {
+        (self.goal - self.cursor.next_offset).max(0)
+    }
+
     pub fn has_reached_goal(&self) -> bool {
-        self.is_verified && self.cursor.next_offset >= self.goal
+        self.is_verified && self.offsets_to_goal() == 0
     }
 
     /// Compares the lane with its log, and says why it stands still, if it does.

@@ -9,6 +9,9 @@ use tracing::warn;
 use super::halt::Halt;
 use crate::patience;
 
+/// A task that has come no nearer its goal for this long has done what it can.
+const LULL: Duration = Duration::from_secs(10);
+
 pub(super) struct Status {
     stop: AtomicBool,
     report: Mutex<Report>,
@@ -22,6 +25,8 @@ pub(super) struct Report {
     pub waiting_for: Option<String>,
     /// Since when a server has kept the task waiting.
     pub unserved_since: Option<Instant>,
+    /// When it last came nearer to being caught up.
+    gained_at: Option<Instant>,
     /// All that its inputs held when it started is committed to the outbox.
     pub is_caught_up: bool,
 }
@@ -34,17 +39,28 @@ impl Report {
     }
 
     /// What has been waited for beyond the patience of `--until-caught-up`.
-    pub fn overdue(&self) -> Option<&str> {
+    fn overdue(&self) -> Option<&str> {
         let is_overdue = self.unserved_since?.elapsed() > patience::LIMIT;
         self.waiting_for.as_deref().filter(|_| is_overdue)
     }
 }
 
+/// What `--until-caught-up` gives up on. It first does all that does not have to wait.
+pub(super) fn hopeless_wait(reports: &[Report]) -> Option<&str> {
+    let is_gaining = |report: &Report| report.gained_at.is_some_and(|time| time.elapsed() < LULL);
+    reports.iter().find_map(Report::overdue).filter(|_| !reports.iter().any(is_gaining))
+}
+
 impl Status {
     pub fn new() -> Self {
         let waiting_for = Some("its state".into());
-        let report =
-            Report { beat: Instant::now(), waiting_for, unserved_since: None, is_caught_up: false };
+        let report = Report {
+            beat: Instant::now(),
+            waiting_for,
+            unserved_since: None,
+            gained_at: None,
+            is_caught_up: false,
+        };
         Self { stop: AtomicBool::new(false), report: Mutex::new(report), failure: Mutex::default() }
     }
 
@@ -101,6 +117,10 @@ impl Status {
         self.beat()
     }
 
+    pub fn gained(&self) {
+        self.report.lock().gained_at = Some(Instant::now());
+    }
+
     pub fn caught_up(&self) {
         self.report.lock().is_caught_up = true;
     }
@@ -131,6 +151,15 @@ mod tests {
         status.wait_for(None).unwrap();
         status.progressed();
         assert_eq!(status.report().waiting_for, None);
+    }
+
+    #[test]
+    fn a_wait_is_given_up_only_when_no_task_gains() {
+        let (mut stuck, other) = (Status::new().report(), Status::new());
+        stuck.unserved_since = Some(Instant::now() - patience::LIMIT * 2);
+        assert!(hopeless_wait(&[stuck.clone(), other.report()]).is_some());
+        other.gained();
+        assert!(hopeless_wait(&[stuck, other.report()]).is_none());
     }
 
     #[test]

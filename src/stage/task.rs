@@ -47,6 +47,8 @@ pub(super) struct Task<'a> {
     /// The task's partition of the state topic, as last seen.
     state_log: Log,
     open: Option<Open>,
+    /// How far the inputs were from their goals at the last commit.
+    offsets_to_goals: i64,
     surveyed: Instant,
     renewed: Instant,
 }
@@ -135,6 +137,7 @@ impl<'a> Task<'a> {
             checkpoint,
             state_log,
             open: None,
+            offsets_to_goals: 0,
             surveyed: Instant::now(),
             renewed: Instant::now(),
         };
@@ -317,6 +320,10 @@ impl<'a> Task<'a> {
             return Err(outbox_truncated(plan));
         }
 
+        let left = self.inputs.offsets_to_goals();
+        if left < std::mem::replace(&mut self.offsets_to_goals, left) {
+            status.gained();
+        }
         let open = self.open.take().unwrap_or_default();
         monitor.received(open.received);
         monitor.stale_rows(open.stale);

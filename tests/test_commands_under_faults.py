@@ -10,15 +10,10 @@ from harness.support import unique
 
 pytestmark = pytest.mark.slow
 
-RACK_AWARE = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
-
 
 @pytest.fixture(scope="module")
 def servers():
     with private_cluster() as cluster:
-        cluster.settings["kafka"] = {"replica.selector.class": RACK_AWARE}
-        for node in ("kafka1", "kafka2", "kafka3"):
-            cluster.settings[node] = {"broker.rack": node}
         cluster.start("kafka")
         shared = Servers()
         cluster.pulsar, cluster.admin = shared.pulsar, shared.admin
@@ -40,9 +35,9 @@ def test_an_offset_from_before_an_unclean_election_is_not_caught_up(servers, bri
 
     assert [it["lag"] for it in status.json()] == [20, 0]
     assert bridge.run("status", sound).code == 0
-    for command in (["status"], ["verify"], ["migrate-group", "--group", group]):
-        flags = ["--subscription", "app"] if len(command) > 1 else []
-        result = bridge.run(*command, *flags, stale)
+    move = ["migrate-group", "--group", group, "--subscription", "app"]
+    for command in (["status"], ["verify"], move):
+        result = bridge.run(*command, stale)
         assert (result.code, "from offset 10 on" in result.stderr) == (1, True), command
 
 

@@ -255,7 +255,7 @@ def test_keys_decide_where_the_partition_count_is_another(bridge, kafka, pulsar)
     assert restore(bridge, connector, target, back := kafka.topic(5)).code == 0
     assert places(back) == places(as_java)
     kafka.delete(topic)
-    assert restore(bridge, connector, target, kafka.topic(5, topic)).code == 0
+    assert restore(bridge, connector, target, kafka.topic(5, topic), "--allow-loop").code == 0
     assert places(topic) == places(as_java)
 
 
@@ -295,7 +295,7 @@ def slow_topic(pulsar, count, **policies):
     rate = {"dispatchThrottlingRateInMsg": 2000, "ratePeriodInSecond": 1}
     pulsar.admin("POST", f"namespaces/{namespace}/dispatchRate", rate)
     target, values = pulsar.topic(namespace=namespace), [b"%d" % n for n in range(count)]
-    publish(pulsar.url, target, in_batches([{"content": it} for it in values], 100))
+    publish(pulsar.url, target, in_batches([{"content": it} for it in values], 10))
     return namespace, target, values
 
 
@@ -315,8 +315,8 @@ def test_a_message_ttl_hides_nothing_that_pulsar_holds(bridge, kafka, pulsar):
                 break
             publish(pulsar.url, target, [[{"content": b"later"}]])
 
-    assert (job.result().code, "message TTL" in job.result().stderr) == (0, True)
     assert [it.value() for it in kafka.consume(back) if it.value() != b"later"] == values
+    assert (job.result().code, "message TTL" in job.result().stderr) == (0, True)
 
 
 def test_messages_that_pulsar_deletes_under_the_reader_fail_the_command(bridge, kafka, pulsar):

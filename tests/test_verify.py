@@ -251,6 +251,31 @@ def test_an_offset_of_a_topic_that_was_made_anew_counts_for_nothing(bridge, kafk
     assert_not_caught_up(bridge, connector, "was made anew")
 
 
+@pytest.mark.parametrize("refilled", [5, 40])
+def test_a_topic_that_is_made_anew_meanwhile_fails_the_command(bridge, kafka, pulsar, refilled):
+    topic, namespace = kafka.topic(), pulsar.namespace()
+    rate = {"dispatchThrottlingRateInMsg": 5, "ratePeriodInSecond": 1}
+    pulsar.admin("POST", f"namespaces/{namespace}/dispatchRate", rate)
+    target, record = pulsar.topic(namespace=namespace), {"value": b"v", "timestamp": 1}
+    kafka.produce(topic, [record] * 40)
+    publish(pulsar.url, target, in_batches(copies(kafka, topic), 1))
+
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(bridge.run, "verify", committed_connector(bridge, kafka, topic, target))
+        eventually(lambda: len(pulsar.stats(target)["subscriptions"]) > 1, "the reader")
+        kafka.delete(topic)
+        kafka.produce(kafka.topic(name=topic), [record] * refilled)
+
+    assert (job.result().code, "made anew" in job.result().stderr) == (1, True)
+
+
+def test_offsets_of_a_trial_run_to_another_target_count_for_nothing(bridge, kafka, pulsar):
+    kafka.produce(topic := kafka.topic(), numbered(5))
+    bridge.catch_up(connector := bridge.connector(topic, pulsar.topic()))
+
+    assert_not_caught_up(bridge, connector.update(topicName=pulsar.topic()), "another target")
+
+
 def test_a_pattern_that_matches_nothing_is_not_caught_up(bridge):
     connector = bridge.connector(None, "{topic}", configs={"topicPattern": unique("none") + ".*"})
     assert_not_caught_up(bridge, connector, "no Kafka topic matches")
@@ -284,13 +309,14 @@ def test_records_that_kafka_compacted_away_are_no_difference(bridge, kafka, puls
         topic, [{"key": b"k%d" % (n % 2), "value": b"v", "timestamp": 1} for n in range(10)]
     )
     publish(pulsar.url, target, [copies(kafka, topic)])
-    connector = committed_connector(bridge, kafka, topic, target)
     kafka.produce(topic, [{"key": b"starts a new segment", "value": b"v"}])
+    publish(pulsar.url, target, [copies(kafka, topic)[-1:]])
+    connector = committed_connector(bridge, kafka, topic, target)
     eventually(lambda: len(kafka.consume(topic)) == 3, "Kafka's cleaner")
 
     [report] = verified(bridge, connector, "--strict")
 
-    assert report["compared"] == 2
+    assert counts(report, "compared", "gone_from_kafka") == (3, 8)
 
 
 def test_messages_without_their_origin_are_named_as_the_cause(bridge, kafka, pulsar):

@@ -20,7 +20,7 @@ use super::{Error, Result, is_restored_from_target};
 use crate::config::Connector;
 use crate::kafka::{Log, Partition, TopicPartition};
 use crate::observe::progress;
-use crate::pulsar::{ServerError, TopicName};
+use crate::pulsar::{ServerError, TopicName, keeping};
 
 pub struct Request {
     pub group: String,
@@ -70,7 +70,7 @@ pub fn migrate(connector: &Connector, request: &Request) -> Result<Report> {
         );
         return Err(Error::Usage(message));
     }
-    if subscription == "kafka2pulsar" {
+    if subscription == keeping::SUBSCRIPTION {
         return Err(Error::Usage(format!(
             "the connector keeps messages by a subscription named {subscription}, and moves it on. \
              Choose another name"

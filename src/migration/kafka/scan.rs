@@ -44,6 +44,10 @@ impl Kafka<'_> {
             } else if offset >= range.end {
                 return Ok(Step::Done);
             } else if is_end {
+                let leaders = patiently(|| self.probe.all_logs(std::slice::from_ref(at)))?;
+                if leaders.iter().any(|log| log.end < range.end) {
+                    return Err(changed(at));
+                }
                 // Under `client.rack` this is the end of a follower, which may catch up.
                 *next = offset;
                 return Ok(Step::Wait(format!("{at} ends at offset {offset}, not {}", range.end)));

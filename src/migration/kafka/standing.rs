@@ -107,6 +107,19 @@ impl Kafka<'_> {
                 return None;
             }
         };
+        let named_after = match self.connector.table {
+            None => &at.topic,
+            Some(_) => stage::target_topic(self.connector),
+        };
+        if let Ok(target) = self.connector.target_of(named_after)
+            && self.connector.has_other_target(&commit.metadata, &target)
+        {
+            standing.problem = Some(format!(
+                "the offset of {at} was committed for another target than {target}. \
+                 `kafka2pulsar offsets` moves it: `--to earliest`, or `--to committed` to keep it"
+            ));
+            return None;
+        }
         // Brokers without topic ids give zero.
         let is_other_topic = |id| id != 0 && log.topic_id != 0 && id != log.topic_id;
         if checkpoint.is_some_and(|it| is_other_topic(it.topic_id)) {

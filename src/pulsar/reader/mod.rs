@@ -46,7 +46,13 @@ impl Session {
         let exists = |topic: &TopicName| match self.read(topic, ReadOptions::default()) {
             Ok(_) => Ok(true),
             Err(error) => match error.code() {
-                Some(ServerError::TopicNotFound | ServerError::NotAllowedError) => Ok(false),
+                Some(ServerError::TopicNotFound) => Ok(false),
+                // The answer both for a name that cannot be a topic, and for a policy against us.
+                Some(ServerError::NotAllowedError) => {
+                    let first =
+                        patiently(|| self.runtime.block_on(self.client.first_partition(topic)))?;
+                    if first.as_ref() == Some(topic) { Err(error) } else { Ok(false) }
+                }
                 _ => Err(error),
             },
         };
@@ -76,7 +82,7 @@ fn patiently<T>(mut attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Erro
     let mut first_failure = None;
     loop {
         let error = match attempt() {
-            Err(error) if is_passing(&error) || refusal::is_subscribe_rate_limit(&error) => error,
+            Err(error) if error.is_retriable() || refusal::is_subscribe_rate_limit(&error) => error,
             outcome => return outcome,
         };
         let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
@@ -90,13 +96,4 @@ fn patiently<T>(mut attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Erro
 
 fn unreadable(topic: &TopicName, position: Position, Malformed(why): Malformed) -> Error {
     Error::Refused(format!("entry {position} of {topic} cannot be read: {why}"))
-}
-
-fn is_passing(error: &Error) -> bool {
-    use ServerError::{MetadataError, PersistenceError, ServiceNotReady, TooManyRequests};
-    matches!(error, Error::Unreachable(_))
-        || matches!(
-            error.code(),
-            Some(ServiceNotReady | TooManyRequests | MetadataError | PersistenceError)
-        )
 }

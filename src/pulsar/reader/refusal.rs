@@ -3,19 +3,12 @@
 
 use crate::pulsar::{Error, ServerError};
 
-fn text_of(error: &Error, wanted: ServerError) -> Option<&str> {
-    match error {
-        Error::Server { code, message, .. } if *code == wanted => Some(message),
-        _ => None,
-    }
-}
-
 fn is_not_allowed(error: &Error, because: &str) -> bool {
-    text_of(error, ServerError::NotAllowedError).is_some_and(|text| text.contains(because))
+    error.code() == Some(ServerError::NotAllowedError) && error.says(because)
 }
 
 /// The role that a subscription's name must begin with, under the auth mode `Prefix`.
-pub fn required_prefix(error: &Error) -> Option<&str> {
+pub(super) fn required_prefix(error: &Error) -> Option<&str> {
     let Error::Server { message, .. } = error else { return None };
     let (_, example) = message.split_once("prefixed by the authentication role, like ")?;
     Some(example.split_once("-xxxx")?.0)
@@ -36,5 +29,5 @@ pub(super) fn is_name_taken(error: &Error) -> bool {
 
 /// Whether the subscription has a consumer. A topic's limit on consumers gives the same code.
 pub(super) fn is_in_use(error: &Error) -> bool {
-    text_of(error, ServerError::ConsumerBusy).is_some_and(|text| !text.contains("max consumers"))
+    error.code() == Some(ServerError::ConsumerBusy) && !error.says("max consumers")
 }

@@ -219,13 +219,6 @@ impl<F> Delivery<F> {
         }
     }
 
-    /// Has the partition read again from its next record, with what is in flight left as it is.
-    pub fn read_again(&mut self, id: PartitionId) {
-        if let Some(partition) = self.partitions.get(id).filter(|it| it.is_read()) {
-            self.read(id, partition.phase);
-        }
-    }
-
     pub fn is_idle(&self) -> bool {
         self.partitions.is_empty() && !self.is_committing()
     }
@@ -245,7 +238,7 @@ impl<F> Delivery<F> {
     }
 
     /// Pauses the partition and lets it settle. It then goes through all that precedes reading.
-    pub(super) fn interrupt(&mut self, id: PartitionId) {
+    pub fn interrupt(&mut self, id: PartitionId) {
         let Some(partition) = self.partitions.get_mut(id) else { return };
         match partition.phase {
             Phase::Settling | Phase::Leaving => return,

@@ -78,14 +78,10 @@ impl Probe {
         self.client.handle.cached_log_start(at)
     }
 
-    /// The first offset that each partition still holds, in the order asked.
-    pub fn starts(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, Error> {
-        self.edges(partitions, Offset::Beginning)
-    }
-
     /// Each partition's [`Log::stable_end`], in the order asked.
     pub fn ends(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>, Error> {
-        self.edges(partitions, Offset::End)
+        let offsets: Option<_> = self.list_offsets(partitions, Offset::End)?.into_iter().collect();
+        offsets.ok_or_else(|| self.client.error("list offsets", ErrorCode::OffsetNotAvailable))
     }
 
     /// The first offset of each partition whose timestamp is at least `unix_ms`, if there is one.
@@ -95,11 +91,6 @@ impl Probe {
         unix_ms: i64,
     ) -> Result<Vec<Option<i64>>, Error> {
         self.list_offsets(partitions, Offset::Offset(unix_ms.max(0)))
-    }
-
-    fn edges(&self, partitions: &[TopicPartition], edge: Offset) -> Result<Vec<i64>, Error> {
-        let offsets: Option<_> = self.list_offsets(partitions, edge)?.into_iter().collect();
-        offsets.ok_or_else(|| self.client.error("list offsets", ErrorCode::OffsetNotAvailable))
     }
 
     fn list_offsets(

@@ -220,9 +220,6 @@ impl Bridge {
     pub fn read(&mut self, id: PartitionId, log: &Log, plot: &Plot, dice: &mut Rng) {
         let input = &mut self.inputs[id];
         let Some(cursor) = &mut input.cursor else { return };
-        if input.held.is_none() && dice.u8(..100) == 0 {
-            return self.delivery.read_again(id);
-        }
         let (offset, epoch, record) = match input.held.take().unwrap_or_else(|| log.fetch(cursor)) {
             Item::End(offset) => return input.has_read = self.delivery.reach(id, offset),
             Item::Record { offset, epoch, record } => (offset, epoch, record),

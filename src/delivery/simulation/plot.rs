@@ -21,6 +21,8 @@ pub enum Fault {
     AddPulsarPartition,
     Election,
     Retention,
+    /// The reader doubts a gap in the log, and has the partition read again.
+    DoubtGap,
     /// The broker refuses one frame for its checksum, and stores those behind it.
     Corrupt,
     /// The topic's size limit falls, with the same effect on larger frames.
@@ -34,7 +36,7 @@ pub enum Fault {
     ChangeRouting,
 }
 
-const HARMLESS: [Fault; 12] = [
+const HARMLESS: [Fault; 13] = [
     Fault::Crash,
     Fault::Stall,
     Fault::Rebalance,
@@ -45,6 +47,7 @@ const HARMLESS: [Fault; 12] = [
     Fault::AddPulsarPartition,
     Fault::Election,
     Fault::Retention,
+    Fault::DoubtGap,
     Fault::Corrupt,
     Fault::LowerLimit,
 ];

@@ -331,6 +331,12 @@ impl World {
                 broker.partitions.push(Partition::default());
             }
             Fault::LowerLimit => broker.frame_limit = broker.frame_limit.min(dice.usize(1..5)),
+            Fault::DoubtGap if !bridge.is_stalled => {
+                let read = bridge.inputs.keys().filter(|id| bridge.delivery.is_running(*id));
+                if let Some(id) = dice.choice(read.collect::<Vec<_>>()) {
+                    bridge.delivery.interrupt(id);
+                }
+            }
             Fault::Election => log.epoch += 1,
             Fault::Retention if !self.plot.has(Fault::Truncate) => {
                 log.start = log.end().min(log.start + dice.i64(0..4));

@@ -174,7 +174,7 @@ impl Taking<'_> {
         };
         let delivery = &mut self.batches.delivery;
         if !self.input.continuity.vouches_for(item, delivery.position(id).unwrap_or(offset)) {
-            delivery.read_again(id);
+            delivery.interrupt(id);
             return Step::Passed;
         }
         if is_end {

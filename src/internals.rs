@@ -1,18 +1,19 @@
 //! Entry points for the fuzz targets and benchmarks. Not a stable interface.
 
-pub use crate::format::json::Canonicaliser;
+pub use crate::convert::format::json::Canonicaliser;
 
 /// One function a parser. Each takes any bytes, and panics only on a bug.
 pub mod fuzz {
     use serde_json::Value;
     use serde_json::value::RawValue;
 
-    pub use crate::format::fuzz_protobuf as protobuf_schema;
-    use crate::format::{Format, Formats, Side, framing, json};
-    use crate::message::{Converter, HeaderForm, Metadata, kafka_headers, property};
-    pub use crate::pulsar::frame::fuzz as pulsar_frame;
-    use crate::record::{Header, Record};
+    pub use crate::convert::format::fuzz_protobuf as protobuf_schema;
+    use crate::convert::format::{Format, Formats, Side, framing, json};
+    use crate::convert::message::{Converter, kafka_headers, property};
+    use crate::model::{Header, Record};
+    use crate::model::{HeaderForm, Metadata};
     use crate::security::Jaas;
+    pub use crate::wire::frame::fuzz as pulsar_frame;
 
     /// `serde_json` must agree on what is JSON, and on what it means.
     pub fn json(input: &[u8]) {

@@ -3,28 +3,23 @@
 //! The product is the `kafka2pulsar` binary. The library is for programs that consume what it
 //! wrote and want the Kafka headers back.
 
+mod bridge;
 mod cli;
+mod commands;
 mod config;
-mod delivery;
-mod format;
+mod convert;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
 mod kafka;
-mod message;
-mod migration;
+mod model;
 mod observe;
-mod patience;
 mod pulsar;
-mod record;
 mod registry;
 mod runtime;
-mod schema;
 mod security;
-mod stage;
 mod table;
-mod text;
-mod varint;
+mod wire;
 
 pub use cli::main;
-pub use message::{HeadersError, KafkaHeader, kafka_headers};
+pub use convert::message::{HeadersError, KafkaHeader, kafka_headers};

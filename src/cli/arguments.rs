@@ -8,7 +8,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, Command, Error, Parser};
 
 use crate::config::may_show_path;
-use crate::text::printable;
+use crate::model::text::printable;
 
 pub fn parse<T: Parser>(arguments: Vec<OsString>) -> Result<T, Error> {
     let mut command = T::command();

@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use super::common::side_by_side;
 use super::{Common, Failure, output};
-use crate::config::{Connector, Place, Problem, Topics};
-use crate::runtime::preflight::{self, Level, Outcome};
+use crate::commands::check::{self, Level, Outcome};
+use crate::config::{Connector, Place, Problem};
+use crate::model::Topics;
 
 #[derive(Args)]
 pub struct Check {
@@ -74,7 +75,7 @@ impl Check {
                 Topics::Pattern(pattern) => pattern.to_string(),
             },
             target: &connector.target.0,
-            servers: if self.connect { preflight::check(connector) } else { Vec::new() },
+            servers: if self.connect { check::check(connector) } else { Vec::new() },
         }
     }
 }

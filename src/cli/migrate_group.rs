@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::output::count;
-use super::{Common, Failure, output};
-use crate::migration::group::{self, PartitionReport, Report, Request};
+use super::output::{self, count};
+use super::{Common, Failure};
+use crate::commands::group::{self, PartitionReport, Report, Request};
 
 #[derive(Args)]
 pub struct MigrateGroup {

@@ -18,10 +18,10 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::common::Common;
-use crate::migration;
+use crate::commands;
+use crate::model::text::printable;
 use crate::observe::{logs, stderr};
 use crate::security::redact;
-use crate::text::printable;
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
@@ -72,11 +72,11 @@ impl From<String> for Failure {
     }
 }
 
-impl From<migration::Error> for Failure {
-    fn from(error: migration::Error) -> Self {
+impl From<commands::Error> for Failure {
+    fn from(error: commands::Error) -> Self {
         match error {
-            migration::Error::Usage(cause) => Self::Usage(Some(cause)),
-            migration::Error::Failed(cause) | migration::Error::Unreachable(cause) => {
+            commands::Error::Usage(cause) => Self::Usage(Some(cause)),
+            commands::Error::Failed(cause) | commands::Error::Unreachable(cause) => {
                 Self::Job(Some(cause))
             }
         }

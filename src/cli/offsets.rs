@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{Common, Failure, output};
-use crate::migration::Place;
-use crate::migration::offsets::{self, Move, Request};
+use crate::commands::Place;
+use crate::commands::offsets::{self, Move, Request};
 
 #[derive(Args)]
 pub struct Offsets {

@@ -7,9 +7,9 @@ use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 use super::Failure;
+use crate::model::text::printable;
 use crate::observe::{inert_json, stderr};
 use crate::security::redact;
-use crate::text::printable;
 
 /// A reader that has left, as `head` does, is no failure.
 pub fn line(text: impl Display) -> Result<(), Failure> {

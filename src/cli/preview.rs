@@ -6,8 +6,8 @@ use clap::Args;
 use serde_json::value::RawValue;
 
 use super::{Common, Failure, output};
-use crate::migration::Place;
-use crate::migration::preview::{Bad, Previewed, Shown, preview};
+use crate::commands::Place;
+use crate::commands::preview::{Bad, Previewed, Shown, preview};
 use crate::observe::inert_json;
 
 /// A longer key, value or property is cut short, except under `--json`.

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::output::count;
-use super::{Common, Failure, output};
-use crate::migration::parse_time;
-use crate::migration::restore::{self, FirstOffset, Report, Request, Routing};
-use crate::pulsar::TopicName;
+use super::output::{self, count};
+use super::{Common, Failure};
+use crate::commands::parse_time;
+use crate::commands::restore::{self, FirstOffset, Report, Request, Routing};
+use crate::model::TopicName;
 
 #[derive(Args)]
 pub struct Restore {

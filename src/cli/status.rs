@@ -6,8 +6,8 @@ use clap::Args;
 
 use super::common::side_by_side;
 use super::{Common, Failure, output};
-use crate::migration::Outages;
-use crate::migration::status::{self, PartitionStatus};
+use crate::commands::Outages;
+use crate::commands::status::{self, PartitionStatus};
 
 const ROWS_ON_A_SCREEN: usize = 50;
 

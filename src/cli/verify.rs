@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Serialize;
 
-use super::output::count;
-use super::{Common, Failure, output};
-use crate::migration::Outages;
-use crate::migration::verify::{self, Difference, Fault, PartitionReport, Report, Request};
+use super::output::{self, count};
+use super::{Common, Failure};
+use crate::commands::Outages;
+use crate::commands::verify::{self, Difference, Fault, PartitionReport, Report, Request};
 
 const EXAMPLES_SHOWN: usize = 20;
 

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use super::overlap::{TooComplex, common_names};
 use super::problem::{Place, Problem};
-use super::{Connector, ErrorPolicy, TopicTemplate, Topics};
-use crate::pulsar::TopicName;
+use super::{Connector, ErrorPolicy, TopicTemplate};
+use crate::model::{TopicName, Topics};
 use crate::security::is_loopback;
 
 /// A problem for each connector that cannot run beside an earlier one.

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::delivery::{Checkpoint, Destination, LaterFormat};
-use crate::format::{Endianness, Format, Formats, KeyValueEncoding, Side};
+use crate::bridge::{Checkpoint, Destination, LaterFormat};
+use crate::convert::format::{Endianness, Format, Formats, KeyValueEncoding, Side};
 use crate::kafka::settings::KafkaClientSettings;
-use crate::message::{Key, Metadata};
+use crate::model::{Batching, Guarantee, Metadata, Retention, Start, TopicName, Topics};
+use crate::pulsar::keeping::KeepMessages;
 use crate::pulsar::settings::PulsarSettings;
-use crate::pulsar::{Compression, TopicName, partition_of_key};
 use crate::registry::RegistrySettings;
 use crate::table::TableSettings;
+use crate::wire::{Compression, Routing};
 
 #[derive(Clone, Debug)]
 pub struct Connector {
@@ -39,6 +40,10 @@ impl Connector {
     /// The Pulsar topic that `kafka_topic` is copied to.
     pub fn target_of(&self, kafka_topic: &str) -> Result<TopicName, String> {
         self.target.expand(kafka_topic, &self.source.topics)
+    }
+
+    pub fn keeping(&self) -> KeepMessages {
+        KeepMessages::new(self.keep_messages, self.producer.initial_subscription.as_deref())
     }
 
     /// A hash of all that decides a record's lane and sequence ids.
@@ -119,20 +124,12 @@ impl Connector {
     /// Where the bad records of `kafka_topic` go, under `errors.policy: dead-letter`.
     pub fn dead_letter_topic_of(&self, kafka_topic: &str) -> Result<Option<TopicName>, String> {
         match &self.errors {
-            ErrorPolicy::Stop | ErrorPolicy::Skip => Ok(None),
+            ErrorPolicy::Stop | ErrorPolicy::Pause | ErrorPolicy::Skip => Ok(None),
             ErrorPolicy::DeadLetter(topic) => {
                 topic.expand(kafka_topic, &self.source.topics).map(Some)
             }
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(clippy::enum_variant_names, reason = "these are the names that the field uses")]
-pub enum Guarantee {
-    AtMostOnce,
-    AtLeastOnce,
-    EffectivelyOnce,
 }
 
 #[derive(Clone, Debug)]
@@ -143,36 +140,6 @@ pub struct Source {
     pub start: Start,
     /// The longest that a confirmed record waits for its offset to be committed.
     pub commit_interval: Duration,
-}
-
-#[derive(Clone, Debug)]
-pub enum Topics {
-    Named(Vec<String>),
-    /// Anchored at both ends.
-    Pattern(regex::Regex),
-}
-
-impl Topics {
-    pub fn includes(&self, topic: &str) -> bool {
-        match self {
-            Self::Named(names) => names.iter().any(|name| name == topic),
-            Self::Pattern(pattern) => !is_internal(topic) && pattern.is_match(topic),
-        }
-    }
-}
-
-/// Kafka's own topics, and the state and outbox topics of tables, start with two underscores.
-fn is_internal(topic: &str) -> bool {
-    topic.starts_with("__")
-}
-
-/// Where a group with no offsets at all starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
-    Earliest,
-    Latest,
-    /// Nowhere: it must have offsets.
-    Committed,
 }
 
 /// A Pulsar topic name that may hold `{topic}` and `{1}`.
@@ -187,24 +154,6 @@ impl TopicTemplate {
         };
         let group = group.map_or("", |group| group.as_str());
         self.0.replace("{topic}", kafka_topic).replace("{1}", group).parse()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Routing {
-    Key,
-    Partition,
-}
-
-impl Routing {
-    /// Which of a target's `partitions`, at least 1, a message goes to.
-    #[inline]
-    pub fn partition_of(self, key: Key<'_>, kafka_partition: i32, partitions: u32) -> u32 {
-        match (self, key.text()) {
-            _ if partitions <= 1 => 0,
-            (Self::Key, Some(key)) => partition_of_key(key, partitions),
-            _ => kafka_partition.unsigned_abs() % partitions,
-        }
     }
 }
 
@@ -223,29 +172,11 @@ pub struct ProducerSettings {
     pub properties: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Batching {
-    pub max_delay: Duration,
-    pub max_messages: Option<usize>,
-    pub max_bytes: Option<usize>,
-    /// A batch holds only consecutive messages of one key. `None`: if the target's consumers need it.
-    pub key_based: Option<bool>,
-}
-
-impl Default for Batching {
-    fn default() -> Self {
-        Self {
-            max_delay: Duration::from_millis(5),
-            max_messages: None,
-            max_bytes: None,
-            key_based: None,
-        }
-    }
-}
-
 #[derive(Clone, Debug)]
 pub enum ErrorPolicy {
     Stop,
+    /// Holds the partition at the record, and tries it again.
+    Pause,
     Skip,
     DeadLetter(TopicTemplate),
 }
@@ -263,11 +194,4 @@ pub enum NewPartitions {
     /// Zero makes a topic that is not partitioned.
     Count(u32),
     AsInKafka,
-}
-
-/// In Pulsar's units, where -1 is no limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Retention {
-    pub minutes: i64,
-    pub megabytes: i64,
 }

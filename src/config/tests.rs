@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::*;
-use crate::format::{Format, KeyValueEncoding};
-use crate::message::HeaderForm;
-use crate::pulsar::Compression;
+use crate::convert::format::{Format, KeyValueEncoding};
+use crate::model::HeaderForm;
 use crate::table::OperatorSettings;
+use crate::wire::Compression;
 
 const MINIMAL: &str =
     "topicName: out\nconfigs:\n  bootstrapServers: k:9092\n  groupId: g\n  topic: t\n";

@@ -2,8 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::record::Header;
-use crate::varint;
+use crate::model::{Header, varint};
 
 /// Appends the headers, or gives `None` if they are malformed. Kafka's older formats have none.
 #[inline]

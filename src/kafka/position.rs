@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use tracing::info;
 
 use super::{Committed, Error, Log, Probe, TopicPartition};
-use crate::config::{Source, Start};
-use crate::delivery::Destination;
+use crate::bridge::Destination;
+use crate::model::Start;
 
 /// A partition's log, and a connector's place in it.
 #[derive(Clone, Debug)]
@@ -49,15 +49,16 @@ fn begins_at_end(group: &Group, policy: Start) -> bool {
 }
 
 impl Probe {
-    /// Where the group of `source` stands in each partition, in the order asked.
+    /// Where `group` stands in each partition, in the order asked.
     pub fn positions(
         &self,
-        source: &Source,
+        group: &str,
+        start: Start,
         partitions: &[TopicPartition],
     ) -> Result<Vec<Partition>, Error> {
-        let group = self.committed(&source.group_id)?;
+        let group = self.committed(group)?;
         let each = partitions.iter().cloned().zip(self.all_logs(partitions)?);
-        Ok(each.map(|(at, log)| Partition::new(at, log, &group, source.start)).collect())
+        Ok(each.map(|(at, log)| Partition::new(at, log, &group, start)).collect())
     }
 
     /// Under `autoOffsetReset: latest`, moves this client's group to the ends if it is new. The

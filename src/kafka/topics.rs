@@ -7,7 +7,7 @@ use rdkafka::consumer::Consumer;
 
 use super::probe::{TIMEOUT, coded};
 use super::{Error, ErrorCode, Probe, TopicInfo};
-use crate::config::Topics;
+use crate::model::Topics;
 
 #[derive(Clone, Debug)]
 pub struct TopicLayout {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::text::printable;
+use crate::model::text::printable;
 
 /// JSON leaves some characters raw that act on a terminal. They occur only inside its strings.
 pub fn inert_json(json: &str) -> String {

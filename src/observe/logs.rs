@@ -19,8 +19,8 @@ use tracing_subscriber::{EnvFilter, Layer};
 use super::escape::{field_value, inert_json};
 use super::flood::Flood;
 use super::stderr::{self, Queued};
+use crate::model::text::printable;
 use crate::security::redact;
-use crate::text::printable;
 
 static FLOOD: LazyLock<Mutex<Flood>> = LazyLock::new(Mutex::default);
 

@@ -9,7 +9,6 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::Serialize;
 
 use super::lag::Lags;
-use crate::config::Connector;
 use crate::security::redact;
 
 #[derive(Clone, Debug, Default)]
@@ -89,11 +88,7 @@ impl Monitor {
         Self::default()
     }
 
-    pub fn connector(&self, connector: &Connector) -> ConnectorMonitor {
-        self.watch(&connector.tenant, &connector.namespace, &connector.name)
-    }
-
-    pub(super) fn watch(&self, tenant: &str, namespace: &str, name: &str) -> ConnectorMonitor {
+    pub fn watch(&self, tenant: &str, namespace: &str, name: &str) -> ConnectorMonitor {
         let monitor = ConnectorMonitor(Arc::new(Watched {
             tenant: tenant.into(),
             namespace: namespace.into(),

@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 
 use super::status::Snapshot;
 use super::{Monitor, inert_json, metrics};
-use crate::text::printable;
+use crate::model::text::printable;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 /// With the next, keeps idle or slow clients from using up the descriptors that copying needs.

@@ -9,12 +9,13 @@ use parking_lot::Mutex;
 use pulsar::proto;
 use pulsar::proto::command_lookup_topic_response::LookupType;
 
+use super::Error;
 use super::admin::Admin;
 use super::connection::{Connection, Route, Traffic};
-use super::frame::command;
 use super::settings::{Address, PulsarSettings};
 use super::socket::unreachable;
-use super::{Error, TopicName};
+use crate::model::TopicName;
+use crate::wire::frame::command;
 
 const MAX_REDIRECTS: usize = 20;
 /// Each partition costs producers and memory, so a broker's count is not taken on trust.

@@ -13,10 +13,10 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::Error;
-use super::frame::{Incoming, command, encode_command};
 use super::keep_alive::{KeepAlive, TICK};
 use super::settings::{Address, PulsarSettings};
 use super::socket::{self, FrameReader, Greeting, unreachable};
+use crate::wire::frame::{Incoming, command, encode_command};
 
 /// From when the broker is known to have read the request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);

@@ -2,8 +2,8 @@
 
 pub use pulsar::proto::ServerError;
 
+use crate::model::text::printable;
 use crate::security::AccessError;
-use crate::text::printable;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {

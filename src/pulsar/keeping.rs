@@ -11,13 +11,36 @@ use pulsar::proto::{self, BaseCommand, MessageIdData};
 
 use super::admin::TopicFacts;
 use super::connection::Connection;
-use super::frame::{command, encode_command};
-use super::{Client, Error, ServerError, TopicName};
-use crate::config::Connector;
-use crate::text::shell_word;
+use super::{Client, Error, ServerError};
+use crate::model::TopicName;
+use crate::model::text::shell_word;
+use crate::wire::frame::{command, encode_command};
 
 pub const SUBSCRIPTION: &str = "kafka2pulsar";
 const PARTITIONS_AT_ONCE: usize = 16;
+
+/// What a file says about keeping messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeepMessages {
+    Yes,
+    /// The subscription is to be removed.
+    No,
+    /// It has an `initialSubscriptionName`.
+    BySubscription,
+    /// That is the name of ours, so the subscription is the user's, and is left alone.
+    ByOurName,
+}
+
+impl KeepMessages {
+    pub fn new(keep_messages: bool, initial_subscription: Option<&str>) -> Self {
+        match (keep_messages, initial_subscription) {
+            (_, Some(SUBSCRIPTION)) => Self::ByOurName,
+            (false, _) => Self::No,
+            (true, Some(_)) => Self::BySubscription,
+            (true, None) => Self::Yes,
+        }
+    }
+}
 
 /// Whether a topic is to have the subscription.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,16 +59,16 @@ pub enum Keeping {
 impl Keeping {
     /// A topic `is_new` if it does not exist, or did not until we came.
     pub fn of(
-        connector: &Connector,
+        setting: KeepMessages,
         topic: &TopicName,
         is_for_dead_letters: bool,
         facts: &TopicFacts,
         is_new: bool,
     ) -> Self {
-        if !connector.keep_messages || !topic.persistent || is_the_users(connector) {
+        if matches!(setting, KeepMessages::No | KeepMessages::ByOurName) || !topic.persistent {
             return Self::Never;
         }
-        let is_kept = connector.producer.initial_subscription.is_some() || facts.show_keeping();
+        let is_kept = setting == KeepMessages::BySubscription || facts.show_keeping();
         if facts.has_our_subscription == Some(true) {
             Self::Wanted
         } else if !is_kept && (is_new || facts.show_no_keeping()) {
@@ -58,16 +81,6 @@ impl Keeping {
             Self::IfEmpty
         }
     }
-
-    /// Whether the file asks for the subscription to be removed.
-    pub fn is_given_up(connector: &Connector) -> bool {
-        !connector.keep_messages && !is_the_users(connector)
-    }
-}
-
-/// The file's own subscription is left alone, whatever its name.
-fn is_the_users(connector: &Connector) -> bool {
-    connector.producer.initial_subscription.as_deref() == Some(SUBSCRIPTION)
 }
 
 /// What stops a run that may not subscribe where that is [`Keeping::Required`].

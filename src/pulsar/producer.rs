@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use pulsar::proto;
 
 use super::connection::Connection;
-use super::frame::{Envelope, Frame, Incoming, command, encode_command};
 use super::schemas::{key_values, to_wire};
-use super::{Client, Error, SchemaVersion, TopicName};
-use crate::schema::Schema;
+use super::{Client, Error};
+use crate::model::{Schema, TopicName};
+use crate::wire::SchemaVersion;
+use crate::wire::frame::{Envelope, Frame, Incoming, command, encode_command};
 
 #[derive(Clone, Debug)]
 pub struct ProducerOptions {

@@ -1,27 +1,12 @@
 //! Registering schemas with a topic, and reading them back.
 
-use std::sync::Arc;
-
 use pulsar::proto;
 
 use super::connection::Connection;
-use super::frame::command;
-use super::{Client, Error, ServerError, TopicName};
-use crate::schema::{Schema, SchemaKind};
-
-/// The broker's name for one of a topic's schemas.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct SchemaVersion(Arc<[u8]>);
-
-impl SchemaVersion {
-    pub fn new(bytes: &[u8]) -> Self {
-        Self(bytes.into())
-    }
-
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
-    }
-}
+use super::{Client, Error, ServerError};
+use crate::model::{Schema, SchemaKind, TopicName};
+use crate::wire::SchemaVersion;
+use crate::wire::frame::command;
 
 impl Client {
     /// The version of `schema` on `topic`, which must exist and be one partition or have none.

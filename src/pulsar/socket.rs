@@ -12,9 +12,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::frame::{self, Incoming, command, encode_command};
 use super::settings::{Address, PulsarSettings, link_failure};
 use super::{Error, ServerError};
+use crate::wire::frame::{self, Incoming, command, encode_command};
 
 /// From 20 on, a broker says that a topic has migrated, and does not just close its producers.
 const PROTOCOL_VERSION: i32 = 20;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::http::{Failure, Http, Reply};
-use super::{Query, Reference, RegisteredSchema, SchemaId, SchemaType};
+use crate::model::{Query, Reference, RegisteredSchema, SchemaId, SchemaType};
 use crate::security::AccessError;
 
 const MAX_REFERENCES: usize = 1000;

@@ -11,10 +11,11 @@ use reqwest::StatusCode;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 
+use super::RegistrySettings;
 use super::api::{self, Fetch, Outcome};
 use super::http::{Failure, Http};
 use super::misses::Misses;
-use super::{Query, RegisteredSchema, RegistrySettings, SchemaId};
+use crate::model::{Answer, Query, RegisteredSchema, SchemaId, SchemaLookup};
 use crate::security::AccessError;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -30,19 +31,6 @@ const REFUSAL_LIFETIME: Duration = Duration::from_secs(1);
 /// Past either limit, every answer that has been read is forgotten.
 const MAX_ANSWERS: usize = 10_000;
 const MAX_TEXT_BYTES: usize = 32 << 20;
-
-#[derive(Clone, Debug)]
-pub enum Answer {
-    Found(Arc<RegisteredSchema>),
-    /// Every URL was asked more than once, and none has it.
-    Unknown,
-    /// `waiting_for` is set once an attempt has failed.
-    Pending {
-        waiting_for: Option<String>,
-    },
-    /// A login, a certificate or the registry's contents must change.
-    Refused(String),
-}
 
 /// Clones share one cache. Fetches end when the last clone is dropped.
 #[derive(Clone, Debug)]
@@ -81,8 +69,24 @@ impl Registry {
         Ok(Self { http: http.into(), entries: Arc::default(), runtime })
     }
 
-    /// After [`Answer::Pending`], `wake` is unparked when the answer has changed.
-    pub fn lookup(&self, query: &Query, wake: &Thread) -> Answer {
+    /// For a converter.
+    pub fn lookups(&self) -> Arc<dyn SchemaLookup> {
+        Arc::new(self.clone())
+    }
+
+    /// One attempt to reach the registry and log in.
+    pub async fn probe(&self) -> Result<(), AccessError> {
+        api::probe(&self.http).await.map_err(|failure| failure.error)
+    }
+
+    /// The compatibility rule in force for `subject`, such as `BACKWARD`.
+    pub async fn compatibility(&self, subject: &str) -> Result<Option<String>, AccessError> {
+        api::compatibility(&self.http, subject).await.map_err(|failure| failure.error)
+    }
+}
+
+impl SchemaLookup for Registry {
+    fn lookup(&self, query: &Query, wake: &Thread) -> Answer {
         if let Some(SchemaId::Number(..0)) = query.id {
             return Answer::Unknown;
         }
@@ -107,30 +111,6 @@ impl Registry {
             entry.waiters.push(wake.clone());
         }
         entry.answer.clone()
-    }
-
-    /// One attempt to reach the registry and log in.
-    pub async fn probe(&self) -> Result<(), AccessError> {
-        api::probe(&self.http).await.map_err(|failure| failure.error)
-    }
-
-    /// The compatibility rule in force for `subject`, such as `BACKWARD`.
-    pub async fn compatibility(&self, subject: &str) -> Result<Option<String>, AccessError> {
-        api::compatibility(&self.http, subject).await.map_err(|failure| failure.error)
-    }
-}
-
-#[cfg(test)]
-impl Registry {
-    /// Has these answers already. Its runtime is gone, so any other look-up stays pending.
-    pub fn with_answers(answers: impl IntoIterator<Item = (Query, Answer)>) -> Self {
-        let url = [("schema.registry.url".into(), "http://registry.invalid".into())].into();
-        let settings = RegistrySettings::from_properties(&url).0.unwrap();
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        let registry = Self::new(&settings, runtime.handle().clone()).unwrap();
-        let entry = |(query, answer)| (query, Entry::new(answer));
-        registry.entries.lock().by_query.extend(answers.into_iter().map(entry));
-        registry
     }
 }
 

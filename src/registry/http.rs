@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 
 use super::login::Login;
 use super::settings::{RegistrySettings, Server};
+use crate::model::text::{error_chain, printable};
 use crate::security::{AccessError, http_builder, http_failure, read_body, redact, without_login};
-use crate::text::{error_chain, printable};
 
 const MAX_REPLY_MIB: usize = 16;
 const ACCEPTED: &str = "application/vnd.schemaregistry.v1+json, application/json";

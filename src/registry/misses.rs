@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::{Query, SchemaId};
+use crate::model::{Query, SchemaId};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 /// A wait that ends in a miss is paid from a budget, and may take half of what is left.

@@ -7,10 +7,10 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::{Host, Url};
 
 use super::login::{ISSUER, Login};
+use crate::model::text::near_miss;
 use crate::security::{
     ClearLogin, Finding, Secret, Tls, hide_for_good, http_url, is_loopback, without_login,
 };
-use crate::text::near_miss;
 
 pub(super) const PREFIX: &str = "schema.registry.";
 const URL: &str = "schema.registry.url";

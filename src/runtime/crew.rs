@@ -12,11 +12,11 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tracing::{Span, warn};
 
-use super::worker;
+use super::copy;
+use super::tables::{self, StageOptions};
 use crate::config::{Connector, Source};
 use crate::observe::ConnectorMonitor;
 use crate::registry::Registry;
-use crate::stage::{self, StageOptions};
 
 /// How long the outbox is still delivered after its stage has failed.
 const OUTBOX_PATIENCE: Duration = Duration::from_secs(20);
@@ -57,7 +57,7 @@ pub struct Crew {
 impl Crew {
     pub fn new(connector: Arc<Connector>, terms: Terms, monitor: ConnectorMonitor) -> Self {
         let (source, stages) = match connector.table {
-            Some(_) => (stage::bridge_source(&connector), connector.parallelism),
+            Some(_) => (tables::bridge_source(&connector), connector.parallelism),
             None => (connector.source.clone(), 0),
         };
         Self {
@@ -87,7 +87,7 @@ impl Crew {
                 let work = move || {
                     let _entered = span.enter();
                     let outcome = catch_unwind(AssertUnwindSafe(|| match role {
-                        Role::Worker => worker::run(&crew, member, registry),
+                        Role::Worker => copy::run(&crew, member, registry),
                         Role::Stage => crew.run_stage(member, registry),
                     }));
                     let panicked = |_| Err(PANICKED.into());
@@ -125,7 +125,7 @@ impl Crew {
         }
         if has_stage {
             let (connector, span) = (self.connector.clone(), span.clone());
-            let trim = spawn_blocking(move || span.in_scope(|| stage::trim_outbox(&connector)));
+            let trim = spawn_blocking(move || span.in_scope(|| tables::trim_outbox(&connector)));
             let _ = tokio::time::timeout(TRIM_TIMEOUT, trim).await;
         }
         let shortfall = self.shortfall.lock().take().filter(|_| self.terms.until_caught_up);
@@ -154,7 +154,7 @@ impl Crew {
             monitor: self.monitor.worker(),
             stop: self.stop_stages.clone(),
         };
-        stage::run(&self.connector, options)
+        tables::run(&self.connector, options)
     }
 
     pub fn memory_a_thread(&self) -> usize {

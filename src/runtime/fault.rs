@@ -1,11 +1,10 @@
 //! What an error means for a worker, and what the operator is told.
 
+use crate::convert::message::ConvertError;
 use crate::kafka;
-use crate::message::ConvertError;
-use crate::pulsar::{self, ServerError, TopicName};
-use crate::record::BadRecord;
-use crate::schema::Schema;
-use crate::text::shell_word;
+use crate::model::text::shell_word;
+use crate::model::{BadRecord, Schema, TopicName};
+use crate::pulsar::{self, ServerError};
 
 pub const PRODUCERS_NEEDED: &str = "Each member needs a producer on every partition, and under \
                                     EFFECTIVELY_ONCE each Kafka partition does";

@@ -8,12 +8,13 @@ use futures_util::{StreamExt, stream};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use crate::config::{Connector, Source, Start};
-use crate::delivery::{Checkpoint, Destination};
+use super::tables;
+use crate::bridge::{Checkpoint, Destination};
+use crate::config::{Connector, Source};
 use crate::kafka::{self, Committed, Probe, TopicPartition};
+use crate::model::{Start, TopicName};
 use crate::pulsar::reader::{ReadOptions, Session};
-use crate::pulsar::{self, TopicName, keeping};
-use crate::stage;
+use crate::pulsar::{self, keeping};
 
 /// All of a group's offsets expire together, so a few topics tell of all.
 const SAMPLED: usize = 8;
@@ -84,7 +85,7 @@ impl GroupCheck<'_> {
 
     fn target_of(&self, at: &TopicPartition) -> Option<TopicName> {
         let is_table = self.connector.table.is_some();
-        let topic = if is_table { stage::target_topic(self.connector) } else { &at.topic };
+        let topic = if is_table { tables::target_topic(self.connector) } else { &at.topic };
         self.connector.target_of(topic).ok()
     }
 

@@ -1,10 +1,12 @@
 //! Workers that wire Kafka, formats and Pulsar together, and what starts and stops them.
 
+mod copy;
 mod crew;
-mod fault;
-mod group_check;
-pub mod preflight;
+pub mod fault;
+pub mod group_check;
+mod patience;
+pub mod restored;
 mod supervisor;
-mod worker;
+pub mod tables;
 
 pub use supervisor::{RunOptions, run};

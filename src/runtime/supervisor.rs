@@ -182,7 +182,7 @@ impl Supervisor {
 impl Supervised {
     fn new(connector: Connector, monitor: &Monitor) -> Self {
         Self {
-            monitor: monitor.connector(&connector),
+            monitor: monitor.watch(&connector.tenant, &connector.namespace, &connector.name),
             connector: Arc::new(connector),
             state: State::Due(Instant::now()),
             failures: 0,

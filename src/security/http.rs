@@ -5,7 +5,7 @@ use std::time::Duration;
 use url::Url;
 
 use super::{AccessError, Tls, is_tls_refusal, redact, tls_reason};
-use crate::text::error_chain;
+use crate::model::text::error_chain;
 
 /// The client keeps the stores as they are now. Build another when [`Tls::stamp`] changes.
 pub fn http_client(tls: &Tls, timeout: Duration) -> Result<reqwest::Client, String> {

@@ -1,7 +1,7 @@
 //! Settings that contradict each other, or that a table's formats cannot meet.
 
 use super::settings::*;
-use crate::format::{Format, Formats};
+use crate::convert::format::{Format, Formats};
 
 const MAX_TASKS: u32 = 1024;
 const MAX_TABLES: usize = 64;

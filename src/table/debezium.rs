@@ -4,8 +4,8 @@ use super::event::Action;
 use super::row::Row;
 use super::shape::Shapes;
 use super::value::Value;
-use crate::format::json;
-use crate::record::BadRecord;
+use crate::convert::format::json;
+use crate::model::BadRecord;
 
 /// What an event does, and when the database did it.
 pub fn read<'a>(

@@ -12,8 +12,8 @@ use super::row::Row;
 use super::settings::{DecimalFormat, Envelope, RowSettings};
 use super::shape::Shapes;
 use super::value::Value;
-use crate::format::Format;
-use crate::record::BadRecord;
+use crate::convert::format::Format;
+use crate::model::BadRecord;
 
 pub enum Action<'a> {
     /// A null value, however it is spelled. Under Debezium it repeats the delete before it.

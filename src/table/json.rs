@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use super::value::Value;
-pub use crate::format::json::quote;
+pub use crate::convert::format::json::quote;
 
 /// An object's members in order: each name with its quotes, and each value.
 pub fn members(object: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {

@@ -10,10 +10,9 @@ use super::shape::{Shape, Shapes};
 use super::store::{StateKey, Store, StoreError};
 use super::value::Value;
 use super::{event, spelling};
-use crate::format::Format;
-use crate::format::avro::datum::write_float;
-use crate::record::BadRecord;
-use crate::schema::SchemaKind;
+use crate::convert::format::Format;
+use crate::convert::format::avro::datum::write_float;
+use crate::model::{BadRecord, SchemaKind};
 
 pub struct Key<'a> {
     pub bytes: &'a [u8],

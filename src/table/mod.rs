@@ -28,7 +28,7 @@ pub use settings::*;
 pub use shape::{put_schema, read_schema};
 pub use store::{Disk, StateKey, Store, StoreError};
 
-use crate::format::Formats;
+use crate::convert::format::Formats;
 
 pub fn new_operator(
     settings: &OperatorSettings,

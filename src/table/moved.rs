@@ -11,7 +11,7 @@ use super::row::Row;
 use super::settings::Envelope;
 use super::shape::{Shapes, put_shape_id, read_shape_id};
 use super::store::{StateKey, Store, StoreError};
-use crate::format::Format;
+use crate::convert::format::Format;
 
 /// An insert may have come first, or to another task, so rows wait in a bounded number of places.
 const PLACES: u64 = 4096;

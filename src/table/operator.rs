@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use super::codec::Malformed;
 use super::store::{Store, StoreError};
-use crate::message::Properties;
-use crate::record::{BadRecord, Header};
-use crate::schema::Schema;
+use crate::model::{BadRecord, Header, Properties, Schema};
 
 /// A key or value as its format gives it, with no registry prefix.
 #[derive(Clone, Copy, Debug)]

@@ -7,8 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::row::Row;
 use super::value::Value;
-use crate::record::BadRecord;
-use crate::varint;
+use crate::model::{BadRecord, varint};
 
 pub struct Placeholder {
     /// Matches the bytes of every row that holds a spelling, JSON or Avro. `None`: there are none.

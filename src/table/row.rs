@@ -8,9 +8,9 @@ use super::settings::Envelope;
 use super::shape::{Shape, Shapes};
 use super::value::Value;
 use super::{event, json};
-use crate::format::Format;
-use crate::format::avro::datum::{self, AvroValue};
-use crate::record::BadRecord;
+use crate::convert::format::Format;
+use crate::convert::format::avro::datum::{self, AvroValue};
+use crate::model::BadRecord;
 
 /// A checked Avro record, or with no shape a JSON document.
 #[derive(Clone)]

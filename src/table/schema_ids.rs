@@ -1,9 +1,9 @@
 //! The registry's ids that an output would inherit from the record that caused it.
 
 use super::operator::{Emit, Output};
-use crate::format::Side;
-use crate::message::{Properties, property};
-use crate::record::Header;
+use crate::convert::format::Side;
+use crate::convert::message::property;
+use crate::model::{Header, Properties};
 
 /// Emits `output` without the ids of `sides`, whose bytes the record's schemas do not describe.
 pub fn emit_without(sides: &[Side], output: Output, emit: Emit) {

@@ -1,6 +1,6 @@
 //! What the `changelog` and `join` sections of a connector's file mean.
 
-use crate::format::Format;
+use crate::convert::format::Format;
 
 pub const DEFAULT_PLACEHOLDER: &str = "__debezium_unavailable_value";
 

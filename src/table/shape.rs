@@ -10,9 +10,8 @@ use serde_json::Value as Json;
 
 use super::codec::{Encode, Malformed, Reader};
 use super::store::{StateKey, Store, StoreError};
-use crate::format::avro::datum::{AvroSchema, NodeId, Printer};
-use crate::record::BadRecord;
-use crate::schema::{Schema, SchemaKind};
+use crate::convert::format::avro::datum::{AvroSchema, NodeId, Printer};
+use crate::model::{BadRecord, Schema, SchemaKind};
 
 const RECENT_SCHEMAS: usize = 16;
 

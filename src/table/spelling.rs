@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::connect;
 use super::json::quote;
 use super::value::Value;
-use crate::format::json::check;
+use crate::convert::format::json::check;
 
 /// MongoDB's key, in the wrapper, takes three.
 const MAX_LAYERS: usize = 8;

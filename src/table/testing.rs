@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apache_avro::reader::datum::GenericDatumReader;
-use apache_avro::types::Value as Avro;
-use apache_avro::writer::datum::GenericDatumWriter;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fastrand::Rng;
 use serde_json::Value as Json;
@@ -15,10 +13,10 @@ use super::{
     Change, Datum, Disk, Operator, OperatorSettings, Output, StateKey, Store, TableError,
     new_operator,
 };
-use crate::format::{Format, Formats};
-use crate::message::Properties;
-use crate::record::Header;
-use crate::schema::Schema;
+pub use crate::convert::format::avro::testing::record;
+use crate::convert::format::avro::testing::datum;
+use crate::convert::format::{Format, Formats};
+use crate::model::{Header, Properties, Schema};
 
 #[derive(Clone, Debug)]
 pub struct Payload {
@@ -33,11 +31,9 @@ impl Payload {
 
     /// Written by Apache's library.
     pub fn avro(schema: &Json, value: &Json) -> Self {
-        let parsed = apache_avro::Schema::parse_str(&schema.to_string()).unwrap();
-        let value = Avro::try_from(value.clone()).unwrap().resolve(&parsed).unwrap();
-        let writer = GenericDatumWriter::builder(&parsed).build().unwrap();
+        let bytes = datum(schema, value);
         let schema = Some(avro_schema(schema, "a test's schema".into()));
-        Self { bytes: writer.write_value_to_vec(value).unwrap(), schema }
+        Self { bytes, schema }
     }
 
     fn datum(&self) -> Datum<'_> {
@@ -248,16 +244,6 @@ pub fn lines(seen: &[Seen]) -> Vec<String> {
         words.into_iter().flatten().collect::<Vec<_>>().join(" ")
     };
     seen.iter().map(line).collect()
-}
-
-/// An Avro record's schema. A field whose type starts with "null" defaults to that.
-pub fn record(name: &str, fields: &[(&str, Json)]) -> Json {
-    let field = |(name, kind): &(&str, Json)| match kind[0] == "null" {
-        true => serde_json::json!({"name": name, "type": kind, "default": null}),
-        false => serde_json::json!({"name": name, "type": kind}),
-    };
-    let fields: Vec<_> = fields.iter().map(field).collect();
-    serde_json::json!({"type": "record", "name": name, "fields": fields})
 }
 
 /// Debezium's events for a row that is created, and whose `id` then changes from 1 to 2.

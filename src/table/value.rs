@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 
 use super::json;
-use crate::format::avro::datum::AvroValue;
-use crate::format::json::{BYTE_ORDER_MARK, Canonicaliser};
-use crate::record::BadRecord;
+use crate::convert::format::avro::datum::AvroValue;
+use crate::convert::format::json::{BYTE_ORDER_MARK, Canonicaliser};
+use crate::model::BadRecord;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Value<'a> {

@@ -3,8 +3,10 @@
 use super::kafka::{KEY_ENCODINGS, PROPERTIES};
 use crate::config::keys::{self, Configs, File, MetadataEntry};
 use crate::config::report::Report;
-use crate::format::{Charset, Endianness, Format, Formats, JsonSchemaType, KeyValueEncoding};
-use crate::message::{HeaderForm, Metadata};
+use crate::convert::format::{
+    Charset, Endianness, Format, Formats, JsonSchemaType, KeyValueEncoding,
+};
+use crate::model::{HeaderForm, Metadata};
 
 const VALUE_CLASS: &str = "configs/valueDeserializationClass";
 

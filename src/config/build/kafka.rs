@@ -6,10 +6,11 @@ use std::time::Duration;
 use regex::Regex;
 
 use super::report_finding;
+use crate::config::Source;
 use crate::config::keys::{Configs, OffsetReset};
 use crate::config::report::Report;
-use crate::config::{Source, Start, Topics};
 use crate::kafka::settings::KafkaClientSettings;
+use crate::model::{Start, Topics};
 use crate::registry::RegistrySettings;
 
 pub const PROPERTIES: &str = "configs/consumerConfigProperties";

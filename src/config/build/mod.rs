@@ -7,12 +7,14 @@ mod kafka;
 mod pulsar;
 mod table;
 
+use super::Connector;
 use super::keys::{self, File};
 use super::problem::Severity;
 use super::report::Report;
-use super::{Connector, Guarantee, Routing};
-use crate::format::Format;
+use crate::convert::format::Format;
+use crate::model::Guarantee;
 use crate::security::Finding;
+use crate::wire::Routing;
 
 pub fn connector(file: &File, file_stem: Option<&str>, report: &mut Report) -> Option<Connector> {
     let guarantee = match file.processing_guarantees {

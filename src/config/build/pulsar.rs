@@ -7,13 +7,11 @@ use super::report_finding;
 use crate::config::keys::{self, BatchBuilder, File, Policy};
 use crate::config::report::Report;
 use crate::config::units::{parse_size, parse_whole};
-use crate::config::{
-    Batching, CreateTopic, ErrorPolicy, Guarantee, NewPartitions, ProducerSettings, Retention,
-    TopicTemplate, Topics,
-};
+use crate::config::{CreateTopic, ErrorPolicy, NewPartitions, ProducerSettings, TopicTemplate};
+use crate::model::{Batching, Guarantee, Retention, TopicName, Topics};
 use crate::pulsar::settings::{PulsarOptions, PulsarSettings};
-use crate::pulsar::{Compression, TopicName};
 use crate::security::Finding;
+use crate::wire::Compression;
 
 const MAX_NEW_PARTITIONS: u32 = 10_000;
 
@@ -73,6 +71,7 @@ pub fn error_policy(
     let target = file.topic_name.as_deref();
     let policy = match (file.errors.policy, &file.errors.dead_letter_topic) {
         (Policy::Stop, _) => ErrorPolicy::Stop,
+        (Policy::Pause, _) => ErrorPolicy::Pause,
         (Policy::Skip, _) => ErrorPolicy::Skip,
         (Policy::DeadLetter, None) => {
             return Some(ErrorPolicy::DeadLetter(TopicTemplate(format!("{}-dlq", target?))));

@@ -1,10 +1,10 @@
 //! The `changelog` and `join` sections, and what they ask of the rest of the file.
 
 use super::kafka::topic_name;
-use crate::config::Topics;
 use crate::config::keys::{self, Configs, File};
 use crate::config::report::Report;
-use crate::format::{Format, Formats};
+use crate::convert::format::{Format, Formats};
+use crate::model::Topics;
 use crate::table::{
     ChangelogProducer, ChangelogSettings, DecimalFormat, Envelope, HeadersFrom, JoinKind,
     JoinSettings, JoinTable, OperatorSettings, RowSettings, TableSettings,

@@ -450,8 +450,8 @@ pub struct Retention {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Errors {
-    /// `stop` delivers all before the record and fails. `skip` logs and counts it. `dead-letter`
-    /// sends it whole to `deadLetterTopic`.
+    /// `stop` delivers all before the record and fails. `pause` holds its partition there, and
+    /// tries again. `skip` logs and counts it. `dead-letter` sends it whole to `deadLetterTopic`.
     #[serde(default)]
     pub policy: Policy,
     /// Defaults to `topicName` with `-dlq` added. Takes `{topic}` and `{1}` too.
@@ -463,6 +463,7 @@ pub struct Errors {
 pub enum Policy {
     #[default]
     Stop,
+    Pause,
     Skip,
     DeadLetter,
 }

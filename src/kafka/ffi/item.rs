@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Code, bytes, c, slice};
 use crate::kafka::{ErrorCode, TopicPartition, headers};
-use crate::record::{Header, Record, Timestamp, TimestampKind};
+use crate::model::{Header, Record, Timestamp, TimestampKind};
 
 /// A record, the end of a partition, or an error in reading one.
 pub struct Item(pub(super) NonNull<c::rd_kafka_message_t>);

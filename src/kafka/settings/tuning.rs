@@ -4,8 +4,8 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
 use super::{Properties, login, transport};
+use crate::model::text::near_miss;
 use crate::security::Finding;
-use crate::text::near_miss;
 
 /// By librdkafka's names.
 const PASSED_ON: &[&str] = &[

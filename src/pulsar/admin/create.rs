@@ -8,8 +8,7 @@ use tokio::time::sleep;
 use tracing::{debug, info, warn};
 
 use super::{Admin, Reply, policies, topic_path};
-use crate::config::Retention;
-use crate::pulsar::TopicName;
+use crate::model::{Retention, TopicName};
 use crate::security::AccessError;
 
 /// A property that a topic of ours has until its policies are set. Whoever finds it, after a crash

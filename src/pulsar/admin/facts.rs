@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::policies::keeps_anything;
 use super::{Admin, Policy, topic_path};
-use crate::pulsar::TopicName;
+use crate::model::TopicName;
 use crate::pulsar::keeping::SUBSCRIPTION;
 use crate::pulsar::settings::PulsarSettings;
 use crate::security::AccessError;

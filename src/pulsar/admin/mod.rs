@@ -20,8 +20,8 @@ use url::Url;
 pub use self::create::{NewRetention, NewTopic};
 pub use self::facts::{TopicFacts, is_known_compacted};
 pub use self::policies::Policy;
-use super::TopicName;
 use super::settings::{Credentials, PulsarSettings};
+use crate::model::TopicName;
 use crate::security::{AccessError, http_client, http_failure, read_body, redact, without_login};
 
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -4,7 +4,7 @@ use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::{Admin, topic_path};
-use crate::pulsar::TopicName;
+use crate::model::TopicName;
 use crate::security::AccessError;
 
 #[derive(Clone, Copy)]

@@ -1,7 +1,8 @@
 //! Reads one partition from its end, in windows that double.
 
 use super::{Position, ReadOptions, Reader, Session};
-use crate::pulsar::{Error, TopicName};
+use crate::model::TopicName;
+use crate::pulsar::Error;
 
 const FIRST_WINDOW_ENTRIES: i64 = 8;
 

@@ -7,7 +7,7 @@ use pulsar::proto::MessageMetadata;
 
 use super::entry::{Content, Stored};
 use super::unpack::{MAX_PAYLOAD_BYTES, unpack};
-use crate::pulsar::frame::Malformed;
+use crate::wire::frame::Malformed;
 
 pub struct Chunk {
     /// Every chunk repeats all of its message but the payload.

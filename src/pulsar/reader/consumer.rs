@@ -5,10 +5,11 @@ use std::time::Duration;
 use pulsar::proto::{self, BaseCommand};
 
 use super::{Position, Session, refusal};
+use crate::model::TopicName;
+use crate::model::text::shell_word;
+use crate::pulsar::Error;
 use crate::pulsar::connection::{Connection, Listener};
-use crate::pulsar::frame::{command, encode_command};
-use crate::pulsar::{Error, TopicName};
-use crate::text::shell_word;
+use crate::wire::frame::{command, encode_command};
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {

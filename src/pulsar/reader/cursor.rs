@@ -6,7 +6,8 @@
 
 use super::link::{Arrival, Link, moved};
 use super::{Content, Entry, Position, RawEntry, Session, patiently, unreadable};
-use crate::pulsar::{Error, TopicName};
+use crate::model::TopicName;
+use crate::pulsar::Error;
 
 #[derive(Clone, Copy)]
 pub struct ReadOptions {

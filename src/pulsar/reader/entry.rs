@@ -9,10 +9,9 @@ use pulsar::proto::{KeyValue, MessageIdData, MessageMetadata, SingleMessageMetad
 
 use super::chunks::Chunk;
 use super::unpack::unpack;
-use crate::message::{Key, Message, Properties};
-use crate::pulsar::SchemaVersion;
-use crate::pulsar::frame::{Malformed, take_sized};
-use crate::schema::Schema;
+use crate::model::{Key, Message, Properties, Schema};
+use crate::wire::SchemaVersion;
+use crate::wire::frame::{Malformed, take_sized};
 
 /// A message takes far more memory than the few bytes that an empty one has in a batch.
 const MAX_MESSAGES_A_BATCH: i32 = 1_000_000;

@@ -8,8 +8,9 @@ use bytes::Bytes;
 
 use super::consumer::Consumer;
 use super::{Position, RawEntry, ReadOptions, Session, unreadable};
-use crate::pulsar::frame::{Incoming, decode_body};
-use crate::pulsar::{Error, TopicName};
+use crate::model::TopicName;
+use crate::pulsar::Error;
+use crate::wire::frame::{Incoming, decode_body};
 
 /// After a silence this long, the broker is asked whether it still owes us entries.
 const POLL: Duration = Duration::from_secs(2);

@@ -19,10 +19,11 @@ pub use self::chunks::Chunks;
 pub use self::cursor::{ReadOptions, Reader};
 pub use self::entry::{Content, Entry, Position, RawEntry, Stored};
 pub use self::subscription::{Placement, Run};
-use super::frame::Malformed;
 use super::settings::PulsarSettings;
-use super::{Client, Error, SchemaVersion, ServerError, TopicName};
-use crate::schema::Schema;
+use super::{Client, Error, ServerError};
+use crate::model::{Schema, TopicName};
+use crate::wire::SchemaVersion;
+use crate::wire::frame::Malformed;
 
 /// How long a broker may stay away before a command gives up.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -5,8 +5,9 @@ use pulsar::proto::command_ack::AckType;
 
 use super::consumer::{Consumer, Kind};
 use super::{Position, Session, patiently, refusal};
-use crate::pulsar::frame::command;
-use crate::pulsar::{Error, TopicName};
+use crate::model::TopicName;
+use crate::pulsar::Error;
+use crate::wire::frame::command;
 
 const ACKS_AT_ONCE: usize = 10_000;
 

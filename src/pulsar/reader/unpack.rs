@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use bytes::Bytes;
 use pulsar::proto::MessageMetadata;
 
-use crate::pulsar::Compression;
-use crate::pulsar::frame::Malformed;
+use crate::wire::Compression;
+use crate::wire::frame::Malformed;
 
 /// Far above any real record.
 pub(super) const MAX_PAYLOAD_BYTES: usize = 512 << 20;
@@ -47,7 +47,7 @@ fn too_short(size: usize) -> io::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pulsar::Compressor;
+    use crate::wire::Compressor;
 
     #[test]
     fn the_best_compression_unpacks_and_a_false_claim_is_refused() {

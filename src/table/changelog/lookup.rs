@@ -6,7 +6,7 @@ use super::primary_key::PrimaryKey;
 use super::slot::{Entries, Slot};
 use super::source_keys::Known;
 use super::{Changelog, Outputs, Step, retraction};
-use crate::record::BadRecord;
+use crate::model::BadRecord;
 use crate::table::key::{Key, no_key};
 use crate::table::moved;
 use crate::table::operator::{Applied, Change, RowKind, TableResult};

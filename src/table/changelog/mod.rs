@@ -25,9 +25,8 @@ use super::settings::{ChangelogProducer, ChangelogSettings, Envelope};
 use super::shape::Shapes;
 use super::store::{Store, StoreError};
 use super::value::Value;
-use crate::format::{Declared, Format, Formats, Side};
-use crate::record::BadRecord;
-use crate::schema::Schema;
+use crate::convert::format::{Declared, Format, Formats, Side};
+use crate::model::{BadRecord, Schema};
 
 pub struct Changelog {
     settings: ChangelogSettings,

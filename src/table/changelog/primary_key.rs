@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::record::BadRecord;
+use crate::model::BadRecord;
 use crate::table::key::{Key, no_key};
 use crate::table::spelling;
 use crate::table::store::{StateKey, Store, StoreError};

@@ -1,6 +1,6 @@
 //! The row that a `-U` or `-D` carries.
 
-use crate::record::BadRecord;
+use crate::model::BadRecord;
 use crate::table::json;
 use crate::table::row::Row;
 

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use tracing::warn;
 
 use super::order::{Order, Rank, Unit};
-use crate::record::BadRecord;
+use crate::model::BadRecord;
 use crate::table::codec::{Encode, Malformed, Reader};
 use crate::table::connect::Type;
 use crate::table::event::Context;

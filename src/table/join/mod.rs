@@ -27,9 +27,8 @@ use super::settings::{Envelope, HeadersFrom, JoinKind, JoinSettings, JoinTable};
 use super::shape::Shapes;
 use super::store::{RowId, StateKey, Store, StoreError, Stored};
 use super::{moved, spelling};
-use crate::format::{Format, Side};
-use crate::record::BadRecord;
-use crate::schema::Schema;
+use crate::convert::format::{Format, Side};
+use crate::model::{BadRecord, Schema};
 
 const LEFT: usize = 0;
 /// How much of a fan-out one call emits.

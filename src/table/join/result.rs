@@ -7,8 +7,8 @@ use serde_json::json;
 use smallvec::SmallVec;
 
 use super::stored::JoinRow;
-use crate::format::avro::datum::{AvroSchema, Printer};
-use crate::schema::Schema;
+use crate::convert::format::avro::datum::{AvroSchema, Printer};
+use crate::model::Schema;
 use crate::table::codec::Malformed;
 use crate::table::json::quote;
 use crate::table::operator::Datum;

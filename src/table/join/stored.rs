@@ -2,8 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::message::Properties;
-use crate::record::Header;
+use crate::model::{Header, Properties};
 use crate::table::codec::{Encode, Malformed, Reader};
 use crate::table::shape::{put_shape_id, read_shape_id};
 use crate::table::store::{RowId, Stored};

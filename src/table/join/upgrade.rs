@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 
 use super::stored::{JoinRow, StoredKey, Trigger};
 use super::{Join, LEFT, Outcome, PAGE_BYTES, PAGE_ROWS, read_rows};
-use crate::format::Format;
-use crate::message::Properties;
+use crate::convert::format::Format;
+use crate::model::Properties;
 use crate::table::codec::Malformed;
 use crate::table::event::Action;
 use crate::table::key::Key;

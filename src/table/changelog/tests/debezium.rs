@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::{NOTHING, avro, event, names, rig, row, tombstone};
-use crate::format::Format;
+use crate::convert::format::Format;
 use crate::table::testing::{Input, Rig, record};
 use crate::table::{ChangelogProducer, ChangelogSettings, DecimalFormat, Envelope};
 

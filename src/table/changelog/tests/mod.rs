@@ -3,7 +3,7 @@ mod model;
 
 use serde_json::{Value as Json, json};
 
-use crate::format::Format;
+use crate::convert::format::Format;
 use crate::table::testing::{Input, Log, Payload, Rig, record};
 use crate::table::{ChangelogProducer, ChangelogSettings, Envelope, OperatorSettings};
 

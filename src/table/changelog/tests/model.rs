@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
-use crate::format::Format;
+use crate::convert::format::Format;
 use crate::table::testing::{Input, Payload, Rig, Seen, record};
 use crate::table::{ChangelogProducer, ChangelogSettings, OperatorSettings};
 

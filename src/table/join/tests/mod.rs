@@ -4,7 +4,7 @@ mod upgrade;
 use serde_json::json;
 
 use super::PAGE_ROWS;
-use crate::format::Format;
+use crate::convert::format::Format;
 use crate::table::testing::{Input, Log, Payload, Rig, lines, record};
 use crate::table::{Envelope, JoinKind, JoinSettings, JoinTable, OperatorSettings};
 

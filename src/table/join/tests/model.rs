@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value as Json, json};
 
 use super::{rig, settings};
-use crate::format::Format;
+use crate::convert::format::Format;
 use crate::table::testing::{Input, Payload, Seen, record};
 use crate::table::{HeadersFrom, JoinKind, JoinSettings};
 

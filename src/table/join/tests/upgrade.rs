@@ -1,7 +1,7 @@
 //! States as version 0.1 left them, with keys and rows as they were spelled.
 
 use super::{rig, row, settings};
-use crate::format::Format;
+use crate::convert::format::Format;
 use crate::table::JoinKind;
 use crate::table::join::stored::{JoinRow, StoredKey};
 use crate::table::store::{RowId, StateKey, Store};

@@ -1,0 +1,175 @@
+//! A Pulsar broker's rules for names, marks, sizes and chunks, as real ones were seen to behave.
+
+use std::collections::{HashSet, VecDeque};
+
+use crate::bridge::{Failure, Generation, ProducerId, ReadBack, Receipt};
+
+/// A producer's name: the Kafka partition of its lane, and its generation.
+pub type Name = (Option<usize>, Generation);
+/// The target's partitions come after the dead-letter topic's one.
+pub const DEAD_LETTERS: usize = 0;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Message {
+    pub kafka_partition: usize,
+    pub record: usize,
+    pub line: usize,
+    /// When the instance that sent it was born.
+    pub sender_born: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub lowest_id: u64,
+    pub highest_id: u64,
+    /// Empty in the first of a message's two chunks.
+    pub messages: Vec<Message>,
+    /// The uuid of a chunked message.
+    pub chunk_of: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Reply {
+    Receipt(Receipt),
+    Failure(Failure),
+}
+
+/// One opening of a producer, as the network and the broker have it.
+pub struct Link {
+    pub producer: ProducerId,
+    pub instance: usize,
+    pub partition: usize,
+    pub name: Name,
+    pub is_open: bool,
+    /// `None` closes the producer.
+    pub requests: VecDeque<Option<Frame>>,
+    pub replies: VecDeque<Reply>,
+}
+
+#[derive(Default)]
+pub struct Partition {
+    /// Taken and not persisted, with the link that awaits the receipt.
+    pending: VecDeque<(usize, Frame)>,
+    /// The highest id pushed and the highest persisted.
+    marks: Vec<(Name, u64, u64)>,
+}
+
+pub struct Broker {
+    pub partitions: Vec<Partition>,
+    /// Every frame in the order of storing, with its partition.
+    pub stored: Vec<(usize, Name, Frame)>,
+    pub links: Vec<Link>,
+    pub deduplicates: bool,
+    pub frame_limit: usize,
+}
+
+impl Partition {
+    fn marks(&mut self, name: Name) -> (&mut u64, &mut u64) {
+        let known = self.marks.iter().position(|marks| marks.0 == name).unwrap_or_else(|| {
+            self.marks.push((name, 0, 0));
+            self.marks.len() - 1
+        });
+        let (_, pushed, persisted) = &mut self.marks[known];
+        (pushed, persisted)
+    }
+}
+
+impl Broker {
+    pub fn holder(&self, partition: usize, name: Name) -> Option<usize> {
+        self.links.iter().rposition(|it| it.is_open && it.partition == partition && it.name == name)
+    }
+
+    /// The mark that a producer is told as it opens.
+    pub fn mark(&mut self, partition: usize, name: Name) -> Option<u64> {
+        Some(*self.partitions[partition].marks(name).0)
+            .filter(|&mark| mark > 0 && self.deduplicates)
+    }
+
+    /// The messages of this name that a reader finds above an id, once all that was taken is stored.
+    pub fn read_back(&mut self, partition: usize, name: Name, above: u64) -> ReadBack {
+        while !self.partitions[partition].pending.is_empty() {
+            self.persist(partition);
+        }
+        let frames = self.stored.iter().filter(|it| (it.0, it.1) == (partition, name));
+        let frames = frames.map(|it| &it.2).filter(|it| !it.messages.is_empty());
+        frames.filter(|it| it.highest_id > above).map(|it| it.lowest_id..=it.highest_id).collect()
+    }
+
+    /// Takes the link's next request. Refusals and duplicates are answered ahead of receipts.
+    pub fn take(&mut self, id: usize, is_corrupt: bool) {
+        let link = &mut self.links[id];
+        let frame = match link.requests.pop_front() {
+            Some(Some(frame)) if link.is_open => frame,
+            Some(None) => return link.is_open = false,
+            _ => return,
+        };
+        if is_corrupt || frame.chunk_of.is_none() && frame.messages.len() > self.frame_limit {
+            return link.replies.push_back(Reply::Failure(Failure::Refused));
+        }
+        let partition = &mut self.partitions[link.partition];
+        let (pushed, persisted) = partition.marks(link.name);
+        if self.deduplicates && !frame.messages.is_empty() {
+            if frame.lowest_id <= *persisted {
+                return link.replies.push_back(Reply::Receipt(Receipt::Duplicate(frame.lowest_id)));
+            }
+            if frame.lowest_id <= *pushed {
+                return link.replies.push_back(Reply::Failure(Failure::Closed));
+            }
+            *pushed = frame.highest_id;
+        }
+        partition.pending.push_back((id, frame));
+    }
+
+    pub fn persist(&mut self, partition: usize) {
+        let partition = &mut self.partitions[partition];
+        let Some((link, frame)) = partition.pending.pop_front() else { return };
+        let link = &mut self.links[link];
+        if !frame.messages.is_empty() {
+            *partition.marks(link.name).1 = frame.highest_id;
+        }
+        if link.is_open {
+            link.replies.push_back(Reply::Receipt(Receipt::Stored(frame.lowest_id)));
+        }
+        self.stored.push((link.partition, link.name, frame));
+    }
+
+    /// Ends a link. Of the replies on their way, the first `replies_kept` still arrive.
+    pub fn cut(&mut self, id: usize, replies_kept: usize) {
+        let link = &mut self.links[id];
+        if std::mem::take(&mut link.is_open) {
+            link.requests.clear();
+            link.replies.truncate(replies_kept);
+            link.replies.push_back(Reply::Failure(Failure::Closed));
+        }
+    }
+
+    /// Loads the partition anew, with marks taken from every stored frame, first chunks too.
+    pub fn unload(&mut self, index: usize) {
+        for id in 0..self.links.len() {
+            if self.links[id].partition == index {
+                self.cut(id, 0);
+            }
+        }
+        let partition = &mut self.partitions[index];
+        *partition = Partition::default();
+        for (_, name, frame) in self.stored.iter().filter(|stored| stored.0 == index) {
+            let (pushed, persisted) = partition.marks(*name);
+            *persisted = frame.highest_id.max(*persisted);
+            *pushed = *persisted;
+        }
+    }
+
+    /// What consumers see, by partition. A last chunk is a message only after its first.
+    pub fn messages(&self) -> impl Iterator<Item = (usize, &Message)> {
+        let mut begun = HashSet::new();
+        let mut is_whole =
+            move |frame: &Frame| frame.chunk_of.is_none_or(|uuid| !begun.insert(uuid));
+        let frames = self.stored.iter().filter(move |(_, _, frame)| is_whole(frame));
+        frames.flat_map(|(partition, _, frame)| frame.messages.iter().map(|it| (*partition, it)))
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.partitions.iter().all(|it| it.pending.is_empty())
+            && self.links.iter().all(|it| it.requests.is_empty())
+    }
+}

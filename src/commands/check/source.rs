@@ -1,0 +1,159 @@
+//! Kafka's side: the login, the topics, the group, and a few records.
+
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use super::{Report, group, sample};
+use crate::config::Connector;
+use crate::kafka::{Buffers, Error, Partition, Probe, TopicInfo};
+use crate::model::{Schema, Topics};
+use crate::pulsar::Client;
+use crate::registry::Registry;
+use crate::runtime::tables;
+
+/// A Kafka topic, and the schemas that its messages are known to have.
+pub struct Source {
+    pub topic: String,
+    /// Zero if it is missing, or Kafka does not say.
+    pub partitions: u32,
+    pub schemas: Vec<Arc<Schema>>,
+}
+
+/// Named topics are returned even if Kafka is down, so that their targets are still checked.
+pub fn check(
+    connector: &Connector,
+    registry: Option<&Registry>,
+    pulsar: (&Client, &Handle),
+    mut report: Report,
+) -> Vec<Source> {
+    let mut sources = Vec::new();
+    if connector.table.is_some() {
+        sources.push(Source::new(connector, tables::target_topic(connector)));
+    } else if let Topics::Named(names) = &connector.source.topics {
+        sources.extend(names.iter().map(|name| Source::new(connector, name)));
+    }
+    if let Err(error) = look(connector, registry, pulsar, &mut sources, &mut report) {
+        report.error(error);
+    }
+    sources
+}
+
+impl Source {
+    fn new(connector: &Connector, topic: &str) -> Self {
+        let fixed = tables::output_formats(connector).fixed_schema().flatten();
+        Self { topic: topic.into(), partitions: 0, schemas: fixed.into_iter().collect() }
+    }
+}
+
+fn look(
+    connector: &Connector,
+    registry: Option<&Registry>,
+    pulsar: (&Client, &Handle),
+    sources: &mut Vec<Source>,
+    report: &mut Report,
+) -> Result<(), Error> {
+    let source = &connector.source;
+    let probe = Probe::new(&source.client, &source.group_id, Buffers::within(8 << 20))?;
+    let mut topics = match probe.describe_matching(&source.topics) {
+        // The first question also pays for the connection and the login.
+        Err(Error::Failed { .. }) => probe.describe_matching(&source.topics)?,
+        first_try => first_try?,
+    };
+    report.ok(format!("Kafka at {} answers", source.client.bootstrap_servers()));
+    if let Topics::Pattern(_) = source.topics {
+        sources.extend(topics.iter().map(|topic| Source::new(connector, &topic.name)));
+        if topics.is_empty() {
+            let cure = "check topicPattern, which must match a whole name, and the login's rights";
+            report.warn("no Kafka topic matches the pattern", cure);
+        }
+    }
+    let mut names: Vec<_> = sources.iter().map(|source| source.topic.clone()).collect();
+    if connector.table.is_some() {
+        names = tables::input_topics(connector);
+        topics = probe.describe(&names)?;
+    }
+    if has_rights(connector, &probe, &topics, report) {
+        group::check(connector, pulsar, report).unwrap_or_else(|error| report.error(error));
+        check_table(connector, report);
+    }
+    for name in names {
+        if !topics.iter().any(|topic| topic.name == name) {
+            let cure = "create it, or correct its name. A run waits for it";
+            report.warn(format!("the Kafka topic {name} does not exist"), cure);
+        }
+    }
+    for source in sources.iter_mut() {
+        let found = topics.iter().find(|topic| topic.name == source.topic);
+        source.partitions = found.map_or(0, |topic| topic.partitions.unsigned_abs());
+    }
+    let partitions = positions(connector, &probe, &topics, report)?;
+    report_expired(&partitions, report);
+    sample::check((connector, registry), &probe, &partitions, sources, report)
+}
+
+/// Reports those that are missing. The right to read a topic shows only when it is read.
+fn has_rights(
+    connector: &Connector,
+    probe: &Probe,
+    topics: &[TopicInfo],
+    report: &mut Report,
+) -> bool {
+    let source = &connector.source;
+    let mut missing = match connector.table {
+        Some(_) => tables::missing_rights(connector).unwrap_or_else(|why| vec![why]),
+        None => Vec::new(),
+    };
+    if topics.first().is_some_and(|topic| !probe.may_join(&topic.name)) {
+        missing.push(format!(
+            "Kafka at {} denies Read on group {}. Grant it to the connector's user",
+            source.client.bootstrap_servers(),
+            source.group_id
+        ));
+    }
+    missing.iter().for_each(|line| report.error(line));
+    missing.is_empty()
+}
+
+fn check_table(connector: &Connector, report: &mut Report) {
+    match connector.table.as_ref().map(|_| tables::obstacles(connector)) {
+        Some(Ok(found)) => {
+            found.stops.into_iter().for_each(|why| report.error(why));
+            found.warnings.into_iter().for_each(|(risk, cure)| report.warn(risk, cure));
+        }
+        Some(Err(why)) => report.error(why),
+        None => {}
+    }
+}
+
+/// Of the partitions that Kafka can serve. The first of a topic that it cannot is reported.
+fn positions(
+    connector: &Connector,
+    probe: &Probe,
+    topics: &[TopicInfo],
+    report: &mut Report,
+) -> Result<Vec<Partition>, Error> {
+    let all: Vec<_> = topics.iter().flat_map(TopicInfo::each_partition).collect();
+    let (mut served, mut reported) = (Vec::new(), None);
+    for (at, log) in all.iter().zip(probe.logs(&all)?) {
+        match log {
+            Ok(_) => served.push(at.clone()),
+            Err(error) if reported.replace(&at.topic) != Some(&at.topic) => report.error(error),
+            Err(_) => {}
+        }
+    }
+    probe.positions(&connector.source.group_id, connector.source.start, &served)
+}
+
+fn report_expired(partitions: &[Partition], report: &mut Report) {
+    for topic in partitions.chunk_by(|a, b| a.at.topic == b.at.topic) {
+        let lost = |it: &Partition| it.committed.map_or(0, |offset| (it.start - offset).max(0));
+        let (expired, name) = (topic.iter().map(lost).sum::<i64>(), &topic[0].at.topic);
+        if expired > 0 {
+            report.fail(
+                format!("Kafka removed {expired} records of {name} before they were copied"),
+                "they cannot be had again. Raise the topic's retention to outlast a stop",
+            );
+        }
+    }
+}

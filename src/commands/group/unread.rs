@@ -1,0 +1,143 @@
+//! The records that a group has yet to read, and which of them are still to be found in Pulsar.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::ControlFlow;
+
+use crate::commands::Result;
+use crate::commands::convert::{Converters, SizeLimit};
+use crate::commands::kafka::Kafka;
+use crate::commands::servers::Servers;
+use crate::config::Connector;
+use crate::kafka::{Log, Partition, TopicPartition};
+use crate::observe::progress;
+use crate::runtime::restored::published_to_target;
+
+/// A bit a record, by offset divided by 64.
+type Offsets = BTreeMap<i64, u64>;
+
+pub struct Unread {
+    /// The group's offset in each of the target's partitions, and then in each of its others.
+    stands: Vec<i64>,
+    sought: Vec<Offsets>,
+    /// Records that are bad now, or may be too large. Pulsar may hold them, but need not.
+    excused: Vec<Offsets>,
+    /// Records that `restore --native` wrote, by the publish time of their originals.
+    restored: Vec<(u64, usize, i64)>,
+    /// Offsets from an open transaction on. The bridge copies them once it ends.
+    pub held_back: u64,
+}
+
+impl Unread {
+    /// `others` are the rest of what the group reads, which another file may copy to this target.
+    pub fn read(
+        connector: &Connector,
+        kafka: &Kafka,
+        servers: &Servers,
+        partitions: &[Partition],
+        others: &[(TopicPartition, Log)],
+        offsets: &HashMap<TopicPartition, i64>,
+    ) -> Result<Self> {
+        // An offset past the end is from before the topic was re-created.
+        let stand = |at: &TopicPartition, end: i64| {
+            offsets.get(at).copied().filter(|offset| *offset <= end).unwrap_or(0)
+        };
+        let next = |it: &Partition| stand(&it.at, it.end).max(it.start);
+        let ranges: Vec<_> = partitions
+            .iter()
+            .map(|it| (it.at.clone(), next(it).min(it.stable_end)..it.stable_end))
+            .collect();
+        let ours = partitions.iter().map(|it| stand(&it.at, it.end));
+        let mut unread = Self {
+            stands: ours.chain(others.iter().map(|(at, log)| stand(at, log.end))).collect(),
+            sought: vec![BTreeMap::new(); partitions.len()],
+            excused: vec![BTreeMap::new(); partitions.len()],
+            restored: Vec::new(),
+            held_back: partitions
+                .iter()
+                .map(|it| it.end.abs_diff(next(it).max(it.stable_end)))
+                .sum(),
+        };
+        let lag = ranges.iter().map(|(_, range)| range.end.abs_diff(range.start)).sum();
+        let progress = progress::bar("reading Kafka", Some(lag));
+        let mut converters = Converters::new(connector, servers.registry.clone());
+        let limit = SizeLimit::of(connector, servers)?;
+        kafka.scan(&ranges, |partition, record| {
+            let converted = converters.convert(record, |mut messages| {
+                let count = messages.len();
+                (count > 0, (0..count).any(|index| limit.may_bar(&messages.get(index))))
+            })?;
+            // What is bad now may have been good when it was copied.
+            let (is_sought, is_excused) = converted.unwrap_or((true, true));
+            if is_sought {
+                insert(&mut unread.sought[partition], record.offset);
+            }
+            if is_excused {
+                insert(&mut unread.excused[partition], record.offset);
+            }
+            if let Some(published_ms) = published_to_target(connector, record) {
+                unread.restored.push((published_ms, partition, record.offset));
+            }
+            progress.inc(1);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(unread)
+    }
+
+    pub fn is_read(&self, partition: usize, offset: i64) -> bool {
+        offset < self.stands[partition]
+    }
+
+    pub fn find(&mut self, partition: usize, offset: i64) {
+        let word = self.sought.get_mut(partition).and_then(|words| words.get_mut(&(offset / 64)));
+        if let Some(word) = word {
+            *word &= !bit(offset);
+        }
+    }
+
+    /// The subscription gets a restored record's original, if Pulsar still holds one that old.
+    pub fn find_originals(&mut self, first_native_ms: u64) {
+        for (published_ms, partition, offset) in std::mem::take(&mut self.restored) {
+            if published_ms >= first_native_ms {
+                self.find(partition, offset);
+            }
+        }
+    }
+
+    pub fn sought(&self) -> u64 {
+        self.sought.iter().flat_map(BTreeMap::values).map(|word| u64::from(word.count_ones())).sum()
+    }
+
+    /// How many of those still sought the error policy accounts for.
+    pub fn bad(&self) -> u64 {
+        let in_both = |(sought, excused): (&Offsets, &Offsets)| {
+            let both = |(index, word): (&i64, &u64)| word & sought.get(index).unwrap_or(&0);
+            excused.iter().map(both).map(|word| u64::from(word.count_ones())).sum::<u64>()
+        };
+        self.sought.iter().zip(&self.excused).map(in_both).sum()
+    }
+
+    /// Those still sought that the bridge has passed, and so will not send.
+    pub fn missing<'a>(
+        &self,
+        partitions: &'a [Partition],
+    ) -> impl Iterator<Item = (&'a TopicPartition, i64)> {
+        let each = self.sought.iter().zip(&self.excused).zip(partitions);
+        each.flat_map(|((words, excused), partition)| {
+            let offsets = words.iter().flat_map(move |(index, word)| {
+                let word = word & !excused.get(index).unwrap_or(&0);
+                (index * 64..(index + 1) * 64).filter(move |offset| word & bit(*offset) != 0)
+            });
+            offsets
+                .take_while(|offset| *offset < partition.resume)
+                .map(|offset| (&partition.at, offset))
+        })
+    }
+}
+
+fn insert(offsets: &mut Offsets, offset: i64) {
+    *offsets.entry(offset / 64).or_default() |= bit(offset);
+}
+
+fn bit(offset: i64) -> u64 {
+    1 << (offset % 64)
+}

@@ -1,0 +1,169 @@
+//! A connector's Kafka, seen from outside its group.
+
+mod scan;
+mod standing;
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+pub use self::standing::Standing;
+use super::{Error, Place, Result};
+use crate::config::Connector;
+use crate::kafka::{
+    self, Buffers, ErrorCode, Partition, Probe, TopicInfo, TopicPartition, TopicSettings,
+};
+use crate::model::Topics;
+use crate::runtime::tables;
+
+/// How long Kafka may stay away before a command gives up.
+const PATIENCE: Duration = Duration::from_secs(30);
+const BUFFER_BYTES: usize = 32 << 20;
+
+pub struct Kafka<'a> {
+    connector: &'a Connector,
+    probe: Probe,
+    /// The id that each topic had when we first saw it.
+    topic_ids: Mutex<HashMap<String, u128>>,
+}
+
+impl<'a> Kafka<'a> {
+    pub fn of(connector: &'a Connector) -> Result<Self> {
+        let source = &connector.source;
+        let probe = Probe::new(&source.client, &source.group_id, Buffers::within(BUFFER_BYTES))?;
+        Ok(Self { connector, probe, topic_ids: Mutex::default() })
+    }
+
+    /// Every partition that the connector reads, by topic and number.
+    pub fn partitions(&self) -> Result<Vec<Partition>> {
+        let all = self.inputs()?;
+        patiently(|| self.probe.positions(&self.connector.source, &all))
+    }
+
+    fn inputs(&self) -> Result<Vec<TopicPartition>> {
+        match self.connector.table {
+            None => self.partitions_of(&self.connector.source.topics),
+            Some(_) => self.partitions_of(&Topics::Named(tables::input_topics(self.connector))),
+        }
+    }
+
+    /// Where the output of a changelog or join waits for Pulsar. Empty before its first run.
+    pub fn outbox(&self) -> Result<Vec<Partition>> {
+        if self.connector.table.is_none() {
+            return Ok(Vec::new());
+        }
+        let source = tables::bridge_source(self.connector);
+        let all = self.existing(&source.topics)?;
+        patiently(|| self.probe.positions(&source, &all))
+    }
+
+    /// The partitions of those of `topics` that exist, whether or not the connector reads them.
+    pub fn logs_of(&self, topics: Vec<String>) -> Result<Vec<(TopicPartition, kafka::Log)>> {
+        let all = self.existing(&Topics::Named(topics))?;
+        let logs = patiently(|| self.probe.all_logs(&all))?;
+        Ok(all.into_iter().zip(logs).collect())
+    }
+
+    /// A topic that is named must exist.
+    pub fn partitions_of(&self, topics: &Topics) -> Result<Vec<TopicPartition>> {
+        let found = self.describe(topics)?;
+        if let Topics::Named(names) = topics
+            && let Some(missing) =
+                names.iter().find(|name| found.iter().all(|it| it.name != **name))
+        {
+            let servers = self.connector.source.client.bootstrap_servers();
+            return Err(format!("Kafka at {servers} has no topic {missing}").into());
+        }
+        Ok(found.iter().flat_map(|topic| topic.each_partition()).collect())
+    }
+
+    fn describe(&self, topics: &Topics) -> Result<Vec<TopicInfo>> {
+        let found = patiently(|| self.probe.describe_matching(topics))?;
+        let mut ids = self.topic_ids.lock();
+        for topic in &found {
+            ids.entry(topic.name.clone()).or_insert(topic.id);
+        }
+        Ok(found)
+    }
+
+    fn refuse_recreated<'p>(
+        &self,
+        partitions: impl Iterator<Item = &'p TopicPartition> + Clone,
+    ) -> Result<()> {
+        let names = partitions.clone().map(|at| at.topic.clone()).collect();
+        let found = self.describe(&Topics::Named(names))?;
+        let now: HashMap<_, _> = found.iter().map(|it| (&it.name, it.id)).collect();
+        let first = self.topic_ids.lock();
+        let mut recreated = partitions.filter(|at| now.get(&at.topic) != first.get(&at.topic));
+        recreated.next().map_or(Ok(()), |at| Err(scan::changed(at)))
+    }
+
+    /// `None` if the login may not read them, or the service does not tell.
+    pub fn topic_settings(&self, topic: &str) -> Result<Option<TopicSettings>> {
+        patiently(|| match self.probe.topic_settings(&[topic]).and_then(|mut all| all.remove(0)) {
+            Err(error) if error.code().is_some() && error.is_lasting() => {
+                tracing::warn!("{error}; taking them to be Kafka's defaults");
+                Ok(None)
+            }
+            settings => settings.map(Some),
+        })
+    }
+
+    pub fn committed(&self, group: &str) -> Result<HashMap<TopicPartition, i64>> {
+        let offsets = patiently(|| self.probe.committed(group))?;
+        Ok(offsets.into_iter().map(|(at, committed)| (at, committed.offset)).collect())
+    }
+
+    pub fn members(&self, group: &str) -> Result<usize> {
+        Ok(patiently(|| self.probe.members(group))?.len())
+    }
+
+    pub fn refuse_members(&self, group: &str, cure: &str) -> Result<()> {
+        match self.members(group)? {
+            0 => Ok(()),
+            members => Err(Error::Failed(format!(
+                "group {group} is active: it has members ({members}). {cure}. A member that was \
+                 killed counts until its session times out"
+            ))),
+        }
+    }
+
+    /// The offset of `place` in each partition, within what that partition holds.
+    pub fn locate(&self, partitions: &[Partition], place: Place) -> Result<Vec<i64>> {
+        let each = partitions.iter();
+        Ok(match place {
+            Place::Earliest => each.map(|it| it.start).collect(),
+            Place::Latest => each.map(|it| it.end).collect(),
+            Place::Committed => each.map(|it| it.resume).collect(),
+            Place::Offset(offset) => each.map(|it| offset.min(it.end).max(it.start)).collect(),
+            Place::Time { unix_ms } => {
+                let all: Vec<_> = partitions.iter().map(|it| it.at.clone()).collect();
+                let found = patiently(|| self.probe.offsets_at(&all, unix_ms))?;
+                each.zip(found).map(|(it, found)| found.unwrap_or(it.end)).collect()
+            }
+        })
+    }
+
+    pub fn commit(&self, offsets: &[(TopicPartition, i64)]) -> Result<()> {
+        patiently(|| self.probe.commit(offsets))
+    }
+}
+
+fn patiently<T>(mut attempt: impl FnMut() -> std::result::Result<T, kafka::Error>) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match attempt() {
+            Err(error) if may_pass(&error) && started.elapsed() < PATIENCE => {
+                tracing::warn!("{error}; trying again");
+                std::thread::sleep(Duration::from_millis(500));
+            }
+            outcome => return Ok(outcome?),
+        }
+    }
+}
+
+/// We are in no group, so `UnknownMemberId` says that the one we commit for has members.
+fn may_pass(error: &kafka::Error) -> bool {
+    !error.is_lasting() && error.code() != Some(ErrorCode::UnknownMemberId)
+}

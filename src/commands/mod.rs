@@ -1,0 +1,22 @@
+//! The steps of a move other than the copying: looking ahead, checking, moving consumers, going back.
+//!
+//! Each returns a report, and leaves printing it to `cli`.
+
+pub mod check;
+mod convert;
+mod error;
+pub mod group;
+mod kafka;
+pub mod offsets;
+mod origin;
+mod outages;
+mod place;
+pub mod preview;
+pub mod restore;
+mod servers;
+pub mod status;
+pub mod verify;
+
+pub use error::{Error, Result};
+pub use outages::Outages;
+pub use place::{Place, parse_time};

@@ -1,0 +1,126 @@
+//! Moving a stopped connector.
+
+use serde::Serialize;
+
+use super::kafka::Kafka;
+use super::{Error, Place, Result};
+use crate::bridge::{Checkpoint, Destination};
+use crate::config::{Connector, Source};
+use crate::kafka::{Buffers, Committed, Partition, Probe};
+use crate::runtime::tables;
+use crate::table::TableSettings;
+
+const STOP_FIRST: &str = "Stop the connector first";
+
+pub struct Request {
+    pub to: Place,
+    pub topic: Option<String>,
+    pub partition: Option<i32>,
+    pub dry_run: bool,
+    pub discard_state: bool,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub group: String,
+    pub dry_run: bool,
+    pub clears_state: bool,
+    pub partitions: Vec<Move>,
+}
+
+#[derive(Serialize)]
+pub struct Move {
+    pub topic: String,
+    pub partition: i32,
+    pub from: Option<i64>,
+    pub to: i64,
+    /// Offsets passed over, or, below zero, read again.
+    pub change: i64,
+}
+
+pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
+    let is_afresh =
+        request.to == Place::Earliest && request.topic.is_none() && request.partition.is_none();
+    let clears_state = connector.table.is_some() && is_afresh;
+    let keeps_rows = connector.table.as_ref().is_some_and(TableSettings::keeps_rows);
+    if keeps_rows && !is_afresh && request.to != Place::Committed {
+        return Err(Error::Usage(
+            "a changelog or join keeps state that matches its position, so it can only start \
+             afresh: use --to earliest, for all of its topics"
+                .into(),
+        ));
+    }
+    let group = &connector.source.group_id;
+    let kafka = Kafka::of(connector)?;
+    kafka.refuse_members(group, STOP_FIRST)?;
+
+    let mut partitions = kafka.partitions()?;
+    partitions.retain(|it| {
+        request.topic.as_ref().is_none_or(|topic| *topic == it.at.topic)
+            && request.partition.is_none_or(|partition| partition == it.at.partition)
+    });
+    let Some(highest) = partitions.iter().map(|it| it.end).max() else {
+        return Err(format!("{} reads no such partition", connector.name).into());
+    };
+    // Most likely a time in milliseconds. Taken as the end, it would skip every record.
+    if let Place::Offset(offset) = request.to
+        && offset > highest
+    {
+        return Err(
+            format!("no partition reaches offset {offset}: the highest end is {highest}").into()
+        );
+    }
+    let offsets = kafka.locate(&partitions, request.to)?;
+    let bridge_source = match connector.table {
+        Some(_) => tables::bridge_source(connector),
+        None => connector.source.clone(),
+    };
+    if connector.table.is_some() {
+        kafka.refuse_members(&bridge_source.group_id, STOP_FIRST)?;
+    }
+    if clears_state
+        && !request.discard_state
+        && let Some(loss) = tables::reset_would_lose(connector)?
+    {
+        return Err(format!("{loss}. To start afresh all the same, add --discard-state").into());
+    }
+    match request.to {
+        _ if request.dry_run => {}
+        Place::Committed if connector.table.is_some() => go_on(&bridge_source, &kafka.outbox()?)?,
+        Place::Committed => go_on(&bridge_source, &partitions)?,
+        _ => {
+            if clears_state {
+                // In this order, a failure between the two leaves a connector that refuses to start.
+                tables::reset(connector)?;
+            }
+            let commits = partitions.iter().map(|it| it.at.clone()).zip(offsets.iter().copied());
+            kafka.commit(&commits.collect::<Vec<_>>())?;
+        }
+    }
+    let moves = partitions.into_iter().zip(offsets).map(|(it, to)| Move {
+        topic: it.at.topic,
+        partition: it.at.partition,
+        from: it.committed,
+        to,
+        change: to - it.resume,
+    });
+    Ok(Report {
+        group: group.clone(),
+        dry_run: request.dry_run,
+        clears_state,
+        partitions: moves.collect(),
+    })
+}
+
+/// Frees the group's offsets for whatever target the file names now. Each keeps its checkpoint, so
+/// that a target which is the same after all gets nothing twice.
+fn go_on(source: &Source, partitions: &[Partition]) -> Result<()> {
+    let probe = Probe::new(&source.client, &source.group_id, Buffers::within(0))?;
+    let stored = probe.committed(&source.group_id)?;
+    let freed = |it: &Partition| {
+        let checkpoint = stored.get(&it.at).and_then(|it| Checkpoint::parse(&it.metadata).ok()?);
+        let offset = checkpoint.and(it.committed).unwrap_or(it.resume);
+        (it.at.clone(), Committed { offset, metadata: Destination::Any.metadata(checkpoint) })
+    };
+    Ok(probe.commit_with_metadata(&partitions.iter().map(freed).collect::<Vec<_>>())?)
+}

@@ -1,0 +1,124 @@
+//! Which Kafka record a message came from, by its properties.
+
+use std::collections::HashMap;
+
+use super::{Error, Result};
+use crate::config::Connector;
+use crate::convert::message::property;
+use crate::kafka::TopicPartition;
+use crate::model::{Properties, Topics};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin<'a> {
+    pub topic: Option<&'a str>,
+    pub partition: Option<i32>,
+    pub offset: Option<i64>,
+    /// Where the record was split into lines.
+    pub line: Option<u32>,
+}
+
+impl<'a> Origin<'a> {
+    pub fn of(properties: &'a Properties) -> Self {
+        let mut origin = Self::default();
+        for (name, value) in properties.iter() {
+            match name {
+                property::TOPIC => origin.topic = Some(value),
+                property::PARTITION => origin.partition = value.parse().ok().filter(|it| *it >= 0),
+                property::OFFSET => origin.offset = value.parse().ok().filter(|it| *it >= 0),
+                property::LINE => origin.line = value.parse().ok(),
+                _ => {}
+            }
+        }
+        origin
+    }
+}
+
+/// Whether a message was published to Pulsar directly, as far as its properties tell.
+pub fn is_native(properties: &Properties) -> bool {
+    !properties.iter().any(|(name, _)| name.starts_with(property::RESERVED_PREFIX))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Traced {
+    /// `partition` is the number that the [`Tracer`] was given for it.
+    Ours {
+        partition: usize,
+        offset: i64,
+        line: u32,
+    },
+    /// From a Kafka partition that it was not given.
+    Foreign,
+    NoOrigin,
+}
+
+pub struct Tracer<'a> {
+    indexes: HashMap<(&'a str, i32), usize>,
+    /// The topic that messages need not name, as no other goes to their target.
+    implied_topic: Option<&'a str>,
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(
+        connector: &Connector,
+        partitions: impl IntoIterator<Item = (usize, &'a TopicPartition)>,
+    ) -> Self {
+        let mut partitions = partitions.into_iter().peekable();
+        let first = partitions.peek().map(|(_, at)| at.topic.as_str());
+        Self {
+            indexes: partitions.map(|(index, at)| ((&*at.topic, at.partition), index)).collect(),
+            implied_topic: first.filter(|_| !connector.metadata.topic),
+        }
+    }
+
+    pub fn trace(&self, properties: &Properties) -> Traced {
+        let Origin { topic, partition, offset, line } = Origin::of(properties);
+        let (Some(topic), Some(partition), Some(offset)) =
+            (topic.or(self.implied_topic), partition, offset)
+        else {
+            return Traced::NoOrigin;
+        };
+        let ours = |&partition| Traced::Ours { partition, offset, line: line.unwrap_or(0) };
+        self.indexes.get(&(topic, partition)).map_or(Traced::Foreign, ours)
+    }
+}
+
+pub fn refuse_tables(connector: &Connector, command: &str) -> Result<()> {
+    match connector.table {
+        None => Ok(()),
+        Some(_) => Err(Error::Usage(format!(
+            "{} is a changelog or join, whose messages are not copies of records, so {command} does \
+             not apply to it",
+            connector.name
+        ))),
+    }
+}
+
+pub fn require_origin(connector: &Connector, command: &str) -> Result<()> {
+    refuse_tables(connector, command)?;
+    if connector.target.0.starts_with("non-persistent://") {
+        return Err(Error::Usage(format!(
+            "{command} has nothing to read: {} keeps no messages",
+            connector.target.0
+        )));
+    }
+    let is_topic_implied = connector.target.0.contains("{topic}")
+        || matches!(&connector.source.topics, Topics::Named(names) if names.len() == 1);
+    let metadata = connector.metadata;
+    if metadata.partition && metadata.offset && (metadata.topic || is_topic_implied) {
+        return Ok(());
+    }
+    Err(Error::Usage(format!(
+        "{command} needs the origin properties, which {} does not write. Keep topic, partition and \
+         offset in configs.metadata, or set copyHeadersEnabled to true",
+        connector.name
+    )))
+}
+
+pub fn lacking(count: u64) -> String {
+    format!(
+        "messages lack the origin properties {}, {} and {} ({count} of them)",
+        property::TOPIC,
+        property::PARTITION,
+        property::OFFSET
+    )
+}

@@ -1,0 +1,86 @@
+//! What Pulsar says of the targets. A preview is of use without it, so Pulsar may be away.
+
+use std::collections::HashMap;
+
+use crate::commands::Result;
+use crate::commands::convert::UnlessBad;
+use crate::config::{Connector, NewPartitions};
+use crate::kafka::Partition;
+use crate::model::{BadRecord, Message, Record, TopicName};
+use crate::pulsar::reader::Session;
+use crate::runtime::tables;
+use crate::wire::{Compressor, Single};
+
+pub struct Targets<'a> {
+    connector: &'a Connector,
+    pulsar: &'a Session,
+    sources: &'a [Partition],
+    partition_counts: HashMap<TopicName, Option<u32>>,
+    /// `None` if Pulsar does not answer.
+    size_limit: Option<usize>,
+}
+
+impl<'a> Targets<'a> {
+    pub fn new(connector: &'a Connector, pulsar: &'a Session, sources: &'a [Partition]) -> Self {
+        let size_limit = pulsar.max_message_bytes().inspect_err(|error| {
+            tracing::warn!("{error}; the target's partitions and size limit are not known");
+        });
+        Self {
+            connector,
+            pulsar,
+            sources,
+            partition_counts: HashMap::new(),
+            size_limit: size_limit.ok(),
+        }
+    }
+
+    pub fn check_size(&self, message: &Message) -> UnlessBad<()> {
+        let producer = &self.connector.producer;
+        let Some(limit) = self.size_limit.filter(|_| !producer.chunking) else { return Ok(()) };
+        let size = Single::new(message, &mut Compressor::new(producer.compression)).size();
+        if size <= limit {
+            return Ok(());
+        }
+        let cause = format!("it takes {size} bytes, and Pulsar's limit is {limit}");
+        Err(BadRecord::new("too_large", format!("{cause}. Set producerConfig.chunkingEnabled")))
+    }
+
+    /// The topic, and its partition if it has any and their number is known.
+    pub fn destination(
+        &mut self,
+        record: &Record,
+        message: &Message,
+    ) -> Result<(TopicName, Option<u32>)> {
+        let source = named_after(self.connector, record);
+        let target = self.connector.target_of(source)?;
+        if !self.partition_counts.contains_key(&target) {
+            self.partition_counts.insert(target.clone(), self.partition_count(&target, source));
+        }
+        let count = self.partition_counts[&target];
+        let routed =
+            |count| self.connector.routing.partition_of(message.key, record.partition, count);
+        Ok((target, count.map(routed)))
+    }
+
+    fn partition_count(&self, target: &TopicName, source: &str) -> Option<u32> {
+        self.size_limit?;
+        let found = self.pulsar.partitions(target).inspect_err(|error| {
+            tracing::warn!("{error}; the partitions of {target} are not known");
+        });
+        let count = match found.ok()? {
+            Some(topics) => topics.iter().filter(|topic| *topic != target).count(),
+            None => match self.connector.create_topic.as_ref()?.partitions {
+                NewPartitions::Count(count) => count as usize,
+                NewPartitions::AsInKafka => {
+                    self.sources.iter().filter(|it| it.at.topic == source).count()
+                }
+            },
+        };
+        (count > 0).then_some(count as u32)
+    }
+}
+
+/// The Kafka topic that `{topic}` stands for.
+pub fn named_after<'a>(connector: &'a Connector, record: &Record<'a>) -> &'a str {
+    if connector.table.is_some() { tables::target_topic(connector) } else { record.topic }
+}

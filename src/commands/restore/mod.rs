@@ -1,0 +1,254 @@
+//! Writes a Pulsar topic back to Kafka, as the records that its messages came from.
+//!
+//! Nothing can be taken out of Kafka again, so the topic is read twice: first to find any reason to
+//! refuse, and then to write.
+
+mod history;
+mod order;
+mod plan;
+mod writer;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use self::history::History;
+use self::order::{Lines, Order};
+use self::plan::{Contents, Plan};
+pub use self::plan::{FirstOffset, Routing};
+use self::writer::Writer;
+use super::kafka::Kafka;
+use super::origin::{Origin, is_native, refuse_tables, require_origin};
+use super::servers::Servers;
+use super::{Error, Result};
+use crate::config::Connector;
+use crate::convert::message::{OwnedRecord, Restorer};
+use crate::model::{HeaderForm, Metadata, Schema, TopicName, Topics};
+use crate::observe::progress;
+use crate::registry::Registry;
+use crate::pulsar::reader::{Session, Stored};
+use crate::runtime::restored;
+use crate::wire::SchemaVersion;
+
+const REORDER_BYTES: usize = 32 << 20;
+
+pub struct Request {
+    pub from: TopicName,
+    pub to: String,
+    pub since_ms: Option<i64>,
+    /// Only what came from this Kafka topic.
+    pub origin: Option<String>,
+    /// Only what did not come from Kafka.
+    pub native: bool,
+    pub allow_loop: bool,
+    /// Writes what Kafka's retention deletes, and leaves out records that Pulsar holds in part.
+    pub allow_expired: bool,
+    pub dry_run: bool,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub from: String,
+    pub to: String,
+    pub dry_run: bool,
+    pub messages: u64,
+    pub records: u64,
+    /// Left out, as their first lines were no longer in Pulsar, or came before `--since`.
+    pub partial: u64,
+    /// Written without their last lines, and then again whole.
+    pub cut_short: u64,
+    pub routing: Routing,
+    /// Where the messages of each Kafka partition begin. Pulsar does not say what it has deleted.
+    pub first_offsets: Vec<FirstOffset>,
+}
+
+/// `name` in full. A bare one is in the namespace of the file's target or dead-letter topic.
+pub fn topic_of_file(connector: &Connector, name: &str, kafka_topic: &str) -> Result<TopicName> {
+    let parsed: TopicName = name.parse().map_err(Error::Usage)?;
+    if name.contains('/') {
+        return Ok(parsed);
+    }
+    let source = match &connector.source.topics {
+        Topics::Named(names) if !connector.source.topics.includes(kafka_topic) => names.first(),
+        _ => None,
+    };
+    let source = source.map_or(kafka_topic, String::as_str);
+    let target = connector.target_of(source).or_else(|_| {
+        // The pattern does not match, so `{1}` has no value. The namespace seldom needs it.
+        connector.target.0.replace("{1}", "{topic}").replace("{topic}", source).parse()
+    });
+    let letters = connector.dead_letter_topic_of(source).ok().flatten();
+    let home = letters.filter(|it| it.name == name).map_or(target, Ok).map_err(Error::Usage)?;
+    Ok(TopicName { name: parsed.name, ..home })
+}
+
+pub fn restore(connector: &Connector, request: &Request) -> Result<Report> {
+    match request.native {
+        // Otherwise a bridged message would pass for a native one.
+        true => require_origin(connector, "restore --native")?,
+        false => refuse_tables(connector, "restore").and(refuse_loop(connector, request))?,
+    }
+    let Request { from, to, dry_run, .. } = request;
+    let (kafka, servers) = (Kafka::of(connector)?, Servers::of(connector)?);
+    let partitions = kafka.partitions_of(&Topics::Named(vec![to.clone()]))?.len() as i32;
+    let restorer = |metadata| Restorer::new(&connector.formats, metadata, servers.registry.as_ref().map(Registry::lookups));
+    let mut job = Job {
+        connector,
+        request,
+        session: &servers.pulsar,
+        topics: servers.partitions(from)?,
+        restorer: restorer(connector.metadata),
+        native_restorer: restorer(Metadata {
+            headers: Some(HeaderForm::Map),
+            ..connector.metadata
+        }),
+        schemas: HashMap::new(),
+    };
+    let mut contents = job.read("checking", |_, _| Ok(()))?;
+    let plan = Plan::new(connector, &kafka, request, partitions, &contents)?;
+    if !dry_run {
+        contents = job.write(&plan, &contents)?;
+    }
+    Ok(Report {
+        from: from.to_string(),
+        to: to.clone(),
+        dry_run: *dry_run,
+        messages: contents.messages,
+        records: contents.records,
+        partial: contents.partial,
+        cut_short: contents.cut_short,
+        routing: plan.routing,
+        first_offsets: contents.first_offsets(),
+    })
+}
+
+fn refuse_loop(
+    connector: &Connector,
+    Request { from, to, allow_loop, .. }: &Request,
+) -> Result<()> {
+    if !allow_loop
+        && connector.source.topics.includes(to)
+        && connector.target_of(to).is_ok_and(|target| restored::is_within(from, &target))
+    {
+        return Err(Error::Usage(format!(
+            "{} copies {to} to {from}, so it would copy all of this back again. Write to another \
+             topic, or pass --allow-loop",
+            connector.name
+        )));
+    }
+    Ok(())
+}
+
+struct Job<'a> {
+    connector: &'a Connector,
+    request: &'a Request,
+    session: &'a Session,
+    topics: Vec<TopicName>,
+    restorer: Restorer,
+    /// Makes a header of each property.
+    native_restorer: Restorer,
+    schemas: HashMap<SchemaVersion, Option<Arc<Schema>>>,
+}
+
+impl Job<'_> {
+    fn write(&mut self, plan: &Plan, expected: &Contents) -> Result<Contents> {
+        let Request { from, to, .. } = self.request;
+        let writer = Writer::new(&self.connector.source.client, to, plan)?;
+        let send =
+            |record: &OwnedRecord, source| writer.send(record, plan.partition_of(record, source));
+        let sent = self.read("restoring", send);
+        let flushed = writer.flush();
+        let written = sent.and_then(|written| match written.begins_as(expected) {
+            true => flushed.map(|()| written),
+            false => Err(format!("Pulsar deleted messages of {from} meanwhile").into()),
+        });
+        written.map_err(|error| {
+            format!("{error}. Records written to {to} before that: {}", writer.stored()).into()
+        })
+    }
+
+    /// Gives `take` each whole record, and the Kafka partition that it came from.
+    fn read(
+        &mut self,
+        doing: &'static str,
+        mut take: impl FnMut(&OwnedRecord, Option<i32>) -> Result<()>,
+    ) -> Result<Contents> {
+        let Request { since_ms, origin, native, .. } = self.request;
+        let is_wanted = |Stored { properties, .. }: &Stored| match origin {
+            Some(topic) => Origin::of(properties).topic == Some(topic),
+            None => !native || is_native(properties),
+        };
+        let mut history = History::open(self.session, &self.topics)?;
+        let progress = progress::bar(doing, history.length);
+        let (mut order, mut contents) = (Order::new(REORDER_BYTES), Contents::default());
+        let mut finish = |job: &mut Self, contents: &mut Contents, lines: Lines| {
+            if lines.is_partial {
+                contents.partial += 1;
+                return Ok(());
+            }
+            let record = job.record_of(&lines)?;
+            contents.note(job.request, &lines, &record)?;
+            take(&record, lines.kafka_partition)
+        };
+        while let Some(batch) = history.next()? {
+            progress.inc(1);
+            if since_ms.is_some_and(|since| batch.publish_time_ms.cast_signed() < since) {
+                continue;
+            }
+            for message in batch.messages.into_iter().filter(is_wanted) {
+                self.learn_schema(batch.partition, &message)?;
+                contents.starts.entry(batch.partition).or_insert(batch.position);
+                contents.messages += 1;
+                order.push(batch.partition, batch.publish_time_ms, message);
+            }
+            while let Some(lines) = order.pop_excess() {
+                finish(self, &mut contents, lines)?;
+            }
+        }
+        while let Some(lines) = order.pop() {
+            finish(self, &mut contents, lines)?;
+        }
+        contents.cut_short = order.cut_short;
+        Ok(contents)
+    }
+
+    fn learn_schema(&mut self, partition: usize, message: &Stored) -> Result<()> {
+        if let Some(version) =
+            message.schema_version.as_ref().filter(|it| !self.schemas.contains_key(it))
+        {
+            self.schemas.insert(
+                version.clone(),
+                self.session.schema(&self.topics[partition], version)?.map(Arc::new),
+            );
+        }
+        Ok(())
+    }
+
+    fn record_of(&mut self, lines: &Lines) -> Result<OwnedRecord> {
+        let schema = |it: &Stored| self.schemas.get(it.schema_version.as_ref()?)?.as_ref();
+        let messages: Vec<_> = lines.messages.iter().map(|it| it.message(schema(it))).collect();
+        let restored = match messages.iter().all(|it| is_native(it.properties)) {
+            true => self.native_restorer.restore(&messages),
+            false => self.restorer.restore(&messages),
+        };
+        let mut record =
+            restored.map_err(|why| format!("cannot restore {}: {why}", describe(lines)))?;
+        record.timestamp_ms.get_or_insert(lines.publish_time_ms.cast_signed());
+        if let Request { native: true, from, to, .. } = self.request {
+            record.headers.push(restored::header(self.connector, from, to, lines.publish_time_ms));
+        }
+        Ok(record)
+    }
+}
+
+fn describe(lines: &Lines) -> String {
+    let published = jiff::Timestamp::from_millisecond(lines.publish_time_ms.cast_signed());
+    let message = format!("the message published at {}", published.unwrap_or_default());
+    match lines.messages.first().map(|first| Origin::of(&first.properties)) {
+        Some(Origin { partition: Some(partition), offset: Some(offset), .. }) => {
+            format!("{message}, from Kafka partition {partition} offset {offset}")
+        }
+        _ => message,
+    }
+}

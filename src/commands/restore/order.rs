@@ -1,0 +1,234 @@
+//! Puts the messages of several Pulsar partitions back into Kafka's order, and lines into records.
+//!
+//! Publish times give that order roughly. A bounded buffer, sorted by offset, gives the rest.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use crate::commands::origin::Origin;
+use crate::pulsar::reader::Stored;
+
+/// About what a held message takes beside its own bytes.
+const OVERHEAD_BYTES: usize = 300;
+
+/// The messages of one record.
+pub struct Lines {
+    pub messages: Vec<Stored>,
+    pub kafka_partition: Option<i32>,
+    pub publish_time_ms: u64,
+    /// Its first lines were not read.
+    pub is_partial: bool,
+    bytes: usize,
+}
+
+/// Round, offset, arrival. A round begins when offsets go back, after a replay or a re-created
+/// topic, so what one Pulsar partition holds of one Kafka partition never changes order.
+type Rank = (u64, i64, u64);
+
+/// One Kafka partition's records.
+#[derive(Default)]
+struct Source {
+    round: u64,
+    held: BTreeMap<Rank, Lines>,
+    /// The record that each Pulsar partition gave last, and its last line.
+    latest: HashMap<usize, (Rank, u32)>,
+    /// The same for records after which offsets went back, by Pulsar partition and offset. A crash
+    /// may have cut them short, and then the replay has the rest.
+    interrupted: HashMap<(usize, i64), (Rank, u32)>,
+}
+
+impl Source {
+    /// Takes out the interrupted record that `message` begins again, with its last line.
+    fn resume(&mut self, at: (usize, i64), line: u32, message: &Stored) -> Option<(Lines, u32)> {
+        let (rank, last_line) = *self.interrupted.get(&at)?;
+        let first = &self.held.get(&rank)?.messages[0];
+        let is_same =
+            first.payload == message.payload && first.event_time_ms == message.event_time_ms;
+        if line > 0 || !is_same {
+            return None;
+        }
+        self.interrupted.remove(&at);
+        Some((self.held.remove(&rank)?, last_line))
+    }
+
+    /// Whether `line` shows that an interrupted record has left the buffer without it.
+    fn came_too_late(&mut self, at: (usize, i64), line: u32) -> bool {
+        let is_short = |(rank, last): &(Rank, u32)| line > *last && !self.held.contains_key(rank);
+        self.interrupted.get(&at).is_some_and(is_short) && self.interrupted.remove(&at).is_some()
+    }
+}
+
+pub struct Order {
+    limit_bytes: usize,
+    bytes: usize,
+    arrivals: u64,
+    indexes: HashMap<(Option<String>, Option<i32>), usize>,
+    sources: Vec<Source>,
+    /// A turn for each held record: its source gives up the lowest that it holds.
+    turns: VecDeque<usize>,
+    /// The record that may still be growing.
+    newest: Option<(usize, Rank)>,
+    /// Records that left the buffer without their last lines, which a replay brought later.
+    pub cut_short: u64,
+}
+
+impl Order {
+    pub fn new(limit_bytes: usize) -> Self {
+        let (indexes, sources, turns) = Default::default();
+        Self {
+            limit_bytes,
+            bytes: 0,
+            arrivals: 0,
+            indexes,
+            sources,
+            turns,
+            newest: None,
+            cut_short: 0,
+        }
+    }
+
+    pub fn push(&mut self, pulsar_partition: usize, publish_time_ms: u64, message: Stored) {
+        let Origin { topic, partition, offset, line } = Origin::of(&message.properties);
+        let (offset, line, is_split) = (offset.unwrap_or(-1), line.unwrap_or(0), line.is_some());
+        let next_index = self.sources.len();
+        let index =
+            *self.indexes.entry((topic.map(str::to_owned), partition)).or_insert(next_index);
+        self.sources.resize_with(self.indexes.len(), Source::default);
+        let source = &mut self.sources[index];
+        let bytes = OVERHEAD_BYTES
+            + message.properties.size()
+            + message.payload.as_ref().map_or(0, |it| it.len());
+
+        let at = (pulsar_partition, offset);
+        if source.came_too_late(at, line) {
+            self.cut_short += 1;
+            tracing::warn!(
+                "offset {offset} of Kafka partition {} comes twice, and the first time without its \
+                 last lines: its replay is too much later in Pulsar",
+                partition.unwrap_or_default()
+            );
+        }
+        let latest = source.latest.get(&pulsar_partition).copied();
+        let same_record =
+            latest.filter(|(rank, _)| is_split && rank.1 == offset && (offset >= 0 || line > 0));
+        let open =
+            same_record.and_then(|(rank, last)| Some((source.held.get_mut(&rank)?, rank, last)));
+        let rank = match open {
+            // The record is being sent again from its first line.
+            Some((lines, ..))
+                if lines
+                    .messages
+                    .get(line as usize)
+                    .is_some_and(|it| it.payload == message.payload) =>
+            {
+                return;
+            }
+            Some((lines, rank, last_line)) if line > last_line => {
+                lines.messages.push(message);
+                lines.bytes += bytes;
+                rank
+            }
+            _ => {
+                source.round += u64::from(
+                    latest.is_some_and(|(rank, _)| rank.0 == source.round && offset < rank.1),
+                );
+                self.arrivals += 1;
+                let rank = (source.round, offset, self.arrivals);
+                let resumed = source.resume(at, line, &message);
+                if let Some(cut) =
+                    latest.filter(|(cut, _)| is_split && (0..=cut.1).contains(&offset))
+                {
+                    source.interrupted.insert((pulsar_partition, cut.0.1), cut);
+                }
+                if let Some((lines, last_line)) = resumed {
+                    source.held.insert(rank, lines);
+                    source.latest.insert(pulsar_partition, (rank, last_line));
+                    self.newest = Some((index, rank));
+                    return;
+                }
+                let (messages, is_partial) = (vec![message], line > 0);
+                source.held.insert(
+                    rank,
+                    Lines {
+                        messages,
+                        kafka_partition: partition,
+                        publish_time_ms,
+                        is_partial,
+                        bytes,
+                    },
+                );
+                self.turns.push_back(index);
+                rank
+            }
+        };
+        source.latest.insert(pulsar_partition, (rank, line));
+        self.newest = Some((index, rank));
+        self.bytes += bytes;
+    }
+
+    /// A record, while the buffer is over its limit.
+    pub fn pop_excess(&mut self) -> Option<Lines> {
+        let index = *self.turns.front().filter(|_| self.bytes > self.limit_bytes)?;
+        let (rank, _) = self.sources[index].held.first_key_value()?;
+        if self.newest == Some((index, *rank)) { None } else { self.pop() }
+    }
+
+    pub fn pop(&mut self) -> Option<Lines> {
+        let (_, lines) = self.sources[self.turns.pop_front()?].held.pop_first()?;
+        self.bytes -= lines.bytes;
+        Some(lines)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::convert::message::property;
+
+    /// Takes (Pulsar partition, offset, line), and gives each record as its lines' "offset.line".
+    fn ordered(limit_bytes: usize, arrivals: &[(usize, i64, u32)]) -> Vec<String> {
+        let mut order = Order::new(limit_bytes);
+        let mut records = Vec::new();
+        for &(partition, offset, line) in arrivals {
+            let mut message = Stored::with_payload(format!("{offset}.{line}"));
+            message.properties.push(property::OFFSET, &offset.to_string());
+            message.properties.push(property::LINE, &line.to_string());
+            order.push(partition, 0, message);
+            records.extend(std::iter::from_fn(|| order.pop_excess()));
+        }
+        records.extend(std::iter::from_fn(|| order.pop()));
+        let text = |it: &Stored| String::from_utf8(it.payload.clone().unwrap().into()).unwrap();
+        records
+            .iter()
+            .map(|it| it.messages.iter().map(text).collect::<Vec<_>>().join(" "))
+            .collect()
+    }
+
+    #[test]
+    fn partitions_merge_by_offset_and_lines_join() {
+        let arrivals = [(0, 1, 0), (1, 0, 0), (0, 1, 1), (0, 3, 0), (1, 2, 0)];
+        assert_eq!(ordered(1 << 20, &arrivals), ["0.0", "1.0 1.1", "2.0", "3.0"]);
+    }
+
+    #[test]
+    fn offsets_that_go_back_stay_where_they_were_stored() {
+        assert_eq!(ordered(1 << 20, &[(0, 5, 0), (0, 0, 0), (0, 1, 0)]), ["5.0", "0.0", "1.0"]);
+    }
+
+    #[test]
+    fn a_record_that_a_crash_cut_short_is_completed_by_the_replay() {
+        let cut = [(0, 0, 0), (0, 0, 1), (0, 1, 0)];
+        let whole = [&cut[..], &[(0, 1, 1), (0, 1, 2)]].concat();
+        let once = ordered(1 << 20, &[&cut[..], &whole].concat());
+        assert_eq!(once, ["0.0 0.1", "0.0 0.1", "1.0 1.1 1.2"]);
+        let twice = ordered(1 << 20, &[&cut[..], &cut[..1], &whole].concat());
+        assert_eq!(twice, once);
+        let replay_is_cut = ordered(1 << 20, &[&whole[..], &cut].concat());
+        assert_eq!(replay_is_cut, once);
+    }
+
+    #[test]
+    fn a_record_larger_than_the_buffer_or_sent_again_comes_out_whole() {
+        let arrivals = [(0, 0, 0), (0, 0, 1), (0, 0, 0), (0, 0, 1), (0, 0, 2), (0, 1, 0)];
+        assert_eq!(ordered(1, &arrivals), ["0.0 0.1 0.2", "1.0"]);
+    }
+}

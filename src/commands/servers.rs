@@ -1,0 +1,33 @@
+//! The clients of one connector that need an async runtime behind them.
+
+use tokio::runtime::{Builder, Runtime};
+
+use super::Result;
+use crate::config::Connector;
+use crate::model::TopicName;
+use crate::pulsar::reader::Session;
+use crate::registry::Registry;
+
+/// Nothing connects until it is used.
+pub struct Servers {
+    pub pulsar: Session,
+    pub registry: Option<Registry>,
+    _runtime: Runtime,
+}
+
+impl Servers {
+    pub fn of(connector: &Connector) -> Result<Self> {
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        let runtime = runtime.map_err(|error| format!("cannot start a thread: {error}"))?;
+        let registry =
+            connector.registry.as_ref().map(|it| Registry::new(it, runtime.handle().clone()));
+        let pulsar = Session::new(&connector.pulsar, runtime.handle().clone());
+        Ok(Self { pulsar, registry: registry.transpose()?, _runtime: runtime })
+    }
+
+    /// The partitions of a topic that must exist.
+    pub fn partitions(&self, topic: &TopicName) -> Result<Vec<TopicName>> {
+        let partitions = self.pulsar.partitions(topic)?;
+        Ok(partitions.ok_or_else(|| format!("Pulsar has no topic {topic}"))?)
+    }
+}

@@ -1,0 +1,305 @@
+//! Reads both sides of a connector, and leaves a trace of each message.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::ops::{ControlFlow, Range};
+use std::rc::Rc;
+
+use indicatif::ProgressBar;
+
+use super::sorter::Sorter;
+use super::trace::{Digest, Kind, Trace};
+use crate::commands::convert::{Converters, SizeLimit};
+use crate::commands::kafka::Kafka;
+use crate::commands::origin::{Traced, Tracer, is_native, lacking};
+use crate::commands::servers::Servers;
+use crate::commands::{Error, Result};
+use crate::config::{Connector, ErrorPolicy};
+use crate::convert::message::Messages;
+use crate::kafka::Partition;
+use crate::model::{BadRecord, HeaderForm, Message, Record, TopicName};
+use crate::pulsar::reader::{Chunks, ReadOptions};
+use crate::runtime::restored::published_to_target;
+
+const TRACES_IN_MEMORY: usize = 1 << 19;
+/// How far the clocks of Kafka's producers may be ahead of the bridge's.
+const CLOCK_SKEW_MS: u64 = 60_000;
+
+/// What is compared of a partition.
+pub fn range(partition: &Partition) -> Range<i64> {
+    partition.start
+        ..partition
+            .committed
+            .map_or(partition.start, |_| partition.resume.min(partition.stable_end))
+}
+
+/// A message's place in its Kafka partition: offset, then line.
+type Step = (i64, u32);
+
+/// What one Pulsar partition holds.
+#[derive(Default)]
+struct Holding {
+    first_publish_ms: Option<u64>,
+    /// The lowest publish time of the messages that did not come from Kafka.
+    first_native_ms: Option<u64>,
+    /// The first step and the highest so far, of each Kafka partition.
+    lanes: HashMap<usize, (Step, Step)>,
+}
+
+impl Holding {
+    /// Retention takes only from the front, and nothing is published before it is made.
+    fn may_have_lost(&self, partition: usize, step: Step, record: &Record) -> bool {
+        let made_ms = record.timestamp.and_then(|time| u64::try_from(time.unix_ms).ok());
+        let is_newer = made_ms.zip(self.first_publish_ms);
+        let is_newer = is_newer.is_some_and(|(made, first)| made > first + CLOCK_SKEW_MS);
+        !is_newer && self.lanes.get(&partition).is_none_or(|(first, _)| step < *first)
+    }
+}
+
+/// What the partitions of one Pulsar topic hold. Several Kafka partitions share it.
+type Holdings = Rc<[Holding]>;
+
+pub struct Gatherer<'a> {
+    connector: &'a Connector,
+    servers: &'a Servers,
+    partitions: &'a [Partition],
+    progress: &'a ProgressBar,
+    sorter: Sorter,
+    /// For each Kafka partition.
+    targets: Vec<Holdings>,
+    dead_letters: Vec<Holdings>,
+    pub without_origin: u64,
+}
+
+impl<'a> Gatherer<'a> {
+    pub fn new(
+        connector: &'a Connector,
+        servers: &'a Servers,
+        partitions: &'a [Partition],
+        progress: &'a ProgressBar,
+    ) -> Self {
+        Self {
+            connector,
+            servers,
+            partitions,
+            progress,
+            sorter: Sorter::new(TRACES_IN_MEMORY),
+            targets: vec![Holdings::default(); partitions.len()],
+            dead_letters: vec![Holdings::default(); partitions.len()],
+            without_origin: 0,
+        }
+    }
+
+    pub fn read_pulsar(&mut self) -> Result<()> {
+        let connector = self.connector;
+        for (topic, sources) in self.grouped(|topic| connector.target_of(topic).map(Some))? {
+            let without_origin = self.without_origin;
+            let partitions = self.servers.partitions(&topic)?;
+            let holdings = self.read_topic(&partitions, &sources, Kind::Message)?;
+            let without_origin = self.without_origin - without_origin;
+            if without_origin > 0 && holdings.iter().all(|holding| holding.lanes.is_empty()) {
+                return Err(
+                    format!("{topic} cannot be verified: {}", lacking(without_origin)).into()
+                );
+            }
+            sources.iter().for_each(|index| self.targets[*index] = holdings.clone());
+        }
+        for (topic, sources) in self.grouped(|topic| connector.dead_letter_topic_of(topic))? {
+            let partitions = self.servers.pulsar.partitions(&topic)?.unwrap_or_default();
+            let holdings = self.read_topic(&partitions, &sources, Kind::DeadLetter)?;
+            sources.iter().for_each(|index| self.dead_letters[*index] = holdings.clone());
+        }
+        Ok(())
+    }
+
+    /// The Pulsar topics that have something to compare, and the Kafka partitions of each.
+    fn grouped(
+        &self,
+        pulsar_topic: impl Fn(&str) -> std::result::Result<Option<TopicName>, String>,
+    ) -> Result<BTreeMap<TopicName, Vec<usize>>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (index, partition) in self.partitions.iter().enumerate() {
+            if let Some(topic) = pulsar_topic(&partition.at.topic)? {
+                groups.entry(topic).or_default().push(index);
+            }
+        }
+        groups.retain(|_, all| all.iter().any(|index| !range(&self.partitions[*index]).is_empty()));
+        Ok(groups)
+    }
+
+    fn read_topic(
+        &mut self,
+        topics: &[TopicName],
+        sources: &[usize],
+        kind: Kind,
+    ) -> Result<Holdings> {
+        let partitions = self.partitions;
+        let tracer = Tracer::new(
+            self.connector,
+            sources.iter().map(|&index| (index, &partitions[index].at)),
+        );
+        topics.iter().map(|topic| self.read_partition(topic, &tracer, kind)).collect()
+    }
+
+    fn read_partition(
+        &mut self,
+        topic: &TopicName,
+        tracer: &Tracer,
+        kind: Kind,
+    ) -> Result<Holding> {
+        let mut reader = self.servers.pulsar.read(topic, ReadOptions::default())?;
+        let (mut holding, mut chunks) = (Holding::default(), Chunks::default());
+        while let Some(entry) = reader.next()? {
+            holding.first_publish_ms.get_or_insert(entry.publish_time_ms);
+            let messages = chunks.messages(entry.content)?;
+            self.progress.inc(messages.len() as u64);
+            for stored in messages {
+                let traced = tracer.trace(&stored.properties);
+                self.without_origin += u64::from(traced == Traced::NoOrigin);
+                if traced == Traced::NoOrigin && is_native(&stored.properties) {
+                    let first = holding.first_native_ms.get_or_insert(entry.publish_time_ms);
+                    *first = entry.publish_time_ms.min(*first);
+                }
+                let Traced::Ours { partition, offset, line } = traced else { continue };
+                let step = (offset, line);
+                let (_, highest) = holding.lanes.entry(partition).or_insert((step, step));
+                let is_late = step < *highest;
+                *highest = step.max(*highest);
+                if range(&self.partitions[partition]).contains(&offset) {
+                    let (partition, digest) =
+                        (partition as u32, self.digest(&stored.message(None)));
+                    let trace = Trace { partition, offset, kind, line, flagged: is_late, digest };
+                    self.sorter.push(trace).map_err(no_room)?;
+                }
+            }
+        }
+        Ok(holding)
+    }
+
+    /// The Java connector sets no event time, and may have written the first part of the topic.
+    fn digest(&self, message: &Message) -> Digest {
+        let is_java = self.connector.metadata.headers == Some(HeaderForm::Java);
+        Digest::of(&Message {
+            event_time_ms: message.event_time_ms.filter(|_| !is_java),
+            ..*message
+        })
+    }
+
+    /// All partitions are read together, so that none waits for another's fetches.
+    pub fn read_kafka(&mut self, kafka: &Kafka, allow_expired: bool) -> Result<()> {
+        if self.partitions.iter().all(|partition| range(partition).is_empty()) {
+            return Ok(());
+        }
+        let limit = SizeLimit::of(self.connector, self.servers)?;
+        let mut converters = Converters::new(self.connector, self.servers.registry.clone());
+        let ranges: Vec<_> = self.partitions.iter().map(|it| (it.at.clone(), range(it))).collect();
+        let mut due = Vec::new();
+        kafka.scan(&ranges, |partition, record| {
+            let is_large = converters
+                .convert(record, |it| self.due_messages(partition, record, it, limit, &mut due))?;
+            let is_bad = is_large.unwrap_or(true);
+            if is_bad || (!due.is_empty() && self.may_have_dead_letter(partition, record.offset)) {
+                // The cause is not compared.
+                let bad = BadRecord::new("unknown", "");
+                let letter = converters.of(record.topic).dead_letter(record, &bad);
+                let trace = self.due_if_bad(partition, record, &letter);
+                due.push(Trace { flagged: trace.flagged && is_bad, ..trace });
+            }
+            if self.holds_original(partition, record) {
+                let (partition, offset, digest) =
+                    (partition as u32, record.offset, Digest::default());
+                due.push(Trace {
+                    partition,
+                    offset,
+                    kind: Kind::Restored,
+                    line: 0,
+                    flagged: false,
+                    digest,
+                });
+            }
+            for trace in due.drain(..) {
+                self.sorter
+                    .push(Trace { flagged: trace.flagged && allow_expired, ..trace })
+                    .map_err(no_room)?;
+            }
+            self.progress.inc(1);
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+
+    /// Returns whether one may have been too large to send.
+    fn due_messages(
+        &self,
+        partition: usize,
+        record: &Record,
+        mut messages: Messages,
+        limit: SizeLimit,
+        due: &mut Vec<Trace>,
+    ) -> bool {
+        let mut is_large = false;
+        for index in 0..messages.len() {
+            let (message, line) = (messages.get(index), index as u32);
+            is_large |= limit.may_bar(&message);
+            let count = self.targets[partition].len() as u32;
+            let routed =
+                self.connector.routing.partition_of(message.key, record.partition, count) as usize;
+            due.push(Trace {
+                partition: partition as u32,
+                offset: record.offset,
+                kind: Kind::DueMessage,
+                line,
+                flagged: self.targets[partition][routed].may_have_lost(
+                    partition,
+                    (record.offset, line),
+                    record,
+                ),
+                digest: self.digest(&message),
+            });
+        }
+        is_large
+    }
+
+    /// Retention takes from the front, so a native message that is as old vouches for it.
+    fn holds_original(&self, partition: usize, record: &Record) -> bool {
+        let mut firsts = self.targets[partition].iter().filter_map(|it| it.first_native_ms);
+        let published = published_to_target(self.connector, record);
+        published.is_some_and(|published| firsts.any(|first| first <= published))
+    }
+
+    /// A record that is good now may have been bad when it was copied.
+    fn may_have_dead_letter(&self, partition: usize, offset: i64) -> bool {
+        let mut lanes =
+            self.dead_letters[partition].iter().filter_map(|it| it.lanes.get(&partition));
+        lanes.any(|(_, highest)| offset <= highest.0)
+    }
+
+    fn due_if_bad(&self, partition: usize, record: &Record, letter: &Message) -> Trace {
+        let may_have_lost = |it: &Holding| it.may_have_lost(partition, (record.offset, 0), record);
+        let (kind, holdings) = match self.connector.errors {
+            ErrorPolicy::DeadLetter(_) => (Kind::DueDeadLetter, &self.dead_letters[partition]),
+            ErrorPolicy::Skip => (Kind::DueNothing, &self.dead_letters[partition]),
+            ErrorPolicy::Stop | ErrorPolicy::Pause => (Kind::DueUnknown, &self.targets[partition]),
+        };
+        Trace {
+            partition: partition as u32,
+            offset: record.offset,
+            kind,
+            line: 0,
+            flagged: holdings.is_empty() || holdings.iter().any(may_have_lost),
+            digest: self.digest(letter),
+        }
+    }
+
+    pub fn sorted(self) -> Result<impl Iterator<Item = Result<Trace>> + use<>> {
+        Ok(self.sorter.sorted().map_err(no_room)?.map(|trace| trace.map_err(no_room)))
+    }
+}
+
+fn no_room(error: io::Error) -> Error {
+    let folder = std::env::temp_dir();
+    format!(
+        "cannot use a temporary file in {}: {error}. Point TMPDIR at a disk with room",
+        folder.display()
+    )
+    .into()
+}

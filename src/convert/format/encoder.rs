@@ -1,0 +1,142 @@
+//! The way back: one side's payload to the bytes that Kafka had.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::framing::{unframe_header, write_prefix};
+use super::layout::Layout;
+use super::{
+    Catalog, Charset, ConvertError, Declared, Endianness, Format, Formats, Side, primitive,
+};
+use crate::model::{Header, SchemaId, SchemaLookup};
+
+/// How long a registry that is down is waited for.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Blocks while it fetches a schema.
+#[derive(Debug)]
+pub struct Encoder {
+    side: Side,
+    format: Format,
+    charset: Charset,
+    endianness: Endianness,
+    catalog: Catalog<Layout>,
+}
+
+impl Encoder {
+    pub fn new(
+        formats: &Formats,
+        side: Side,
+        registry: Option<Arc<dyn SchemaLookup>>,
+        topic: &str,
+    ) -> Self {
+        let format = formats.of(side);
+        let catalog = Catalog::new(registry, topic, side, format, thread::current());
+        Self {
+            side,
+            format,
+            charset: formats.charset_of(side),
+            endianness: formats.endianness,
+            catalog,
+        }
+    }
+
+    /// `schema_id` is the property of that name, and `headers` are the record's own: where they
+    /// hold the id, the body has no prefix.
+    pub fn write(
+        &mut self,
+        payload: Option<&[u8]>,
+        declared: &Declared,
+        schema_id: Option<&str>,
+        headers: &[Header<'_>],
+    ) -> Result<Option<Vec<u8>>, String> {
+        let side = self.side;
+        if self.format.needs_registry() {
+            // A null that has a schema id was the null branch of a union.
+            if payload.is_none() && schema_id.is_none() {
+                return Ok(None);
+            }
+            return self.write_registered(payload, declared, schema_id, headers).map(Some);
+        }
+        let Some(payload) = payload else { return Ok(None) };
+        let is_text = matches!(
+            self.format,
+            Format::String | Format::LossyString | Format::Uuid | Format::Variant
+        );
+        let is_number = primitive::width_of(self.format).is_some();
+        Ok(Some(if is_text && self.charset != Charset::Utf8 {
+            let text = str::from_utf8(payload).map_err(|_| format!("the {side} is not UTF-8"))?;
+            self.charset.encode(text)?
+        } else if is_number && self.endianness == Endianness::Little {
+            payload.iter().rev().copied().collect()
+        } else {
+            payload.into()
+        }))
+    }
+
+    fn write_registered(
+        &mut self,
+        payload: Option<&[u8]>,
+        declared: &Declared,
+        schema_id: Option<&str>,
+        headers: &[Header<'_>],
+    ) -> Result<Vec<u8>, String> {
+        let Self { side, format, .. } = *self;
+        let in_header = unframe_header(side, format, headers).map_err(|bad| bad.cause)?;
+        let id = match (&in_header, schema_id) {
+            (Some(framed), _) => framed.id,
+            (None, Some(text)) => text.parse()?,
+            (None, None) => {
+                return Err(format!(
+                    "it has no __kafka_{side}_schema_id, so its {side} cannot be framed for the \
+                     registry. Only messages that were bridged with schema-id in configs.metadata \
+                     can be restored, and never those of copyHeadersEnabled or of other producers"
+                ));
+            }
+        };
+        let misfit = |problem: &str| format!("the {side} does not fit schema id {id}: {problem}");
+        let layout = self.layout(id)?;
+        let mut output = Vec::new();
+        if in_header.is_none() {
+            let indexes = match (&*layout, declared.schema()) {
+                (Layout::Protobuf(file), Some(schema)) => {
+                    file.indexes_of(schema).ok_or_else(|| misfit("it has no such message"))?
+                }
+                // The key of a tombstone that came before any value.
+                (Layout::Protobuf(file), None) => file.only_indexes().ok_or_else(|| {
+                    format!(
+                        "it is a tombstone without a Pulsar schema, so nothing says which of the \
+                         messages of schema id {id} its {side} is. Start after it with --since"
+                    )
+                })?,
+                _ => &[],
+            };
+            write_prefix(id, indexes, &mut output);
+        }
+        match layout {
+            Layout::Avro(avro) => avro.write(payload, declared, &mut output).map_err(misfit)?,
+            _ => output.extend_from_slice(payload.ok_or_else(|| misfit("it is null"))?),
+        }
+        Ok(output)
+    }
+
+    fn layout(&mut self, id: SchemaId) -> Result<&mut Layout, String> {
+        let format = self.format;
+        let make = |schema: &_| Layout::new(format, schema, "");
+        let deadline = Instant::now() + PATIENCE;
+        while matches!(self.catalog.get(id, make), Err(ConvertError::Pending { .. }))
+            && Instant::now() < deadline
+        {
+            // The timeout is for an encoder that has moved to another thread.
+            thread::park_timeout(Duration::from_millis(100));
+        }
+        self.catalog.get(id, make).map_err(|error| match error {
+            ConvertError::Pending { waiting_for } => {
+                waiting_for.unwrap_or_else(|| "the schema registry does not answer".into())
+            }
+            ConvertError::Bad(bad) => bad.cause,
+            ConvertError::Fatal(cause) => cause,
+        })
+    }
+}

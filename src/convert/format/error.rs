@@ -1,0 +1,21 @@
+//! Why a record was not converted.
+
+use crate::model::BadRecord;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ConvertError {
+    /// A schema is being fetched, and the thread will be unparked when it is worth asking again.
+    /// `waiting_for` is set once the registry has failed to answer.
+    Pending {
+        waiting_for: Option<String>,
+    },
+    Bad(BadRecord),
+    /// The fault is not the record's, and waiting will not cure it.
+    Fatal(String),
+}
+
+impl From<BadRecord> for ConvertError {
+    fn from(bad: BadRecord) -> Self {
+        Self::Bad(bad)
+    }
+}

@@ -1,0 +1,46 @@
+//! What a registered schema means for the bodies written with it.
+
+use std::sync::Arc;
+
+use super::Format;
+use super::avro::AvroLayout;
+use super::protobuf::ProtobufLayout;
+use crate::model::{RegisteredSchema, Schema};
+
+#[derive(Debug)]
+pub(super) enum Layout {
+    Avro(AvroLayout),
+    Protobuf(ProtobufLayout),
+    Json,
+}
+
+impl Layout {
+    pub(super) fn new(
+        format: Format,
+        schema: &RegisteredSchema,
+        origin: &str,
+    ) -> Result<Self, String> {
+        match format {
+            Format::Avro => AvroLayout::new(schema, origin).map(Self::Avro),
+            Format::Protobuf => ProtobufLayout::new(schema, origin).map(Self::Protobuf),
+            _ => Ok(Self::Json),
+        }
+    }
+
+    /// How Pulsar's schema differs from the registered one, in sentences that follow its name.
+    pub(super) fn changes(&self) -> &[String] {
+        match self {
+            Self::Avro(avro) => &avro.changes,
+            Self::Protobuf(_) | Self::Json => &[],
+        }
+    }
+
+    /// The schema to declare for a null, when no record has told better.
+    pub(super) fn first_schema(&mut self) -> Option<Arc<Schema>> {
+        match self {
+            Self::Avro(avro) => avro.first_schema().cloned(),
+            Self::Protobuf(file) => file.schema_at(&[0]).cloned(),
+            Self::Json => None,
+        }
+    }
+}

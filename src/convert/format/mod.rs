@@ -1,0 +1,27 @@
+//! Key and value formats: Kafka's bytes to a payload and its schema.
+
+pub mod avro;
+mod catalog;
+mod charset;
+pub mod decimal;
+mod decoder;
+mod display;
+mod encoder;
+mod error;
+pub mod framing;
+pub mod json;
+mod layout;
+mod primitive;
+mod protobuf;
+mod settings;
+mod text;
+
+pub use catalog::Catalog;
+pub use charset::Charset;
+pub use decoder::{Declared, Decoder, Part};
+pub use display::payload_as_json;
+pub use encoder::Encoder;
+pub use error::ConvertError;
+#[cfg(feature = "internals")]
+pub use protobuf::fuzz as fuzz_protobuf;
+pub use settings::*;

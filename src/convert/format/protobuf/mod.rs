@@ -1,0 +1,159 @@
+//! Protobuf from a registry, as PROTOBUF_NATIVE: one Pulsar schema for each message type.
+
+mod builtin;
+mod link;
+mod load;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use prost_reflect::prost::Message;
+use prost_reflect::prost_types::field_descriptor_proto::Type;
+use prost_reflect::prost_types::{DescriptorProto, FieldDescriptorProto};
+use prost_reflect::{DescriptorPool, MessageDescriptor};
+use serde::{Deserialize, Serialize};
+
+use self::link::link;
+use self::load::{ROOT_FILE, load};
+use super::framing::MessageIndexes;
+use crate::model::{RegisteredSchema, Schema, SchemaKind};
+
+/// The data of a PROTOBUF_NATIVE schema.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct NativeSchema {
+    file_descriptor_set: String,
+    root_message_type_name: String,
+    root_file_descriptor_name: String,
+}
+
+/// The message types of one registered file.
+#[derive(Debug)]
+pub(super) struct ProtobufLayout {
+    /// In the order of their indexes.
+    types: Vec<MessageType>,
+    /// In base64.
+    descriptor_set: String,
+    origin: String,
+}
+
+#[derive(Debug)]
+struct MessageType {
+    indexes: MessageIndexes,
+    name: String,
+    /// Made on first use, because each holds all the descriptors.
+    schema: Option<Arc<Schema>>,
+}
+
+impl ProtobufLayout {
+    pub(super) fn new(registered: &RegisteredSchema, origin: &str) -> Result<Self, String> {
+        let loaded = load(registered)?;
+        let mut layout = Self {
+            types: Vec::new(),
+            descriptor_set: BASE64_STANDARD.encode(link(&loaded.files)?.encode_to_vec()),
+            origin: origin.into(),
+        };
+        if let Some(root) = loaded.files.last() {
+            let messages = counted(&root.message_type, &root.extension, loaded.is_text);
+            layout.add(messages, &[], root.package(), loaded.is_text);
+        }
+        Ok(layout)
+    }
+
+    fn add(&mut self, messages: Vec<&DescriptorProto>, path: &[u32], scope: &str, is_text: bool) {
+        for (message, index) in messages.into_iter().zip(0..) {
+            let indexes: MessageIndexes = path.iter().copied().chain([index]).collect();
+            let name = format!("{scope}.{}", message.name());
+            // With no package, a nested name keeps its leading dot. Pulsar's Java client drops the
+            // first dot after the package, and would otherwise run `Outer.Inner` together.
+            let root_name = if scope.is_empty() { message.name().into() } else { name.clone() };
+            self.types.push(MessageType {
+                indexes: indexes.clone(),
+                name: root_name,
+                schema: None,
+            });
+            let fields = message.field.iter().chain(&message.extension);
+            self.add(counted(&message.nested_type, fields, is_text), &indexes, &name, is_text);
+        }
+    }
+
+    #[inline]
+    pub(super) fn schema_at(&mut self, indexes: &[u32]) -> Option<&Arc<Schema>> {
+        let place = self.types.binary_search_by(|known| known.indexes[..].cmp(indexes)).ok()?;
+        let MessageType { name, schema, .. } = &mut self.types[place];
+        Some(schema.get_or_insert_with(|| {
+            let native = NativeSchema {
+                file_descriptor_set: self.descriptor_set.clone(),
+                root_message_type_name: name.clone(),
+                root_file_descriptor_name: ROOT_FILE.into(),
+            };
+            Arc::new(Schema {
+                kind: SchemaKind::ProtobufNative,
+                name: name.rsplit('.').next().unwrap_or_default().into(),
+                data: serde_json::json!(native).to_string().into_bytes(),
+                properties: Default::default(),
+                origin: self.origin.clone(),
+            })
+        }))
+    }
+
+    /// The indexes of the file's message type, if it has just one.
+    pub(super) fn only_indexes(&self) -> Option<&[u32]> {
+        match self.types.as_slice() {
+            [only] => Some(&only.indexes),
+            _ => None,
+        }
+    }
+
+    /// The reverse of [`Self::schema_at`].
+    pub(super) fn indexes_of(&self, schema: &Schema) -> Option<&[u32]> {
+        let native: NativeSchema = serde_json::from_slice(&schema.data).ok()?;
+        let found = self.types.iter().find(|known| known.name == native.root_message_type_name)?;
+        Some(&found.indexes)
+    }
+}
+
+/// Indexes count the messages of a text, so not those that stand for a `map` or a `group`.
+fn counted<'a>(
+    messages: &'a [DescriptorProto],
+    fields: impl IntoIterator<Item = &'a FieldDescriptorProto>,
+    is_text: bool,
+) -> Vec<&'a DescriptorProto> {
+    let groups = fields.into_iter().filter(|field| field.r#type() == Type::Group);
+    let groups: HashSet<_> = groups.map(FieldDescriptorProto::type_name).collect();
+    let is_spelt_out = |message: &DescriptorProto| {
+        let is_map = message.options.as_ref().is_some_and(|options| options.map_entry());
+        !is_map && !groups.contains(message.name())
+    };
+    messages.iter().filter(|message| !is_text || is_spelt_out(message)).collect()
+}
+
+/// The message type that a PROTOBUF_NATIVE schema describes.
+pub(super) fn descriptor_of(schema: &Schema) -> Result<MessageDescriptor, String> {
+    let native: NativeSchema = serde_json::from_slice(&schema.data).map_err(|e| e.to_string())?;
+    let set = BASE64_STANDARD.decode(native.file_descriptor_set).map_err(|e| e.to_string())?;
+    let pool = DescriptorPool::decode(set.as_slice()).map_err(|e| e.to_string())?;
+    let name = native.root_message_type_name;
+    pool.get_message_by_name(&name).ok_or_else(|| format!("the schema lacks the message {name:?}"))
+}
+
+/// Reads the input as a descriptor, and as a text with an import after a zero byte. The indexes of
+/// whatever is taken must lead to its schema.
+#[cfg(any(test, feature = "internals"))]
+pub fn fuzz(input: &[u8]) {
+    use crate::model::{Reference, SchemaType};
+
+    let text = String::from_utf8_lossy(input);
+    let (root, import) = text.split_once('\0').unwrap_or((&text, ""));
+    for text in [root.to_owned(), BASE64_STANDARD.encode(input)] {
+        let references = vec![Reference { name: "a.proto".into(), text: import.into() }];
+        let registered =
+            RegisteredSchema { kind: SchemaType::Protobuf, text, references, opaque_rule: None };
+        let Ok(mut layout) = ProtobufLayout::new(&registered, "") else { continue };
+        let Some(indexes) = layout.types.last().map(|it| it.indexes.clone()) else { continue };
+        _ = descriptor_of(layout.schema_at(&indexes).expect("these indexes are known"));
+    }
+}

@@ -1,0 +1,122 @@
+//! Properties back to headers.
+
+use std::collections::{HashMap, HashSet};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+
+use crate::convert::message::property;
+use crate::model::HeaderForm;
+
+/// One header of a Kafka record.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct KafkaHeader {
+    pub name: String,
+    /// `None` is a null value, which Kafka keeps apart from an empty one.
+    pub value: Option<Vec<u8>>,
+}
+
+/// The properties that describe the headers are not as the bridge wrote them.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the properties do not describe Kafka headers: {0}")]
+pub struct HeadersError(String);
+
+/// The headers of the Kafka record that a Pulsar message came from, in their order, with repeats,
+/// nulls and binary values.
+///
+/// The message must have been bridged with `header-list` in its `metadata`, as it is by default.
+/// Any other message has no headers.
+///
+/// ```
+/// let properties = [("h", "2"), ("__kafka_headers", r#"[["h","MQ=="],"h",["n",null]]"#)];
+/// let headers = kafka2pulsar::kafka_headers(properties)?;
+///
+/// let values: Vec<_> = headers.iter().map(|it| (it.name.as_str(), it.value.as_deref())).collect();
+/// assert_eq!(values, [("h", Some(&b"1"[..])), ("h", Some(&b"2"[..])), ("n", None)]);
+/// # Ok::<(), kafka2pulsar::HeadersError>(())
+/// ```
+pub fn kafka_headers<N: AsRef<str>, V: AsRef<str>>(
+    properties: impl IntoIterator<Item = (N, V)>,
+) -> Result<Vec<KafkaHeader>, HeadersError> {
+    let owned: Vec<_> = properties.into_iter().collect();
+    let properties: Vec<_> = owned.iter().map(|(n, v)| (n.as_ref(), v.as_ref())).collect();
+    read(HeaderForm::List, &properties)
+}
+
+pub(in crate::convert::message) fn read(
+    form: HeaderForm,
+    properties: &[(&str, &str)],
+) -> Result<Vec<KafkaHeader>, HeadersError> {
+    match form {
+        HeaderForm::List => read_list(properties),
+        HeaderForm::Map | HeaderForm::Java => read_map(form, properties),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "an entry is neither a name nor [name, base64 or null]")]
+enum Entry {
+    InProperty(String),
+    Here(String, Option<String>),
+}
+
+fn read_list(properties: &[(&str, &str)]) -> Result<Vec<KafkaHeader>, HeadersError> {
+    let mut values: HashMap<_, _> = properties.iter().copied().collect();
+    let Some(list) = values.get(property::HEADERS) else { return Ok(Vec::new()) };
+    let entries: Vec<Entry> = serde_json::from_str(list)
+        .map_err(|error| HeadersError(format!("{}: {error}", property::HEADERS)))?;
+    let header = |entry| match entry {
+        Entry::InProperty(name) => match values.remove(name.as_str()) {
+            Some(text) => Ok(KafkaHeader { name, value: Some(text.into()) }),
+            None => Err(HeadersError(format!("no property holds the value of {name:?}"))),
+        },
+        Entry::Here(name, value) => {
+            let value = value.map(|text| decode(&name, &text)).transpose()?;
+            Ok(KafkaHeader { name, value })
+        }
+    };
+    entries.into_iter().map(header).collect()
+}
+
+fn read_map(
+    form: HeaderForm,
+    properties: &[(&str, &str)],
+) -> Result<Vec<KafkaHeader>, HeadersError> {
+    let names_in = |list: &str| match properties.iter().find(|(name, _)| *name == list) {
+        // In the Java connector's form, base64 here is a header of that name.
+        Some((_, text)) if text.starts_with('[') => serde_json::from_str::<HashSet<String>>(text)
+            .map_err(|error| HeadersError(format!("{list}: {error}"))),
+        _ => Ok(HashSet::new()),
+    };
+    let (nulls, binary) = (names_in(property::NULL_HEADERS)?, names_in(property::BASE64_HEADERS)?);
+    let mut headers = Vec::new();
+    for &(property_name, text) in properties {
+        let name = match (form, property_name.strip_prefix(property::HEADER_PREFIX)) {
+            (HeaderForm::Map, Some(name)) => name,
+            (HeaderForm::Map, None) if property_name.starts_with(property::RESERVED_PREFIX) => {
+                continue;
+            }
+            (HeaderForm::Java, _) if is_added_to_java_form(property_name, text) => continue,
+            _ => property_name,
+        };
+        let value = if nulls.contains(property_name) {
+            None
+        } else if form == HeaderForm::Java || binary.contains(property_name) {
+            Some(decode(name, text)?)
+        } else {
+            Some(text.into())
+        };
+        headers.push(KafkaHeader { name: name.into(), value });
+    }
+    Ok(headers)
+}
+
+fn is_added_to_java_form(name: &str, text: &str) -> bool {
+    matches!(name, property::TOPIC | property::PARTITION | property::OFFSET | property::LINE)
+        || name == property::NULL_HEADERS && text.starts_with('[')
+}
+
+fn decode(name: &str, text: &str) -> Result<Vec<u8>, HeadersError> {
+    let malformed = |_| HeadersError(format!("the value of {name:?} is not base64"));
+    BASE64_STANDARD.decode(text).map_err(malformed)
+}

@@ -1,0 +1,17 @@
+//! Key, KeyValue, headers and origin: record to message, and back.
+
+mod converter;
+mod display;
+mod headers;
+mod key_value;
+pub mod property;
+mod restorer;
+#[cfg(test)]
+mod tests;
+
+pub use converter::{Converter, Messages, event_time, write_origin};
+pub use headers::{HeaderWriter, HeadersError, KafkaHeader, kafka_headers};
+pub use key_value::{KeyPlace, PairSchemas};
+pub use restorer::{OwnedRecord, Restorer};
+
+pub use crate::convert::format::ConvertError;

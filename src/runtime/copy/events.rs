@@ -1,0 +1,111 @@
+//! How work on other threads gets back to the worker.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::Thread;
+use std::time::Instant;
+
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
+
+use super::framer::Framed;
+use super::group::Loaded;
+use super::producers::Opened;
+use super::survey::Survey;
+use crate::bridge::{ProducerId, TargetId};
+use crate::kafka;
+use crate::model::Schema;
+use crate::pulsar::{self, Reply};
+use crate::wire::SchemaVersion;
+
+pub enum Event {
+    Surveyed(Result<Box<Survey>, kafka::Error>),
+    Loaded(Loaded),
+    /// The target's partition count, and when it was asked for.
+    Counted(TargetId, Instant, Result<u32, pulsar::Error>),
+    Opened(ProducerId, Option<Arc<Schema>>, Result<Opened, pulsar::Error>),
+    /// Whether we may read the target back.
+    Readable(TargetId, Result<bool, pulsar::Error>),
+    Framed(Framed),
+    Replied(ProducerId, Reply),
+    Registered(TargetId, Arc<Schema>, Result<SchemaVersion, pulsar::Error>),
+    /// Some work will never report back.
+    Panicked,
+}
+
+#[derive(Clone)]
+pub struct Post {
+    events: Sender<Event>,
+    worker: Thread,
+    tokio: Handle,
+}
+
+/// Cancels its work when dropped.
+pub struct Task(AbortHandle);
+
+/// Tokio keeps a task's panic to itself, which would leave the worker waiting for good.
+struct Reporter(Post);
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.send(Event::Panicked);
+        }
+    }
+}
+
+impl Post {
+    /// Each event unparks the calling thread.
+    pub fn new(tokio: Handle) -> (Self, Receiver<Event>) {
+        let (events, receiver) = mpsc::channel();
+        (Self { events, worker: std::thread::current(), tokio }, receiver)
+    }
+
+    pub fn send(&self, event: Event) {
+        // A worker that has ended needs no more news.
+        let _ = self.events.send(event);
+        self.worker.unpark();
+    }
+
+    #[must_use]
+    pub fn spawn(&self, work: impl Future<Output = Event> + Send + 'static) -> Task {
+        let post = self.clone();
+        let task = self.tokio.spawn(async move {
+            let reporter = Reporter(post);
+            reporter.0.send(work.await);
+        });
+        Task(task.abort_handle())
+    }
+
+    /// For librdkafka's calls, which block.
+    pub fn spawn_blocking(&self, work: impl FnOnce() -> Option<Event> + Send + 'static) {
+        let post = self.clone();
+        self.tokio.spawn_blocking(move || {
+            let reporter = Reporter(post);
+            work().map(|event| reporter.0.send(event))
+        });
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_worker_hears_of_a_panic() {
+        let tokio = tokio::runtime::Runtime::new().unwrap();
+        let (post, events) = Post::new(tokio.handle().clone());
+        let _task = post.spawn(async { panic!("on purpose") });
+        post.spawn_blocking(|| panic!("on purpose"));
+        for _ in 0..2 {
+            let event = events.recv_timeout(std::time::Duration::from_secs(60));
+            assert!(matches!(event, Ok(Event::Panicked)));
+        }
+    }
+}

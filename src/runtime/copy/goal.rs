@@ -1,0 +1,172 @@
+//! `--until-caught-up`: where the source ended at the start, and whether the group has got there.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::Worker;
+use super::survey::Survey;
+use super::waits::Concern;
+use crate::bridge::Checkpoint;
+use crate::kafka::{Log, TopicPartition};
+use crate::runtime::patience;
+
+/// A bridge that has just joined can look like a stranger until its first commit.
+const STRANGER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A check looks at every partition, so the more there are, the more seldom it is made.
+const CHECK_GAP_A_PARTITION: Duration = Duration::from_micros(20);
+
+pub struct Goal {
+    /// `None` until the source is complete and has been surveyed.
+    places: Option<HashMap<TopicPartition, Place>>,
+    pub lacks_topics: bool,
+    /// Something has happened that may have met the goal.
+    pub has_news: bool,
+    /// When a server last took something, which may have been a repeat.
+    pub served_at: Instant,
+    /// When an offset last moved on.
+    pub advanced_at: Instant,
+    stranger_since: Option<Instant>,
+    checked_at: Instant,
+    remaining: u64,
+    pub is_met: bool,
+}
+
+#[derive(Default)]
+struct Place {
+    /// The high watermark, once its leader has given it.
+    end: Option<i64>,
+    /// By whichever member, as of the last survey.
+    delivered: i64,
+}
+
+impl Default for Goal {
+    fn default() -> Self {
+        Self {
+            places: None,
+            lacks_topics: false,
+            has_news: false,
+            served_at: Instant::now(),
+            advanced_at: Instant::now(),
+            stranger_since: None,
+            checked_at: Instant::now(),
+            remaining: u64::MAX,
+            is_met: false,
+        }
+    }
+}
+
+impl Goal {
+    pub fn see(&mut self, survey: &Survey) {
+        if !survey.is_final || self.places.is_none() && self.lacks_topics {
+            return;
+        }
+        let places = self.places.get_or_insert_with(|| {
+            survey.logs.keys().map(|at| (at.clone(), Place::default())).collect()
+        });
+        // A topic that is deleted, or a log that shrinks, takes its part of the goal with it.
+        places.retain(|at, _| survey.logs.contains_key(at));
+        for (at, place) in places {
+            if let Ok(log) = &survey.logs[at] {
+                let end = Some(place.end.map_or(log.end, |end| end.min(log.end)));
+                *place = Place { end, delivered: delivered(survey, at, log) };
+            }
+        }
+        self.has_news = true;
+    }
+
+    pub fn see_stranger(&mut self, is_there: bool) {
+        self.stranger_since = is_there.then(|| self.stranger_since.unwrap_or_else(Instant::now));
+    }
+}
+
+/// Only a bridge's own commit, made in this very log, says that records are in Pulsar.
+fn delivered(survey: &Survey, at: &TopicPartition, log: &Log) -> i64 {
+    let own = survey.commits.get(at).filter(|committed| {
+        let checkpoint = Checkpoint::parse(&committed.metadata).ok().flatten();
+        checkpoint.is_some_and(|it| (it.offset, it.topic_id) == (committed.offset, log.topic_id))
+    });
+    own.map_or(log.start, |committed| committed.offset.max(log.start))
+}
+
+impl Worker<'_> {
+    pub(super) fn watch_goal(&mut self) {
+        let goal = &mut *self.goal;
+        goal.has_news = true;
+        if goal.places.is_none() && self.crew.is_source_complete() {
+            self.surveys.hurry();
+        } else if goal.is_met || !self.crew.is_source_complete() {
+            goal.served_at = Instant::now();
+        }
+        if self.crew.terms.until_caught_up
+            && self.ending_since.is_none()
+            && let Some(cause) = self.reason_to_give_up()
+        {
+            self.fail(cause);
+            self.inputs.ids().for_each(|id| self.batches.delivery.lose(id));
+        }
+    }
+
+    fn reason_to_give_up(&self) -> Option<String> {
+        let goal = &*self.goal;
+        if goal.stranger_since.is_some_and(|since| since.elapsed() > STRANGER_TIMEOUT) {
+            return self.waits.cause_of(Concern::Group).map(String::from);
+        }
+        let is_unserved = goal.served_at.elapsed() > patience::LIMIT;
+        let is_held_up = goal.advanced_at.elapsed() > patience::LIMIT
+            && self.waits.longer_than(patience::LIMIT).is_some();
+        (is_unserved || is_held_up).then(|| {
+            let stuck = format!("group {} makes no progress", self.crew.source.group_id);
+            patience::gave_up(self.waits.latest().unwrap_or(&stuck))
+        })
+    }
+
+    pub(super) fn check_goal(&mut self) {
+        let (goal, delivery) = (&mut *self.goal, &mut self.batches.delivery);
+        let Some(places) = &goal.places else { return };
+        // With nothing in flight, all that is missing may be the commit.
+        let is_quiet = delivery.load().bytes == 0 && self.fetched.front().is_none();
+        let is_early = goal.checked_at.elapsed() < CHECK_GAP_A_PARTITION * places.len() as u32;
+        if goal.is_met || is_early || !(std::mem::take(&mut goal.has_news) || is_quiet) {
+            return;
+        }
+        goal.checked_at = Instant::now();
+        let (mut remaining, mut is_own_read, mut is_own_done) = (0, true, true);
+        for (at, place) in places {
+            let Some(end) = place.end else {
+                remaining += 1;
+                continue;
+            };
+            let mut delivered = place.delivered;
+            if let Some(id) = self.inputs.id_of(at) {
+                let position = delivery.position(id).unwrap_or(delivered);
+                // Only an answer from Kafka shows that a committed offset is still in the log.
+                let is_confirmed = delivery.is_running(id) && self.inputs.by_id[id].has_read;
+                delivered = position.min(delivery.committed_offset(id).unwrap_or(delivered));
+                is_own_read &= is_confirmed && position >= end;
+                is_own_done &=
+                    is_confirmed && delivered >= end && delivery.confirmed_offset(id) >= Some(end);
+            }
+            remaining += u64::try_from(end - delivered).unwrap_or(0);
+        }
+        if remaining < goal.remaining {
+            (goal.served_at, goal.advanced_at) = (Instant::now(), Instant::now());
+        }
+        goal.remaining = remaining;
+        self.crew.set_remaining(remaining);
+        if !is_own_done {
+            if is_own_read && is_quiet {
+                delivery.commit_soon();
+                self.act();
+            }
+        } else if remaining > 0 {
+            self.surveys.hurry();
+        } else if self.group.has_joined || places.is_empty() {
+            goal.is_met = true;
+            self.crew.caught_up();
+            if self.crew.is_stopping() {
+                self.end();
+                self.act();
+            }
+        }
+    }
+}

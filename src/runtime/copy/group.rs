@@ -1,0 +1,381 @@
+//! The worker's dealings with its Kafka group: partitions that come and go, seeks and commits.
+
+use std::time::{Duration, Instant};
+
+use tracing::{debug, info, warn};
+
+use super::Worker;
+use super::events::Event;
+use super::inputs::{Input, Steer};
+use super::waits::Concern;
+use crate::bridge::{Assignment, Checkpoint, Destination, PartitionId, Side, Stored};
+use crate::kafka::{self, Committed, GroupEvent, Log, Probe, TopicPartition};
+use crate::runtime::fault::{Fault, Verdict, judge};
+use crate::runtime::group_check::is_ours;
+use crate::runtime::tables;
+
+/// A crash repeats what was not committed, and a commit is cheap.
+const LONGEST_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+/// Under the consumer protocol, an offset expires from its last commit even while it has an owner.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(20);
+const RETRY: Duration = Duration::from_millis(250);
+const SLOW_COMMIT: Duration = Duration::from_secs(5);
+/// How long a revoked partition waits for its receipts, and then for its last commit.
+const REVOCATION_PATIENCE: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(15)];
+
+pub struct Group {
+    pub has_joined: bool,
+    pub to_load: Vec<PartitionId>,
+    /// `None` while a question is under way.
+    load_at: Option<Instant>,
+    revocation: Option<(Vec<PartitionId>, Instant)>,
+    commit_began: Instant,
+    /// Whether the commit under way moves an offset on.
+    is_commit_ahead: bool,
+    refreshed_at: Instant,
+    /// A failed commit is tried again as soon as it is reported, so the report waits.
+    commit_failed: Option<Instant>,
+}
+
+/// What Kafka holds about the partitions that were asked about.
+pub struct Loaded {
+    partitions: Vec<PartitionId>,
+    found: Result<Vec<Result<Found, kafka::Error>>, kafka::Error>,
+}
+
+struct Found {
+    log: Log,
+    committed: Option<Committed>,
+}
+
+impl Group {
+    pub fn new() -> Self {
+        Self {
+            has_joined: false,
+            to_load: Vec::new(),
+            load_at: Some(Instant::now()),
+            revocation: None,
+            commit_began: Instant::now(),
+            is_commit_ahead: false,
+            refreshed_at: Instant::now(),
+            commit_failed: None,
+        }
+    }
+}
+
+impl Worker<'_> {
+    pub(super) fn serve_group(&mut self) {
+        for event in self.member.events() {
+            match event {
+                GroupEvent::Assigned(partitions) => self.assigned(partitions),
+                GroupEvent::Revoked { partitions, lost } => self.revoked(&partitions, lost),
+                GroupEvent::Committed(outcome) => self.committed(outcome),
+                // An outage shows in the questions and commits that fail.
+                GroupEvent::Error(error) => match judge(Fault::Kafka(error)) {
+                    Verdict::Stop(cause) => self.fail(cause),
+                    Verdict::Retry(Some(cause)) if self.member.is_spent() => {
+                        self.replace_spent_client(&cause);
+                    }
+                    other => debug!("{other:?}"),
+                },
+            }
+            self.act();
+        }
+    }
+
+    fn assigned(&mut self, partitions: Vec<TopicPartition>) {
+        self.group.has_joined = true;
+        self.surveys.hurry();
+        if self.ending_since.is_some() || partitions.is_empty() {
+            return;
+        }
+        info!("assigned {}", list(&partitions));
+        for at in partitions {
+            if self.inputs.id_of(&at).is_some() {
+                continue;
+            }
+            let assignment = match self.assignment_of(&at.topic) {
+                Ok(assignment) => assignment,
+                Err(cause) => {
+                    return self.fail(format!("topic {} has no target: {cause}", at.topic));
+                }
+            };
+            let id = self.batches.delivery.assign(assignment);
+            if self.batches.targets[assignment.target.0].opening_schema.is_some() {
+                self.batches.delivery.peeked(id);
+            }
+            self.monitor.lag_unknown(&at.topic, at.partition);
+            self.inputs.insert(id, at, assignment);
+        }
+    }
+
+    fn assignment_of(&mut self, topic: &str) -> Result<Assignment, String> {
+        let connector = &self.crew.connector;
+        let topic = if connector.table.is_some() { tables::target_topic(connector) } else { topic };
+        let target = connector.target_of(topic)?;
+        let dead_letters = connector.dead_letter_topic_of(topic)?;
+        Ok(Assignment {
+            fingerprint: connector.fingerprint(&target),
+            target: self.target_for(target, Side::Target, topic),
+            dead_letters: dead_letters.map(|it| self.target_for(it, Side::DeadLetters, topic)),
+        })
+    }
+
+    fn revoked(&mut self, partitions: &[TopicPartition], is_lost: bool) {
+        let ids: Vec<_> = partitions.iter().filter_map(|at| self.inputs.id_of(at)).collect();
+        match (ids.is_empty(), is_lost) {
+            (true, _) => {}
+            (false, true) => warn!("lost {}: the group took us for dead", list(partitions)),
+            (false, false) => info!("giving up {}", list(partitions)),
+        }
+        for &id in &ids {
+            match is_lost {
+                true => self.batches.delivery.lose(id),
+                false => self.batches.delivery.release(id),
+            }
+        }
+        self.group.has_joined &= !is_lost;
+        self.group.revocation = Some((ids, Instant::now()));
+    }
+
+    pub(super) fn end_revocation_if_done(&mut self) {
+        let is_done = |(ids, _): &mut (Vec<PartitionId>, Instant)| {
+            !self.batches.delivery.is_committing()
+                && !ids.iter().any(|id| self.inputs.by_id.contains_key(*id))
+        };
+        if self.group.revocation.take_if(is_done).is_some()
+            && let Err(error) = self.member.release()
+        {
+            self.fail(error.to_string());
+        }
+    }
+
+    pub(super) fn watch_group(&mut self) {
+        let delivery = &mut self.batches.delivery;
+        if let Some((ids, since)) = &self.group.revocation {
+            let [for_receipts, for_commit] = REVOCATION_PATIENCE;
+            if since.elapsed() > for_commit || self.member.is_assignment_lost() {
+                ids.iter().for_each(|id| delivery.lose(*id));
+            } else if since.elapsed() > for_receipts {
+                ids.iter().for_each(|id| delivery.give_up(*id));
+            }
+        }
+        // A deleted topic takes no commit, so there is nothing to wait for.
+        let is_revoked =
+            |id| self.group.revocation.as_ref().is_some_and(|(ids, _)| ids.contains(&id));
+        for (id, _) in self.inputs.by_id.iter().filter(|(_, input)| input.is_gone) {
+            if self.ending_since.is_some() || is_revoked(id) {
+                delivery.lose(id);
+            }
+        }
+        let since_commit = self.group.commit_began.elapsed();
+        if self.group.commit_failed.take_if(|time| time.elapsed() > RETRY).is_some() {
+            delivery.commit_ended(false);
+        } else if !delivery.is_committing() {
+            self.waits.clear(Concern::Commit);
+            if self.group.refreshed_at.elapsed() > REFRESH_INTERVAL {
+                self.group.refreshed_at = Instant::now();
+                delivery.refresh_commits();
+            } else if since_commit >= self.crew.source.commit_interval.min(LONGEST_COMMIT_INTERVAL)
+            {
+                delivery.commit_soon();
+            }
+        } else if since_commit > SLOW_COMMIT {
+            let servers = self.crew.source.client.bootstrap_servers();
+            self.waits.set(Concern::Commit, format!("Kafka at {servers} does not answer a commit"));
+        }
+    }
+
+    pub(super) fn commit(&mut self, checkpoints: Vec<(PartitionId, Checkpoint)>) {
+        let delivery = &self.batches.delivery;
+        let is_ahead = |(id, it): &(_, Checkpoint)| {
+            delivery.committed_offset(*id).is_some_and(|at| at < it.offset)
+        };
+        self.group.is_commit_ahead = checkpoints.iter().any(is_ahead);
+        let commit = |(id, checkpoint): (PartitionId, Checkpoint)| {
+            let Input { at, assignment, was_target_written, .. } = &self.inputs.by_id[id];
+            let target = &self.batches.targets[assignment.target.0];
+            let owner = target.addresses.first().map(String::as_str);
+            let was_written = *was_target_written || delivery.has_written(assignment.target);
+            let destination = self.crew.connector.destination(&target.topic, owner, was_written);
+            let metadata = destination.metadata(Some(checkpoint));
+            (at.clone(), Committed { offset: checkpoint.offset, metadata })
+        };
+        let commits: Vec<_> = checkpoints.into_iter().map(commit).collect();
+        self.surveys.see_own_commits(&commits);
+        self.group.commit_began = Instant::now();
+        if let Err(error) = self.member.commit(&commits) {
+            self.committed(Err(error));
+        }
+    }
+
+    fn committed(&mut self, outcome: Result<(), kafka::Error>) {
+        let Err(error) = outcome else {
+            self.waits.clear(Concern::Commit);
+            self.goal.has_news = true;
+            if std::mem::take(&mut self.group.is_commit_ahead) {
+                self.goal.advanced_at = Instant::now();
+            }
+            return self.batches.delivery.commit_ended(true);
+        };
+        self.group.commit_failed = Some(Instant::now());
+        self.surveys.hurry();
+        match judge(Fault::Kafka(error)) {
+            Verdict::Stop(cause) => {
+                self.fail(cause);
+                // No later commit would fare better.
+                self.inputs.ids().for_each(|id| self.batches.delivery.lose(id));
+            }
+            other => self.accept(Concern::Commit, other),
+        }
+    }
+
+    pub(super) fn load_if_due(&mut self) {
+        let group = &mut self.group;
+        if group.to_load.is_empty() || group.load_at.take_if(|at| *at <= Instant::now()).is_none() {
+            return;
+        }
+        let held = |id| Some((id, self.inputs.by_id.get(id)?.at.clone()));
+        let (partitions, places): (_, Vec<_>) = group.to_load.drain(..).filter_map(held).unzip();
+        let probe = self.member.probe();
+        self.post.spawn_blocking(move || {
+            Some(Event::Loaded(Loaded { partitions, found: find(&probe, &places) }))
+        });
+    }
+
+    pub(super) fn loaded(&mut self, Loaded { partitions, found }: Loaded) {
+        self.group.load_at = Some(Instant::now() + RETRY);
+        let found = match found {
+            Ok(found) => found,
+            Err(error) => {
+                self.group.to_load.extend(partitions);
+                return self.suffer(Concern::Load, Fault::Kafka(error));
+            }
+        };
+        self.waits.clear(Concern::Load);
+        for (id, found) in partitions.into_iter().zip(found) {
+            match found {
+                Ok(found) => self.start_from(id, found),
+                // The survey says what it waits for.
+                Err(_) => self.group.to_load.push(id),
+            }
+        }
+    }
+
+    fn start_from(&mut self, id: PartitionId, Found { log, committed }: Found) {
+        let Some(Input { at, assignment, .. }) = self.inputs.by_id.get(id) else { return };
+        let connector = &self.crew.connector;
+        let target = &self.batches.targets[assignment.target.0].topic;
+        let committed = self.surveys.before_strangers(at, committed);
+        let metadata = committed.as_ref().map_or("", |it| &it.metadata);
+        if connector.has_other_target(metadata, target) {
+            // The next check of the group says why, and ends this.
+            return self.group.to_load.push(id);
+        }
+        let checkpoint = match connector.checkpoint_in(metadata, target) {
+            Ok(checkpoint) => checkpoint,
+            Err(later) => return self.fail(format!("cannot go on with {at}: {later}")),
+        };
+        if self.batches.delivery.position(id).is_none() && connector.table.is_none() {
+            warn_of_start(at, log.start, committed.as_ref());
+        }
+        self.inputs.by_id[id].was_target_written |= Destination::parse(metadata).was_written();
+        let stored = Stored {
+            committed_offset: committed.map(|it| it.offset),
+            checkpoint,
+            topic_id: log.topic_id,
+            log_start: log.start,
+            log_end: log.stable_end,
+        };
+        self.batches.delivery.loaded(id, stored);
+    }
+
+    /// Tells librdkafka, in one call each, which partitions to pause and where to read the others.
+    pub(super) fn steer_partitions(&mut self) {
+        let mut ids = std::mem::take(&mut self.inputs.to_steer);
+        if ids.is_empty() {
+            return;
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        ids.retain(|id| self.inputs.by_id.contains_key(*id));
+        match self.pause_and_seek(&ids) {
+            Ok(()) => self.waits.clear(Concern::Seek),
+            Err(error) => {
+                self.inputs.to_steer = ids;
+                self.suffer(Concern::Seek, Fault::Kafka(error));
+            }
+        }
+    }
+
+    fn pause_and_seek(&mut self, ids: &[PartitionId]) -> Result<(), kafka::Error> {
+        let inputs = &mut self.inputs.by_id;
+        let places = ids.iter().map(|id| &inputs[*id]).filter(|input| !input.is_paused);
+        let places: Vec<_> = places.map(|input| input.at.clone()).collect();
+        if !places.is_empty() {
+            self.member.pause(&places)?;
+        }
+        ids.iter().for_each(|id| inputs[*id].is_paused = true);
+        // Records taken before the pause must not pass for those that the seek brings.
+        self.fetched.retain(|item| self.inputs.reading(item).is_some());
+
+        let inputs = &mut self.inputs.by_id;
+        let seek = |id: &PartitionId| match inputs[*id].wanted {
+            Some(Steer::Read { offset, leader_epoch }) => {
+                Some((&inputs[*id].at, kafka::Position { offset, leader_epoch }))
+            }
+            _ => None,
+        };
+        let seeks: Vec<_> = ids.iter().filter_map(seek).collect();
+        if !seeks.is_empty() {
+            self.member.read(&seeks)?;
+            let wake = self.member.waker(&seeks.iter().map(|(at, _)| *at).collect::<Vec<_>>());
+            self.post.spawn_blocking(move || {
+                wake();
+                None
+            });
+        }
+        for id in ids {
+            inputs[*id].is_paused = !matches!(inputs[*id].wanted.take(), Some(Steer::Read { .. }));
+        }
+        Ok(())
+    }
+}
+
+fn find(
+    probe: &Probe,
+    places: &[TopicPartition],
+) -> Result<Vec<Result<Found, kafka::Error>>, kafka::Error> {
+    let logs = probe.logs(places)?;
+    let existing = places.iter().zip(&logs).filter(|(_, log)| log.is_ok());
+    let mut commits =
+        probe.own_committed(&existing.map(|(at, _)| at.clone()).collect::<Vec<_>>())?;
+    let found =
+        |(at, log): (_, Result<_, _>)| Ok(Found { log: log?, committed: commits.remove(at) });
+    Ok(places.iter().zip(logs).map(found).collect())
+}
+
+fn warn_of_start(at: &TopicPartition, log_start: i64, committed: Option<&Committed>) {
+    match committed {
+        Some(it) if it.offset > log_start && !is_ours(it) => warn!(
+            "going on at offset {} of {at}, which another program committed. Pulsar may lack \
+             records before it: `kafka2pulsar verify` finds them, and `kafka2pulsar offsets FILE \
+             --to earliest` copies all again",
+            it.offset
+        ),
+        None if log_start > 0 => {
+            warn!("{at} has no committed offset, and starts at {log_start}: all before is gone");
+        }
+        _ => {}
+    }
+}
+
+fn list(partitions: &[TopicPartition]) -> String {
+    const SHOWN: usize = 8;
+    let names = partitions.iter().take(SHOWN).map(|at| format!("{}-{}", at.topic, at.partition));
+    let names = names.collect::<Vec<_>>().join(", ");
+    match partitions.len().saturating_sub(SHOWN) {
+        0 => names,
+        more => format!("{names} and {more} more"),
+    }
+}

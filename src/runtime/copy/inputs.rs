@@ -1,0 +1,139 @@
+//! The Kafka partitions that a worker holds, and what reads their records.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use slotmap::SecondaryMap;
+
+use super::lag::Motion;
+use crate::bridge::{Assignment, PartitionId};
+use crate::config::Connector;
+use crate::convert::message::Converter;
+use crate::kafka::{Continuity, Item, TopicPartition};
+use crate::registry::Registry;
+use crate::runtime::tables::Outbox;
+
+pub struct Inputs {
+    connector: Arc<Connector>,
+    registry: Option<Registry>,
+    pub by_id: SecondaryMap<PartitionId, Input>,
+    by_place: HashMap<TopicPartition, PartitionId>,
+    /// Records come in runs of one partition.
+    recent: Option<PartitionId>,
+    /// One a topic.
+    pub readers: Vec<Reader>,
+    reader_of: HashMap<String, usize>,
+    /// Partitions whose [`Input::wanted`] may be set.
+    pub to_steer: Vec<PartitionId>,
+}
+
+pub struct Input {
+    pub at: TopicPartition,
+    pub assignment: Assignment,
+    pub reader: usize,
+    pub is_paused: bool,
+    /// What librdkafka has yet to be told. Until it is, what it delivers is stale.
+    pub wanted: Option<Steer>,
+    /// Whether Kafka has answered since the last seek.
+    pub has_read: bool,
+    pub steered_at: Instant,
+    pub continuity: Continuity,
+    /// Whether an earlier owner's commit says that the target has had messages.
+    pub was_target_written: bool,
+    pub motion: Motion,
+    /// Its topic was missing at the last survey.
+    pub is_gone: bool,
+    /// Records below this offset are being read again, and are in the metrics already.
+    pub counted_until: i64,
+    /// How many messages of the next record are in batches already.
+    pub messages_taken: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Steer {
+    Pause,
+    Read { offset: i64, leader_epoch: Option<i32> },
+}
+
+pub enum Reader {
+    Records(Box<Converter>),
+    Outbox(Outbox),
+}
+
+impl Inputs {
+    pub fn new(connector: &Arc<Connector>, registry: Option<Registry>) -> Self {
+        Self {
+            connector: connector.clone(),
+            registry,
+            by_id: SecondaryMap::new(),
+            by_place: HashMap::new(),
+            recent: None,
+            readers: Vec::new(),
+            reader_of: HashMap::new(),
+            to_steer: Vec::new(),
+        }
+    }
+
+    pub fn insert(&mut self, id: PartitionId, at: TopicPartition, assignment: Assignment) {
+        let reader = *self.reader_of.entry(at.topic.clone()).or_insert_with(|| {
+            let Connector { formats, metadata, table, .. } = &*self.connector;
+            let (registry, wake) =
+                (self.registry.as_ref().map(Registry::lookups), std::thread::current());
+            self.readers.push(match table {
+                Some(_) => Reader::Outbox(Outbox::new(&self.connector)),
+                None => Reader::Records(
+                    Converter::new(formats, *metadata, registry, &at.topic, wake).into(),
+                ),
+            });
+            self.readers.len() - 1
+        });
+        self.by_place.insert(at.clone(), id);
+        let input = Input {
+            at,
+            assignment,
+            reader,
+            is_paused: true,
+            wanted: None,
+            has_read: false,
+            steered_at: Instant::now(),
+            continuity: Continuity::default(),
+            was_target_written: false,
+            motion: Motion::default(),
+            is_gone: false,
+            counted_until: 0,
+            messages_taken: 0,
+        };
+        self.by_id.insert(id, input);
+    }
+
+    pub fn remove(&mut self, id: PartitionId) -> Option<Input> {
+        let input = self.by_id.remove(id)?;
+        self.by_place.remove(&input.at);
+        Some(input)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = PartitionId> {
+        self.by_id.keys()
+    }
+
+    pub fn id_of(&self, at: &TopicPartition) -> Option<PartitionId> {
+        self.by_place.get(at).copied()
+    }
+
+    pub fn steer(&mut self, id: PartitionId, steer: Steer) {
+        if let Some(input) = self.by_id.get_mut(id) {
+            (input.wanted, input.has_read, input.messages_taken) = (Some(steer), false, 0);
+            input.steered_at = Instant::now();
+            self.to_steer.push(id);
+        }
+    }
+
+    /// The item's partition, unless the item is stale.
+    #[inline]
+    pub fn reading(&mut self, item: &Item) -> Option<PartitionId> {
+        let is_recent = |id: &PartitionId| self.by_id.get(*id).is_some_and(|it| item.is_of(&it.at));
+        self.recent = self.recent.filter(is_recent).or_else(|| self.id_of(&item.topic_partition()));
+        self.recent.filter(|id| !self.by_id[*id].is_paused && self.by_id[*id].wanted.is_none())
+    }
+}

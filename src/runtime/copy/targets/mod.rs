@@ -1,0 +1,108 @@
+//! Makes each Pulsar topic ready to be written, and looks at it again now and then.
+
+mod keeper;
+mod setup;
+mod sources;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use self::setup::Setup;
+use super::Worker;
+use super::events::Event;
+use super::target::Target;
+use super::waits::Concern;
+use crate::bridge::{Side, TargetId};
+use crate::model::TopicName;
+use crate::pulsar;
+use crate::runtime::fault::{Fault, judge};
+
+const COUNT_INTERVAL: Duration = Duration::from_secs(10);
+const COUNT_RETRY: Duration = Duration::from_secs(1);
+/// Targets are tended this often, or one a second if there are more.
+const TENDING_INTERVAL: Duration = Duration::from_secs(10);
+
+impl Worker<'_> {
+    pub(super) fn target_for(
+        &mut self,
+        topic: TopicName,
+        side: Side,
+        kafka_topic: &str,
+    ) -> TargetId {
+        let targets = &mut self.batches.targets;
+        if let Some(known) = targets.iter().position(|it| it.topic == topic && it.side == side) {
+            return TargetId(known);
+        }
+        let (connector, clients) =
+            (self.crew.connector.clone(), (self.pulsar.clone(), self.member.probe()));
+        let setup = Setup::new(connector, clients, (topic.clone(), side), kafka_topic);
+        let mut target = Target::new(topic, side, Arc::new(setup));
+        if side == Side::Target && self.crew.connector.table.is_none() {
+            target.opening_schema = self.crew.connector.formats.fixed_schema().flatten();
+        }
+        targets.push(target);
+        let id = self.batches.delivery.add_target();
+        self.count_partitions(id);
+        id
+    }
+
+    /// Asked again and again, which also shows whether Pulsar is up while nothing is sent.
+    pub(super) fn count_partitions(&mut self, id: TargetId) {
+        let target = &mut self.batches.targets[id.0];
+        let (setup, asked) = (target.setup.clone(), Instant::now());
+        let task =
+            self.post.spawn(async move { Event::Counted(id, asked, setup.partitions().await) });
+        target.counting = Some((task, asked));
+    }
+
+    pub(super) fn counted(
+        &mut self,
+        id: TargetId,
+        asked: Instant,
+        count: Result<u32, pulsar::Error>,
+    ) {
+        let interval = TENDING_INTERVAL.max(Duration::from_secs(self.batches.targets.len() as u64));
+        let target = &mut self.batches.targets[id.0];
+        if target.counting.take_if(|(_, latest)| *latest == asked).is_none() {
+            return;
+        }
+        target.count_at = Instant::now() + if count.is_ok() { COUNT_INTERVAL } else { COUNT_RETRY };
+        match count {
+            Ok(count) => {
+                target.partitions = Some(count);
+                target.traits = target.setup.traits();
+                target.addresses = target.setup.owner().into_iter().collect();
+                if target.tending.is_none() && target.topic.persistent {
+                    let setup = target.setup.clone();
+                    target.tending =
+                        Some(self.post.spawn(async move { setup.tend(interval).await }));
+                }
+                self.waits.clear(Concern::Target(id));
+                self.batches.delivery.count_pulsar_partitions(id, count);
+            }
+            Err(error) => {
+                let verdict = judge(Fault::Pulsar { error, topic: &target.topic, schema: None });
+                self.accept(Concern::Target(id), verdict);
+            }
+        }
+    }
+
+    pub(super) fn watch_targets(&mut self) {
+        let now = Instant::now();
+        for id in (0..self.batches.targets.len()).map(TargetId) {
+            let target = &mut self.batches.targets[id.0];
+            if target.counting.is_some() || target.count_at > now {
+                continue;
+            }
+            target.forget_old_refusal();
+            let mut assignments = self.inputs.by_id.values().map(|input| input.assignment);
+            if assignments.any(|it| it.target == id || it.dead_letters == Some(id)) {
+                self.count_partitions(id);
+            } else {
+                // Asking about a topic that is no longer written could create it again.
+                (target.count_at, target.tending) = (now + COUNT_RETRY, None);
+                self.waits.clear(Concern::Target(id));
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! What a worker is waiting for, for the log and the readiness probe.
+
+use std::time::{Duration, Instant};
+
+use tracing::{debug, info, warn};
+
+use crate::bridge::TargetId;
+
+/// A shorter wait is the ordinary cost of a rebalance or of a topic that moves.
+const WORTH_TELLING: Duration = Duration::from_millis(300);
+const REMINDER: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Concern {
+    Survey,
+    Group,
+    Leader,
+    Fetch,
+    Overdue,
+    MissingTopics,
+    Load,
+    Seek,
+    Commit,
+    Registry,
+    Target(TargetId),
+    Producers,
+    Schema,
+    Receipts,
+}
+
+#[derive(Default)]
+pub struct Waits {
+    waits: Vec<Wait>,
+    latest: Option<String>,
+    has_told: bool,
+}
+
+struct Wait {
+    concern: Concern,
+    cause: String,
+    since: Instant,
+    tell_at: Instant,
+}
+
+impl Waits {
+    pub fn set(&mut self, concern: Concern, cause: String) {
+        debug!("waiting: {cause}");
+        self.latest = Some(cause.clone());
+        let since = Instant::now();
+        match self.waits.iter_mut().find(|wait| wait.concern == concern) {
+            Some(wait) => wait.cause = cause,
+            None => self.waits.push(Wait { concern, cause, since, tell_at: since + WORTH_TELLING }),
+        }
+    }
+
+    pub fn set_or_clear(&mut self, concern: Concern, cause: Option<String>) {
+        match cause {
+            Some(cause) => self.set(concern, cause),
+            None => self.clear(concern),
+        }
+    }
+
+    pub fn has(&self, concern: Concern) -> bool {
+        self.cause_of(concern).is_some()
+    }
+
+    pub fn cause_of(&self, concern: Concern) -> Option<&str> {
+        self.waits.iter().find(|wait| wait.concern == concern).map(|wait| &*wait.cause)
+    }
+
+    pub fn clear(&mut self, concern: Concern) {
+        self.waits.retain(|wait| wait.concern != concern);
+    }
+
+    /// Logs what is news, and returns the cause of the oldest wait.
+    pub fn announce(&mut self) -> Option<String> {
+        let now = Instant::now();
+        for wait in self.waits.iter_mut().filter(|wait| wait.tell_at <= now) {
+            warn!("waiting: {}", wait.cause);
+            (wait.tell_at, self.has_told) = (now + REMINDER, true);
+        }
+        if self.waits.is_empty() && std::mem::take(&mut self.has_told) {
+            info!("no longer waiting");
+        }
+        self.longer_than(WORTH_TELLING).map(String::from)
+    }
+
+    pub fn longer_than(&self, time: Duration) -> Option<&str> {
+        // Any other wait says why records are overdue.
+        let waits = self.waits.iter().filter(|wait| wait.since.elapsed() >= time);
+        waits.min_by_key(|wait| wait.concern == Concern::Overdue).map(|wait| &*wait.cause)
+    }
+
+    /// The cause of the oldest wait, or else of the last one that ended.
+    pub fn latest(&self) -> Option<&str> {
+        self.longer_than(Duration::ZERO).or(self.latest.as_deref())
+    }
+}

@@ -1,0 +1,13 @@
+//! Pulsar's frames and batches, as bytes. Nothing here touches a socket.
+
+mod batch;
+mod compression;
+pub mod frame;
+mod routing;
+mod single;
+
+pub use batch::Batch;
+pub use compression::{Compression, Compressor};
+pub use frame::SchemaVersion;
+pub use routing::Routing;
+pub use single::Single;

@@ -1,7 +1,7 @@
 //! Why a step was not done.
 
 use crate::security::redact;
-use crate::{kafka, pulsar};
+use crate::{kafka, pulsar, wire};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -41,8 +41,8 @@ impl From<pulsar::Error> for Error {
     }
 }
 
-impl From<pulsar::frame::Malformed> for Error {
-    fn from(error: pulsar::frame::Malformed) -> Self {
+impl From<wire::frame::Malformed> for Error {
+    fn from(error: wire::frame::Malformed) -> Self {
         Self::Failed(format!("a chunked message cannot be read: {}", error.0))
     }
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 pub use self::standing::Standing;
 use super::{Error, Place, Result};
-use crate::config::Connector;
+use crate::config::{Connector, Source};
 use crate::kafka::{
     self, Buffers, ErrorCode, Partition, Probe, TopicInfo, TopicPartition, TopicSettings,
 };
@@ -38,7 +38,11 @@ impl<'a> Kafka<'a> {
     /// Every partition that the connector reads, by topic and number.
     pub fn partitions(&self) -> Result<Vec<Partition>> {
         let all = self.inputs()?;
-        patiently(|| self.probe.positions(&self.connector.source, &all))
+        self.positions(&self.connector.source, &all)
+    }
+
+    fn positions(&self, source: &Source, partitions: &[TopicPartition]) -> Result<Vec<Partition>> {
+        patiently(|| self.probe.positions(&source.group_id, source.start, partitions))
     }
 
     fn inputs(&self) -> Result<Vec<TopicPartition>> {
@@ -55,7 +59,7 @@ impl<'a> Kafka<'a> {
         }
         let source = tables::bridge_source(self.connector);
         let all = self.existing(&source.topics)?;
-        patiently(|| self.probe.positions(&source, &all))
+        self.positions(&source, &all)
     }
 
     /// The partitions of those of `topics` that exist, whether or not the connector reads them.

@@ -66,7 +66,7 @@ impl Kafka<'_> {
         let logs = self.logs(all)?;
         let known = all.iter().zip(&logs).filter(|(_, log)| log.is_ok());
         let known: Vec<_> = known.map(|(at, _)| at.clone()).collect();
-        let mut partitions = patiently(|| self.probe.positions(source, &known))?.into_iter();
+        let mut partitions = self.positions(source, &known)?.into_iter();
 
         let (mut standings, mut doubted) = (Vec::new(), Vec::new());
         for (index, (at, log)) in all.iter().zip(logs).enumerate() {

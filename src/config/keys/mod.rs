@@ -393,7 +393,7 @@ pub struct Batching {
 
 impl Default for Batching {
     fn default() -> Self {
-        let tuned = super::Batching::default();
+        let tuned = crate::model::Batching::default();
         Self {
             enabled: true,
             batching_max_publish_delay_ms: tuned.max_delay.as_millis() as i32,

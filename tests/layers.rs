@@ -44,8 +44,6 @@ fn imports_go_downward() {
 #[test]
 fn decisions_have_no_clock_and_no_socket() {
     let impure =
-        offences(r"(Instant::now|\.elapsed\(|tokio::|std::net)", |it, _| {
-            PURE.contains(&it)
-        });
+        offences(r"(Instant::now|\.elapsed\(|tokio::|std::net)", |it, _| PURE.contains(&it));
     assert!(impure.is_empty(), "{impure:#?}");
 }

@@ -30,7 +30,8 @@ impl<'a> Converters<'a> {
     pub fn of(&mut self, topic: &str) -> &mut Converter {
         if !self.by_topic.contains_key(topic) {
             let Connector { formats, metadata, .. } = self.connector;
-            let (registry, wake) = (self.registry.as_ref().map(Registry::lookups), std::thread::current());
+            let (registry, wake) =
+                (self.registry.as_ref().map(Registry::lookups), std::thread::current());
             self.by_topic
                 .insert(topic.into(), Converter::new(formats, *metadata, registry, topic, wake));
         }

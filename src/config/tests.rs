@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::*;
 use crate::convert::format::{Format, KeyValueEncoding};
 use crate::model::HeaderForm;
+use crate::model::{Batching, Guarantee, Retention, Topics};
 use crate::table::OperatorSettings;
 use crate::wire::Compression;
 

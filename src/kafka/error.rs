@@ -5,6 +5,8 @@ use std::fmt::Display;
 use rdkafka::error::KafkaError;
 pub use rdkafka::error::RDKafkaErrorCode as ErrorCode;
 
+use crate::model::ErrorClass;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The client cannot be made, or its login or certificate was refused.
@@ -13,12 +15,6 @@ pub enum Error {
     /// `what` is a whole clause that names the server.
     #[error("{what}")]
     Failed { code: ErrorCode, what: String },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Outlook {
-    MayPass,
-    Lasts,
 }
 
 impl Error {
@@ -43,9 +39,12 @@ impl Error {
         }
     }
 
-    /// Whether asking again cannot help until a person acts.
-    pub fn is_lasting(&self) -> bool {
-        self.outlook().0 == Outlook::Lasts
+    pub fn class(&self) -> ErrorClass {
+        self.classify().0
+    }
+
+    pub fn is_retriable(&self) -> bool {
+        self.class() == ErrorClass::Retry
     }
 
     /// Whether the server is too old for the request, or is not Kafka itself.
@@ -54,8 +53,8 @@ impl Error {
     }
 
     /// The error's text, then what the operator of a connector can do about it, if that is known.
-    pub fn with_cure(&self) -> String {
-        self.outlook().1.map_or_else(|| self.to_string(), |cure| format!("{self}. {cure}"))
+    pub fn with_hint(&self) -> String {
+        self.classify().1.map_or_else(|| self.to_string(), |cure| format!("{self}. {cure}"))
     }
 
     /// A code lasts only if no outage gives it. These three look as if they would, and do not:
@@ -63,9 +62,9 @@ impl Error {
     /// - `InvalidReplicationFactor` is also the answer while too few brokers are up.
     /// - `UnsupportedFeature` can follow a link that broke while API versions were being agreed.
     /// - `MessageSizeTooLarge` also comes of fetches that held no whole record.
-    fn outlook(&self) -> (Outlook, Option<&'static str>) {
+    fn classify(&self) -> (ErrorClass, Option<&'static str>) {
         use ErrorCode::*;
-        let Some(code) = self.code() else { return (Outlook::Lasts, None) };
+        let Some(code) = self.code() else { return (ErrorClass::Stop, None) };
         let cure = match code {
             _ if is_denial(code) => Some("`kafka2pulsar check --connect` names the missing rights"),
             BadMessage | BadCompression | NotImplemented => Some(
@@ -84,7 +83,7 @@ impl Error {
             UnreleasedInstanceId => {
                 let cure = "A killed instance keeps its group.instance.id until its session ends. \
                             If none was killed, give each instance its own";
-                return (Outlook::MayPass, Some(cure));
+                return (ErrorClass::Retry, Some(cure));
             }
             OffsetMetadataTooLarge => {
                 Some("Set the broker's offset.metadata.max.bytes to 256 or more")
@@ -109,11 +108,11 @@ impl Error {
             NotEnoughReplicas | NotEnoughReplicasAfterAppend | InvalidReplicationFactor => {
                 let cure = "Bring more brokers up, or lower the broker's \
                             default.replication.factor or the topic's min.insync.replicas";
-                return (Outlook::MayPass, Some(cure));
+                return (ErrorClass::Retry, Some(cure));
             }
-            _ => return (Outlook::MayPass, None),
+            _ => return (ErrorClass::Retry, None),
         };
-        (Outlook::Lasts, cure)
+        (ErrorClass::Stop, cure)
     }
 }
 
@@ -169,14 +168,14 @@ mod tests {
             UnreleasedInstanceId,
             Unknown,
         ] {
-            assert!(!error(code).is_lasting(), "{code:?}");
+            assert!(error(code).is_retriable(), "{code:?}");
         }
     }
 
     #[test]
     fn a_wait_for_replicas_names_its_cure() {
         for code in [NotEnoughReplicas, InvalidReplicationFactor] {
-            assert!(error(code).with_cure().contains("more brokers"), "{code:?}");
+            assert!(error(code).with_hint().contains("more brokers"), "{code:?}");
         }
     }
 
@@ -191,8 +190,11 @@ mod tests {
             (UnsupportedVersion, "why"),
             (Fatal, "why"),
         ] {
-            assert!(error(code).is_lasting() && error(code).with_cure().contains(cure), "{code:?}");
+            assert!(
+                !error(code).is_retriable() && error(code).with_hint().contains(cure),
+                "{code:?}"
+            );
         }
-        assert!(Error::Refused("a wrong password".into()).is_lasting());
+        assert!(!Error::Refused("a wrong password".into()).is_retriable());
     }
 }

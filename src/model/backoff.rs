@@ -25,8 +25,14 @@ impl Backoff {
 
     /// How long to wait before the next attempt.
     pub fn next_delay(&mut self) -> Duration {
-        let doubled = self.first.saturating_mul(2u32.saturating_pow(self.attempts));
         self.attempts = self.attempts.saturating_add(1);
+        self.delay_after(self.attempts)
+    }
+
+    /// For a caller that counts failures itself. None gives no delay.
+    pub fn delay_after(&self, failures: u32) -> Duration {
+        let Some(doublings) = failures.checked_sub(1) else { return Duration::ZERO };
+        let doubled = self.first.saturating_mul(2u32.saturating_pow(doublings));
         doubled.min(self.longest).mul_f64(0.5 + fastrand::f64() / 2.0)
     }
 

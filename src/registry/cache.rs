@@ -15,11 +15,11 @@ use super::RegistrySettings;
 use super::api::{self, Fetch, Outcome};
 use super::http::{Failure, Http};
 use super::misses::Misses;
-use crate::model::{Answer, Query, RegisteredSchema, SchemaId, SchemaLookup};
+use crate::model::{Answer, Backoff, Query, SchemaId, SchemaLookup};
 use crate::security::AccessError;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A shorter wait is not worth reporting.
+const BRIEF_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 const LONGEST_PAUSE_AFTER_MISS: Duration = Duration::from_secs(1);
 /// An unknown id may be registered at any moment, so a miss is kept only briefly.
@@ -127,7 +127,7 @@ impl Lookup {
     /// `None`: the cache is gone.
     async fn run(self) -> Option<()> {
         let mut fetch = Fetch::default();
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = Backoff::default();
         // When the misses began, and for how long they are doubted. An outage starts that afresh.
         let mut doubt: Option<(Instant, Duration)> = None;
         let answer = loop {
@@ -140,10 +140,8 @@ impl Lookup {
                     // A registry that limits its rate is up, and might never allow a whole wait.
                     doubt = doubt.filter(|_| status == Some(StatusCode::TOO_MANY_REQUESTS));
                     self.publish(Answer::Pending { waiting_for: Some(cause) })?;
-                    let jittered = pause.mul_f64(0.5 + fastrand::f64() / 2.0);
-                    sleep(retry_after.unwrap_or_default().clamp(jittered, LONGEST_RETRY_AFTER))
-                        .await;
-                    pause = LONGEST_PAUSE.min(pause * 2);
+                    let asked_for = retry_after.unwrap_or_default();
+                    sleep(asked_for.clamp(backoff.next_delay(), LONGEST_RETRY_AFTER)).await;
                     continue;
                 }
                 Ok(Outcome::Missing) => (self.query.to_string(), Answer::Unknown),
@@ -164,13 +162,12 @@ impl Lookup {
                 None => *doubt.insert((now, self.with_misses(|it| it.wait_for(&self.query, now))?)),
             };
             let left = wait.saturating_sub(since.elapsed());
-            if left > FIRST_PAUSE {
+            if left > BRIEF_WAIT {
                 let cause = format!("{} lacks {missing}. Asking again", self.http.name());
                 self.publish(Answer::Pending { waiting_for: Some(cause) })?;
                 self.http.reconnect();
             }
-            sleep(left.min(pause).min(LONGEST_PAUSE_AFTER_MISS)).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            sleep(left.min(backoff.next_delay()).min(LONGEST_PAUSE_AFTER_MISS)).await;
         };
         self.publish(answer)
     }

@@ -43,8 +43,8 @@ pub enum Verdict {
 
 pub fn judge(fault: Fault<'_>) -> Verdict {
     match fault {
-        Fault::Kafka(error) if error.is_lasting() => Verdict::Stop(error.with_cure()),
-        Fault::Kafka(error) => Verdict::Retry(Some(error.with_cure())),
+        Fault::Kafka(error) if !error.is_retriable() => Verdict::Stop(error.with_hint()),
+        Fault::Kafka(error) => Verdict::Retry(Some(error.with_hint())),
         Fault::Pulsar { error, topic, schema } => judge_pulsar(&error, topic, schema),
         Fault::DeduplicationOff(topic) => Verdict::Stop(format!(
             "EFFECTIVELY_ONCE needs deduplication, which is off for {topic}. Turn it on: \

@@ -12,11 +12,11 @@ use tracing::{error, info, info_span};
 
 use super::crew::{Crew, Terms};
 use crate::config::Connector;
+use crate::model::Backoff;
 use crate::observe::{ConnectorMonitor, Monitor, progress};
 
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(25);
-const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
+const RESTARTS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
 /// A restarted connector counts as recovered once it has run for this long.
 const PROBATION: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_millis(250);
@@ -160,9 +160,8 @@ impl Supervisor {
         error!("{cause}");
         supervised.monitor.failed(&cause);
         supervised.failures = if supervised.is_sound() { 1 } else { supervised.failures + 1 };
-        let back_off = FIRST_BACK_OFF * (1 << (supervised.failures - 1).min(8));
         supervised.state = match may_restart {
-            true => State::Due(Instant::now() + back_off.min(LONGEST_BACK_OFF)),
+            true => State::Due(Instant::now() + RESTARTS.delay_after(supervised.failures)),
             false => State::Failed,
         };
     }

@@ -13,8 +13,8 @@ use super::{
     Change, Datum, Disk, Operator, OperatorSettings, Output, StateKey, Store, TableError,
     new_operator,
 };
-pub use crate::convert::format::avro::testing::record;
 use crate::convert::format::avro::testing::datum;
+pub use crate::convert::format::avro::testing::record;
 use crate::convert::format::{Format, Formats};
 use crate::model::{Header, Properties, Schema};
 

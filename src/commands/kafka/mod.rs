@@ -14,6 +14,7 @@ use crate::config::{Connector, Source};
 use crate::kafka::{
     self, Buffers, ErrorCode, Partition, Probe, TopicInfo, TopicPartition, TopicSettings,
 };
+use crate::model::Backoff;
 use crate::model::Topics;
 use crate::runtime::tables;
 
@@ -106,7 +107,7 @@ impl<'a> Kafka<'a> {
     /// `None` if the login may not read them, or the service does not tell.
     pub fn topic_settings(&self, topic: &str) -> Result<Option<TopicSettings>> {
         patiently(|| match self.probe.topic_settings(&[topic]).and_then(|mut all| all.remove(0)) {
-            Err(error) if error.code().is_some() && error.is_lasting() => {
+            Err(error) if error.code().is_some() && !error.is_retriable() => {
                 tracing::warn!("{error}; taking them to be Kafka's defaults");
                 Ok(None)
             }
@@ -156,11 +157,12 @@ impl<'a> Kafka<'a> {
 
 fn patiently<T>(mut attempt: impl FnMut() -> std::result::Result<T, kafka::Error>) -> Result<T> {
     let started = Instant::now();
+    let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(2));
     loop {
         match attempt() {
             Err(error) if may_pass(&error) && started.elapsed() < PATIENCE => {
                 tracing::warn!("{error}; trying again");
-                std::thread::sleep(Duration::from_millis(500));
+                std::thread::sleep(backoff.next_delay());
             }
             outcome => return Ok(outcome?),
         }
@@ -169,5 +171,5 @@ fn patiently<T>(mut attempt: impl FnMut() -> std::result::Result<T, kafka::Error
 
 /// We are in no group, so `UnknownMemberId` says that the one we commit for has members.
 fn may_pass(error: &kafka::Error) -> bool {
-    !error.is_lasting() && error.code() != Some(ErrorCode::UnknownMemberId)
+    error.is_retriable() && error.code() != Some(ErrorCode::UnknownMemberId)
 }

@@ -96,7 +96,7 @@ impl Kafka<'_> {
                         let action = format!("read {}", item.topic_partition());
                         let error = kafka::Error::cannot(&action, servers, code, &why);
                         match partition {
-                            _ if !error.is_lasting() => Step::Wait(why),
+                            _ if error.is_retriable() => Step::Wait(why),
                             Some((index, _)) => take(index, Err(error.into()))?,
                             None if item.topic().is_empty() => return Err(error.into()),
                             None => Step::Wait(why),

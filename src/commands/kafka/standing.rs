@@ -90,7 +90,7 @@ impl Kafka<'_> {
         let started = Instant::now();
         loop {
             let logs = patiently(|| self.probe.logs(all))?;
-            let may_pass = logs.iter().any(|log| log.as_ref().is_err_and(|it| !it.is_lasting()));
+            let may_pass = logs.iter().any(|log| log.as_ref().is_err_and(|it| it.is_retriable()));
             if !may_pass || started.elapsed() >= LEADER_TIMEOUT {
                 return Ok(logs);
             }

@@ -26,8 +26,8 @@ use crate::config::Connector;
 use crate::convert::message::{OwnedRecord, Restorer};
 use crate::model::{HeaderForm, Metadata, Schema, TopicName, Topics};
 use crate::observe::progress;
-use crate::registry::Registry;
 use crate::pulsar::reader::{Session, Stored};
+use crate::registry::Registry;
 use crate::runtime::restored;
 use crate::wire::SchemaVersion;
 
@@ -92,7 +92,13 @@ pub fn restore(connector: &Connector, request: &Request) -> Result<Report> {
     let Request { from, to, dry_run, .. } = request;
     let (kafka, servers) = (Kafka::of(connector)?, Servers::of(connector)?);
     let partitions = kafka.partitions_of(&Topics::Named(vec![to.clone()]))?.len() as i32;
-    let restorer = |metadata| Restorer::new(&connector.formats, metadata, servers.registry.as_ref().map(Registry::lookups));
+    let restorer = |metadata| {
+        Restorer::new(
+            &connector.formats,
+            metadata,
+            servers.registry.as_ref().map(Registry::lookups),
+        )
+    };
     let mut job = Job {
         connector,
         request,

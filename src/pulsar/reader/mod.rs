@@ -21,6 +21,7 @@ pub use self::entry::{Content, Entry, Position, RawEntry, Stored};
 pub use self::subscription::{Placement, Run};
 use super::settings::PulsarSettings;
 use super::{Client, Error, ServerError};
+use crate::model::Backoff;
 use crate::model::{Schema, TopicName};
 use crate::wire::SchemaVersion;
 use crate::wire::frame::Malformed;
@@ -80,7 +81,7 @@ impl Session {
 
 /// Tries again while the broker is away, or is loading the topic.
 fn patiently<T>(mut attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
-    let mut first_failure = None;
+    let (mut first_failure, mut backoff) = (None, Backoff::new(PATIENCE / 300, PATIENCE / 10));
     loop {
         let error = match attempt() {
             Err(error) if error.is_retriable() || refusal::is_subscribe_rate_limit(&error) => error,
@@ -91,7 +92,7 @@ fn patiently<T>(mut attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Erro
             return Err(error);
         }
         tracing::warn!("{error}; trying again");
-        std::thread::sleep((failing_for / 2).clamp(PATIENCE / 300, PATIENCE / 10));
+        std::thread::sleep(backoff.next_delay());
     }
 }
 

@@ -11,6 +11,7 @@ use super::read_back::read_back;
 use super::waits::Concern;
 use super::{UNFINISHED, Worker};
 use crate::bridge::{Failure, Load, ProducerId, ProducerName, ReadBack, Receipt, Side, TargetId};
+use crate::model::Backoff;
 use crate::model::Schema;
 use crate::pulsar::{self, Client, Producer, ProducerOptions, Reply, ServerError};
 use crate::runtime::fault::{Fault, Verdict, is_about_size, judge};
@@ -244,8 +245,8 @@ impl Worker<'_> {
 
 async fn back_off(failures: u32) {
     if failures > 0 {
-        let millis = 25 << failures.min(6);
-        tokio::time::sleep(Duration::from_millis(fastrand::u64(millis / 2..millis))).await;
+        let backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(1600));
+        tokio::time::sleep(backoff.delay_after(failures)).await;
     }
 }
 

@@ -15,6 +15,7 @@ use super::plan::Plan;
 use super::status::Status;
 use super::task::Task;
 use crate::kafka::{Probe, TopicInfo, TopicPartition};
+use crate::model::Backoff;
 use crate::observe::WorkerMonitor;
 use crate::registry::Registry;
 
@@ -80,13 +81,14 @@ impl Assignment<'_> {
             .state_dir
             .map(|all| all.join(&self.plan.names.state).join(self.number.to_string()));
         let directory = Directory::claim(wanted)?;
-        let (mut discards, mut pause, mut compresses) = (0, Duration::ZERO, true);
+        let (mut discards, mut backoff, mut compresses) = (0, Backoff::default(), true);
         loop {
             let started = Instant::now();
             let (Ok(halt) | Err(halt)) =
                 Task::open(self, &directory, held, compresses).map(Task::run);
             if started.elapsed() > HEALTHY_RUN {
-                (discards, pause) = (0, Duration::ZERO);
+                discards = 0;
+                backoff.reset();
             }
             let store = directory.store();
             match halt {
@@ -109,9 +111,8 @@ impl Assignment<'_> {
                 }
                 Halt::Retry(cause) => {
                     self.monitor.reconnected();
-                    pause = (pause * 2).clamp(Duration::from_millis(100), Duration::from_secs(5));
                     let waited = self.status.failed(cause);
-                    if waited.and_then(|()| self.status.pause(pause)).is_err() {
+                    if waited.and_then(|()| self.status.pause(backoff.next_delay())).is_err() {
                         return Ok(());
                     }
                 }

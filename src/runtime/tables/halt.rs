@@ -38,9 +38,9 @@ impl Halt {
 
 impl From<kafka::Error> for Halt {
     fn from(error: kafka::Error) -> Self {
-        match error.is_lasting() {
-            true => Self::Fatal(error.with_cure()),
-            false => Self::Retry(error.with_cure()),
+        match !error.is_retriable() {
+            true => Self::Fatal(error.with_hint()),
+            false => Self::Retry(error.with_hint()),
         }
     }
 }

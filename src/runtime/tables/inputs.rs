@@ -23,7 +23,7 @@ pub(super) fn logs_of<'a>(
 ) -> Result<Logs, Halt> {
     let partitions = Vec::from_iter(BTreeSet::from_iter(partitions.into_iter().cloned()));
     let logs = probe.logs(&partitions)?;
-    match logs.iter().find_map(|log| log.as_ref().err().filter(|error| error.is_lasting())) {
+    match logs.iter().find_map(|log| log.as_ref().err().filter(|error| !error.is_retriable())) {
         Some(error) => Err(error.clone().into()),
         None => Ok(partitions.into_iter().zip(logs).collect()),
     }
@@ -194,7 +194,7 @@ impl<'a> Inputs<'a> {
     pub fn survey(&mut self, logs: &Logs) {
         let Assignment { plan, monitor, until_caught_up, .. } = *self.task;
         let unserved = self.unserved.iter().find_map(|at| logs[at].as_ref().err());
-        self.waiting_for = unserved.map(kafka::Error::with_cure);
+        self.waiting_for = unserved.map(kafka::Error::with_hint);
         for lane in &mut self.lanes {
             let cause = match &logs[&lane.at] {
                 Ok(log) => {
@@ -204,7 +204,7 @@ impl<'a> Inputs<'a> {
                     }
                     lane.stall(log)
                 }
-                Err(error) => Some(error.with_cure()),
+                Err(error) => Some(error.with_hint()),
             };
             lane.is_at_end |= cause.is_some() && !plan.orders_partitions();
             if self.waiting_for.is_none() && !(until_caught_up && lane.has_reached_goal()) {

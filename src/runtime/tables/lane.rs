@@ -101,7 +101,7 @@ impl Lane {
             if let ItemKind::Error(code, why) = kind {
                 let error =
                     task.plan.cannot(&format!("read {} at offset {next}", self.at), code, why);
-                if error.is_lasting() {
+                if !error.is_retriable() {
                     return Err(error.into());
                 }
                 // librdkafka fetches again by itself.
@@ -186,7 +186,7 @@ impl Lane {
         self.starved = is_starved.then(|| earlier.unwrap_or((next, Instant::now())));
         self.starved.filter(|(_, since)| since.elapsed() > STALL_TIMEOUT)?;
         Some(match &self.fetch_error {
-            Some(error) => error.with_cure(),
+            Some(error) => error.with_hint(),
             None if next >= log.stable_end && log.stable_end < log.end => format!(
                 "an open transaction at offset {} of {at} holds back the records behind it",
                 log.stable_end

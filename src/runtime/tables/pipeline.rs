@@ -67,7 +67,13 @@ impl Pipeline {
         let decoders = plan.feeds.iter().map(|feed| {
             let decoder = |side| {
                 let wake = std::thread::current();
-                Decoder::new(&feed.formats, side, registry.map(Registry::lookups), &feed.topic, wake)
+                Decoder::new(
+                    &feed.formats,
+                    side,
+                    registry.map(Registry::lookups),
+                    &feed.topic,
+                    wake,
+                )
             };
             Decoders { table: feed.table, key: decoder(Side::Key), value: decoder(Side::Value) }
         });

@@ -295,7 +295,7 @@ impl Setup {
     }
 
     async fn learn_sources(&self) {
-        let outcome = insist(|| self.refresh_sources(), |error| !error.is_lasting()).await;
+        let outcome = insist(|| self.refresh_sources(), |error| error.is_retriable()).await;
         let is_used = self.connector.keep_messages && self.side == Side::Target;
         if let (Err(error), true) = (outcome, is_used) {
             let topic = &self.topic;

@@ -1,0 +1,24 @@
+<!-- A Kafka Connect worker, with Debezium's connector for PostgreSQL. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>kafka2pulsar.tests</groupId>
+  <artifactId>connect</artifactId>
+  <version>0</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-runtime</artifactId>
+      <version>${server.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.debezium</groupId>
+      <artifactId>debezium-connector-postgres</artifactId>
+      <version>3.3.1.Final</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>

@@ -1,7 +1,9 @@
 //! Why a step was not done.
 
+use crate::kafka;
+use crate::pulsar;
 use crate::security::redact;
-use crate::{kafka, pulsar, wire};
+use crate::wire;
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -18,6 +18,7 @@ use self::order::{Lines, Order};
 use self::plan::{Contents, Plan};
 pub use self::plan::{FirstOffset, Routing};
 use self::writer::Writer;
+use super::convert::settled;
 use super::kafka::Kafka;
 use super::origin::{Origin, is_native, refuse_tables, require_origin};
 use super::servers::Servers;
@@ -234,10 +235,12 @@ impl Job<'_> {
     fn record_of(&mut self, lines: &Lines) -> Result<OwnedRecord> {
         let schema = |it: &Stored| self.schemas.get(it.schema_version.as_ref()?)?.as_ref();
         let messages: Vec<_> = lines.messages.iter().map(|it| it.message(schema(it))).collect();
-        let restored = match messages.iter().all(|it| is_native(it.properties)) {
-            true => self.native_restorer.restore(&messages),
-            false => self.restorer.restore(&messages),
+        let restorer = match messages.iter().all(|it| is_native(it.properties)) {
+            true => &mut self.native_restorer,
+            false => &mut self.restorer,
         };
+        let restored = settled(|| restorer.restore(&messages));
+        let restored = restored.and_then(|it| it.map_err(|bad| bad.cause.into()));
         let mut record =
             restored.map_err(|why| format!("cannot restore {}: {why}", describe(lines)))?;
         record.timestamp_ms.get_or_insert(lines.publish_time_ms.cast_signed());

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
 
 use super::framing::{unframe_header, write_prefix};
 use super::layout::Layout;
@@ -11,10 +10,6 @@ use super::{
 };
 use crate::model::{Header, SchemaId, SchemaLookup};
 
-/// How long a registry that is down is waited for.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// Blocks while it fetches a schema.
 #[derive(Debug)]
 pub struct Encoder {
     side: Side,
@@ -50,7 +45,7 @@ impl Encoder {
         declared: &Declared,
         schema_id: Option<&str>,
         headers: &[Header<'_>],
-    ) -> Result<Option<Vec<u8>>, String> {
+    ) -> Result<Option<Vec<u8>>, ConvertError> {
         let side = self.side;
         if self.format.needs_registry() {
             // A null that has a schema id was the null branch of a union.
@@ -81,18 +76,18 @@ impl Encoder {
         declared: &Declared,
         schema_id: Option<&str>,
         headers: &[Header<'_>],
-    ) -> Result<Vec<u8>, String> {
+    ) -> Result<Vec<u8>, ConvertError> {
         let Self { side, format, .. } = *self;
-        let in_header = unframe_header(side, format, headers).map_err(|bad| bad.cause)?;
+        let in_header = unframe_header(side, format, headers)?;
         let id = match (&in_header, schema_id) {
             (Some(framed), _) => framed.id,
             (None, Some(text)) => text.parse()?,
             (None, None) => {
-                return Err(format!(
+                return Err(ConvertError::Fatal(format!(
                     "it has no __kafka_{side}_schema_id, so its {side} cannot be framed for the \
                      registry. Only messages that were bridged with schema-id in configs.metadata \
                      can be restored, and never those of copyHeadersEnabled or of other producers"
-                ));
+                )));
             }
         };
         let misfit = |problem: &str| format!("the {side} does not fit schema id {id}: {problem}");
@@ -121,22 +116,8 @@ impl Encoder {
         Ok(output)
     }
 
-    fn layout(&mut self, id: SchemaId) -> Result<&mut Layout, String> {
+    fn layout(&mut self, id: SchemaId) -> Result<&mut Layout, ConvertError> {
         let format = self.format;
-        let make = |schema: &_| Layout::new(format, schema, "");
-        let deadline = Instant::now() + PATIENCE;
-        while matches!(self.catalog.get(id, make), Err(ConvertError::Pending { .. }))
-            && Instant::now() < deadline
-        {
-            // The timeout is for an encoder that has moved to another thread.
-            thread::park_timeout(Duration::from_millis(100));
-        }
-        self.catalog.get(id, make).map_err(|error| match error {
-            ConvertError::Pending { waiting_for } => {
-                waiting_for.unwrap_or_else(|| "the schema registry does not answer".into())
-            }
-            ConvertError::Bad(bad) => bad.cause,
-            ConvertError::Fatal(cause) => cause,
-        })
+        self.catalog.get(id, |schema| Layout::new(format, schema, ""))
     }
 }

@@ -19,3 +19,9 @@ impl From<BadRecord> for ConvertError {
         Self::Bad(bad)
     }
 }
+
+impl From<String> for ConvertError {
+    fn from(cause: String) -> Self {
+        Self::Fatal(cause)
+    }
+}

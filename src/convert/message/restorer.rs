@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::key_value::{Encoding, KeyPlace, read_halves, split_pair_schema};
 use super::{headers, property};
-use crate::convert::format::{Declared, Encoder, Formats, Side};
+use crate::convert::format::{ConvertError, Declared, Encoder, Formats, Side};
 use crate::model::{Header, HeaderForm, Key, Message, Metadata, SchemaKind, SchemaLookup};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub struct OwnedRecord {
     pub timestamp_ms: Option<i64>,
 }
 
-/// The reverse of a [`super::Converter`] with the same settings. It blocks on the registry.
+/// The reverse of a [`super::Converter`] with the same settings.
 #[derive(Debug)]
 pub struct Restorer {
     formats: Formats,
@@ -44,8 +44,8 @@ impl Restorer {
     }
 
     /// `lines` are all the messages of one record, in order, each with the schema of its version.
-    pub fn restore(&mut self, lines: &[Message<'_>]) -> Result<OwnedRecord, String> {
-        let first = lines.first().ok_or("there is no message to restore")?;
+    pub fn restore(&mut self, lines: &[Message<'_>]) -> Result<OwnedRecord, ConvertError> {
+        let first = lines.first().ok_or_else(|| "there is no message to restore".to_owned())?;
         let properties: Vec<_> = first.properties.iter().collect();
         let property = |name| properties.iter().find(|it| it.0 == name).map(|it| it.1);
         let is_dead_letter = property(property::ERROR).is_some() && first.schema.is_none();

@@ -134,9 +134,8 @@ fn a_message_that_lacks_its_schema_id_or_is_of_another_file_is_refused() {
     let mut stored =
         convert(&mut converter(&formats), &record(None, Some(&value))).unwrap().remove(0);
     let restore = |formats: &Formats, stored: &Stored| {
-        Restorer::new(formats, ALL_METADATA, Some(registry()))
-            .restore(&[stored.message()])
-            .unwrap_err()
+        let mut restorer = Restorer::new(formats, ALL_METADATA, Some(registry()));
+        format!("{:?}", restorer.restore(&[stored.message()]).unwrap_err())
     };
     assert!(
         restore(&Formats::new(Format::Int, Format::Avro), &stored).contains("keyValueEncoding")

@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import threading
 import time
 
 import pytest
@@ -76,6 +77,21 @@ def test_partitions_are_still_taken_on_after_kafka_was_away(new_route, kafka, ka
     route.feed.partitions = 2
 
     deliver_more(process, [route])
+
+
+def test_a_coordinator_that_answers_after_a_time_out_crashes_nothing(
+    bridge, new_route, kafka_proxy
+):
+    """librdkafka frees a question twice if it has timed out before it could be sent."""
+    route = new_route().behind(kafka=kafka_proxy)
+    route.feed.send(5)
+    kafka_proxy.freeze()
+    threading.Timer(12, kafka_proxy.heal).start()
+
+    result = bridge.run("offsets", route.connector, "--to", "latest")
+
+    assert "cannot describe group" in result.stderr
+    assert (result.code, route.committed()) == (0, [5])
 
 
 def test_a_half_open_connection_is_given_up(bridge, routes, pulsar_proxy, kafka_proxy):

@@ -88,7 +88,7 @@ def test_a_running_connector_stays_and_a_stopped_one_copies_again(bridge, kafka,
 
 
 def test_a_join_is_shown_and_started_afresh_with_all_its_tables(bridge, kafka, pulsar):
-    left, right, target = kafka.topic(), kafka.topic(), pulsar.topic()
+    left, right, target = kafka.topic(), kafka.topic(), pulsar.topic(dedup=True)
     kafka.produce(left, [{"key": b"k", "value": b"1", "timestamp": 1}])
     kafka.produce(right, [{"key": b"k", "value": b"2", "timestamp": 2}])
     join = {"type": "left", "as": "l", "with": [{"topic": right, "as": "r"}]}

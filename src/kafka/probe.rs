@@ -23,7 +23,7 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Probe {
     pub(super) client: Arc<Client>,
     /// See [`Self::ask_coordinator`].
-    stand_in: Arc<Mutex<Option<Arc<Probe>>>>,
+    for_coordinators: Arc<Mutex<Option<Box<Probe>>>>,
     /// The client of the member that this asks for.
     pub(super) member: Option<Arc<Client>>,
 }
@@ -37,7 +37,7 @@ impl Probe {
         buffers: Buffers,
     ) -> Result<Self, Error> {
         let client = Client::new(settings, group_id, buffers, std::thread::current())?;
-        Ok(Self { client: Arc::new(client), stand_in: Arc::default(), member: None })
+        Ok(Self { client: Arc::new(client), for_coordinators: Arc::default(), member: None })
     }
 
     /// Kafka answers one request of a connection at a time, so a member's questions get connections
@@ -90,19 +90,20 @@ impl Probe {
         })
     }
 
-    /// For a request to the coordinator of any group. Once librdkafka has dropped a broker that it
-    /// knew as one, it waits for it for good. So after each time-out a new client asks.
+    /// For a request to the coordinator of any group. A client that has given one up must go.
+    /// librdkafka keeps the request, and frees it twice if the coordinator comes back after its
+    /// time-out. It also waits for good for a coordinator that has left the cluster.
     fn ask_coordinator<T>(
         &self,
         action: &str,
         ask: impl FnOnce(&Client) -> Result<T, ErrorCode>,
     ) -> Result<T, Error> {
-        let stand_in = self.stand_in.lock().clone();
-        let asker = stand_in.as_deref().unwrap_or(self);
+        let idle = self.for_coordinators.lock().take();
+        let new = || Self::new(&self.client.settings, &self.client.group_id, Buffers::within(0));
+        let asker = idle.map_or_else(|| new().map(Box::new), Ok)?;
         let answer = asker.ask(action, || ask(&asker.client));
-        if answer.as_ref().is_err_and(|error| error.code() == Some(ErrorCode::OperationTimedOut)) {
-            let fresh = Self::new(&self.client.settings, &self.client.group_id, Buffers::within(0));
-            *self.stand_in.lock() = Some(Arc::new(fresh?));
+        if answer.as_ref().err().and_then(Error::code) != Some(ErrorCode::OperationTimedOut) {
+            *self.for_coordinators.lock() = Some(asker);
         }
         answer
     }

@@ -38,7 +38,25 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         timeout: Duration,
         start: impl FnOnce(*const c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
     ) -> Result<Owned<c::rd_kafka_event_t>, ErrorCode> {
-        let millis = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
+        self.admin_within(timeout, timeout + Duration::from_secs(1), start)
+    }
+
+    /// librdkafka must never time such a request out itself: see `Probe::ask_coordinator`.
+    fn admin_to_coordinator(
+        &self,
+        timeout: Duration,
+        start: impl FnOnce(*const c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
+    ) -> Result<Owned<c::rd_kafka_event_t>, ErrorCode> {
+        self.admin_within(Duration::from_secs(3600), timeout, start)
+    }
+
+    fn admin_within(
+        &self,
+        request_timeout: Duration,
+        wait: Duration,
+        start: impl FnOnce(*const c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
+    ) -> Result<Owned<c::rd_kafka_event_t>, ErrorCode> {
+        let millis = |time: Duration| i32::try_from(time.as_millis()).unwrap_or(i32::MAX);
         let any = c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY;
         // SAFETY: the client is alive, and we are given the queue, the options and the event.
         unsafe {
@@ -49,12 +67,12 @@ impl<C: ConsumerContext + 'static> Handle<C> {
             let mut why = [0; 256];
             check(c::rd_kafka_AdminOptions_set_request_timeout(
                 options.get(),
-                millis,
+                millis(request_timeout),
                 why.as_mut_ptr(),
                 why.len(),
             ))?;
             start(options.get(), queue.get());
-            let event = c::rd_kafka_queue_poll(queue.get(), millis.saturating_add(1000));
+            let event = c::rd_kafka_queue_poll(queue.get(), millis(wait));
             let event =
                 Owned::new(event, c::rd_kafka_event_destroy).ok_or(ErrorCode::OperationTimedOut)?;
             check(c::rd_kafka_event_error(event.get()))?;
@@ -196,7 +214,7 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         let group = CString::new(group).map_err(|_| ErrorCode::InvalidGroupId)?;
         // SAFETY: the name is copied, and all that is read belongs to `event`, which outlives it.
         unsafe {
-            let event = self.admin(timeout, |options, queue| {
+            let event = self.admin_to_coordinator(timeout, |options, queue| {
                 let names = &mut group.as_ptr();
                 c::rd_kafka_DescribeConsumerGroups(self.client(), names, 1, options, queue);
             })?;
@@ -234,7 +252,7 @@ impl<C: ConsumerContext + 'static> Handle<C> {
             let request = c::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), ptr::null());
             let request = Owned::new(request, c::rd_kafka_ListConsumerGroupOffsets_destroy)
                 .ok_or(ErrorCode::Fail)?;
-            let event = self.admin(timeout, |options, queue| {
+            let event = self.admin_to_coordinator(timeout, |options, queue| {
                 c::rd_kafka_ListConsumerGroupOffsets(
                     self.client(),
                     &mut request.get(),

@@ -90,7 +90,11 @@ impl EventReader {
         if envelope == Envelope::None {
             return Ok((Action::Create { after: row }, context));
         }
-        let (action, time_ms) = debezium::read(&row, shapes)?;
+        let (mut action, time_ms) = debezium::read(&row, shapes)?;
+        if let Action::Update { before: Some(before), after } = action {
+            let after = self.placeholder.fill_from_before(after, &before)?;
+            action = Action::Update { before: Some(before), after };
+        }
         Ok((action, Context { time_ms, envelope: Some(row), ..context }))
     }
 

@@ -22,6 +22,7 @@ mod store;
 #[cfg(test)]
 pub mod testing;
 mod value;
+mod wrapped_keys;
 
 pub use operator::*;
 pub use settings::*;

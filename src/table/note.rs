@@ -11,6 +11,8 @@ pub const KEY_OF_ROW: u8 = b'r';
 pub const KEYS_ARE_NOTED: u8 = b'a';
 /// A deleted row that is about to come back under another key.
 pub const MOVED: u8 = b'v';
+/// The key in Connect's wrapper that a row first came under.
+pub const FIRST_SPELLING: u8 = b'w';
 /// How far a join has brought rows that were stored as they were spelled up to date.
 pub const UPGRADE: u8 = b'u';
 /// The tables of a join that have met a left row.

@@ -64,6 +64,17 @@ impl Placeholder {
         row.with_fields(&fields, None)?.ok_or_else(|| unavailable(first))
     }
 
+    /// `after`, with what the same event's `before` has logged of its unavailable fields.
+    pub fn fill_from_before<'a>(&self, after: Row<'a>, before: &Row) -> Result<Row<'a>, BadRecord> {
+        let mut names = self.fields_in(&after)?;
+        if !names.is_empty() {
+            let before = before.value()?;
+            let is_logged = |value: Value| !value.is_unlogged() && !self.is(value);
+            names.retain(|name| before.field(name).is_some_and(is_logged));
+        }
+        self.fill(after, &names, Some(before))
+    }
+
     fn is(&self, value: Value) -> bool {
         let mut text = Vec::new();
         value.write_canonical(&mut text).is_ok()

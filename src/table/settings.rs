@@ -30,6 +30,8 @@ pub struct ChangelogSettings {
     pub row_deduplicate: bool,
     pub ignore_delete: bool,
     pub ignore_update_before: bool,
+    /// Whether the Kafka key identifies a row, beside `primary_key`. `None`: not known.
+    pub unique_kafka_key: Option<bool>,
     /// `None`: whether the target is known to be compacted.
     pub tombstone_on_delete: Option<bool>,
     pub rows: RowSettings,

@@ -101,6 +101,7 @@ fn changelog(keys: &keys::Changelog, report: &mut Report) -> ChangelogSettings {
         row_deduplicate: keys.row_deduplicate,
         ignore_delete: keys.ignore_delete,
         ignore_update_before: keys.ignore_update_before,
+        unique_kafka_key: keys.unique_kafka_key,
         tombstone_on_delete: keys.tombstone_on_delete,
         rows: rows("changelog", &keys.placeholder, keys.decimal_format, report),
     }

@@ -38,6 +38,9 @@ pub struct Changelog {
     /// Drops incoming `-U`.
     #[serde(default)]
     pub ignore_update_before: bool,
+    /// Whether the Kafka key identifies a row too, so that a new `primary-key` under it retracts
+    /// the old one. Unset, only Debezium's updates do that.
+    pub unique_kafka_key: Option<bool>,
     /// Sends a tombstone after each `-D`, so that compaction removes the key. Defaults to whether
     /// the target is known to be compacted.
     pub tombstone_on_delete: Option<bool>,

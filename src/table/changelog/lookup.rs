@@ -31,12 +31,19 @@ impl Changelog {
         let (RowKind::Insert | RowKind::UpdateAfter, Some(after)) = (kind, &row) else {
             return self.delete(row, source, store, outputs);
         };
+        let after = &self.with_whole_key(after.clone(), source.as_ref(), store)?;
         let key = self.key_of(Some(after), outputs.key)?;
-        let is_update = kind == RowKind::UpdateAfter && self.source_keys.is_some();
-        let former = match is_update {
-            true => self.former_key(before.as_ref(), &key, source.as_ref(), store)?,
-            false => None,
+        let is_event = self.settings.envelope == Envelope::Debezium;
+        let former = match (&source, self.settings.unique_kafka_key) {
+            _ if is_event && kind == RowKind::UpdateAfter => {
+                self.former_key(before.as_ref(), &key, source.as_ref(), store)?
+            }
+            (Some(Source { known: Known::Row(known), .. }), is_unique) if *known != *key => {
+                is_unique.ok_or_else(second_row)?.then(|| known.clone())
+            }
+            _ => None,
         };
+        let is_update = former.is_some();
         let former = former.filter(|former| *former != *key);
         let is_shared = match (&self.source_keys, &source) {
             (Some(keys), Some(source)) => keys.is_shared(&source.key, store)?,
@@ -59,6 +66,28 @@ impl Changelog {
             }
         }
         Ok(applied)
+    }
+
+    /// A primary key that an update left alone may be a placeholder too. The Kafka key then leads
+    /// to the row that has its value.
+    fn with_whole_key<'a>(
+        &mut self,
+        row: Row<'a>,
+        source: Option<&Source>,
+        store: &Store,
+    ) -> TableResult<Row<'a>> {
+        let Some(fields) = &self.primary_key else { return Ok(row) };
+        let unavailable = self.events.placeholder.fields_in(&row)?;
+        if !fields.has_any_of(&unavailable) {
+            return Ok(row);
+        }
+        let entries = match source {
+            Some(Source { known: Known::Row(key), .. }) => Some(self.entries(key, store)?),
+            _ => None,
+        };
+        let slot = entries.as_ref().map(|it| self.slot(it, store)).transpose()?;
+        let stored = slot.as_ref().and_then(|slot| slot.live.as_ref()).map(Row::unwrapped);
+        Ok(self.events.placeholder.fill(row, &unavailable, stored.as_ref())?)
     }
 
     /// `former` is the primary key that the row had until now, if that is another.
@@ -260,4 +289,12 @@ impl Changelog {
     fn slot<'a>(&mut self, entries: &'a Entries, store: &Store) -> TableResult<Slot<'a>> {
         entries.read(&self.sequencer, &mut self.shapes, store)
     }
+}
+
+/// A new snapshot or a replay looks just like a second row under a key that is only for
+/// partitioning. A wrong guess would leave a stale row, or delete a live one.
+fn second_row() -> BadRecord {
+    let cause = "its Kafka key stands for a row with another `primary-key`. Set `unique-kafka-key` \
+                 to true if it replaces that row, or to false if rows share Kafka keys";
+    BadRecord::new("ambiguous_key", cause)
 }

@@ -25,6 +25,7 @@ use super::settings::{ChangelogProducer, ChangelogSettings, Envelope};
 use super::shape::Shapes;
 use super::store::{Store, StoreError};
 use super::value::Value;
+use super::wrapped_keys::{first_spelling, with_key};
 use crate::convert::format::{Declared, Format, Formats, Side};
 use crate::model::{BadRecord, Schema};
 
@@ -39,7 +40,7 @@ pub struct Changelog {
     events: EventReader,
     primary_key: Option<PrimaryKey>,
     sequencer: Sequencer,
-    /// Only for Debezium's events under a `primary-key`.
+    /// Only under a `primary-key`, and where the Kafka key may identify a row too.
     source_keys: Option<SourceKeys>,
 }
 
@@ -95,6 +96,10 @@ impl Outputs<'_, '_> {
 impl Operator for Changelog {
     fn apply(&mut self, change: &Change, store: &mut Store, emit: Emit) -> TableResult<Applied> {
         let envelope = self.settings.envelope;
+        let stores_by_kafka_key =
+            self.primary_key.is_none() && self.settings.producer == ChangelogProducer::Lookup;
+        let first_key = if stores_by_kafka_key { first_spelling(change, store)? } else { None };
+        let change = &with_key(change, first_key.as_deref());
         let (action, context) =
             self.events.read(change.value, self.value_format, envelope, &mut self.shapes)?;
         let (kind, row, before) = match action {
@@ -136,7 +141,8 @@ impl Changelog {
         store: &Store,
     ) -> Result<Self, StoreError> {
         let primary_key = PrimaryKey::open(&settings.primary_key, store)?;
-        let follows_source_keys = primary_key.is_some() && settings.envelope == Envelope::Debezium;
+        let follows_source_keys = primary_key.is_some()
+            && (settings.envelope == Envelope::Debezium || settings.unique_kafka_key == Some(true));
         let as_json = Formats { value: Format::Json, ..formats.clone() };
         let document_schema = Declared::of(&as_json, Side::Value).schema().cloned();
         Ok(Self {
@@ -194,7 +200,13 @@ impl Changelog {
             }
             let primary_key = match (&self.primary_key, &row) {
                 (None, _) => None,
-                (Some(fields), Some(row)) => Some(fields.of(row.value()?)?),
+                (Some(fields), Some(row)) => {
+                    let is_before = matches!(kind, RowKind::UpdateBefore | RowKind::Delete);
+                    if is_debezium && is_before {
+                        fields.check_is_known(row.value()?, outputs.key)?;
+                    }
+                    Some(fields.of(row.value()?)?)
+                }
                 (Some(fields), None) => {
                     fields.in_key(outputs.key).ok().or_else(|| outputs.key?.text().ok())
                 }

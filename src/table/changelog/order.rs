@@ -125,6 +125,10 @@ impl Meaning {
             text.parse().map(Self::Instant).or_else(|_| text.parse().map(Self::LocalTime)).ok()
         };
         match text.as_bytes() {
+            // As Java writes a decimal. Without the sign it may as well be hexadecimal.
+            bytes if text.contains("E+") || text.contains("E-") => {
+                Number::parse(bytes).map(Self::Number)
+            }
             [b'0'..=b'9', _, _, _, b'-', ..] => time(text),
             [b'0'..=b'9', _, b':', ..] => time(&format!("1970-01-01T{text}")),
             [b'[', ..] => {
@@ -137,7 +141,6 @@ impl Meaning {
                     let half = |half| u32::from_str_radix(half, 16).ok().map(|it| Some(it.into()));
                     Some(Self::LogPosition(vec![half(high)?, half(low)?]))
                 }
-                // With an exponent it may as well be hexadecimal.
                 None if text.contains(['e', 'E']) => None,
                 None => Number::parse(bytes).map(Self::Number),
             },

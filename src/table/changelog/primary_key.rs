@@ -44,6 +44,24 @@ impl PrimaryKey {
         self.fields.iter().all(|name| before.field(name).is_some_and(|it| !it.is_unlogged()))
     }
 
+    /// With no stored rows, only the Kafka key can tell a true zero from one that was not logged.
+    pub fn check_is_known(&self, before: Value, key: Option<&Key>) -> Result<(), BadRecord> {
+        if self.is_logged_in(before) || key.is_some_and(|key| self.is_given_by(key, before)) {
+            return Ok(());
+        }
+        let cause = "`before` has a zero or an empty text for `primary-key`, as for a column that \
+                     was not logged. Use `changelog-producer: lookup`, which knows the row";
+        Err(BadRecord::new("missing_key", cause))
+    }
+
+    fn is_given_by(&self, key: &Key, row: Value) -> bool {
+        matches!((self.in_key(Some(key)), self.of(row)), (Ok(one), Ok(other)) if one == other)
+    }
+
+    pub fn has_any_of(&self, names: &[String]) -> bool {
+        names.iter().any(|name| self.fields.contains(name))
+    }
+
     /// From a Kafka key that is a structure with the fields.
     pub fn in_fields_of<'a>(&self, key: &'a Key) -> Result<Option<Cow<'a, [u8]>>, BadRecord> {
         if let Some(fields) = key.fields()? {

@@ -26,6 +26,7 @@ use super::schema_ids::emit_without;
 use super::settings::{Envelope, HeadersFrom, JoinKind, JoinSettings, JoinTable};
 use super::shape::Shapes;
 use super::store::{RowId, StateKey, Store, StoreError, Stored};
+use super::wrapped_keys::{first_spelling, with_key};
 use super::{moved, spelling};
 use crate::convert::format::{Format, Side};
 use crate::model::{BadRecord, Schema};
@@ -79,6 +80,8 @@ impl Operator for Join {
 
     fn apply(&mut self, change: &Change, store: &mut Store, emit: Emit) -> TableResult<Applied> {
         let Change { table, headers, origin, .. } = *change;
+        let first_key = if self.is_foreign(table) { None } else { first_spelling(change, store)? };
+        let change = &with_key(change, first_key.as_deref());
         let JoinTable { key_format, envelope, .. } = self.tables[table];
         let (action, context) = self.read(change)?;
         // Debezium's tombstone repeats the delete before it, unless compaction has removed that.

@@ -11,6 +11,7 @@ use protox::file::{File, FileResolver, GoogleFileResolver};
 use regex::{Captures, Regex};
 
 use super::builtin;
+use super::strip::without_options;
 use crate::convert::format::avro::name::mend_namespace;
 use crate::model::RegisteredSchema;
 use crate::model::text::error_chain;
@@ -84,7 +85,9 @@ impl<'a> Sources<'a> {
             Regex::new(r#"(?-u)\bedition\s*=\s*["']"#).expect("the pattern is valid")
         });
         let Some(file) = descriptor_in(text) else {
-            return match File::from_source(name, &self.with_packages_mended(text)) {
+            let text = &self.with_packages_mended(text);
+            let retry = |error| File::from_source(name, &without_options(text)).map_err(|_| error);
+            return match File::from_source(name, text).or_else(retry) {
                 Ok(file) => Ok(file.into()),
                 Err(_) if EDITION.is_match(text) => Err(EDITIONS.into()),
                 Err(error) => Err(error_chain(&error)),

@@ -3,6 +3,7 @@
 mod builtin;
 mod link;
 mod load;
+mod strip;
 #[cfg(test)]
 mod tests;
 

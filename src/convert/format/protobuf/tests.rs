@@ -158,3 +158,25 @@ fn a_descriptor_with_any_one_byte_changed_is_read_or_refused() {
         fuzz(&bytes);
     }
 }
+
+#[test]
+fn options_that_only_confluents_parser_takes_are_left_out() {
+    for (syntax, body, default) in [
+        ("proto3", r#"reserved "a-b"; int32 n = 1;"#, 0),
+        (
+            "proto3",
+            r#"int32 n = 1 [(confluent.field_meta) = {doc: "a \d ]; b", params: [{}]}];"#,
+            0,
+        ),
+        ("proto3", "int32 n = 1 [(confluent.field_meta) = {doc: 'a\nb'}]; // it's [", 0),
+        ("proto3", "option (a) = Foo.BAR; int32 n = 1 [(a) = Foo.BAR];", 0),
+        ("proto3", "int32 n = 1 [default = 5];", 0),
+        ("proto2", "optional int32 n = 1 [(a) = Foo.BAR, default = -5];", -5),
+    ] {
+        let text = format!("syntax = '{syntax}'; package p.q; message A {{ {body}\n}}");
+        let mut layout = layout(&text, &[]).unwrap();
+        let message = descriptor_of(layout.schema_at(&[0]).unwrap()).unwrap();
+        assert_eq!(message.full_name(), "p.q.A");
+        assert_eq!(message.get_field(1).unwrap().default_value().as_i32(), Some(default), "{body}");
+    }
+}

@@ -43,6 +43,8 @@ fn a_sequence_is_compared_in_the_unit_of_its_own_schema() {
         (Format::Json, typed(DECIMAL, 2, json!("ZA==")), typed(DECIMAL, 0, json!("Ag=="))),
         (Format::Json, variable(2, "ZA=="), variable(0, "Ag==")),
         (Format::Json, row("k", r#"{"n":"9"}"#), row("k", r#"{"n":"10"}"#)),
+        (Format::Json, row("k", r#"{"n":"9E+2"}"#), row("k", r#"{"n":"1E+3"}"#)),
+        (Format::Json, row("k", r#"{"n":"1.5E-7"}"#), row("k", r#"{"n":"0.000005"}"#)),
         (Format::Json, row("k", r#"{"n":9}"#), row("k", r#"{"n":{"$numberLong":"10"}}"#)),
         (
             Format::Json,
@@ -124,7 +126,7 @@ fn a_placeholder_in_avro_is_filled_across_schema_versions() {
 
 #[test]
 fn the_placeholder_is_a_setting_and_needs_a_stored_row() {
-    let update = |marker| row("k", event("u", json!({"v": 1}), json!({"v": marker})));
+    let update = |marker| row("k", event("u", json!({"v": null}), json!({"v": marker})));
     let passing = |marker: &str| {
         debezium(|it| {
             (it.producer, it.rows.placeholder) = (ChangelogProducer::Input, marker.into())
@@ -191,7 +193,8 @@ fn two_rows_can_swap_their_primary_keys() {
 
 #[test]
 fn a_kafka_key_that_rows_share_retracts_none_of_them() {
-    let mut rig = debezium(|it| it.primary_key = names("code"));
+    let mut rig =
+        debezium(|it| (it.primary_key, it.unique_kafka_key) = (names("code"), Some(false)));
     let (a, b) = (json!({"code": "a"}), json!({"code": "b"}));
     rig.lines(&keyed(1, "c", NULL, a.clone()));
     assert_eq!(rig.lines(&keyed(1, "c", NULL, b)).len(), 1);
@@ -263,4 +266,67 @@ fn mongodb_has_documents_for_rows_and_other_events_have_none() {
     }
     assert_eq!(rig.lines(&row(key, json!({"ts_ms": 1, "n": 1}))), ["invalid_envelope"]);
     assert_eq!(rig.lines(&row(key, event("d", NULL, NULL))), [r#"a -D {"_id":"a"}"#]);
+}
+
+#[test]
+fn a_new_primary_key_under_a_known_kafka_key_needs_the_file_to_say_what_it_means() {
+    let (a, b) = (json!({"code": "a"}), json!({"code": "b"}));
+    let by_code = |it: &mut ChangelogSettings, is_unique| {
+        (it.primary_key, it.unique_kafka_key) = (names("code"), is_unique);
+    };
+    let moved = [format!("a -D {a}"), format!("b +I {b}")];
+    for (is_unique, expected) in [(None, &["ambiguous_key".into()][..]), (Some(true), &moved)] {
+        let mut rig = debezium(|it| by_code(it, is_unique));
+        rig.lines(&keyed(1, "c", NULL, a.clone()));
+        assert_eq!(rig.lines(&keyed(1, "r", NULL, b.clone())), expected);
+    }
+    let mut bare = rig(Format::Json, |it| by_code(it, Some(true)));
+    bare.lines(&row(r#"{"id":1}"#, &a));
+    assert_eq!(bare.lines(&row(r#"{"id":1}"#, &b)), moved);
+    assert_eq!(bare.lines(&tombstone(r#"{"id":1}"#)), [format!("b -D {b}")]);
+}
+
+#[test]
+fn a_placeholder_never_becomes_a_primary_key() {
+    let mut rig = debezium(|it| it.primary_key = names("url"));
+    let page = |n: u8, url: &str| json!({"n": n, "url": url});
+    rig.lines(&keyed(1, "c", NULL, page(1, "u")));
+    assert_eq!(
+        rig.lines(&keyed(1, "u", NULL, page(2, MARKER))),
+        [format!("u -U {}", page(1, "u")), format!("u +U {}", page(2, "u"))]
+    );
+    assert_eq!(rig.lines(&keyed(2, "u", NULL, page(2, MARKER))), ["invalid_row"]);
+}
+
+#[test]
+fn a_placeholder_gives_way_to_what_before_has_logged() {
+    for producer in [ChangelogProducer::Lookup, ChangelogProducer::Input] {
+        let mut rig = debezium(|it| it.producer = producer);
+        let mut update =
+            |bio| rig.lines(&keyed(1, "u", json!({"bio": bio}), json!({"bio": MARKER})));
+        assert_eq!(update(""), ["invalid_row"]);
+        assert!(update("long").last().unwrap().ends_with(r#"{"bio":"long"}"#));
+    }
+}
+
+#[test]
+fn with_no_stored_rows_a_delete_needs_its_primary_key_logged() {
+    let passing_on = |field| {
+        debezium(|it| (it.producer, it.primary_key) = (ChangelogProducer::Input, names(field)))
+    };
+    let before = json!({"code": "", "id": 0});
+    let delete = keyed(0, "d", before.clone(), NULL);
+    assert_eq!(passing_on("code").lines(&delete), ["missing_key"]);
+    assert_eq!(passing_on("id").lines(&delete), [format!("0 -D {before}")]);
+}
+
+#[test]
+fn a_row_keeps_its_key_when_the_schema_in_the_key_changes() {
+    let [narrow, wide] =
+        ["int32", "int64"].map(|it| format!(r#"{{"schema":{{"type":"{it}"}},"payload":7}}"#));
+    let mut rig = rig(Format::Json, |_| {});
+    rig.lines(&row(&narrow, 1));
+    assert_eq!(rig.lines(&row(&wide, 2)), [format!("{narrow} -U 1"), format!("{narrow} +U 2")]);
+    assert_eq!(rig.lines(&tombstone(&wide)), [format!("{narrow} -D 2")]);
+    assert_eq!(rig.lines(&row(&wide, 3)), [format!("{wide} +I 3")]);
 }

@@ -184,3 +184,12 @@ fn writes_state_of_format_1() {
     rig.start(&Input { headers, time_ms: 50, offset: 9, ..Input::of(1, "1", right) }).unwrap();
     assert_eq!(rig.log.without_notes(), Log::from_sample(include_str!("format-1.sample")));
 }
+
+#[test]
+fn a_left_row_is_deleted_after_the_schema_in_its_key_has_changed() {
+    let [narrow, wide] =
+        ["int32", "int64"].map(|it| format!(r#"{{"schema":{{"type":"{it}"}},"payload":7}}"#));
+    let mut rig = rig(settings(JoinKind::Left, &[Some("f")], Format::Json));
+    rig.lines(&row(0, &narrow, "{}"));
+    assert_eq!(rig.lines(&Input::of(0, &wide, None)), [format!("{narrow} tombstone")]);
+}

@@ -209,3 +209,34 @@ def test_lag_shows_while_pulsar_is_down_from_the_start(new_route, pulsar_proxy):
     process.until(lambda: process.metric("kafka2pulsar_lag_records") == 70, "the lag")
     assert json.loads(process.get("/status")[1])["connectors"][0]["lag"] == 70
     assert not process.ready
+
+
+@pytest.mark.parametrize("is_trial_a_table", [False, True])
+def test_a_trial_run_is_noticed_between_a_copy_and_a_table(
+    bridge, new_route, pulsar, is_trial_a_table
+):
+    route = new_route(configs={"valueDeserializationClass": "json"})
+    same = {"configs": {"valueDeserializationClass": "json", "groupId": route.group}}
+    trial, real = (
+        bridge.connector(route.feed.topic, pulsar.topic(dedup=True), **same, **table)
+        for table in ([{"changelog": {}}, {}] if is_trial_a_table else [{}, {"changelog": {}}])
+    )
+    route.feed.send(10)
+    bridge.catch_up(trial)
+
+    assert "another target" in " ".join(bridge.run("check", real, "--connect").stdout.split())
+    assert "another target" in bridge.catch_up(real, code=1).stderr
+    assert bridge.run("offsets", real, "--to", "committed").code == 0
+    assert "another program" not in bridge.catch_up(real).stderr
+
+
+@pytest.mark.parametrize("table", [{}, {"changelog": {}}], ids=["copy", "table"])
+def test_check_and_run_both_warn_of_another_programs_offsets(bridge, new_route, kafka, table):
+    route = new_route(configs={"valueDeserializationClass": "json"}, **table)
+    route.feed.send(50)
+    kafka.commit(route.group, route.feed.topic, [30])
+
+    check = bridge.run("check", route.connector, "--connect")
+
+    assert (check.code, "another program" in " ".join(check.stdout.split())) == (0, True)
+    assert "another program committed" in route.catch_up()

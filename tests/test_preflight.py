@@ -1,6 +1,7 @@
 """`check --connect` and `createTopic`, against real policies."""
 
 import json
+import os
 
 import pytest
 from harness.registry import framed
@@ -230,3 +231,14 @@ def test_only_an_unfinished_topic_of_ours_is_altered(bridge, connector, kafka, p
     assert pulsar.partitions(theirs) == 0
     assert pulsar.topic_admin("GET", theirs, "/retention") is None
     assert pulsar.topic_admin("GET", unfinished, "/retention")["retentionTimeInMinutes"] == 120
+
+
+def test_a_record_that_the_target_cannot_take_is_found(bridge, kafka, pulsar):
+    large, empty = kafka.topic(config={"max.message.bytes": "10000000"}), kafka.topic()
+    kafka.produce(large, [os.urandom(6 << 20)])
+    kafka.produce(empty, [{"key": b"k", "value": b""}])
+    compacted = pulsar.topic(namespace=pulsar.namespace(compaction_threshold=1 << 30))
+    for topic, cause in (large, "takes at most"), (empty, "for a tombstone"):
+        connector = bridge.connector(topic, compacted, pulsar={"adminUrl": pulsar.admin_url})
+        result = bridge.run("check", connector, "--connect")
+        assert (result.code, cause in " ".join(result.stdout.split())) == (1, True)

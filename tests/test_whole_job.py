@@ -1,5 +1,6 @@
 """Exit 0 and `ready` mean that all was copied."""
 
+import os
 import time
 
 from harness.pulsar import Audit
@@ -74,3 +75,39 @@ def test_a_long_fetch_wait_is_no_outage(new_route):
 
     assert process.ready
     assert "cannot" not in process.log
+
+
+def test_a_topic_that_is_deleted_in_mid_run_is_not_caught_up(bridge, kafka, pulsar):
+    namespace, topic = pulsar.namespace(), kafka.topic()
+    rate = {"publishThrottlingRateInMsg": -1, "publishThrottlingRateInByte": 300_000}
+    pulsar.admin("POST", f"namespaces/{namespace}/publishRate", rate)
+    kafka.produce(topic, (os.urandom(1000) for _ in range(20_000)))
+    connector = bridge.connector(topic, pulsar.topic(namespace=namespace))
+    process = bridge.start(connector, "--until-caught-up", "--memory-limit", "1MiB")
+    process.until(lambda: kafka.committed(connector.group, topic)[0], "a first commit")
+
+    kafka.delete(topic)
+
+    assert (process.wait(110), "before it was copied" in process.log) == (1, True)
+
+
+def test_a_shared_target_keeps_messages_for_the_longest_retention(bridge, kafka, pulsar):
+    target, lasting = pulsar.topic(), kafka.topic()
+    kafka.produce(lasting, [b"kept"])
+    first = bridge.connector(lasting, target)
+    second = bridge.connector(kafka.topic(config={"retention.ms": "1000"}), target)
+    bridge.catch_up(first)
+    time.sleep(2)
+
+    bridge.catch_up(first, second)
+
+    assert pulsar.stats(target)["subscriptions"]["kafka2pulsar"]["msgBacklog"] == 1
+
+
+def test_a_pattern_does_not_copy_into_another_files_dead_letters(bridge, kafka):
+    topic = kafka.topic()
+    kafka.topic(name=f"{topic}-dlq")
+    named = bridge.connector(topic, topic, errors={"policy": "dead-letter"})
+    pattern = bridge.connector(None, "{topic}", configs={"topicPattern": f"{topic}-.*"})
+
+    assert "would share it" in bridge.catch_up(named, pattern, code=1).stderr

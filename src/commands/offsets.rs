@@ -6,7 +6,7 @@ use super::kafka::Kafka;
 use super::{Error, Place, Result};
 use crate::bridge::{Checkpoint, Destination};
 use crate::config::{Connector, Source};
-use crate::kafka::{Buffers, Committed, Partition, Probe};
+use crate::kafka::{Buffers, Committed, Partition, Probe, TopicPartition};
 use crate::runtime::tables;
 use crate::table::TableSettings;
 
@@ -86,8 +86,14 @@ pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
     }
     match request.to {
         _ if request.dry_run => {}
-        Place::Committed if connector.table.is_some() => go_on(&bridge_source, &kafka.outbox()?)?,
-        Place::Committed => go_on(&bridge_source, &partitions)?,
+        Place::Committed if connector.table.is_some() => {
+            go_on(&bridge_source, &kafka.outbox()?, |_, _| true)?;
+            let is_a_copys = |at: &_, stored: Option<&_>| {
+                stored.is_some_and(|it| tables::trial_run(connector, at, it).is_some())
+            };
+            go_on(&connector.source, &partitions, is_a_copys)?;
+        }
+        Place::Committed => go_on(&bridge_source, &partitions, |_, _| true)?,
         _ => {
             if clears_state {
                 // In this order, a failure between the two leaves a connector that refuses to start.
@@ -114,7 +120,11 @@ pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
 
 /// Frees the group's offsets for whatever target the file names now. Each keeps its checkpoint, so
 /// that a target which is the same after all gets nothing twice.
-fn go_on(source: &Source, partitions: &[Partition]) -> Result<()> {
+fn go_on(
+    source: &Source,
+    partitions: &[Partition],
+    applies: impl Fn(&TopicPartition, Option<&Committed>) -> bool,
+) -> Result<()> {
     let probe = Probe::new(&source.client, &source.group_id, Buffers::within(0))?;
     let stored = probe.committed(&source.group_id)?;
     let freed = |it: &Partition| {
@@ -122,5 +132,6 @@ fn go_on(source: &Source, partitions: &[Partition]) -> Result<()> {
         let offset = checkpoint.and(it.committed).unwrap_or(it.resume);
         (it.at.clone(), Committed { offset, metadata: Destination::Any.metadata(checkpoint) })
     };
-    Ok(probe.commit_with_metadata(&partitions.iter().map(freed).collect::<Vec<_>>())?)
+    let partitions = partitions.iter().filter(|it| applies(&it.at, stored.get(&it.at)));
+    Ok(probe.commit_with_metadata(&partitions.map(freed).collect::<Vec<_>>())?)
 }

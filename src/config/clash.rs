@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use super::overlap::{TooComplex, common_names};
 use super::problem::{Place, Problem};
@@ -21,11 +22,19 @@ pub fn find(connectors: &[(Place, Connector)]) -> Vec<Problem> {
 
 impl Connector {
     /// Under a pattern, only the topics that exist show whether one's dead letters would land in
-    /// another's target, as those of `a` do beside a topic `a-dlq`.
-    pub fn check_dead_letters_apart(&self, kafka_topics: &[String]) -> Result<(), String> {
-        let letters_of = |topic| Some((self.dead_letter_topic_of(topic).ok()??, topic));
-        let letters: BTreeMap<TopicName, &str> =
-            kafka_topics.iter().map(String::as_str).filter_map(letters_of).collect();
+    /// another's target, as those of `a` do beside a topic `a-dlq`. `others` run beside this one.
+    pub fn check_dead_letters_apart(
+        &self,
+        kafka_topics: &[String],
+        others: &[Arc<Self>],
+    ) -> Result<(), String> {
+        let others = others.iter().filter(|it| it.pulsar.service == self.pulsar.service);
+        let readers = others.map(|it| (&**it, it.named_topics())).chain([(self, kafka_topics)]);
+        let mut letters = BTreeMap::<TopicName, &str>::new();
+        for (connector, topics) in readers {
+            let letters_of = |topic| Some((connector.dead_letter_topic_of(topic).ok()??, topic));
+            letters.extend(topics.iter().map(String::as_str).filter_map(letters_of));
+        }
         for topic in kafka_topics {
             let target = self.target_of(topic).ok();
             if let Some((shared, other)) = target.and_then(|it| letters.get_key_value(&it)) {
@@ -36,6 +45,20 @@ impl Connector {
             }
         }
         Ok(())
+    }
+
+    /// Whether its file alone shows that it writes `target`.
+    pub fn is_known_to_write(&self, target: &TopicName) -> bool {
+        let is_target = |topic: &String| self.target_of(topic).is_ok_and(|it| it == *target);
+        self.target.0.parse().is_ok_and(|it: TopicName| it == *target)
+            || self.named_topics().iter().any(is_target)
+    }
+
+    fn named_topics(&self) -> &[String] {
+        match &self.source.topics {
+            Topics::Named(names) => names,
+            Topics::Pattern(_) => &[],
+        }
     }
 }
 

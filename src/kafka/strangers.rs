@@ -28,7 +28,8 @@ impl Probe {
         let (group, member) = (&self.client.group_id, members.iter().find(is_stranger)?);
         Some(format!(
             "group {group} has a member that is not kafka2pulsar: {member}. Each would get only \
-             part of the records. Stop it, or give the connector a configs.groupId of its own"
+             part of the records. Give the connector a configs.groupId of its own. Or stop that \
+             member, and unless it copied to Pulsar, run `kafka2pulsar offsets FILE --to earliest`"
         ))
     }
 }

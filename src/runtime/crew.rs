@@ -27,6 +27,8 @@ pub const PANICKED: &str = "a thread panicked. Please report this";
 /// What the process gives every connector.
 #[derive(Clone)]
 pub struct Terms {
+    /// All that the process runs.
+    pub connectors: Arc<[Arc<Connector>]>,
     pub until_caught_up: bool,
     pub memory_a_member: usize,
     pub state_dir: Option<PathBuf>,

@@ -48,6 +48,22 @@ pub struct GroupCheck<'a> {
 pub fn is_ours(committed: &Committed) -> bool {
     Checkpoint::parse(&committed.metadata) != Ok(None)
         || Destination::parse(&committed.metadata) != Destination::Unrecorded
+        || tables::is_mirrored(committed)
+}
+
+pub fn committed_for(group: &str, at: &TopicPartition, other_target: &str) -> String {
+    format!(
+        "the offsets of group {group} in {at} were committed for {other_target}, so this one would \
+         lack the records before them. {CHOOSE}. {GO_ON}"
+    )
+}
+
+pub fn taking_over(at: &TopicPartition, committed: &Committed) -> String {
+    format!(
+        "going on at offset {} of {at}, which another program committed. Pulsar may lack records \
+         before it. {CHOOSE}",
+        committed.offset
+    )
 }
 
 impl GroupCheck<'_> {
@@ -64,6 +80,9 @@ impl GroupCheck<'_> {
         if let Some(why) = self.probe.stranger_among(&members, |at| commits.get(at).map(is_ours)) {
             return Ok(Some(Objection::Stranger(why)));
         }
+        if !has_joined && let Some(why) = self.tables_target(commits)? {
+            return Ok(Some(Objection::Offsets(why)));
+        }
         let (at, other) = match self.other_destination(commits, has_joined) {
             Ok(Some(found)) => found,
             Ok(None) if has_joined => return Ok(None),
@@ -76,11 +95,22 @@ impl GroupCheck<'_> {
                 "group {group} has a member that copies {at} to {other}: {member}. Each would get \
                  only part of the records. Stop it, or give the connector a configs.groupId of its own"
             )),
-            None => Objection::Offsets(format!(
-                "the offsets of group {group} in {at} were committed for {other}, so this one \
-                 would lack the records before them. {CHOOSE}. {GO_ON}"
-            )),
+            None => Objection::Offsets(committed_for(group, at, &other)),
         }))
+    }
+
+    /// Where a table has left the offsets, those of its outbox say which target it wrote.
+    fn tables_target(&self, commits: &Commits) -> Result<Option<String>, kafka::Error> {
+        let left = commits.iter().find(|(_, committed)| tables::is_mirrored(committed));
+        let Some((at, target)) = left.and_then(|(at, _)| Some((at, self.target_of(at)?))) else {
+            return Ok(None);
+        };
+        let (group, ours) =
+            (&self.source.group_id, self.connector.destination(&target, None, false));
+        let outbox = self.probe.committed(&tables::outbox_group(group))?;
+        let is_other = |it: &Committed| Destination::parse(&it.metadata).is_other_topic_than(&ours);
+        let other = format!("another target than {target}");
+        Ok(outbox.values().any(is_other).then(|| committed_for(group, at, &other)))
     }
 
     fn target_of(&self, at: &TopicPartition) -> Option<TopicName> {

@@ -40,6 +40,7 @@ pub fn run(connectors: Vec<Connector>, options: RunOptions) -> Result<(), String
         .map_err(|error| format!("cannot start threads: {error}"))?;
     let RunOptions { until_caught_up, memory_limit, state_dir, http } = options;
     let terms = Terms {
+        connectors: connectors.into_iter().map(Arc::new).collect(),
         until_caught_up,
         memory_a_member: memory_limit / members.max(1),
         state_dir,
@@ -47,7 +48,8 @@ pub fn run(connectors: Vec<Connector>, options: RunOptions) -> Result<(), String
     };
     let outcome = tokio.block_on(async {
         let monitor = Monitor::new();
-        let supervised = connectors.into_iter().map(|it| Supervised::new(it, &monitor)).collect();
+        let supervised =
+            terms.connectors.iter().map(|it| Supervised::new(it.clone(), &monitor)).collect();
         if let Some(listener) = http {
             serve(monitor, listener).map_err(|error| format!("cannot serve HTTP: {error}"))?;
         }
@@ -179,10 +181,10 @@ impl Supervisor {
 }
 
 impl Supervised {
-    fn new(connector: Connector, monitor: &Monitor) -> Self {
+    fn new(connector: Arc<Connector>, monitor: &Monitor) -> Self {
         Self {
             monitor: monitor.watch(&connector.tenant, &connector.namespace, &connector.name),
-            connector: Arc::new(connector),
+            connector,
             state: State::Due(Instant::now()),
             failures: 0,
         }

@@ -2,11 +2,11 @@
 
 use tokio::runtime::Handle;
 
-use super::Report;
+use super::{Level, Report};
 use crate::config::Connector;
 use crate::kafka::{Buffers, Error, Probe, TopicInfo};
 use crate::pulsar::Client;
-use crate::runtime::group_check::{GroupCheck, Objection};
+use crate::runtime::group_check::{Commits, GroupCheck, Objection, is_ours, taking_over};
 use crate::runtime::tables;
 
 /// Blocks, and so must not be called on a thread of `tokio`.
@@ -23,13 +23,35 @@ pub fn check(
     let topics = probe.describe_matching(&source.topics)?;
     let partitions: Vec<_> = topics.iter().flat_map(TopicInfo::each_partition).collect();
     let check = GroupCheck { connector, source, probe, pulsar, tokio };
-    match check.objection(&partitions, &probe.own_committed(&partitions)?, false)? {
+    let commits = probe.own_committed(&partitions)?;
+    match check.objection(&partitions, &commits, false)? {
         Some(Objection::Stranger(why) | Objection::Offsets(why)) => report.error(why),
         Some(Objection::Unanswered(why)) => report.warn(
             format!("the offsets of group {} were not checked: {why}", source.group_id),
             "run this check again once Pulsar answers",
         ),
-        None => {}
+        None if connector.table.is_some() => check_tables_group(connector, report)?,
+        None => warn_of_takeover(&commits, report),
     }
     Ok(())
+}
+
+/// The group in which a table's tasks read their inputs.
+fn check_tables_group(connector: &Connector, report: &mut Report) -> Result<(), Error> {
+    let source = &connector.source;
+    let probe = Probe::new(&source.client, &source.group_id, Buffers::within(0))?;
+    let commits = probe.committed(&source.group_id)?;
+    let trial_run = || commits.iter().find_map(|(at, it)| tables::trial_run(connector, at, it));
+    match tables::stranger(&probe, &source.group_id)?.or_else(trial_run) {
+        Some(why) => report.error(why),
+        None => warn_of_takeover(&commits, report),
+    }
+    Ok(())
+}
+
+fn warn_of_takeover(commits: &Commits, report: &mut Report) {
+    let foreign = commits.iter().filter(|(_, it)| it.offset > 0 && !is_ours(it));
+    if let Some((at, committed)) = foreign.min_by_key(|(at, _)| *at) {
+        report.add(Level::Warning, &taking_over(at, committed), None);
+    }
 }

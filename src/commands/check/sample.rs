@@ -12,6 +12,7 @@ use crate::config::{Connector, ErrorPolicy};
 use crate::convert::message::{ConvertError, Converter};
 use crate::kafka::{Error, Fetched, Item, ItemKind, Partition, Probe, TopicPartition};
 use crate::registry::Registry;
+use crate::wire::Compressor;
 
 const PARTITIONS_A_TOPIC: usize = 8;
 /// From the last partition that answered.
@@ -98,6 +99,7 @@ fn read_one_of_each(
 
 struct Sampler<'a> {
     converter: Converter,
+    compressor: Compressor,
     policy: &'a ErrorPolicy,
     source: &'a mut Source,
 }
@@ -111,7 +113,8 @@ impl<'a> Sampler<'a> {
             &source.topic,
             std::thread::current(),
         );
-        Self { converter, policy: &connector.errors, source }
+        let compressor = Compressor::new(connector.producer.compression);
+        Self { converter, compressor, policy: &connector.errors, source }
     }
 
     /// A record that is not ahead of the group tells only of its schema.
@@ -121,12 +124,24 @@ impl<'a> Sampler<'a> {
             return;
         }
         let record = item.record(&self.source.topic, &headers);
+        let place = || format!("{} offset {}", item.topic_partition(), item.offset());
         let failure = loop {
             match self.converter.convert(&record) {
                 Ok(mut messages) => {
                     let schema = (messages.len() > 0).then(|| messages.get(0).schema.cloned());
                     let schemas = &mut self.source.schemas;
                     schemas.extend(schema.flatten().filter(|schema| !schemas.contains(schema)));
+                    for index in (0..messages.len()).filter(|_| is_ahead) {
+                        let message = messages.get(index);
+                        let Some(payload) = message.payload else { continue };
+                        let size = self.compressor.compress(payload).1.len();
+                        if self.source.largest.as_ref().is_none_or(|it| it.0 < size) {
+                            self.source.largest = Some((size, place()));
+                        }
+                        if payload.is_empty() && message.key.text().is_some() {
+                            self.source.empty_value = Some(place());
+                        }
+                    }
                     return;
                 }
                 Err(ConvertError::Pending { waiting_for: None }) => {
@@ -141,19 +156,28 @@ impl<'a> Sampler<'a> {
                 Err(ConvertError::Bad(_)) => return,
             }
         };
-        let (level, fate, other_cure) = match self.policy {
-            ErrorPolicy::Stop | ErrorPolicy::Pause => {
-                (Level::Error, "stop the connector", ", or set errors.policy: dead-letter")
-            }
-            ErrorPolicy::Skip => {
-                (Level::Warning, "be skipped", ", or set errors.policy: dead-letter")
-            }
-            ErrorPolicy::DeadLetter(_) => (Level::Warning, "become a dead letter", ""),
-        };
-        report.add(
-            level,
-            &format!("{} offset {} would {fate}: {failure}", item.topic_partition(), item.offset()),
-            Some(format!("check the key's and the value's format{other_cure}")),
-        );
+        let hint = "check the key's and the value's format";
+        report_bad(self.policy, &place(), (&failure.to_string(), hint), report);
     }
+}
+
+/// Says what `policy` would make of the bad record at `place`.
+pub fn report_bad(
+    policy: &ErrorPolicy,
+    place: &str,
+    (cause, hint): (&str, &str),
+    report: &mut Report,
+) {
+    let other_hint = ", or set errors.policy: dead-letter";
+    let (level, fate, other_hint) = match policy {
+        ErrorPolicy::Stop => (Level::Error, "stop the connector", other_hint),
+        ErrorPolicy::Pause => (Level::Error, "pause its partition", other_hint),
+        ErrorPolicy::Skip => (Level::Warning, "be skipped", other_hint),
+        ErrorPolicy::DeadLetter(_) => (Level::Warning, "become a dead letter", ""),
+    };
+    report.add(
+        level,
+        &format!("{place} would {fate}: {cause}"),
+        Some(format!("{hint}{other_hint}")),
+    );
 }

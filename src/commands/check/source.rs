@@ -18,6 +18,10 @@ pub struct Source {
     /// Zero if it is missing, or Kafka does not say.
     pub partitions: u32,
     pub schemas: Vec<Arc<Schema>>,
+    /// Of the sampled records ahead of the group: the largest payload once compressed, and where.
+    pub largest: Option<(usize, String)>,
+    /// Where one of them has a key and an empty value.
+    pub empty_value: Option<String>,
 }
 
 /// Named topics are returned even if Kafka is down, so that their targets are still checked.
@@ -42,7 +46,13 @@ pub fn check(
 impl Source {
     fn new(connector: &Connector, topic: &str) -> Self {
         let fixed = tables::output_formats(connector).fixed_schema().flatten();
-        Self { topic: topic.into(), partitions: 0, schemas: fixed.into_iter().collect() }
+        Self {
+            topic: topic.into(),
+            partitions: 0,
+            schemas: fixed.into_iter().collect(),
+            largest: None,
+            empty_value: None,
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
 
+use super::sample::report_bad;
 use super::source::Source;
 use super::{Report, compatibility, keeping};
 use crate::config::{Connector, CreateTopic};
@@ -132,8 +133,30 @@ impl Target<'_> {
             self.check_deduplication(report).await?;
         }
         self.check_producer_limit(report).await;
+        self.check_samples(report).await?;
         compatibility::check(self, &self.sources, registry, report).await?;
         keeping::check(self, report).await
+    }
+
+    /// What makes a record bad only for this target.
+    async fn check_samples(&self, report: &mut Report<'_>) -> Result<(), Error> {
+        let (topic, policy) = (&self.topic, &self.connector.errors);
+        let limit = self.client.any_broker().await?.0.max_message_bytes();
+        let largest = self.sources.iter().filter_map(|it| it.largest.as_ref()).max();
+        if let Some((size, place)) = largest.filter(|it| it.0 > limit)
+            && !self.connector.producer.chunking
+        {
+            let cause = format!("it has {size} bytes, and {topic} takes at most {limit}");
+            report_bad(policy, place, (&cause, "set producerConfig.chunkingEnabled"), report);
+        }
+        if let Some(place) = self.sources.iter().find_map(|it| it.empty_value.as_ref())
+            && let Some(admin) = self.client.admin()
+            && admin.facts(topic, self.partitions).await?.is_compacted
+        {
+            let cause = format!("compaction of {topic} would take its empty value for a tombstone");
+            report_bad(policy, place, (&cause, "use a target that is not compacted"), report);
+        }
+        Ok(())
     }
 
     /// Asking a broker for the partitions of a missing topic may create it, so that comes second.

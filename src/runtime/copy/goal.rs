@@ -56,14 +56,19 @@ impl Default for Goal {
 }
 
 impl Goal {
-    pub fn see(&mut self, survey: &Survey) {
+    /// Returns a partition that Kafka has deleted or cut before it was copied.
+    pub fn see(&mut self, survey: &Survey) -> Option<TopicPartition> {
         if !survey.is_final || self.places.is_none() && self.lacks_topics {
-            return;
+            return None;
         }
         let places = self.places.get_or_insert_with(|| {
             survey.logs.keys().map(|at| (at.clone(), Place::default())).collect()
         });
-        // A topic that is deleted, or a log that shrinks, takes its part of the goal with it.
+        let has_lost = |(at, place): &(&TopicPartition, &Place)| {
+            let end_now = survey.logs.get(*at).map_or(Ok(0), |log| log.as_ref().map(|it| it.end));
+            place.end.is_some_and(|end| place.delivered < end && end_now.is_ok_and(|it| it < end))
+        };
+        let lost = places.iter().find(has_lost).map(|(at, _)| at.clone());
         places.retain(|at, _| survey.logs.contains_key(at));
         for (at, place) in places {
             if let Ok(log) = &survey.logs[at] {
@@ -72,6 +77,7 @@ impl Goal {
             }
         }
         self.has_news = true;
+        lost
     }
 
     pub fn see_stranger(&mut self, is_there: bool) {

@@ -11,7 +11,7 @@ use super::waits::Concern;
 use crate::bridge::{Assignment, Checkpoint, Destination, PartitionId, Side, Stored};
 use crate::kafka::{self, Committed, GroupEvent, Log, Probe, TopicPartition};
 use crate::runtime::fault::{Fault, Verdict, judge};
-use crate::runtime::group_check::is_ours;
+use crate::runtime::group_check::{is_ours, taking_over};
 use crate::runtime::tables;
 
 /// A crash repeats what was not committed, and a commit is cheap.
@@ -357,12 +357,7 @@ fn find(
 
 fn warn_of_start(at: &TopicPartition, log_start: i64, committed: Option<&Committed>) {
     match committed {
-        Some(it) if it.offset > log_start && !is_ours(it) => warn!(
-            "going on at offset {} of {at}, which another program committed. Pulsar may lack \
-             records before it: `kafka2pulsar verify` finds them, and `kafka2pulsar offsets FILE \
-             --to earliest` copies all again",
-            it.offset
-        ),
+        Some(it) if it.offset > log_start && !is_ours(it) => warn!("{}", taking_over(at, it)),
         None if log_start > 0 => {
             warn!("{at} has no committed offset, and starts at {log_start}: all before is gone");
         }

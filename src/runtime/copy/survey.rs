@@ -121,8 +121,10 @@ impl Worker<'_> {
             Ok(survey) => {
                 self.waits.clear(Concern::Survey);
                 self.measure_lag(&survey);
-                if self.surveys.subscribed.is_some() {
-                    self.goal.see(&survey);
+                if self.surveys.subscribed.is_some()
+                    && let Some(at) = self.goal.see(&survey)
+                {
+                    self.crew.fall_short(format!("{at} was deleted or cut before it was copied"));
                 }
             }
             Err(error) => {
@@ -171,7 +173,9 @@ impl Worker<'_> {
             }
             let connector = &self.crew.connector;
             if connector.table.is_none() {
-                connector.check_dead_letters_apart(&names).map_err(Error::Refused)?;
+                connector
+                    .check_dead_letters_apart(&names, &self.crew.terms.connectors)
+                    .map_err(Error::Refused)?;
             }
             self.member.subscribe(&names.iter().map(String::as_str).collect::<Vec<_>>())?;
             self.surveys.subscribed = Some(names);

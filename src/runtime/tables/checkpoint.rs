@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::halt::Halt;
 use super::lane::Cursor;
-use super::plan::Plan;
+use super::plan::{Plan, target_topic};
+use crate::bridge::Destination;
+use crate::config::Connector;
 use crate::kafka::{Committed, Log, Position, TopicInfo, TopicPartition};
+use crate::runtime::group_check::{committed_for, is_ours, taking_over};
 use crate::table::codec::{Encode, Malformed, Reader};
 use crate::table::{StateKey, Store, StoreError};
 
@@ -14,7 +17,7 @@ use crate::table::{StateKey, Store, StoreError};
 pub(super) const MIRROR_MARK: &str = "kafka2pulsar-table:1";
 
 /// Of this format or a later one.
-pub(super) fn is_mirrored(committed: &Committed) -> bool {
+pub fn is_mirrored(committed: &Committed) -> bool {
     committed.metadata.starts_with(MIRROR_MARK.trim_end_matches(char::is_numeric))
 }
 
@@ -159,6 +162,9 @@ impl Checkpoint {
                 }
                 // Any left row may name any row of a shared table, so all of it is needed.
                 if !feed.is_shared {
+                    if stored.is_none() {
+                        check_takeover(plan, &at, committed)?;
+                    }
                     cursors.insert(at.partition, committed.offset.into());
                 }
             }
@@ -200,6 +206,31 @@ impl Checkpoint {
         }
         Ok(())
     }
+}
+
+/// A new table starts at offsets that a copy, or another program, has left in its group.
+fn check_takeover(plan: &Plan, at: &TopicPartition, committed: &Committed) -> Result<(), Halt> {
+    if let Some(why) = trial_run(plan.connector, at, committed) {
+        return Err(Halt::Fatal(why));
+    }
+    if committed.offset > 0 && !is_ours(committed) {
+        tracing::warn!("{}", taking_over(at, committed));
+    }
+    Ok(())
+}
+
+/// Why a table must not go on from `committed`, if a copy made that for another target.
+pub fn trial_run(
+    connector: &Connector,
+    at: &TopicPartition,
+    committed: &Committed,
+) -> Option<String> {
+    let target = connector.target_of(target_topic(connector)).ok()?;
+    let ours = connector.destination(&target, None, false);
+    let is_other = Destination::parse(&committed.metadata).is_other_topic_than(&ours);
+    is_other.then(|| {
+        committed_for(&connector.source.group_id, at, &format!("another target than {target}"))
+    })
 }
 
 pub(super) fn outbox_truncated(plan: &Plan) -> Halt {

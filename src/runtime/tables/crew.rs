@@ -16,6 +16,7 @@ use super::catch_up::CatchUp;
 use super::halt::Halt;
 use super::own_topics::{OwnTopics, bridge_probe, trim};
 use super::placement::Placement;
+use super::plan::Names;
 use super::plan::Plan;
 use super::start::{Prepared, prepare};
 use super::status::{Report, Status, hopeless_wait};
@@ -91,7 +92,7 @@ fn take_part(stage: Stage, catch_up: Option<&mut CatchUp>) -> Result<(), Halt> {
     let mut member = Member::new(&client, plan.group(), Buffers::within(0))?;
     let (probe, bridge) = (member.probe(), bridge_probe(plan)?);
     persist(options, status, || {
-        stranger(plan, &probe)?.map_or(Ok(()), |why| Err(Halt::Retry(why)))
+        stranger(&probe, plan.group())?.map_or(Ok(()), |why| Err(Halt::Retry(why)))
     })?;
     member.subscribe(&[&plan.names.state])?;
     let outcome = std::thread::scope(|scope| {
@@ -114,9 +115,9 @@ fn take_part(stage: Stage, catch_up: Option<&mut CatchUp>) -> Result<(), Halt> {
 }
 
 /// Why the table must stay out of its group, if it must. Its own members hold only the state topic.
-fn stranger(plan: &Plan, probe: &Probe) -> Result<Option<String>, Halt> {
-    let members = probe.other_members()?;
-    Ok(probe.stranger_among(&members, |at| Some(at.topic == plan.names.state)))
+pub fn stranger(probe: &Probe, group: &str) -> Result<Option<String>, crate::kafka::Error> {
+    let (members, state) = (probe.other_members()?, Names::of(group).state);
+    Ok(probe.stranger_among(&members, |at| Some(at.topic == state)))
 }
 
 /// Repeats `attempt` while it fails in a way that may pass, and says meanwhile what is waited for.
@@ -200,7 +201,7 @@ impl Crew<'_, '_> {
                 if plan.client().files_stamp() != files_stamp {
                     return Ok(());
                 }
-                match self.tend_topics().and_then(|()| stranger(plan, self.member)) {
+                match self.tend_topics().and_then(|()| Ok(stranger(self.member, plan.group())?)) {
                     Ok(Some(why)) => return status.wait_for(Some(why)),
                     Err(Halt::Retry(cause)) => status.wait_for(Some(cause))?,
                     outcome => _ = status.wait_for(None).and(outcome)?,

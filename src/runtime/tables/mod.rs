@@ -34,11 +34,12 @@ mod task;
 mod tests;
 mod transaction;
 
-pub use crew::{StageOptions, run};
+pub use checkpoint::{is_mirrored, trial_run};
+pub use crew::{StageOptions, run, stranger};
 pub use obstacles::obstacles;
 pub use outbox::{Outbox, Outputs};
 pub use own_topics::trim_outbox;
 pub use pipeline::Preview;
-pub use plan::{bridge_source, input_topics, output_formats, target_topic};
+pub use plan::{bridge_source, input_topics, outbox_group, output_formats, target_topic};
 pub use reset::{reset, reset_would_lose};
 pub use rights::missing_rights;

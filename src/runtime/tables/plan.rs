@@ -57,7 +57,7 @@ impl Names {
         Self {
             state: format!("{stem}-state"),
             outbox: format!("{stem}-outbox"),
-            outbox_group: format!("{group}-outbox"),
+            outbox_group: outbox_group(group),
             stem,
         }
     }
@@ -65,6 +65,10 @@ impl Names {
     pub fn transactional_id(&self, task: impl Display) -> String {
         format!("{}-task-{task}", self.stem)
     }
+}
+
+pub fn outbox_group(group: &str) -> String {
+    format!("{group}-outbox")
 }
 
 impl<'a> Plan<'a> {

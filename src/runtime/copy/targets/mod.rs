@@ -33,8 +33,10 @@ impl Worker<'_> {
         if let Some(known) = targets.iter().position(|it| it.topic == topic && it.side == side) {
             return TargetId(known);
         }
-        let (connector, clients) =
-            (self.crew.connector.clone(), (self.pulsar.clone(), self.member.probe()));
+        let (connector, clients) = (
+            (self.crew.connector.clone(), &*self.crew.terms.connectors),
+            (self.pulsar.clone(), self.member.probe()),
+        );
         let setup = Setup::new(connector, clients, (topic.clone(), side), kafka_topic);
         let mut target = Target::new(topic, side, Arc::new(setup));
         if side == Side::Target && self.crew.connector.table.is_none() {

@@ -28,6 +28,8 @@ const LONGEST_MOVE_INTERVAL: Duration = Duration::from_secs(600);
 
 pub struct Setup {
     connector: Arc<Connector>,
+    /// The process's other connectors that write to the topic.
+    other_writers: Vec<Arc<Connector>>,
     client: Client,
     probe: Probe,
     topic: TopicName,
@@ -56,13 +58,15 @@ struct Known {
 
 impl Setup {
     pub fn new(
-        connector: Arc<Connector>,
+        (connector, all): (Arc<Connector>, &[Arc<Connector>]),
         (client, probe): (Client, Probe),
         (topic, side): (TopicName, Side),
         kafka_topic: &str,
     ) -> Self {
         let (kafka_topic, prepared, known) = (kafka_topic.into(), None.into(), Mutex::default());
-        Self { connector, client, probe, topic, side, kafka_topic, prepared, known }
+        let others = all.iter().filter(|it| !Arc::ptr_eq(it, &connector));
+        let other_writers = others.filter(|it| it.is_known_to_write(&topic)).cloned().collect();
+        Self { connector, other_writers, client, probe, topic, side, kafka_topic, prepared, known }
     }
 
     pub fn traits(&self) -> TargetTraits {
@@ -142,6 +146,13 @@ impl Setup {
     async fn prepare_persistent(&self) -> Result<u32, Error> {
         let was_ready = self.known.lock().partitions.is_some();
         if !self.exists(was_ready).await? {
+            if was_ready {
+                warn!(
+                    "{} has been deleted, and with it what was copied. To copy that again, stop \
+                     the connector and run `kafka2pulsar offsets FILE --to earliest`",
+                    self.topic
+                );
+            }
             let known = &mut *self.known.lock();
             let deleted_at = was_ready.then(Instant::now).or(known.deleted_at);
             *known = Known { is_new: true, deleted_at, ..Known::default() };
@@ -311,7 +322,11 @@ impl Setup {
         }
         let (probe, connector) = (self.probe.clone(), self.connector.clone());
         let (topic, side, kafka_topic) = (self.topic.clone(), self.side, self.kafka_topic.clone());
-        let ask = move || SourceRetention::ask(&probe, &connector, (&topic, side), &kafka_topic);
+        let others = self.other_writers.clone();
+        let ask = move || {
+            let own = SourceRetention::ask(&probe, &connector, (&topic, side), &kafka_topic)?;
+            others.iter().try_fold(own, |kept, other| kept.shared_with(other, &topic))
+        };
         if let Ok(sources) = tokio::task::spawn_blocking(ask).await {
             self.known.lock().sources = sources?;
         }

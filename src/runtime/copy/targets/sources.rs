@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::bridge::Side;
 use crate::config::Connector;
-use crate::kafka::{Error, Probe, TopicInfo, TopicSettings};
+use crate::kafka::{Buffers, Error, Probe, TopicInfo, TopicSettings};
 use crate::model::{Retention, TopicName};
 use crate::runtime::tables;
 
@@ -26,7 +26,17 @@ impl SourceRetention {
         (target, side): (&TopicName, Side),
         kafka_topic: &str,
     ) -> Result<Self, Error> {
-        let topics = sources_of(probe, connector, (target, side), kafka_topic)?;
+        let is_only_source = connector.table.is_none()
+            && side == Side::Target
+            && connector.target.0.contains("{topic}");
+        let topics = match is_only_source {
+            true => probe.describe(&[kafka_topic])?,
+            false => sources_of(probe, connector, (target, side))?,
+        };
+        Self::of(probe, connector, &topics)
+    }
+
+    fn of(probe: &Probe, connector: &Connector, topics: &[TopicInfo]) -> Result<Self, Error> {
         let names: Vec<_> = topics.iter().map(|topic| &topic.name).collect();
         let settings: Vec<_> =
             probe.topic_settings(&names)?.into_iter().collect::<Result<_, _>>()?;
@@ -40,6 +50,17 @@ impl SourceRetention {
             // A table's output may be many times its input.
             bytes: total.filter(|_| connector.table.is_none()),
             is_compacted: settings.iter().any(TopicSettings::is_compacted),
+        })
+    }
+
+    /// Blocks. Keeps messages for as long as `other`, which writes to `target` too, needs them.
+    pub fn shared_with(self, other: &Connector, target: &TopicName) -> Result<Self, Error> {
+        let probe = Probe::new(&other.source.client, &other.source.group_id, Buffers::within(0))?;
+        let theirs = Self::of(&probe, other, &sources_of(&probe, other, (target, Side::Target))?)?;
+        Ok(Self {
+            time: self.time.zip(theirs.time).map(|(a, b)| a.max(b)),
+            bytes: self.bytes.zip(theirs.bytes).and_then(|(a, b)| a.checked_add(b)),
+            is_compacted: self.is_compacted || theirs.is_compacted,
         })
     }
 
@@ -61,13 +82,9 @@ fn sources_of(
     probe: &Probe,
     connector: &Connector,
     (target, side): (&TopicName, Side),
-    kafka_topic: &str,
 ) -> Result<Vec<TopicInfo>, Error> {
     if connector.table.is_some() {
         return probe.describe(&tables::input_topics(connector));
-    }
-    if side == Side::Target && connector.target.0.contains("{topic}") {
-        return probe.describe(&[kafka_topic]);
     }
     let mut topics = probe.describe_matching(&connector.source.topics)?;
     topics.retain(|topic| {

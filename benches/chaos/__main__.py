@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from harness.audit import Kind
+from harness.audit import Kind, held_twice
 from harness.bridge import Bridge, merged
 from harness.cluster import Cluster, private_cluster
 from harness.proxy import Proxy
@@ -108,6 +108,7 @@ def run(
     say("auditing\n")
     cluster.start()
     orders, customers = stream.held(stream.orders), stream.held(stream.customers)
+    say(f"the producer wrote these numbers twice: {sorted(held_twice(orders + customers))}")
     return broken + report(fleets, orders, customers, cluster.awake_pulsar())
 
 

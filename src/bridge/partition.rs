@@ -1,20 +1,28 @@
 //! A Kafka partition from its assignment to its release.
 
+use std::time::{Duration, Instant};
+
 use super::rules::Rule;
+use super::target::Proof;
 use super::{
-    Action, Checkpoint, Delivery, PartitionId, ProducerId, Proof, ReadBack, Report, Side, TargetId,
+    Bridge, Checkpoint, Command, Notice, Output, PartitionId, ProducerId, ReadBack, Settings,
+    TargetId, TargetTraits,
 };
+use crate::model::Guarantee;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Assignment {
+    pub kafka_partition: i32,
     pub target: TargetId,
     pub dead_letters: Option<TargetId>,
     pub fingerprint: u64,
+    /// Producers open only once a record has shown which schema they need.
+    pub peeks: bool,
 }
 
 impl Assignment {
-    pub fn target_of(&self, side: Side) -> TargetId {
-        self.dead_letters.filter(|_| side == Side::DeadLetters).unwrap_or(self.target)
+    pub fn target_of(&self, output: Output) -> TargetId {
+        self.dead_letters.filter(|_| output == Output::DeadLetters).unwrap_or(self.target)
     }
 }
 
@@ -33,7 +41,7 @@ pub struct Stored {
 pub(super) enum Phase {
     /// Waits for [`Stored`], and for its targets' partition counts.
     Loading,
-    /// Is read with no producers, until a record shows which schema they need.
+    /// Is read with no producers, until a record shows that they are needed, and their schema.
     Peeking,
     Opening,
     /// Waits for a commit that was asked for after every producer had opened.
@@ -52,20 +60,22 @@ pub(super) struct Lane {
     /// Ids up to this need no sending, whatever is read again. Ids start at 1.
     pub done: u64,
     /// Ids up to this are at the broker, as far as the open producer was told.
-    pub mark: u64,
+    pub last_sequence_id: u64,
     /// Whether the broker has stored a frame under the present name, and so owes a mark.
     pub has_stored: bool,
     /// Ids that need no sending, because they were seen in the target.
     pub read_back: ReadBack,
     /// The mark may hide a hole, so only [`Self::read_back`] counts.
-    pub is_mark_doubted: bool,
+    pub may_hide_hole: bool,
 }
 
 #[derive(Debug)]
 pub(super) struct Partition {
     pub assignment: Assignment,
+    /// Those of its target.
+    pub settings: Settings,
     pub phase: Phase,
-    /// An answer to [`Action::Load`] that is not applied yet.
+    /// An answer to [`Command::Load`] that is not applied yet.
     pub stored: Option<Stored>,
     /// Its offset is that of the next record to take. `None` until first loaded.
     pub position: Option<Checkpoint>,
@@ -74,26 +84,50 @@ pub(super) struct Partition {
     pub lanes: Vec<Lane>,
     /// How many of its spans, sealed or not, have no receipt.
     pub outstanding: usize,
-    pub side: Side,
+    pub output: Output,
     /// The first offset of any frame that was given up.
     pub rewind: Option<i64>,
     /// Past all that this owner may have sent. Under `ATMOST_ONCE`, the offset to commit.
     pub taken_until: i64,
     /// Past all that former owners may have sent, where no marks can tell.
     pub inherited_until: i64,
-    /// Nothing has been read since the last [`Action::Read`].
+    /// Nothing has been read since the last [`Command::Read`].
     pub just_sought: bool,
+    /// Counts those commands.
+    pub reads: u64,
+    /// How many messages of the next record are in batches already.
+    pub messages_taken: usize,
     pub peeks: bool,
-    /// [`Delivery::pipeline`] was called since the last commit.
+    /// Its last commit failed, and it is left out of those before this time.
+    pub commit_after: Option<Instant>,
+    /// [`Bridge::pipeline`] was called since the last commit.
     pub wants_pipeline: bool,
     pub has_recounted: bool,
     pub must_reload: bool,
     /// Its generation changed, so its producers have the wrong names.
     pub must_reopen: bool,
-    pub must_leave: bool,
+    /// Once it is being released: until when it waits for receipts, and for its last commit.
+    pub leave_by: Option<[Instant; 2]>,
 }
 
 impl Partition {
+    #[inline]
+    pub fn deduplicates(&self) -> bool {
+        self.settings.guarantee == Guarantee::EffectivelyOnce
+    }
+
+    pub fn repeats_blindly(&self) -> bool {
+        self.settings.guarantee == Guarantee::AtLeastOnce
+    }
+
+    pub fn commits_first(&self) -> bool {
+        self.settings.guarantee == Guarantee::AtMostOnce
+    }
+
+    pub fn must_leave(&self) -> bool {
+        self.leave_by.is_some()
+    }
+
     pub fn is_read(&self) -> bool {
         matches!(self.phase, Phase::Flowing | Phase::Peeking)
     }
@@ -110,7 +144,7 @@ impl Partition {
     pub fn highest_id(&self) -> u64 {
         self.lanes
             .iter()
-            .map(|lane| lane.done.max(lane.mark).max(lane.read_back.highest_id()))
+            .map(|lane| lane.done.max(lane.last_sequence_id).max(lane.read_back.highest_id()))
             .max()
             .unwrap_or(0)
     }
@@ -128,33 +162,40 @@ impl Partition {
     }
 }
 
-impl<F> Delivery<F> {
+impl Bridge {
     pub fn assign(&mut self, assignment: Assignment) -> PartitionId {
+        let target = &mut self.targets[assignment.target.0];
+        self.targets_in_use += usize::from(target.sources == 0);
+        target.sources += 1;
         let id = self.partitions.insert(Partition {
             assignment,
+            settings: target.settings,
             phase: Phase::Loading,
             stored: None,
             position: None,
             committed: None,
             lanes: Vec::new(),
             outstanding: 0,
-            side: Side::Target,
+            output: Output::Target,
             rewind: None,
             taken_until: 0,
             inherited_until: 0,
             just_sought: true,
-            peeks: self.settings.peeks,
+            reads: 0,
+            messages_taken: 0,
+            peeks: assignment.peeks,
+            commit_after: None,
             wants_pipeline: false,
             has_recounted: false,
             must_reload: false,
             must_reopen: false,
-            must_leave: false,
+            leave_by: None,
         });
-        self.actions.push_back(Action::Load(id));
+        self.commands.push_back(Command::Load(id));
         id
     }
 
-    pub fn loaded(&mut self, id: PartitionId, stored: Stored) {
+    pub(super) fn loaded(&mut self, id: PartitionId, stored: Stored) {
         if let Some(partition) = self.partitions.get_mut(id).filter(|it| it.phase == Phase::Loading)
         {
             partition.stored = Some(stored);
@@ -162,8 +203,8 @@ impl<F> Delivery<F> {
         }
     }
 
-    /// Zero is a topic that is not partitioned.
-    pub fn count_pulsar_partitions(&mut self, target: TargetId, count: u32) {
+    pub(super) fn counted(&mut self, target: TargetId, count: u32, traits: TargetTraits) {
+        self.targets[target.0].traits = traits;
         let was_awaited = std::mem::take(&mut self.targets[target.0].is_being_recounted);
         let known = self.targets[target.0].partitions.replace(count);
         if known.is_some_and(|known| has_shrunk(known, count)) {
@@ -178,8 +219,7 @@ impl<F> Delivery<F> {
         }
     }
 
-    /// Reports the id that the partition's topic has now.
-    pub fn see_topic_id(&mut self, id: PartitionId, topic_id: u128) {
+    pub(super) fn see_topic_id(&mut self, id: PartitionId, topic_id: u128) {
         if let Some(partition) = self.partitions.get_mut(id)
             && partition.position.is_some_and(|position| position.topic_id != topic_id)
             && partition.phase != Phase::Loading
@@ -189,19 +229,22 @@ impl<F> Delivery<F> {
         }
     }
 
-    /// Stops reading, delivers and commits what was read, then releases the partition.
-    pub fn release(&mut self, id: PartitionId) {
-        if let Some(partition) = self.partitions.get_mut(id).filter(|it| !it.must_leave) {
-            partition.must_leave = true;
+    /// Stops reading, delivers and commits what was read, then releases the partition. It waits
+    /// for receipts until the first of `timeouts`, and for its last commit until the second.
+    pub fn release(&mut self, id: PartitionId, timeouts: [Duration; 2]) {
+        let Some(partition) = self.partitions.get_mut(id) else { return };
+        let (known, deadlines) = (partition.leave_by, timeouts.map(|timeout| self.now + timeout));
+        partition.leave_by = Some(known.map_or(deadlines, |known| known.min(deadlines)));
+        if known.is_none() {
             self.interrupt(id);
         }
     }
 
     /// Gives up what is in flight, so that the partition can commit what was confirmed and go.
-    pub fn give_up(&mut self, id: PartitionId) {
-        self.release(id);
-        let carriers = self.producers.iter().filter(|(_, producer)| producer.carries(id));
-        for producer in carriers.map(|(producer, _)| producer).collect::<Vec<_>>() {
+    pub(super) fn give_up(&mut self, id: PartitionId) {
+        let lanes = self.partitions.get(id).into_iter().flat_map(|partition| &partition.lanes);
+        let carries = |producer: &_| self.producers.get(*producer).is_some_and(|it| it.carries(id));
+        for producer in lanes.filter_map(|lane| lane.producer).filter(carries).collect::<Vec<_>>() {
             self.close(producer);
         }
     }
@@ -209,11 +252,11 @@ impl<F> Delivery<F> {
     /// Forgets a partition that another member owns already. Nothing more is sent or committed.
     pub fn lose(&mut self, id: PartitionId) {
         if !Rule::DropWhenLost.holds() {
-            return self.release(id);
+            return self.release(id, [Duration::from_secs(3600); 2]);
         }
         if let Some(partition) = self.partitions.get_mut(id) {
             // In this phase, closing a producer starts nothing new.
-            (partition.phase, partition.must_leave) = (Phase::Leaving, true);
+            (partition.phase, partition.leave_by) = (Phase::Leaving, Some([self.now; 2]));
             self.give_up(id);
             self.remove(id);
         }
@@ -226,6 +269,16 @@ impl<F> Delivery<F> {
     /// Whether the partition is being read, or about to be.
     pub fn is_running(&self, id: PartitionId) -> bool {
         self.partitions.get(id).is_some_and(Partition::is_read)
+    }
+
+    /// Tells apart the times that the partition has been read, while it is.
+    #[inline]
+    pub(super) fn read_number(&self, id: PartitionId) -> Option<u64> {
+        self.partitions.get(id).filter(|it| it.is_read()).map(|it| it.reads)
+    }
+
+    pub(super) fn last_receipt_for(&self, id: PartitionId) -> Option<Instant> {
+        self.targets[self.partitions.get(id)?.assignment.target.0].last_receipt
     }
 
     /// The offset of the next record to take.
@@ -242,13 +295,13 @@ impl<F> Delivery<F> {
         let Some(partition) = self.partitions.get_mut(id) else { return };
         match partition.phase {
             Phase::Settling | Phase::Leaving => return,
-            Phase::Loading if !partition.must_leave => return,
-            Phase::Flowing | Phase::Peeking => self.actions.push_back(Action::Pause(id)),
+            Phase::Loading if !partition.must_leave() => return,
+            Phase::Flowing | Phase::Peeking => self.commands.push_back(Command::Pause(id)),
             Phase::Loading | Phase::Opening | Phase::Claiming => {}
         }
         partition.phase = Phase::Settling;
         self.commits.void_claim(id);
-        self.ask_to_seal(id);
+        self.seal_all_of(id);
         self.step(id);
     }
 
@@ -278,7 +331,7 @@ impl<F> Delivery<F> {
             && !std::mem::replace(&mut self.partitions[id].has_recounted, true)
         {
             self.targets[assignment.target.0].is_being_recounted = true;
-            self.actions.push_back(Action::Count(assignment.target));
+            self.commands.push_back(Command::Count(assignment.target));
         }
         if self.targets[assignment.target.0].is_being_recounted {
             return;
@@ -294,16 +347,16 @@ impl<F> Delivery<F> {
             is_pipelined: false,
         };
         // On a reload, what this process knows is newer than what it has committed.
-        let (mut start, report) = match position {
+        let (mut start, notice) = match position {
             Some(known) => {
                 resume(Some(known), Checkpoint { offset: known.offset, ..fresh }, &stored)
             }
             None => resume(stored.checkpoint, fresh, &stored),
         };
-        self.actions.extend(report.map(|report| Action::Report(id, report)));
+        self.commands.extend(notice.map(|it| Command::Notify(id, it)));
         if start.offset < stored.log_start {
-            let expired = Report::Expired { from: start.offset, to: stored.log_start };
-            self.actions.push_back(Action::Report(id, expired));
+            let expired = Notice::Expired { from: start.offset, to: stored.log_start };
+            self.notify(id, expired);
             start.offset = stored.log_start;
         }
 
@@ -312,6 +365,8 @@ impl<F> Delivery<F> {
         if position.is_none() {
             partition.committed =
                 stored.checkpoint.filter(|it| Some(it.offset) == stored.committed_offset);
+            // Lanes cost a producer each, so a partition with nothing to copy opens none yet.
+            partition.peeks |= partition.deduplicates() && start.offset == stored.log_end;
         }
         if position.is_some_and(|known| known.generation == start.generation) {
             partition.position = Some(start);
@@ -319,7 +374,8 @@ impl<F> Delivery<F> {
             self.start_afresh(id, start);
         }
         let inherited = stored.checkpoint.filter(|it| it.generation == start.generation);
-        if let Some(inherited) = inherited.filter(|_| position.is_none() && self.repeats_blindly())
+        if let Some(inherited) =
+            inherited.filter(|_| position.is_none() && self.partitions[id].repeats_blindly())
         {
             self.partitions[id].inherited_until = inherited.unsent_from.unwrap_or(stored.log_end);
         }
@@ -375,8 +431,9 @@ impl<F> Delivery<F> {
     pub(super) fn read(&mut self, id: PartitionId, phase: Phase) {
         let partition = &mut self.partitions[id];
         let Some(Checkpoint { offset, leader_epoch, .. }) = partition.position else { return };
-        (partition.phase, partition.just_sought) = (phase, true);
-        self.actions.push_back(Action::Read { partition: id, offset, leader_epoch });
+        (partition.phase, partition.just_sought, partition.messages_taken) = (phase, true, 0);
+        partition.reads += 1;
+        self.commands.push_back(Command::Read { partition: id, offset, leader_epoch });
     }
 
     fn finish_settling(&mut self, id: PartitionId) {
@@ -384,9 +441,9 @@ impl<F> Delivery<F> {
         if let Some((position, rewind)) = partition.position.as_mut().zip(partition.rewind.take()) {
             position.offset = position.offset.min(rewind);
         }
-        if partition.must_leave {
+        if partition.must_leave() {
             partition.phase = Phase::Leaving;
-            if self.commits_first() {
+            if partition.commits_first() {
                 self.hand_back_unsent(id);
             }
             return self.commit_soon();
@@ -397,7 +454,7 @@ impl<F> Delivery<F> {
         let partition = &mut self.partitions[id];
         if std::mem::take(&mut partition.must_reload) {
             partition.phase = Phase::Loading;
-            return self.actions.push_back(Action::Load(id));
+            return self.commands.push_back(Command::Load(id));
         }
         self.start(id);
     }
@@ -405,18 +462,23 @@ impl<F> Delivery<F> {
     /// `ATMOST_ONCE` commits ahead. Its last commit goes back as far as nothing can be repeated.
     fn hand_back_unsent(&mut self, id: PartitionId) {
         let Some(position) = self.position(id) else { return };
-        let sent_until = self.offset_after(self.partitions[id].highest_id()).max(position);
+        let sent_until =
+            self.partitions[id].offset_after(self.partitions[id].highest_id()).max(position);
         self.partitions[id].taken_until = sent_until;
         if sent_until > position {
             let messages = sent_until.abs_diff(position) as usize;
-            self.actions.push_back(Action::Report(id, Report::Dropped { messages }));
+            self.notify(id, Notice::Dropped { messages });
         }
     }
 
     pub(super) fn remove(&mut self, id: PartitionId) {
         self.close_lanes(id);
-        self.partitions.remove(id);
-        self.actions.push_back(Action::Released(id));
+        if let Some(partition) = self.partitions.remove(id) {
+            let target = &mut self.targets[partition.assignment.target.0];
+            target.sources -= 1;
+            self.targets_in_use -= usize::from(target.sources == 0);
+        }
+        self.commands.push_back(Command::Released(id));
     }
 
     /// The count that the partition routes by and the one that its target has, if they differ.
@@ -435,30 +497,33 @@ impl<F> Delivery<F> {
         let partition = &self.partitions[id];
         let is_past_marks = || {
             let next = partition.position.map_or(0, |position| position.offset);
-            self.sequence_id(next, 0) > partition.highest_id() && next >= partition.unsent_from()
+            partition.sequence_id(next, 0) > partition.highest_id()
+                && next >= partition.unsent_from()
                 || !Rule::KeepCountUntilPastMarks.holds()
         };
-        (has_shrunk(stored, actual) || !self.settings.pins_partition_count && is_past_marks())
+        (has_shrunk(stored, actual) || !partition.settings.pins_partition_count && is_past_marks())
             .then_some(actual)
     }
 
     fn reroute(&mut self, id: PartitionId, pulsar_partitions: u32) {
         self.renew(id, |start| start.pulsar_partitions = pulsar_partitions);
-        self.actions.push_back(Action::Report(id, Report::Rerouted { pulsar_partitions }));
+        self.notify(id, Notice::Rerouted { pulsar_partitions });
     }
 
     /// Lets go of the partition's producers, of which none may carry its records.
     fn close_lanes(&mut self, id: PartitionId) {
         for lane in &mut self.partitions[id].lanes {
-            (lane.mark, lane.has_stored) = (0, false);
+            (lane.last_sequence_id, lane.has_stored) = (0, false);
             if let Some(producer) = lane.producer.take()
                 && self.producers.get(producer).is_some_and(|it| it.lane.is_some())
             {
                 self.producers.remove(producer);
-                self.actions.push_back(Action::Close(producer));
+                self.commands.push_back(Command::Close(producer));
             }
         }
-        for target in &mut self.targets {
+        let Assignment { target, dead_letters, .. } = self.partitions[id].assignment;
+        for target in dead_letters.into_iter().chain([target]) {
+            let target = &mut self.targets[target.0];
             if matches!(target.deduplication, Proof::Sought(seeker, _) if seeker == id) {
                 target.deduplication = Proof::Missing;
             }
@@ -476,7 +541,7 @@ fn resume(
     known: Option<Checkpoint>,
     fresh: Checkpoint,
     stored: &Stored,
-) -> (Checkpoint, Option<Report>) {
+) -> (Checkpoint, Option<Notice>) {
     let Some(known) = known else { return (fresh, None) };
     if known.offset != fresh.offset && Rule::RenewOnOtherOffset.holds() {
         return (fresh, None);
@@ -484,7 +549,7 @@ fn resume(
     // Brokers without topic ids give zero, and an upgrade gives the same topic an id.
     let has_both_ids = known.topic_id != 0 && fresh.topic_id != 0;
     if has_both_ids && known.topic_id != fresh.topic_id && Rule::RenewOnOtherTopic.holds() {
-        return (Checkpoint { offset: stored.log_start, ..fresh }, Some(Report::TopicRecreated));
+        return (Checkpoint { offset: stored.log_start, ..fresh }, Some(Notice::TopicRecreated));
     }
     if known.fingerprint != fresh.fingerprint && Rule::RenewOnOtherFingerprint.holds() {
         return (Checkpoint { leader_epoch: known.leader_epoch, ..fresh }, None);

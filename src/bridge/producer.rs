@@ -1,14 +1,54 @@
 //! Producers: which lane uses which, and what opening and closing one means.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
 use super::partition::Phase;
+use super::target::Proof;
 use super::{
-    Action, Delivery, Frame, Load, PartitionId, ProducerId, ProducerName, Proof, ReadBack, Report,
-    TargetId,
+    Amount, Bridge, Command, Notice, PartitionId, ProducerId, ProducerName, ReadBack, TargetId,
 };
+use crate::model::{Backoff, Guarantee, Schema};
+use crate::wire::frame::{Envelope, Frame};
+use crate::wire::{Batch, SchemaVersion};
+
+/// Short, because a topic that has moved is served again at once.
+const REOPENING: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(1600));
+
+/// What the broker has told a new producer.
+#[derive(Debug)]
+pub struct Opened {
+    /// On its connection.
+    pub id: u64,
+    pub name: String,
+    pub max_frame_bytes: usize,
+    /// The highest id that the broker says it has under the name.
+    pub last_sequence_id: Option<u64>,
+    pub read_back: Option<ReadBack>,
+}
+
+/// What each of a producer's frames says of it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Identity {
+    id: u64,
+    pub name: Arc<str>,
+}
+
+impl Identity {
+    pub fn envelope<'a>(&'a self, schema_version: Option<&'a SchemaVersion>) -> Envelope<'a> {
+        Envelope { producer_id: self.id, producer_name: &self.name, schema_version }
+    }
+}
+
+/// What is kept of a frame that has been sent.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sent {
+    pub size: usize,
+    pub lowest_sequence_id: u64,
+}
 
 /// A run of one Kafka partition's messages within a frame.
 #[derive(Clone, Copy, Debug)]
@@ -26,11 +66,14 @@ pub(super) struct Contents {
     /// Includes records that were left out for being below the mark.
     pub spans: SmallVec<[Span; 1]>,
     pub messages: usize,
+    /// When its first record was taken.
+    pub began: Option<Instant>,
+    pub is_chunk: bool,
 }
 
 impl Contents {
     /// A frame that only proves a mark, and that the broker should drop as a duplicate.
-    pub fn is_probe(&self) -> bool {
+    pub fn is_duplicate(&self) -> bool {
         self.messages == 0 && !self.spans.is_empty()
     }
 
@@ -40,7 +83,7 @@ impl Contents {
 }
 
 #[derive(Debug)]
-pub(super) struct Producer<F> {
+pub(super) struct Producer {
     pub target: TargetId,
     /// The one lane that it serves, under `EFFECTIVELY_ONCE`.
     pub lane: Option<(PartitionId, usize)>,
@@ -48,14 +91,27 @@ pub(super) struct Producer<F> {
     /// Numbers the messages of a shared producer.
     pub next_sequence_id: u64,
     pub largest_stored: usize,
+    pub identity: Identity,
+    /// The batch that is not sealed, and what is in it.
+    pub batch: Batch,
     pub filling: Contents,
+    pub schema: Option<Arc<Schema>>,
+    pub version: Option<SchemaVersion>,
+    /// The batch is old enough, and is sealed once the frames ahead of it have their receipts.
+    pub is_batch_waiting: bool,
+    /// The batch holds only the latest duplicate. See `Slot::is_duplicate`.
+    pub holds_duplicate: bool,
     /// Batches that are not frames yet, with their sizes.
     pub sealed: VecDeque<(usize, Contents)>,
-    pub queued: VecDeque<(Frame<F>, Contents)>,
-    pub in_flight: VecDeque<(Frame<()>, Contents)>,
+    pub queued: VecDeque<(Frame, Contents)>,
+    pub in_flight: VecDeque<(Sent, Contents)>,
+    /// When the broker last answered, or was first asked.
+    pub heard_at: Instant,
+    /// The same, or when it was last seen not to have read the frames.
+    pub read_at: Instant,
 }
 
-impl<F> Producer<F> {
+impl Producer {
     /// All that is sealed and has no receipt, oldest first, with its size.
     fn loaded(&self) -> impl Iterator<Item = (usize, &Contents)> {
         let in_flight = self.in_flight.iter().map(|(frame, contents)| (frame.size, contents));
@@ -73,7 +129,7 @@ impl<F> Producer<F> {
     }
 }
 
-impl<F> Delivery<F> {
+impl Bridge {
     /// Gives each lane of the partition a producer, open or opening.
     pub(super) fn open_lanes(&mut self, id: PartitionId) {
         for lane in 0..self.partitions[id].lanes.len() {
@@ -86,7 +142,7 @@ impl<F> Delivery<F> {
     fn producer_for(&mut self, id: PartitionId, lane: usize) -> ProducerId {
         let partition = &self.partitions[id];
         let (target, index) = partition.destination(lane);
-        if let Some(position) = partition.position.filter(|_| self.deduplicates()) {
+        if let Some(position) = partition.position.filter(|_| partition.deduplicates()) {
             let name = ProducerName { lane_of: Some(id), generation: position.generation };
             return self.open(target, index, name, Some((id, lane)));
         }
@@ -116,22 +172,35 @@ impl<F> Delivery<F> {
             is_open: false,
             next_sequence_id: 1,
             largest_stored: 0,
+            identity: Identity::default(),
+            batch: Batch::default(),
             filling: Contents::default(),
+            schema: None,
+            version: None,
+            is_batch_waiting: false,
+            holds_duplicate: false,
+            heard_at: self.now,
+            read_at: self.now,
             sealed: VecDeque::new(),
             queued: VecDeque::new(),
             in_flight: VecDeque::new(),
         });
-        let failures = self.targets[target.0].failures;
+        let delay = REOPENING.delay_after(self.targets[target.0].failures);
         let read_back_above = lane.and_then(|(id, lane)| self.read_back_above(id, lane));
-        self.actions.push_back(Action::Open {
+        self.commands.push_back(Command::Open {
             producer,
             target,
             index,
             name,
-            failures,
+            delay,
             read_back_above,
         });
         producer
+    }
+
+    /// Whether the producer has anything sealed that has no receipt.
+    pub fn has_unconfirmed(&self, id: ProducerId) -> bool {
+        self.producers.get(id).is_some_and(|producer| producer.loaded().next().is_some())
     }
 
     pub(super) fn are_lanes_open(&self, id: PartitionId) -> bool {
@@ -139,22 +208,29 @@ impl<F> Delivery<F> {
         self.partitions[id].lanes.iter().all(|lane| lane.producer.is_some_and(is_open))
     }
 
-    /// `mark` is the highest id that the broker says it has under the producer's name.
-    pub fn opened(&mut self, id: ProducerId, mark: Option<u64>, read_back: Option<ReadBack>) {
-        let Some(producer) = self.producers.get_mut(id) else { return };
+    pub(super) fn opened(&mut self, id: ProducerId, opened: Opened) {
+        let Some(target) = self.producers.get(id).map(|it| it.target) else { return };
+        let Opened { last_sequence_id: last_id, read_back, .. } = opened;
+        // The first starts afresh, as the broker may have come back with a higher limit.
+        let is_first = !self.producers.values().any(|it| it.is_open && it.target == target);
+        let room = opened.max_frame_bytes.saturating_sub(opened.name.len());
+        let known = &mut self.targets[target.0].broker_room;
+        *known = if is_first { room } else { room.min(*known) };
+        let producer = &mut self.producers[id];
         producer.is_open = true;
-        let (target, Some((partition, lane_index))) = (producer.target, producer.lane) else {
+        producer.identity = Identity { id: opened.id, name: opened.name.into() };
+        let Some((partition, lane_index)) = producer.lane else {
             return self.partition_ids().into_iter().for_each(|partition| self.step(partition));
         };
         let lane = &mut self.partitions[partition].lanes[lane_index];
-        (lane.mark, lane.is_mark_doubted) = (mark.unwrap_or(0), read_back.is_some());
+        (lane.last_sequence_id, lane.may_hide_hole) = (last_id.unwrap_or(0), read_back.is_some());
         lane.read_back.merge(read_back.unwrap_or_default());
-        let was_forgotten = mark.is_none() && std::mem::take(&mut lane.has_stored);
+        let was_forgotten = last_id.is_none() && std::mem::take(&mut lane.has_stored);
         let proof = &mut self.targets[target.0].deduplication;
-        if mark.is_some() {
+        if last_id.is_some() {
             *proof = Proof::Found;
         } else if *proof == Proof::Sought(partition, lane_index) {
-            return self.actions.push_back(Action::DeduplicationOff(target));
+            return self.commands.push_back(Command::DeduplicationOff(target));
         } else if was_forgotten && *proof == Proof::Found {
             // The topic was made anew, or we were away for long, or deduplication was turned off.
             *proof = Proof::Missing;
@@ -164,13 +240,17 @@ impl<F> Delivery<F> {
 
     /// Closes the producer, and sends its partitions back for all that it had not confirmed.
     pub(super) fn close(&mut self, id: ProducerId) {
-        let Some(producer) = self.producers.remove(id) else { return };
-        self.actions.push_back(Action::Close(id));
-
-        for (size, contents) in producer.loaded() {
-            self.load -= Load { bytes: size, messages: contents.messages };
+        if !self.producers.contains_key(id) {
+            return;
         }
-        if self.commits_first() {
+        self.uncount_batch(id);
+        let Some(producer) = self.producers.remove(id) else { return };
+        self.commands.push_back(Command::Close(id));
+
+        for (bytes, contents) in producer.loaded() {
+            self.uncount_sealed(producer.target, Amount { bytes, messages: contents.messages });
+        }
+        if self.targets[producer.target.0].settings.guarantee == Guarantee::AtMostOnce {
             for (_, contents) in &producer.in_flight {
                 self.write_off(contents);
             }
@@ -188,7 +268,7 @@ impl<F> Delivery<F> {
             else {
                 continue;
             };
-            (lane.producer, lane.mark) = (None, 0);
+            (lane.producer, lane.last_sequence_id) = (None, 0);
             match partition.phase {
                 Phase::Settling => self.step(user),
                 _ => self.interrupt(user),
@@ -202,16 +282,18 @@ impl<F> Delivery<F> {
             self.partitions[span.partition].lanes[span.lane].done = span.last_id;
         }
         if let Some(span) = contents.spans.first() {
-            let dropped = Report::Dropped { messages: contents.messages };
-            self.actions.push_back(Action::Report(span.partition, dropped));
+            let dropped = Notice::Dropped { messages: contents.messages };
+            self.notify(span.partition, dropped);
         }
     }
 
-    /// Asks for every unsealed batch that holds the partition's records.
-    pub(super) fn ask_to_seal(&mut self, id: PartitionId) {
-        for producer in self.partitions[id].lanes.iter().filter_map(|lane| lane.producer) {
-            if self.producers.get(producer).is_some_and(|it| it.filling.holds(id)) {
-                self.actions.push_back(Action::Seal(producer));
+    /// Seals every batch that holds the partition's records.
+    pub(super) fn seal_all_of(&mut self, id: PartitionId) {
+        for lane in 0..self.partitions[id].lanes.len() {
+            if let Some(producer) = self.partitions[id].lanes[lane].producer
+                && self.producers.get(producer).is_some_and(|it| it.filling.holds(id))
+            {
+                self.seal(producer);
             }
         }
     }

@@ -1,10 +1,12 @@
 //! The steps that each record takes: admission, a lane and a sequence id for each of its
 //! messages, and the advance past it.
 
-use super::partition::Phase;
-use super::producer::{Producer, Span};
+use super::partition::{Partition, Phase};
+use super::producer::Span;
 use super::rules::Rule;
-use super::{Action, Delivery, PartitionId, ProducerId, Proof, Report};
+use super::target::Proof;
+use super::{Bridge, Command, Notice, PartitionId, ProducerId, Refusal};
+use crate::model::Key;
 
 const INDEX_BITS: u32 = 22;
 pub const MAX_MESSAGES_A_RECORD: usize = 1 << INDEX_BITS;
@@ -12,32 +14,31 @@ pub const MAX_MESSAGES_A_RECORD: usize = 1 << INDEX_BITS;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {
     Take,
-    /// Learn the record's schema, call [`Delivery::peeked`], and drop the record.
+    /// Learn the record's schema, call [`Bridge::peeked`], and drop the record.
     Peek,
     /// Offer the record again after the next event.
     Wait,
+    /// The same, once its target has room.
+    Full,
     /// The partition is paused, and will be read again from the right place.
     Drop,
 }
 
+/// Which of its two topics a record goes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
+pub enum Output {
     Target,
     DeadLetters,
 }
 
-/// The partition was paused in the middle of a record, and will be read again.
-#[derive(Debug)]
-pub struct Interrupted;
-
 /// Where one message goes.
 #[derive(Clone, Copy, Debug)]
-pub struct Slot {
+pub(super) struct Slot {
     pub producer: ProducerId,
     pub sequence_id: u64,
     /// The broker's mark covers the message, so it is left out of the batch. If the batch is still
     /// empty when it is sealed, the last such message is sent alone, to prove the mark.
-    pub is_below_mark: bool,
+    pub is_duplicate: bool,
     span: Span,
 }
 
@@ -48,7 +49,7 @@ impl Slot {
     }
 }
 
-impl<F> Delivery<F> {
+impl Partition {
     /// One more than the offset, so that every id has a previous one.
     #[inline]
     pub(super) fn sequence_id(&self, offset: i64, index: usize) -> u64 {
@@ -59,10 +60,13 @@ impl<F> Delivery<F> {
     pub(super) fn offset_after(&self, sequence_id: u64) -> i64 {
         (if self.settings.splits_records { sequence_id >> INDEX_BITS } else { sequence_id }) as i64
     }
+}
 
+impl Bridge {
     /// The highest offset whose ids the broker's signed 64 bits can hold.
-    pub fn max_offset(&self) -> i64 {
-        (if self.settings.splits_records { i64::MAX >> INDEX_BITS } else { i64::MAX }) - 1
+    #[inline]
+    pub fn max_offset(&self, id: PartitionId) -> i64 {
+        self.partitions[id].offset_after(i64::MAX as u64) - 1
     }
 
     /// Whether the partition's next record can be sent now. A record may be offered many times.
@@ -89,7 +93,7 @@ impl<F> Delivery<F> {
             self.interrupt(id);
             return Admission::Drop;
         }
-        Admission::Take
+        if self.is_full(partition.assignment.target) { Admission::Full } else { Admission::Take }
     }
 
     /// Reports that the partition has no record before `offset` that was not offered. Returns
@@ -105,8 +109,8 @@ impl<F> Delivery<F> {
             return false;
         }
         if offset > position.offset {
-            self.actions
-                .push_back(Action::Report(id, Report::Gap { from: position.offset, to: offset }));
+            let gap = Notice::Gap { from: position.offset, to: offset };
+            self.commands.push_back(Command::Notify(id, gap));
         }
         position.offset = offset;
         partition.just_sought = false;
@@ -126,7 +130,7 @@ impl<F> Delivery<F> {
 
     fn renew_after_truncation(&mut self, id: PartitionId, offset: i64) {
         self.renew(id, |start| (start.offset, start.leader_epoch) = (offset, None));
-        self.actions.push_back(Action::Report(id, Report::Truncated { offset }));
+        self.notify(id, Notice::Truncated { offset });
     }
 
     /// Drains first, so that a commit's epoch is that of every record that may be in a lane beyond
@@ -142,8 +146,8 @@ impl<F> Delivery<F> {
             return Admission::Wait;
         }
         let partition = &self.partitions[id];
-        let is_in_a_lane =
-            self.sequence_id(offset, 0) <= partition.highest_id() || offset < partition.taken_until;
+        let is_in_a_lane = partition.sequence_id(offset, 0) <= partition.highest_id()
+            || offset < partition.taken_until;
         if is_in_a_lane && Rule::RenewOnEpochBelowMark.holds() {
             if !self.drain(id) {
                 return Admission::Wait;
@@ -160,7 +164,7 @@ impl<F> Delivery<F> {
 
     /// Whether all that the partition sent has its receipt. If not, hurries it.
     pub fn drain(&mut self, id: PartitionId) -> bool {
-        self.ask_to_seal(id);
+        self.seal_all_of(id);
         self.partitions[id].outstanding == 0
     }
 
@@ -170,75 +174,69 @@ impl<F> Delivery<F> {
         self.interrupt(id);
     }
 
-    /// Whether the admitted record may go to `side` now. A mark on one side then proves that every
-    /// earlier record is on some side, even if it would be judged otherwise today.
+    /// Whether the admitted record may go to `output` now. A mark on one output then proves that every
+    /// earlier record is on some output, even if it would be judged otherwise today.
     #[inline]
-    pub fn turn_to(&mut self, id: PartitionId, side: Side) -> bool {
-        if self.partitions[id].side != side && Rule::BarrierBetweenSides.holds() && !self.drain(id)
+    pub(super) fn turn_to(&mut self, id: PartitionId, output: Output) -> bool {
+        if self.partitions[id].output != output
+            && Rule::BarrierBetweenSides.holds()
+            && !self.drain(id)
         {
             return false;
         }
-        self.partitions[id].side = side;
-        !self.deduplicates() || self.may_try(id, side)
+        self.partitions[id].output = output;
+        !self.partitions[id].deduplicates() || self.may_try(id, output)
     }
 
     /// Until a target is known to deduplicate it gets one record, which is then committed: more
     /// could be stored past the commit, and would be repeated once deduplication is turned on.
     #[inline]
-    fn may_try(&self, id: PartitionId, side: Side) -> bool {
-        let target = self.partitions[id].assignment.target_of(side);
+    fn may_try(&self, id: PartitionId, output: Output) -> bool {
+        let target = self.partitions[id].assignment.target_of(output);
         match self.targets[target.0].deduplication {
             Proof::Found => true,
             Proof::Sought(..) => false,
             Proof::Missing if !Rule::ProveDeduplication.holds() => true,
-            Proof::Missing => {
-                let producers = self.producers.values().filter(|it| it.target == target);
-                producers.flat_map(Producer::unconfirmed).all(|contents| contents.spans.is_empty())
-            }
+            Proof::Missing => self.targets[target.0].pending.bytes == 0,
         }
-    }
-
-    /// The count that the partition's keys are routed by: at least 1.
-    #[inline]
-    pub fn pulsar_partitions(&self, id: PartitionId) -> u32 {
-        self.partitions[id]
-            .position
-            .as_ref()
-            .map_or(1, |position| position.pulsar_partitions.max(1))
     }
 
     /// The slot for message `index` of the admitted record, or `None` if it was delivered before.
-    /// `pulsar_partition` is ignored for dead letters.
     #[inline]
-    pub fn slot(
+    pub(super) fn slot(
         &mut self,
         id: PartitionId,
-        pulsar_partition: u32,
+        key: Key<'_>,
         index: usize,
-    ) -> Result<Option<Slot>, Interrupted> {
+    ) -> Result<Option<Slot>, Refusal> {
         let partition = &self.partitions[id];
-        let offset = partition.position.as_ref().ok_or(Interrupted)?.offset;
-        let lane_index = match partition.side {
-            Side::Target => pulsar_partition as usize,
-            Side::DeadLetters => partition.lanes.len() - 1,
+        let position = partition.position.as_ref().ok_or(Refusal::Wait)?;
+        let (offset, count) = (position.offset, position.pulsar_partitions.max(1));
+        let (routing, source) = (partition.settings.routing, partition.assignment.kafka_partition);
+        let lane_index = match partition.output {
+            Output::Target => routing.partition_of(key, source, count) as usize,
+            Output::DeadLetters => partition.lanes.len() - 1,
         };
         let lane = &partition.lanes[lane_index];
-        let last_id = self.sequence_id(offset, index);
-        let is_below_mark = last_id <= lane.mark && Rule::SkipBelowMark.holds();
+        let last_id = partition.sequence_id(offset, index);
+        let is_duplicate = last_id <= lane.last_sequence_id && Rule::SkipBelowMark.holds();
         if last_id <= lane.done
             || lane.read_back.holds(last_id)
-            || is_below_mark && !Rule::ProveSkippedRecords.holds()
+            || is_duplicate && !Rule::ProveSkippedRecords.holds()
         {
             return Ok(None);
         }
-        if is_below_mark && lane.is_mark_doubted && Rule::RenewAtHole.holds() {
-            self.distrust_marks(id, Report::Hole { offset });
+        if is_duplicate && lane.may_hide_hole && Rule::RenewAtHole.holds() {
+            self.distrust_last_ids(id, Notice::Hole { offset });
             self.interrupt(id);
-            return Err(Interrupted);
+            return Err(Refusal::Wait);
         }
         let producer = lane.producer.expect("a flowing partition has all its producers");
-        let sequence_id =
-            if self.deduplicates() { last_id } else { self.producers[producer].next_sequence_id };
+        let sequence_id = if partition.deduplicates() {
+            last_id
+        } else {
+            self.producers[producer].next_sequence_id
+        };
         let span = Span {
             partition: id,
             lane: lane_index,
@@ -246,17 +244,18 @@ impl<F> Delivery<F> {
             last_offset: offset,
             last_id,
         };
-        Ok(Some(Slot { producer, sequence_id, is_below_mark, span }))
+        Ok(Some(Slot { producer, sequence_id, is_duplicate, span }))
     }
 
     /// Records that the slot's message is now in its producer's unsealed batch.
     #[inline]
-    pub fn fill(&mut self, slot: &Slot) {
+    pub(super) fn fill(&mut self, slot: &Slot) {
+        self.replayed += u64::from(slot.is_duplicate);
         let partition = &mut self.partitions[slot.span.partition];
         partition.taken_until = partition.taken_until.max(slot.span.last_offset + 1);
         let producer = &mut self.producers[slot.producer];
         producer.next_sequence_id += 1;
-        producer.filling.messages += usize::from(!slot.is_below_mark);
+        producer.filling.messages += usize::from(!slot.is_duplicate);
         match producer.filling.spans.last_mut() {
             Some(span) if span.partition == slot.span.partition => {
                 (span.last_offset, span.last_id) = (slot.span.last_offset, slot.span.last_id);
@@ -271,7 +270,9 @@ impl<F> Delivery<F> {
     /// Moves past the admitted record, all of whose messages have been filled in.
     #[inline]
     pub fn advance(&mut self, id: PartitionId) {
-        if let Some(position) = &mut self.partitions[id].position {
+        let partition = &mut self.partitions[id];
+        partition.messages_taken = 0;
+        if let Some(position) = &mut partition.position {
             position.offset += 1;
         }
     }

@@ -51,6 +51,16 @@ pub enum Rule {
     ProveDeduplication,
     /// Under `ATMOST_ONCE`, a frame waits until its offsets are committed.
     CommitBeforeSending,
+    /// A record that must wait is set aside, so that other partitions' records pass it.
+    ParkWaitingRecords,
+    /// Its partition is then paused, or its records would fill all the room for parking.
+    PauseLongWait,
+    /// A target that gives no receipts holds only its share of the budget.
+    ShareBudget,
+    /// A partition that Kafka will not commit fails no other's commit.
+    CommitFailsAlone,
+    /// A producer that gets no receipt is given up.
+    TimeOutReceipts,
 }
 
 #[cfg(test)]
@@ -60,7 +70,7 @@ thread_local! {
 
 impl Rule {
     #[cfg(test)]
-    pub const ALL: [Self; 23] = [
+    pub const ALL: [Self; 28] = [
         Self::CommitAfterReceipt,
         Self::OneFrameInFlight,
         Self::CommitBeforePipelining,
@@ -84,6 +94,11 @@ impl Rule {
         Self::EarlyChunksKeepMark,
         Self::ProveDeduplication,
         Self::CommitBeforeSending,
+        Self::ParkWaitingRecords,
+        Self::PauseLongWait,
+        Self::ShareBudget,
+        Self::CommitFailsAlone,
+        Self::TimeOutReceipts,
     ];
 
     /// Always, outside the simulation.

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 
 use super::producer::Producer;
 use super::rules::Rule;
-use super::{Checkpoint, Delivery, PartitionId, ProducerId};
+use super::{Bridge, Checkpoint, PartitionId, ProducerId};
 
 /// The sequence ids of the frames that were read back from Pulsar.
 #[derive(Clone, Debug, Default)]
@@ -46,22 +46,21 @@ impl FromIterator<RangeInclusive<u64>> for ReadBack {
     }
 }
 
-impl<F> Delivery<F> {
+impl Bridge {
     /// How many frames must get their receipts before the producer's unsealed batch could be sent.
     #[inline]
-    pub fn frames_ahead(&self, id: ProducerId) -> usize {
+    pub(super) fn frames_ahead(&self, id: ProducerId) -> usize {
         let producer = self.producers.get(id).filter(|it| self.sends_one_at_a_time(it));
         producer.map_or(0, |it| it.sealed.len() + it.queued.len() + it.in_flight.len())
     }
 
     #[inline]
-    pub fn is_pipelined(&self, id: PartitionId) -> bool {
+    pub(super) fn is_pipelined(&self, id: PartitionId) -> bool {
         self.partitions[id].position.as_ref().is_some_and(|position| position.is_pipelined)
     }
 
-    /// Lets the partition's lanes have many frames in flight, from the next commit on. The caller
-    /// must be able to read its targets back.
-    pub fn pipeline(&mut self, id: PartitionId) {
+    /// Lets the partition's lanes have many frames in flight, from the next commit on.
+    pub(super) fn pipeline(&mut self, id: PartitionId) {
         let partition = &mut self.partitions[id];
         partition.wants_pipeline = true;
         if let Some(position) = partition.position.as_mut().filter(|it| !it.is_pipelined) {
@@ -70,7 +69,7 @@ impl<F> Delivery<F> {
         }
     }
 
-    pub(super) fn sends_one_at_a_time(&self, producer: &Producer<F>) -> bool {
+    pub(super) fn sends_one_at_a_time(&self, producer: &Producer) -> bool {
         let Some((id, lane)) = producer.lane else { return false };
         let partition = &self.partitions[id];
         let says_so = |it: Option<Checkpoint>| it.is_some_and(|it| it.is_pipelined);
@@ -87,7 +86,7 @@ impl<F> Delivery<F> {
             let Some(position) = partition.position.filter(|it| it.is_pipelined) else { continue };
             let is_idle = partition.is_flowing()
                 && partition.outstanding == 0
-                && self.sequence_id(position.offset, 0) > partition.highest_id();
+                && partition.sequence_id(position.offset, 0) > partition.highest_id();
             let partition = &mut self.partitions[id];
             if !std::mem::take(&mut partition.wants_pipeline) && is_idle {
                 partition.position = Some(Checkpoint { is_pipelined: false, ..position });
@@ -99,7 +98,8 @@ impl<F> Delivery<F> {
     pub(super) fn read_back_above(&self, id: PartitionId, lane: usize) -> Option<u64> {
         let partition = &self.partitions[id];
         let position = partition.position.filter(|it| it.is_pipelined)?;
-        let confirmed = partition.lanes[lane].done.max(self.sequence_id(position.offset, 0) - 1);
+        let confirmed =
+            partition.lanes[lane].done.max(partition.sequence_id(position.offset, 0) - 1);
         (!partition.is_dead_letter_lane(lane) && Rule::ReadBackPipelined.holds())
             .then_some(confirmed)
     }

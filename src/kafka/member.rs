@@ -18,6 +18,14 @@ pub type Commit = (TopicPartition, Committed);
 pub(super) const COMMITS_AT_ONCE: usize = 500;
 
 #[derive(Debug)]
+pub struct CommitError {
+    /// The first one.
+    pub error: Error,
+    /// `None` if any may have failed.
+    pub partitions: Option<Vec<TopicPartition>>,
+}
+
+#[derive(Debug)]
 pub enum GroupEvent {
     /// These are ours now, beside those that we had.
     Assigned(Vec<TopicPartition>),
@@ -27,7 +35,7 @@ pub enum GroupEvent {
         partitions: Vec<TopicPartition>,
         lost: bool,
     },
-    Committed(Result<(), Error>),
+    Committed(Result<(), CommitError>),
     Error(Error),
 }
 
@@ -39,7 +47,7 @@ pub struct Member {
     /// Halved whenever Kafka may have found a commit too large.
     commits_at_once: usize,
     /// How many requests of the commit under way lack an answer, and how the others fared.
-    committing: (usize, Result<(), Error>),
+    committing: (usize, Result<(), CommitError>),
 }
 
 impl Member {
@@ -104,13 +112,13 @@ impl Member {
                 GroupEvent::Revoked { partitions, lost: self.is_assignment_lost() }
             }
             Notice::Committed(result) => {
-                let outcome = match result.as_deref() {
-                    Ok([]) => Ok(()),
-                    Ok([(at, code), ..]) => Err(self.client.error(&format!("commit {at}"), *code)),
-                    Err(code) => Err(self.client.error("commit offsets", *code)),
-                };
-                let (unanswered, so_far) = &self.committing;
-                self.committing = (unanswered.saturating_sub(1), so_far.clone().and(outcome));
+                self.committing.0 = self.committing.0.saturating_sub(1);
+                match result {
+                    Ok(all) => {
+                        all.into_iter().for_each(|(at, code)| self.fail_commit(Some(at), code))
+                    }
+                    Err(code) => self.fail_commit(None, code),
+                }
                 GroupEvent::Committed(self.commit_outcome()?)
             }
             Notice::Error(code, reason) => {
@@ -181,21 +189,35 @@ impl Member {
     }
 
     /// The outcome comes as [`GroupEvent::Committed`].
-    pub fn commit(&mut self, commits: &[Commit]) -> Result<(), Error> {
+    pub fn commit(&mut self, commits: &[Commit]) -> Result<(), CommitError> {
         for some in commits.chunks(self.commits_at_once) {
             match self.client.handle.commit(&commit_list(some)) {
                 Ok(()) => self.committing.0 += 1,
-                Err(code) => self.committing.1 = Err(self.client.error("commit offsets", code)),
+                Err(code) => self.fail_commit(None, code),
             }
         }
         self.commit_outcome().unwrap_or(Ok(()))
     }
 
+    fn fail_commit(&mut self, at: Option<TopicPartition>, code: ErrorCode) {
+        if self.committing.1.is_ok() {
+            let what = at.as_ref().map_or("offsets".into(), ToString::to_string);
+            let error = self.client.error(&format!("commit {what}"), code);
+            self.committing.1 = Err(CommitError { error, partitions: Some(Vec::new()) });
+        }
+        if let Err(CommitError { partitions, .. }) = &mut self.committing.1 {
+            match (partitions.as_mut(), at) {
+                (Some(partitions), Some(at)) => partitions.push(at),
+                _ => *partitions = None,
+            }
+        }
+    }
+
     /// Once every request has its answer.
-    fn commit_outcome(&mut self) -> Option<Result<(), Error>> {
+    fn commit_outcome(&mut self) -> Option<Result<(), CommitError>> {
         let (unanswered, outcome) = &mut self.committing;
         let outcome = (*unanswered == 0).then(|| std::mem::replace(outcome, Ok(())))?;
-        let code = outcome.as_ref().err().and_then(Error::code);
+        let code = outcome.as_ref().err().and_then(|it| it.error.code());
         if let Some(ErrorCode::Unknown | ErrorCode::InvalidCommitOffsetSize) = code {
             self.commits_at_once = self.commits_at_once.div_ceil(2).max(16);
         }

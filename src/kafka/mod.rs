@@ -23,7 +23,7 @@ pub use continuity::Continuity;
 pub use error::{Error, ErrorCode, is_denial, is_silence};
 pub use ffi::{Fetched, Item, ItemKind, WakingQueue, set_oauth_token};
 pub use logs::Log;
-pub use member::{GroupEvent, Member};
+pub use member::{CommitError, GroupEvent, Member};
 pub use position::Partition;
 pub use probe::Probe;
 pub use producer::{Hearing, Receipts, new_producer};

@@ -2,6 +2,7 @@
 
 pub use pulsar::proto::ServerError;
 
+use crate::model::ErrorClass;
 use crate::model::text::printable;
 use crate::security::AccessError;
 
@@ -66,15 +67,48 @@ impl Error {
         )
     }
 
-    /// Whether the broker is away, busy or loading the topic, so that asking again may succeed.
-    pub fn is_retriable(&self) -> bool {
-        use ServerError::{MetadataError, PersistenceError, ServiceNotReady, TooManyRequests};
+    /// A topic's own size limit is never announced, and shows only in this refusal.
+    pub fn is_about_size(&self) -> bool {
+        self.code() == Some(ServerError::NotAllowedError) && self.says("message size")
+    }
+
+    pub fn is_about_schema(&self) -> bool {
         match self.code() {
-            Some(ServiceNotReady | TooManyRequests | MetadataError | PersistenceError) => true,
-            Some(ServerError::AuthorizationError) => !self.is_denial(),
-            Some(_) => false,
-            None => matches!(self, Self::Unreachable(_)),
+            Some(ServerError::UnknownError) => self.says("org.apache.avro"),
+            Some(code) => code == ServerError::IncompatibleSchema,
+            None => matches!(self, Self::SchemaMistaken { .. }),
         }
+    }
+
+    pub fn lacks_namespace(&self) -> bool {
+        let signs = ["namespace not found", "policies not found", "namespace does not exist"];
+        signs.iter().any(|sign| self.says(sign))
+    }
+
+    /// An answer is retried unless it is known to last. None makes a record bad.
+    pub fn class(&self) -> ErrorClass {
+        use ServerError::*;
+        let lasts = match self.code() {
+            None => !matches!(self, Self::Unreachable(_)),
+            Some(AuthorizationError) => self.is_denial(),
+            Some(NotAllowedError) => !self.is_about_size(),
+            Some(MetadataError) => self.says("encryption is required"),
+            Some(
+                AuthenticationError
+                | ConsumerBusy
+                | InvalidTopicName
+                | SubscriptionNotFound
+                | TopicNotFound
+                | TopicTerminatedError
+                | UnsupportedVersionError,
+            ) => true,
+            Some(_) => self.is_about_schema(),
+        };
+        if lasts || self.lacks_namespace() { ErrorClass::Stop } else { ErrorClass::Retry }
+    }
+
+    pub fn is_retriable(&self) -> bool {
+        self.class() == ErrorClass::Retry
     }
 }
 

@@ -10,9 +10,9 @@ use pulsar::proto;
 use super::connection::Connection;
 use super::schemas::{key_values, to_wire};
 use super::{Client, Error};
+use crate::bridge::Opened;
 use crate::model::{Schema, TopicName};
-use crate::wire::SchemaVersion;
-use crate::wire::frame::{Envelope, Frame, Incoming, command, encode_command};
+use crate::wire::frame::{Frame, Incoming, command, encode_command};
 
 #[derive(Clone, Debug)]
 pub struct ProducerOptions {
@@ -42,7 +42,7 @@ pub struct Producer {
     connection: Connection,
     id: u64,
     name: String,
-    mark: Option<u64>,
+    last_sequence_id: Option<u64>,
 }
 
 impl Producer {
@@ -54,7 +54,8 @@ impl Producer {
         let connection = client.owner_of(&options.topic).await?;
         let id = connection.new_id();
         // Made before the request, so that a failed or cancelled opening is closed too.
-        let mut producer = Self { connection, id, name: options.name.clone(), mark: None };
+        let mut producer =
+            Self { connection, id, name: options.name.clone(), last_sequence_id: None };
         let connection = &producer.connection;
         let broker = connection.broker().to_owned();
         connection.listen(id, Box::new(move |heard| on_reply(reply(&broker, heard))))?;
@@ -73,7 +74,7 @@ impl Producer {
         };
         let success = connection.request(request).await?.producer_success;
         let success = success.ok_or_else(|| connection.unexpected())?;
-        producer.mark = u64::try_from(success.last_sequence_id()).ok();
+        producer.last_sequence_id = u64::try_from(success.last_sequence_id()).ok();
         Ok(producer)
     }
 
@@ -81,18 +82,15 @@ impl Producer {
         self.connection.broker()
     }
 
-    /// The highest id that the broker had taken under this name when the producer opened.
-    pub fn mark(&self) -> Option<u64> {
-        self.mark
-    }
-
-    /// The most bytes that a frame may take beside the producer's name, under a limit on frames.
-    pub fn room_under(&self, frame_limit: usize) -> usize {
-        frame_limit.min(self.connection.max_message_bytes()).saturating_sub(self.name.len())
-    }
-
-    pub fn envelope<'a>(&'a self, schema_version: Option<&'a SchemaVersion>) -> Envelope<'a> {
-        Envelope { producer_id: self.id, producer_name: &self.name, schema_version }
+    /// What the broker said as it opened.
+    pub fn opened(&self) -> Opened {
+        Opened {
+            id: self.id,
+            name: self.name.clone(),
+            max_frame_bytes: self.connection.max_message_bytes(),
+            last_sequence_id: self.last_sequence_id,
+            read_back: None,
+        }
     }
 
     pub fn send(&self, frame: Frame) {

@@ -1,5 +1,6 @@
 //! One run of one connector: its threads, and what they share. One that fails ends them all.
 
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use tracing::{Span, warn};
 use super::copy;
 use super::tables::{self, StageOptions};
 use crate::config::{Connector, Source};
+use crate::kafka::TopicPartition;
 use crate::observe::ConnectorMonitor;
 use crate::registry::Registry;
 
@@ -54,6 +56,8 @@ pub struct Crew {
     progress: Mutex<(u64, u64)>,
     /// Why the job is not whole, though it went on.
     shortfall: Mutex<Option<String>>,
+    /// The partitions that `errors.policy: pause` holds, and why.
+    paused: Mutex<HashMap<TopicPartition, String>>,
 }
 
 impl Crew {
@@ -72,6 +76,7 @@ impl Crew {
             workers_behind: connector.parallelism.into(),
             progress: Mutex::default(),
             shortfall: Mutex::default(),
+            paused: Mutex::default(),
             connector,
         }
     }
@@ -137,6 +142,18 @@ impl Crew {
     /// Makes `--until-caught-up` fail once the rest is done.
     pub fn fall_short(&self, cause: String) {
         self.shortfall.lock().get_or_insert(cause);
+    }
+
+    /// `None`: the partition goes on.
+    pub fn pause(&self, at: &TopicPartition, cause: Option<String>) {
+        match cause {
+            Some(cause) => self.paused.lock().insert(at.clone(), cause),
+            None => self.paused.lock().remove(at),
+        };
+    }
+
+    pub fn why_paused(&self, at: &TopicPartition) -> Option<String> {
+        self.paused.lock().get(at).cloned()
     }
 
     pub fn stop_on_signal(&self) {

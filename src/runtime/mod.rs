@@ -2,7 +2,7 @@
 
 mod copy;
 mod crew;
-pub mod fault;
+pub mod error;
 pub mod group_check;
 mod patience;
 pub mod restored;

@@ -65,11 +65,17 @@ class Findings:
         return {name: numbers for name, numbers in each.items() if numbers}
 
 
+def held_twice(records: list[Record]) -> set[int]:
+    """The numbers that their producer sent again, and that may so reach Pulsar again."""
+    return {number for number, count in Counter(it.number for it in records).items() if count > 1}
+
+
 def audit(
     kind: Kind, orders: list[Record], customers: list[Record], outputs: list[Output], stopped: bool
 ) -> Findings:
     """A connector that `stopped` owes each key's records only up to the last that it delivered."""
-    held = {record.number: record for record in orders}
+    held = {record.number: record for record in reversed(orders)}
+    twice = held_twice(orders + customers)
     sent: dict[int, float] = {}
     reordered = []
     lane_ends: dict[tuple[int, int], int] = defaultdict(int)
@@ -86,7 +92,8 @@ def audit(
             key_ends[record.key] = max(key_ends[record.key], record.offset)
 
     due = [it for it in orders if not stopped or it.offset < key_ends[it.key]]
-    copies = Counter((it.number, it.row_kind, it.customer) for it in outputs)
+    once = [it for it in outputs if not {it.number, it.customer} & twice]
+    copies = Counter((it.number, it.row_kind, it.customer) for it in once)
     by_key = defaultdict(list)
     for output in outputs:
         by_key[output.key].append(output)
@@ -95,7 +102,7 @@ def audit(
         if kind == "changelog":
             wrong += _wrong_changes(history, stopped)
         elif kind == "join":
-            wrong += _wrong_results(history, customers, stopped)
+            wrong += _wrong_results(history, customers, twice, stopped)
     return Findings(
         lost=[it.number for it in due if it.number not in sent],
         repeated=[number for (number, *_), count in copies.items() for _ in range(count - 1)],
@@ -121,13 +128,13 @@ def _wrong_changes(history: list[Output], stopped: bool) -> Iterable[int]:
         yield history[-1].number
 
 
-def _wrong_results(history: list[Output], customers: list[Record], stopped: bool) -> Iterable[int]:
+def _wrong_results(history: list[Output], customers: list[Record], twice: set[int], stopped: bool) -> Iterable[int]:
     """Each of a key's results has either a new order, or its customer's very next row."""
     rows = [it.number for it in customers if it.key == history[0].customer_key]
     following = dict(zip([None, *rows], rows, strict=False))
     for before, after in pairwise(history):
         due = following.get(before.customer) if after.number == before.number else before.customer
-        if after.customer != due:
+        if after.customer != due and not {after.number, after.customer} & twice:
             yield after.number
     if history[-1].customer in following and not stopped:
         yield history[-1].number

@@ -20,7 +20,7 @@ BURSTS_A_SECOND = 10
 
 
 class Stream:
-    """Each value has a `number` that no other record of either topic has."""
+    """Each value has a `number` that no other value of either topic has."""
 
     def __init__(self, kafka: Kafka, rate: int, replicas: list[list[int]] | None = None) -> None:
         """`replicas` places the orders' partitions, as in `Kafka.topic`."""
@@ -30,11 +30,11 @@ class Stream:
         self.encode_key: Callable[[int], bytes] = lambda key: b"%d" % key
         self._numbers = itertools.count()
         self._acknowledged: dict[int, float] = {}
-        # An idempotent producer would not outlive an unclean election. With no retries Kafka never
-        # holds a number twice, and what it does hold is the measure.
-        never_twice = {"enable.idempotence": False, "retries": 0, "message.timeout.ms": 5000}
+        # An idempotent producer would not outlive an unclean election. What Kafka holds is the
+        # measure. Even with no retries, librdkafka sends a batch again when its leader moves.
+        seldom_twice = {"enable.idempotence": False, "retries": 0, "message.timeout.ms": 5000}
         quick = {"socket.timeout.ms": 3000, "topic.metadata.refresh.interval.ms": 1000}
-        self._producer = kafka.producer({**never_twice, **quick})
+        self._producer = kafka.producer({**seldom_twice, **quick})
 
     @contextmanager
     def flowing(self) -> Iterator[None]:

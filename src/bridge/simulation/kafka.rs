@@ -8,6 +8,7 @@ pub struct Record {
     pub number: usize,
     pub key: u32,
     pub lines: usize,
+    pub schema: Option<u8>,
     pub is_chunked: bool,
     pub is_bad: bool,
     /// Only a copy by an instance born since then counts: the group was reset.
@@ -32,6 +33,7 @@ pub struct Cursor {
     pub epoch: Option<i32>,
 }
 
+#[derive(Clone, Copy)]
 pub enum Item {
     Record { offset: i64, epoch: Option<i32>, record: Record },
     End(i64),

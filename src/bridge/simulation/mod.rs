@@ -4,8 +4,9 @@
 //! `SEED=17 cargo test --lib simulation::every -- --nocapture`. `SCHEDULES` sets how many run.
 
 mod audit;
-mod bridge;
+mod instance;
 mod kafka;
+mod messages;
 mod plot;
 mod pulsar;
 mod world;

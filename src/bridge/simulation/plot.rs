@@ -1,8 +1,13 @@
 //! What a seed decides before anything happens: settings, the faults in play, and so the promises.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 
-use crate::model::Guarantee;
+use super::messages::MESSAGE_BYTES;
+use crate::bridge::{Amount, Limits, Settings};
+use crate::model::{Batching, Guarantee};
+use crate::wire::{Compression, Routing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -10,8 +15,10 @@ pub enum Fault {
     /// An instance stops for a while, and its group may give its partitions away.
     Stall,
     Rebalance,
-    /// A revoked partition runs out of patience.
+    /// A revoked partition has next to no time for its receipts.
     GiveUp,
+    /// A broker stops answering one producer, and keeps its connection.
+    Deafen,
     /// A commit fails, or is stored and reported as failed.
     FailCommit,
     /// A producer's connection ends, with frames or receipts on it.
@@ -36,11 +43,12 @@ pub enum Fault {
     ChangeRouting,
 }
 
-const HARMLESS: [Fault; 13] = [
+const HARMLESS: [Fault; 14] = [
     Fault::Crash,
     Fault::Stall,
     Fault::Rebalance,
     Fault::GiveUp,
+    Fault::Deafen,
     Fault::FailCommit,
     Fault::Cut,
     Fault::Unload,
@@ -52,32 +60,48 @@ const HARMLESS: [Fault; 13] = [
     Fault::LowerLimit,
 ];
 
+/// What holds the second Kafka partition until the first has been copied to its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stuck {
+    /// Its next record waits, as for a schema registry.
+    Record,
+    /// Its target stores nothing.
+    Target,
+    /// Kafka fails its commits.
+    Commits,
+}
+
 #[derive(Debug)]
 pub struct Plot {
+    pub traces: bool,
+    pub settings: Settings,
+    /// Each Kafka partition has a target of its own.
+    pub has_second_target: bool,
+    pub stuck: Option<Stuck>,
+    pub has_schemas: bool,
     pub guarantee: Guarantee,
     pub faults: Vec<Fault>,
-    pub splits_records: bool,
     pub peeks: bool,
     pub has_chunks: bool,
     pub has_bad_records: bool,
     /// A bad record may be good when it is read again, and the reverse.
-    pub verdicts_change: bool,
-    /// The topic refuses a frame of more messages, which no producer is told.
+    pub badness_changes: bool,
+    /// The topic refuses a larger frame, which no producer is told.
     pub frame_limit: usize,
     pub deduplicates: bool,
-    /// Instances ask now and then for many frames in flight, as they do for batches of one key.
-    pub pipelines: bool,
+    /// So frames that cannot grow, such as those of one key, are pipelined.
+    pub may_read_back: bool,
 }
 
 impl Plot {
-    pub fn new(dice: &mut Rng) -> Self {
-        let guarantee = match dice.u8(..10) {
+    pub fn new(rng: &mut Rng, traces: bool) -> Self {
+        let guarantee = match rng.u8(..10) {
             0 => Guarantee::AtMostOnce,
             1 | 2 => Guarantee::AtLeastOnce,
             _ => Guarantee::EffectivelyOnce,
         };
-        let mut faults: Vec<_> = HARMLESS.into_iter().filter(|_| dice.bool()).collect();
-        match dice.u8(..12) {
+        let mut faults: Vec<_> = HARMLESS.into_iter().filter(|_| rng.bool()).collect();
+        match rng.u8(..12) {
             0 => faults.push(Fault::Reset),
             1 => faults.push(Fault::Recreate),
             2 => faults.extend([Fault::Truncate, Fault::Crash]),
@@ -86,19 +110,52 @@ impl Plot {
             4 => faults = vec![Fault::RecreateUnannounced, Fault::Cut, Fault::Unload],
             _ => {}
         }
-        let has_bad_records = dice.bool();
+        let has_bad_records = rng.bool();
+        let batching = Batching {
+            max_delay: Duration::from_millis(rng.u64(..400)),
+            max_messages: (rng.u8(..4) == 0).then(|| rng.usize(1..6)),
+            max_bytes: None,
+            key_based: Some(rng.u8(..4) == 0),
+        };
+        let settings = Settings {
+            guarantee,
+            splits_records: rng.u8(..3) == 0,
+            pins_partition_count: false,
+            routing: Routing::Key,
+            batching: (rng.u8(..6) != 0).then_some(batching),
+            chunking: true,
+            compression: Compression::None,
+            is_compression_chosen: false,
+        };
+        let stuck = [Stuck::Record, Stuck::Target, Stuck::Commits].get(rng.usize(..12)).copied();
         Self {
+            traces,
+            settings,
+            has_second_target: stuck == Some(Stuck::Target) || rng.u8(..4) == 0,
+            stuck,
+            has_schemas: rng.u8(..4) == 0,
             guarantee,
             faults,
-            splits_records: dice.u8(..3) == 0,
-            peeks: dice.u8(..4) == 0,
-            has_chunks: dice.u8(..3) == 0,
+            peeks: rng.u8(..4) == 0,
+            has_chunks: rng.u8(..3) == 0,
             has_bad_records,
-            pipelines: guarantee == Guarantee::EffectivelyOnce && dice.u8(..3) == 0,
-            verdicts_change: has_bad_records && dice.bool(),
-            frame_limit: if dice.u8(..3) == 0 { dice.usize(1..4) } else { usize::MAX },
-            deduplicates: dice.u8(..if guarantee == Guarantee::EffectivelyOnce { 40 } else { 2 })
+            may_read_back: guarantee == Guarantee::EffectivelyOnce && rng.bool(),
+            badness_changes: has_bad_records && rng.bool(),
+            frame_limit: if rng.u8(..3) == 0 { frame_limit(rng) } else { usize::MAX },
+            deduplicates: rng.u8(..if guarantee == Guarantee::EffectivelyOnce { 40 } else { 2 })
                 != 0,
+        }
+    }
+
+    /// Small, so that a few records fill a batch and the budget.
+    pub fn limits(&self, rng: &mut Rng) -> Limits {
+        let amount = |messages| Amount { messages, bytes: (messages + 1) * MESSAGE_BYTES };
+        Limits {
+            budget: amount(rng.usize(2..30)),
+            full_batch: amount(rng.usize(1..6)),
+            short_frames: rng.usize(..3),
+            compression_job_bytes: rng.usize(..4) * MESSAGE_BYTES,
+            commit_interval: Duration::from_millis(rng.u64(100..2000)),
         }
     }
 
@@ -116,7 +173,7 @@ impl Plot {
 
     /// A record that was a dead letter and is good now looks like a hole too.
     fn may_leave_holes(&self) -> bool {
-        self.pipelines && (self.refuses_at_random() || self.verdicts_change)
+        self.may_read_back && (self.refuses_at_random() || self.badness_changes)
     }
 
     pub fn promises_no_loss(&self) -> bool {
@@ -138,9 +195,14 @@ impl Plot {
         match self.guarantee {
             Guarantee::AtMostOnce => false,
             Guarantee::AtLeastOnce => {
-                !self.permits_repeats() && !self.verdicts_change && !self.refuses_at_random()
+                !self.permits_repeats() && !self.badness_changes && !self.refuses_at_random()
             }
             Guarantee::EffectivelyOnce => self.promises_no_repeats(),
         }
     }
+}
+
+/// For one to three messages.
+pub fn frame_limit(rng: &mut Rng) -> usize {
+    rng.usize(1..4) * MESSAGE_BYTES + MESSAGE_BYTES / 2
 }

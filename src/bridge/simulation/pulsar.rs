@@ -1,16 +1,18 @@
 //! A Pulsar broker's rules for names, marks, sizes and chunks, as real ones were seen to behave.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 
 use crate::bridge::{Failure, Generation, ProducerId, ReadBack, Receipt};
 
 /// A producer's name: the Kafka partition of its lane, and its generation.
 pub type Name = (Option<usize>, Generation);
-/// The target's partitions come after the dead-letter topic's one.
 pub const DEAD_LETTERS: usize = 0;
+/// The first target's partitions come after this one's only partition.
+pub const SECOND_TARGET: usize = 1;
 
+/// Which message one is.
 #[derive(Clone, Copy, Debug)]
-pub struct Message {
+pub struct Stamp {
     pub kafka_partition: usize,
     pub record: usize,
     pub line: usize,
@@ -22,10 +24,17 @@ pub struct Message {
 pub struct Frame {
     pub lowest_id: u64,
     pub highest_id: u64,
-    /// Empty in the first of a message's two chunks.
-    pub messages: Vec<Message>,
-    /// The uuid of a chunked message.
-    pub chunk_of: Option<u64>,
+    pub size: usize,
+    /// Empty in all chunks of a message but the last.
+    pub messages: Vec<Stamp>,
+    pub chunk: Option<Chunk>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Chunk {
+    pub uuid: String,
+    pub index: i32,
+    pub is_last: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +53,24 @@ pub struct Link {
     /// `None` closes the producer.
     pub requests: VecDeque<Option<Frame>>,
     pub replies: VecDeque<Reply>,
+    /// The broker stays connected, and drops all frames without a word.
+    pub is_deaf: bool,
+}
+
+impl Link {
+    pub fn new(producer: ProducerId, instance: usize, partition: usize, name: Name) -> Self {
+        let (requests, replies) = Default::default();
+        Self {
+            producer,
+            instance,
+            partition,
+            name,
+            is_open: true,
+            requests,
+            replies,
+            is_deaf: false,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -80,7 +107,7 @@ impl Broker {
     }
 
     /// The mark that a producer is told as it opens.
-    pub fn mark(&mut self, partition: usize, name: Name) -> Option<u64> {
+    pub fn last_sequence_id(&mut self, partition: usize, name: Name) -> Option<u64> {
         Some(*self.partitions[partition].marks(name).0)
             .filter(|&mark| mark > 0 && self.deduplicates)
     }
@@ -99,11 +126,13 @@ impl Broker {
     pub fn take(&mut self, id: usize, is_corrupt: bool) {
         let link = &mut self.links[id];
         let frame = match link.requests.pop_front() {
-            Some(Some(frame)) if link.is_open => frame,
+            Some(Some(frame)) if link.is_open && !link.is_deaf => frame,
             Some(None) => return link.is_open = false,
             _ => return,
         };
-        if is_corrupt || frame.chunk_of.is_none() && frame.messages.len() > self.frame_limit {
+        if frame.chunk.is_none() && frame.size > self.frame_limit {
+            return link.replies.push_back(Reply::Failure(Failure::TooLarge));
+        } else if is_corrupt {
             return link.replies.push_back(Reply::Failure(Failure::Refused));
         }
         let partition = &mut self.partitions[link.partition];
@@ -159,11 +188,16 @@ impl Broker {
         }
     }
 
-    /// What consumers see, by partition. A last chunk is a message only after its first.
-    pub fn messages(&self) -> impl Iterator<Item = (usize, &Message)> {
-        let mut begun = HashSet::new();
-        let mut is_whole =
-            move |frame: &Frame| frame.chunk_of.is_none_or(|uuid| !begun.insert(uuid));
+    /// What consumers see, by partition. A last chunk is a message only after all the others.
+    pub fn messages(&self) -> impl Iterator<Item = (usize, &Stamp)> {
+        let mut next_chunks = HashMap::new();
+        let mut is_whole = move |frame: &Frame| {
+            let Some(chunk) = &frame.chunk else { return true };
+            let next = next_chunks.entry(chunk.uuid.clone()).or_insert(0);
+            let is_next = *next == chunk.index;
+            *next += i32::from(is_next);
+            is_next
+        };
         let frames = self.stored.iter().filter(move |(_, _, frame)| is_whole(frame));
         frames.flat_map(|(partition, _, frame)| frame.messages.iter().map(|it| (*partition, it)))
     }

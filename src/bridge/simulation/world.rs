@@ -1,26 +1,28 @@
 //! The scheduler: two instances, two Kafka partitions and a broker, one random step at a time.
 
+use std::time::{Duration, Instant};
+
 use fastrand::Rng;
 
 use super::audit::audit;
-use super::bridge::{Bridge, Errand};
+use super::instance::{Instance, Request};
 use super::kafka::{Log, Record};
-use super::plot::{Fault, Plot};
-use super::pulsar::{Broker, Partition};
+use super::plot::{Fault, Plot, Stuck, frame_limit};
+use super::pulsar::{Broker, Partition, SECOND_TARGET};
+use crate::bridge::Event;
 use crate::model::Guarantee;
 
 const PARTITIONS: usize = 2;
 const TROUBLED_STEPS: usize = 1000;
 /// After the last fault, all must be delivered and committed within this many.
-const CALM_STEPS: usize = 60_000;
+const CALM_STEPS: usize = 200_000;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Append,
-    Read,
-    Seal,
-    Frame,
-    Errand,
+    Fetch,
+    Offer,
+    Request,
     Take,
     Persist,
     Hear,
@@ -30,8 +32,10 @@ enum Step {
 
 pub struct World {
     plot: Plot,
-    dice: Rng,
-    traces: bool,
+    rng: Rng,
+    now: Instant,
+    /// Whether [`Plot::stuck`] still holds.
+    is_stuck: bool,
     /// Each step as often as its weight, which differs by seed so that any server can be the slow one.
     steps: Vec<Step>,
     logs: [Log; PARTITIONS],
@@ -39,7 +43,7 @@ pub struct World {
     owners: [Option<usize>; PARTITIONS],
     members: [Option<usize>; 2],
     broker: Broker,
-    bridges: [Bridge; 2],
+    instances: [Instance; 2],
     routing: u32,
     /// Numbers records, lives and memberships.
     clock: usize,
@@ -50,23 +54,25 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, traces: bool) -> Self {
         use Step::*;
-        let mut dice = Rng::with_seed(seed);
-        let plot = Plot::new(&mut dice);
+        let mut rng = Rng::with_seed(seed);
+        let plot = Plot::new(&mut rng, traces);
         let mut steps = vec![Append, Tick, Group];
-        for step in [Read, Read, Seal, Frame, Errand, Errand, Take, Persist, Hear] {
-            steps.extend(std::iter::repeat_n(step, 1 << dice.usize(..3)));
+        for step in [Fetch, Fetch, Offer, Request, Request, Take, Persist, Hear] {
+            steps.extend(std::iter::repeat_n(step, 1 << rng.usize(..3)));
         }
         let is_old = plot.has(Fault::RecreateUnannounced);
         let log = |_| Log { hides_epochs: is_old, topic_id: (!is_old).into(), ..Log::default() };
         let broker = Broker {
-            partitions: (0..dice.usize(2..4)).map(|_| Partition::default()).collect(),
+            partitions: (0..rng.usize(3..5)).map(|_| Partition::default()).collect(),
             stored: Vec::new(),
             links: Vec::new(),
             deduplicates: plot.deduplicates,
             frame_limit: plot.frame_limit,
         };
+        let now = Instant::now();
         Self {
-            bridges: [0, 1].map(|born| Bridge::new(&plot, born, 0, &mut dice)),
+            is_stuck: plot.stuck.is_some(),
+            instances: [0, 1].map(|born| Instance::new(&plot, now, born, 0, &mut rng)),
             logs: std::array::from_fn(log),
             owners: [None; PARTITIONS],
             members: [Some(0), Some(1)],
@@ -75,8 +81,8 @@ impl World {
             replayed: 0,
             is_calm: false,
             plot,
-            dice,
-            traces,
+            rng,
+            now,
             steps,
             broker,
         }
@@ -84,35 +90,40 @@ impl World {
 
     /// Returns how many messages were skipped below a mark.
     pub fn play(mut self) -> Result<usize, String> {
-        if self.traces {
+        if self.plot.traces {
             println!("{:?}", self.plot);
         }
         (0..12).for_each(|_| self.append());
-        let rarity = self.dice.usize(25..120);
+        let rarity = self.rng.usize(25..120);
         let lacks_deduplication =
             self.plot.guarantee == Guarantee::EffectivelyOnce && !self.plot.deduplicates;
         for step in 0..TROUBLED_STEPS + CALM_STEPS {
             self.is_calm = step >= TROUBLED_STEPS;
-            if !self.is_calm && !lacks_deduplication && self.dice.usize(..rarity) == 0 {
+            if !self.is_calm && !lacks_deduplication && self.rng.usize(..rarity) == 0 {
                 self.strike();
             }
             self.step();
-            if self.bridges.iter().any(|bridge| bridge.saw_deduplication_off) {
+            if self.instances.iter().any(|instance| instance.saw_deduplication_off) {
                 return if lacks_deduplication {
                     Ok(0)
                 } else {
                     Err("a false alarm of deduplication".into())
                 };
             }
-            if self.is_calm && step % 32 == 0 && self.is_finished() {
+            if !self.is_calm || step % 32 != 0 {
+                continue;
+            }
+            self.is_stuck &= !self.is_delivered(0);
+            if self.is_finished() {
                 if lacks_deduplication {
                     return Err("nobody noticed that deduplication is off".into());
                 }
                 audit(&self.plot, &self.logs, &self.broker)?;
-                return Ok(self.replayed + self.bridges.iter().map(|it| it.replayed).sum::<usize>());
+                return Ok(self.replayed
+                    + self.instances.iter().map(|it| it.bridge.replayed as usize).sum::<usize>());
             }
         }
-        Err("it hangs".into())
+        Err(if self.is_stuck { "a stuck partition holds up the other" } else { "it hangs" }.into())
     }
 
     fn is_finished(&self) -> bool {
@@ -122,12 +133,12 @@ impl World {
     fn is_delivered(&self, partition: usize) -> bool {
         let log = &self.logs[partition];
         let mut owners =
-            self.bridges.iter().filter(|it| Some(it.membership) == self.owners[partition]);
+            self.instances.iter().filter(|it| Some(it.membership) == self.owners[partition]);
         log.is_committed()
-            && owners.any(|bridge| {
+            && owners.any(|instance| {
                 let mut held =
-                    bridge.inputs.iter().filter(|(_, input)| input.partition == partition);
-                held.any(|(id, _)| bridge.is_at(id, log))
+                    instance.inputs.iter().filter(|(_, input)| input.partition == partition);
+                held.any(|(id, _)| instance.is_at(id, log))
             })
     }
 
@@ -137,16 +148,17 @@ impl World {
     }
 
     fn append(&mut self) {
-        let (number, dice, plot) = (self.next_number(), &mut self.dice, &self.plot);
-        let record = (number < 14 || dice.u8(..8) != 0).then(|| Record {
+        let (number, rng, plot) = (self.next_number(), &mut self.rng, &self.plot);
+        let record = (number < 14 || rng.u8(..8) != 0).then(|| Record {
             number,
-            key: dice.u32(..12),
-            lines: if plot.splits_records { dice.usize(1..4) } else { 1 },
-            is_chunked: plot.has_chunks && dice.u8(..4) == 0,
-            is_bad: plot.has_bad_records && dice.u8(..4) == 0,
+            key: rng.u32(..12),
+            lines: if plot.settings.splits_records { rng.usize(1..4) } else { 1 },
+            schema: plot.has_schemas.then(|| rng.u8(..2)),
+            is_chunked: plot.has_chunks && rng.u8(..6) == 0,
+            is_bad: plot.has_bad_records && rng.u8(..4) == 0,
             due_since: 0,
         });
-        let log = &mut self.logs[dice.usize(..PARTITIONS)];
+        let log = &mut self.logs[rng.usize(..PARTITIONS)];
         // A shorter log shows only while it is shorter than the offset that was committed in it.
         let would_hide = |(offset, _): (i64, _)| log.hides_epochs && offset == log.end() + 1;
         let awaits_recreation = log.hides_epochs && !log.was_truncated && log.end() > 5;
@@ -156,125 +168,148 @@ impl World {
     }
 
     fn step(&mut self) {
-        let (step, who) = (self.steps[self.dice.usize(..self.steps.len())], self.dice.usize(..2));
-        let Self { bridges, dice, broker, logs, plot, .. } = self;
-        let bridge = &mut bridges[who];
+        let (step, who) = (self.steps[self.rng.usize(..self.steps.len())], self.rng.usize(..2));
+        let stuck = self.plot.stuck.filter(|_| self.is_stuck);
+        if let Step::Tick = step {
+            let longest = if self.rng.u8(..20) == 0 { 5000 } else { 200 };
+            self.now += Duration::from_millis(self.rng.u64(..longest));
+        }
+        let now = self.now;
+        let Self { instances, rng, broker, logs, plot, .. } = self;
+        let instance = &mut instances[who];
         match step {
             Step::Append if self.is_calm => {}
             Step::Append => self.append(),
             Step::Take => {
                 let links = broker.links.iter().enumerate();
                 let busy = links.filter(|(_, link)| !link.requests.is_empty()).map(|(id, _)| id);
-                if let Some(link) = dice.choice(busy.collect::<Vec<_>>()) {
+                if let Some(link) = rng.choice(busy.collect::<Vec<_>>()) {
                     broker
-                        .take(link, !self.is_calm && plot.has(Fault::Corrupt) && dice.u8(..8) == 0);
+                        .take(link, !self.is_calm && plot.has(Fault::Corrupt) && rng.u8(..8) == 0);
                 }
             }
-            Step::Persist => broker.persist(dice.usize(..broker.partitions.len())),
+            Step::Persist => match rng.usize(..broker.partitions.len()) {
+                SECOND_TARGET if stuck == Some(Stuck::Target) => {}
+                partition => broker.persist(partition),
+            },
             Step::Group => self.serve_group(who),
-            _ if bridge.is_stalled => bridge.is_stalled = dice.u8(..60) != 0,
-            Step::Read => {
-                if let Some(id) = dice.choice(bridge.inputs.keys().collect::<Vec<_>>()) {
-                    bridge.read(id, &logs[bridge.inputs[id].partition], plot, dice);
+            _ if instance.is_stalled => instance.is_stalled = rng.u8(..60) != 0,
+            Step::Fetch => {
+                if let Some(id) = rng.choice(instance.inputs.keys().collect::<Vec<_>>()) {
+                    instance.fetch(id, &logs[instance.inputs[id].partition]);
                 }
             }
-            Step::Seal => bridge.seal_any(dice),
-            Step::Frame => bridge.frame_some(dice),
-            Step::Errand => self.run_errand(who),
+            Step::Offer => {
+                instance.take(plot, (stuck == Some(Stuck::Record)).then_some(1), broker, rng)
+            }
+            Step::Request => self.serve_request(who),
             Step::Hear => {
-                let heard = bridge.links().filter(|link| !broker.links[*link].replies.is_empty());
-                if let Some(link) = dice.choice(heard.collect::<Vec<_>>()) {
+                let heard = instance.links().filter(|link| !broker.links[*link].replies.is_empty());
+                if let Some(link) = rng.choice(heard.collect::<Vec<_>>()) {
                     let link = &mut broker.links[link];
                     let reply = link.replies.pop_front().expect("it has one");
-                    if self.traces {
+                    if self.plot.traces {
                         println!(
                             "  instance {} hears {reply:?} for {:?}",
-                            bridge.born, link.producer
+                            instance.born, link.producer
                         );
                     }
-                    bridge.hear(link.producer, reply);
+                    instance.hear(now, link.producer, reply);
                 }
             }
-            Step::Tick if dice.u8(..30) == 0 => bridge.delivery.refresh_commits(),
-            Step::Tick if dice.u8(..3) == 0 => bridge.delivery.commit_soon(),
             Step::Tick => {
-                bridge.count_if_due(broker, dice);
-                for (id, input) in &bridge.inputs {
-                    bridge.delivery.see_topic_id(id, logs[input.partition].topic_id);
+                instance.handle(now, Event::Timeout);
+                if rng.bool() {
+                    instance.count_if_due(now, broker, rng);
+                    for (id, input) in &instance.inputs {
+                        instance
+                            .bridge
+                            .handle(now, Event::TopicId(id, logs[input.partition].topic_id));
+                    }
                 }
             }
         }
-        self.act(who);
+        self.run_commands(who);
     }
 
-    fn act(&mut self, who: usize) {
-        self.bridges[who].act(&mut self.broker, &mut self.dice, self.traces);
+    fn run_commands(&mut self, who: usize) {
+        self.instances[who].run_commands(&self.plot, &mut self.broker, &mut self.rng);
     }
 
-    fn run_errand(&mut self, who: usize) {
-        let errands = &mut self.bridges[who].errands;
-        if errands.is_empty() {
+    fn serve_request(&mut self, who: usize) {
+        let requests = &mut self.instances[who].requests;
+        if requests.is_empty() {
             return;
         }
-        let errand = errands.swap_remove(self.dice.usize(..errands.len()));
-        if self.traces {
-            println!("  instance {}: {errand:?}", self.bridges[who].born);
+        let request = requests.swap_remove(self.rng.usize(..requests.len()));
+        if self.plot.traces {
+            println!("  instance {}: {request:?}", self.instances[who].born);
         }
-        if let Errand::Open(_, partition, name) = errand
+        if let Request::Open(_, partition, name) = request
             && let Some(holder) = self.broker.holder(partition, name)
             && let instance = self.broker.links[holder].instance
-            && self.bridges.iter().any(|it| it.born == instance && it.is_stalled)
+            && self.instances.iter().any(|it| it.born == instance && it.is_stalled)
         {
             self.broker.cut(holder, usize::MAX);
         }
-        let bridge = &mut self.bridges[who];
-        match errand {
-            Errand::Load(id) => {
-                let stored = bridge.inputs.get(id).map(|input| self.logs[input.partition].stored());
-                bridge.errands.extend(stored.map(|stored| Errand::Loaded(id, stored)));
+        let instance = &mut self.instances[who];
+        let answer = match request {
+            Request::Load(id) => {
+                let Some(input) = instance.inputs.get(id) else { return };
+                Event::Loaded(id, self.logs[input.partition].stored())
             }
-            Errand::Loaded(id, stored) => bridge.delivery.loaded(id, stored),
-            Errand::Open(producer, partition, name) => {
-                bridge.open(producer, partition, name, &mut self.broker);
+            Request::Open(id, partition, name) => {
+                return instance.open(id, partition, name, &mut self.broker);
             }
-            Errand::Opened(producer, mark, read_back) => bridge.opened(producer, mark, read_back),
-            Errand::Commit(checkpoints, membership) => {
+            Request::Commit(checkpoints, membership) => {
                 let mut fails =
-                    || !self.is_calm && self.plot.has(Fault::FailCommit) && self.dice.u8(..6) == 0;
+                    || !self.is_calm && self.plot.has(Fault::FailCommit) && self.rng.u8(..6) == 0;
                 // Kafka asks only whether the sender is a member, not whether it owns the partition.
-                let is_stored = self.members.contains(&Some(membership)) && !fails();
-                for (partition, checkpoint) in checkpoints.into_iter().filter(|_| is_stored) {
-                    self.logs[partition].committed = Some((checkpoint.offset, Some(checkpoint)));
+                let is_refused = !self.members.contains(&Some(membership)) || fails();
+                let (is_unanswered, mut failed) = (fails(), Vec::new());
+                for (id, partition, checkpoint) in checkpoints {
+                    let is_stuck =
+                        partition == 1 && self.is_stuck && self.plot.stuck == Some(Stuck::Commits);
+                    if !is_refused && !is_stuck {
+                        self.logs[partition].committed =
+                            Some((checkpoint.offset, Some(checkpoint)));
+                    }
+                    failed.extend((is_refused || is_stuck || is_unanswered).then_some(id));
                 }
-                bridge.errands.push(Errand::Committed(is_stored && !fails()));
+                Event::Committed { failed }
             }
-            Errand::Committed(succeeded) => bridge.delivery.commit_ended(succeeded),
-        }
+            Request::Compress(mut job) => {
+                job.run();
+                Event::Compressed(job)
+            }
+            Request::Answered(event) => return instance.handle(self.now, event),
+        };
+        instance.requests.push(Request::Answered(answer));
     }
 
     fn serve_group(&mut self, who: usize) {
-        let bridge = &mut self.bridges[who];
-        if bridge.is_stalled {
+        let instance = &mut self.instances[who];
+        if instance.is_stalled {
             return self.evict(who);
         }
-        if self.members[who] != Some(bridge.membership) {
-            bridge.revoking.clear();
-            bridge.inputs.keys().for_each(|id| bridge.delivery.lose(id));
-            self.act(who);
-            if self.bridges[who].delivery.is_idle() {
-                self.bridges[who].membership = self.next_number();
-                self.members[who] = Some(self.bridges[who].membership);
+        if self.members[who] != Some(instance.membership) {
+            instance.revoking.clear();
+            instance.inputs.keys().for_each(|id| instance.bridge.lose(id));
+            self.run_commands(who);
+            if self.instances[who].bridge.is_idle() {
+                self.instances[who].membership = self.next_number();
+                self.members[who] = Some(self.instances[who].membership);
             }
             return;
         }
-        if !bridge.delivery.is_committing() {
+        if !instance.bridge.is_committing() {
             let released =
-                bridge.revoking.extract_if(.., |(id, _)| !bridge.inputs.contains_key(*id));
+                instance.revoking.extract_if(.., |(id, _)| !instance.inputs.contains_key(*id));
             released.for_each(|(_, partition)| self.owners[partition] = None);
         }
         if let Some(partition) = self.owners.iter().position(Option::is_none) {
-            self.owners[partition] = Some(bridge.membership);
-            bridge.assign(partition, &self.plot);
+            self.owners[partition] = Some(instance.membership);
+            instance.assign(partition, &self.plot);
         }
     }
 
@@ -289,71 +324,79 @@ impl World {
     /// Some of what it had sent may still reach the broker.
     fn crash(&mut self, who: usize) {
         let born = self.next_number();
-        let reborn = Bridge::new(&self.plot, born, self.routing, &mut self.dice);
-        let dead = std::mem::replace(&mut self.bridges[who], reborn);
-        self.replayed += dead.replayed;
+        let reborn = Instance::new(&self.plot, self.now, born, self.routing, &mut self.rng);
+        let dead = std::mem::replace(&mut self.instances[who], reborn);
+        self.replayed += dead.bridge.replayed as usize;
         self.evict(who);
         for link in self.broker.links.iter_mut().filter(|it| it.instance == dead.born && it.is_open)
         {
-            link.requests.truncate(self.dice.usize(..=link.requests.len()));
+            link.requests.truncate(self.rng.usize(..=link.requests.len()));
             link.requests.push_back(None);
         }
     }
 
     fn strike(&mut self) {
-        let Some(&fault) = self.dice.choice(&self.plot.faults) else { return };
-        let (who, partition) = (self.dice.usize(..2), self.dice.usize(..PARTITIONS));
-        if self.traces {
-            println!("{fault:?} for instance {} or partition {partition}", self.bridges[who].born);
+        let Some(&fault) = self.rng.choice(&self.plot.faults) else { return };
+        let (who, partition) = (self.rng.usize(..2), self.rng.usize(..PARTITIONS));
+        if self.plot.traces {
+            println!(
+                "{fault:?} for instance {} or partition {partition}",
+                self.instances[who].born
+            );
         }
         let is_delivered = self.is_delivered(partition);
-        let Self { bridges, dice, broker, logs, .. } = self;
-        let (bridge, log) = (&mut bridges[who], &mut logs[partition]);
+        let Self { instances, rng, broker, logs, .. } = self;
+        let (instance, log) = (&mut instances[who], &mut logs[partition]);
         match fault {
             Fault::Crash => self.crash(who),
-            Fault::Stall => bridge.is_stalled = true,
-            Fault::Rebalance if !bridge.is_stalled && bridge.revoking.is_empty() => {
-                if let Some((id, input)) = bridge.inputs.iter().next() {
-                    bridge.revoking.push((id, input.partition));
-                    bridge.delivery.release(id);
+            Fault::Stall => instance.is_stalled = true,
+            Fault::Rebalance | Fault::GiveUp
+                if !instance.is_stalled && instance.revoking.is_empty() =>
+            {
+                if let Some((id, input)) = instance.inputs.iter().next() {
+                    let for_receipts = if fault == Fault::GiveUp { 100 } else { 10_000 };
+                    instance.revoking.push((id, input.partition));
+                    instance.bridge.release(id, [for_receipts, 15_000].map(Duration::from_millis));
                 }
             }
-            Fault::GiveUp if !bridge.is_stalled => {
-                bridge.revoking.iter().for_each(|(id, _)| bridge.delivery.give_up(*id));
+            Fault::Deafen => {
+                if let Some(link) = rng.choice(instance.links().collect::<Vec<_>>()) {
+                    broker.links[link].is_deaf = true;
+                }
             }
             Fault::Cut => {
-                if let Some(link) = dice.choice(bridge.links().collect::<Vec<_>>()) {
-                    broker.cut(link, dice.usize(..3));
+                if let Some(link) = rng.choice(instance.links().collect::<Vec<_>>()) {
+                    broker.cut(link, rng.usize(..3));
                 }
             }
-            Fault::Unload => broker.unload(dice.usize(..broker.partitions.len())),
-            Fault::AddPulsarPartition if broker.partitions.len() < 5 => {
+            Fault::Unload => broker.unload(rng.usize(..broker.partitions.len())),
+            Fault::AddPulsarPartition if broker.partitions.len() < 6 => {
                 broker.partitions.push(Partition::default());
             }
-            Fault::LowerLimit => broker.frame_limit = broker.frame_limit.min(dice.usize(1..5)),
-            Fault::DoubtGap if !bridge.is_stalled => {
-                let read = bridge.inputs.keys().filter(|id| bridge.delivery.is_running(*id));
-                if let Some(id) = dice.choice(read.collect::<Vec<_>>()) {
-                    bridge.delivery.interrupt(id);
+            Fault::LowerLimit => broker.frame_limit = broker.frame_limit.min(frame_limit(rng)),
+            Fault::DoubtGap if !instance.is_stalled => {
+                let read = instance.inputs.keys().filter(|id| instance.bridge.is_running(*id));
+                if let Some(id) = rng.choice(read.collect::<Vec<_>>()) {
+                    instance.bridge.interrupt(id);
                 }
             }
             Fault::Election => log.epoch += 1,
             Fault::Retention if !self.plot.has(Fault::Truncate) => {
-                log.start = log.end().min(log.start + dice.i64(0..4));
+                log.start = log.end().min(log.start + rng.i64(0..4));
             }
             Fault::Reset => self.reset(partition),
             Fault::Recreate => {
-                let committed = log.committed.filter(|_| dice.bool());
+                let committed = log.committed.filter(|_| rng.bool());
                 *log = Log { topic_id: log.topic_id + 1, committed, ..Log::default() };
-                (0..dice.usize(..40)).for_each(|_| self.append());
+                (0..rng.usize(..40)).for_each(|_| self.append());
             }
             Fault::RecreateUnannounced if is_delivered && log.end() > 3 && !log.was_truncated => {
                 (log.entries, log.was_truncated) = (Vec::new(), true);
             }
             Fault::Truncate if !log.was_truncated => {
-                log.entries.truncate(log.entries.len().saturating_sub(dice.usize(1..12)));
+                log.entries.truncate(log.entries.len().saturating_sub(rng.usize(1..12)));
                 (log.epoch, log.was_truncated) = (log.epoch + 1, true);
-                (0..dice.usize(..12)).for_each(|_| self.append());
+                (0..rng.usize(..12)).for_each(|_| self.append());
             }
             Fault::ChangeRouting => {
                 self.routing += 1;
@@ -361,7 +404,7 @@ impl World {
             }
             _ => {}
         }
-        self.act(who);
+        self.run_commands(who);
     }
 
     /// Some tools keep the commit's metadata, and some clear it.
@@ -370,8 +413,8 @@ impl World {
         let Some((committed, checkpoint)) = log.committed.filter(|it| it.0 > log.start) else {
             return;
         };
-        let offset = self.dice.i64(log.start..committed);
-        log.committed = Some((offset, checkpoint.filter(|_| self.dice.bool())));
+        let offset = self.rng.i64(log.start..committed);
+        log.committed = Some((offset, checkpoint.filter(|_| self.rng.bool())));
         for record in log.entries[offset as usize..].iter_mut().filter_map(|(_, it)| it.as_mut()) {
             record.due_since = self.clock + 1;
         }

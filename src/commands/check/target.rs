@@ -14,7 +14,7 @@ use crate::model::{Guarantee, TopicName, Topics};
 use crate::pulsar::admin::Policy;
 use crate::pulsar::{Client, Error, Producer, ProducerOptions, ServerError};
 use crate::registry::Registry;
-use crate::runtime::fault::{Fault, PRODUCERS_NEEDED, Verdict, judge, lift_producer_limit};
+use crate::runtime::error::{CopyError, PRODUCERS_NEEDED, lift_producer_limit};
 use crate::security::AccessError;
 use crate::wire::Routing;
 
@@ -50,21 +50,13 @@ pub async fn check(
         let mut outcomes = Vec::new();
         let mut report = Report::on(subject, &mut outcomes);
         if let Err(error) = target.check(registry, &mut report).await {
-            report.error(explain(error, &target.topic));
+            report.error(CopyError::pulsar(&error, &target.topic, None));
         }
         outcomes
     };
     let targets = stream::iter(targets(connector, client, sources, &mut report));
     for outcome in targets.map(check).buffered(TOPICS_AT_ONCE).concat().await {
         report.add(outcome.level, &outcome.message, outcome.cure);
-    }
-}
-
-/// In the words of a run, which name the cure.
-fn explain(error: Error, topic: &TopicName) -> String {
-    match judge(Fault::Pulsar { error: error.clone(), topic, schema: None }) {
-        Verdict::Stop(cause) | Verdict::Retry(Some(cause)) => cause,
-        _ => error.to_string(),
     }
 }
 

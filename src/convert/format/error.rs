@@ -1,6 +1,6 @@
 //! Why a record was not converted.
 
-use crate::model::BadRecord;
+use crate::model::{BadRecord, ErrorClass};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ConvertError {
@@ -23,5 +23,15 @@ impl From<BadRecord> for ConvertError {
 impl From<String> for ConvertError {
     fn from(cause: String) -> Self {
         Self::Fatal(cause)
+    }
+}
+
+impl ConvertError {
+    pub fn class(&self) -> ErrorClass {
+        match self {
+            Self::Pending { .. } => ErrorClass::Retry,
+            Self::Bad(_) => ErrorClass::BadRecord,
+            Self::Fatal(_) => ErrorClass::Stop,
+        }
     }
 }

@@ -9,6 +9,8 @@ use std::thread::Thread;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 
 use super::{Item, Owned, c};
+use crate::bridge::Records;
+use crate::kafka::buffers;
 
 /// A queue that unparks a thread when something arrives in it.
 pub struct WakingQueue {
@@ -110,10 +112,6 @@ impl Fetched {
         self.bytes -= self.items.pop_front().map_or(0, |item| item.size());
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Item> {
-        self.items.iter()
-    }
-
     /// How many items there are, and the bytes of their keys, values and headers.
     pub fn measure(&self) -> (usize, usize) {
         (self.items.len(), self.bytes)
@@ -122,5 +120,39 @@ impl Fetched {
     pub fn retain(&mut self, keep: impl FnMut(&Item) -> bool) {
         self.items.retain(keep);
         self.bytes = self.items.iter().map(Item::size).sum();
+    }
+}
+
+impl Records for Fetched {
+    type Record = Item;
+
+    #[inline]
+    fn front(&self) -> Option<&Item> {
+        self.items.front()
+    }
+
+    #[inline]
+    fn drop_front(&mut self) {
+        self.advance();
+    }
+
+    fn move_front_to(&mut self, other: &mut Self) {
+        let Some(item) = self.items.pop_front() else { return };
+        if other.source.as_ref().zip(self.source.as_ref()).is_none_or(|(a, b)| !Arc::ptr_eq(a, b)) {
+            other.retain(|_| false);
+            other.source.clone_from(&self.source);
+        }
+        (self.bytes, other.bytes) = (self.bytes - item.size(), other.bytes + item.size());
+        other.items.push_back(item);
+    }
+
+    fn keep_only_front(&mut self) {
+        self.items.truncate(1);
+        self.items.shrink_to_fit();
+        self.retain(|_| true);
+    }
+
+    fn bytes(&self) -> usize {
+        buffers::cost(self.measure())
     }
 }

@@ -8,14 +8,12 @@ use std::time::Instant;
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
-use super::framer::Framed;
 use super::group::Loaded;
-use super::producers::Opened;
 use super::survey::Survey;
-use crate::bridge::{ProducerId, TargetId};
+use crate::bridge::{self, Opened, ProducerId, TargetId};
 use crate::kafka;
 use crate::model::Schema;
-use crate::pulsar::{self, Reply};
+use crate::pulsar::{self, Producer, Reply};
 use crate::wire::SchemaVersion;
 
 pub enum Event {
@@ -23,10 +21,9 @@ pub enum Event {
     Loaded(Loaded),
     /// The target's partition count, and when it was asked for.
     Counted(TargetId, Instant, Result<u32, pulsar::Error>),
-    Opened(ProducerId, Option<Arc<Schema>>, Result<Opened, pulsar::Error>),
-    /// Whether we may read the target back.
-    Readable(TargetId, Result<bool, pulsar::Error>),
-    Framed(Framed),
+    Opened(ProducerId, Option<Arc<Schema>>, Result<(Producer, Opened), pulsar::Error>),
+    /// An answer that only the bridge needs.
+    Bridge(bridge::Event),
     Replied(ProducerId, Reply),
     Registered(TargetId, Arc<Schema>, Result<SchemaVersion, pulsar::Error>),
     /// Some work will never report back.

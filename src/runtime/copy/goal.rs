@@ -108,7 +108,7 @@ impl Worker<'_> {
             && let Some(cause) = self.reason_to_give_up()
         {
             self.fail(cause);
-            self.inputs.ids().for_each(|id| self.batches.delivery.lose(id));
+            self.inputs.ids().for_each(|id| self.bridge.lose(id));
         }
     }
 
@@ -127,30 +127,35 @@ impl Worker<'_> {
     }
 
     pub(super) fn check_goal(&mut self) {
-        let (goal, delivery) = (&mut *self.goal, &mut self.batches.delivery);
+        let (goal, bridge) = (&mut *self.goal, &mut self.bridge);
         let Some(places) = &goal.places else { return };
         // With nothing in flight, all that is missing may be the commit.
-        let is_quiet = delivery.load().bytes == 0 && self.fetched.front().is_none();
+        let is_quiet = bridge.bytes_in_flight() == 0 && self.queue.fetched.front().is_none();
         let is_early = goal.checked_at.elapsed() < CHECK_GAP_A_PARTITION * places.len() as u32;
         if goal.is_met || is_early || !(std::mem::take(&mut goal.has_news) || is_quiet) {
             return;
         }
         goal.checked_at = Instant::now();
         let (mut remaining, mut is_own_read, mut is_own_done) = (0, true, true);
+        let mut paused = None;
         for (at, place) in places {
+            if let Some(cause) = self.crew.why_paused(at) {
+                paused = Some(cause);
+                continue;
+            }
             let Some(end) = place.end else {
                 remaining += 1;
                 continue;
             };
             let mut delivered = place.delivered;
             if let Some(id) = self.inputs.id_of(at) {
-                let position = delivery.position(id).unwrap_or(delivered);
+                let position = bridge.position(id).unwrap_or(delivered);
                 // Only an answer from Kafka shows that a committed offset is still in the log.
-                let is_confirmed = delivery.is_running(id) && self.inputs.by_id[id].has_read;
-                delivered = position.min(delivery.committed_offset(id).unwrap_or(delivered));
+                let is_confirmed = bridge.is_running(id) && self.inputs.by_id[id].has_read;
+                delivered = position.min(bridge.committed_offset(id).unwrap_or(delivered));
                 is_own_read &= is_confirmed && position >= end;
                 is_own_done &=
-                    is_confirmed && delivered >= end && delivery.confirmed_offset(id) >= Some(end);
+                    is_confirmed && delivered >= end && bridge.confirmed_offset(id) >= Some(end);
             }
             remaining += u64::try_from(end - delivered).unwrap_or(0);
         }
@@ -161,17 +166,18 @@ impl Worker<'_> {
         self.crew.set_remaining(remaining);
         if !is_own_done {
             if is_own_read && is_quiet {
-                delivery.commit_soon();
-                self.act();
+                bridge.commit_soon();
+                self.run_commands();
             }
         } else if remaining > 0 {
             self.surveys.hurry();
         } else if self.group.has_joined || places.is_empty() {
             goal.is_met = true;
+            paused.into_iter().for_each(|cause| self.crew.fall_short(cause));
             self.crew.caught_up();
             if self.crew.is_stopping() {
                 self.end();
-                self.act();
+                self.run_commands();
             }
         }
     }

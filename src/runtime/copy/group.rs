@@ -8,16 +8,11 @@ use super::Worker;
 use super::events::Event;
 use super::inputs::{Input, Steer};
 use super::waits::Concern;
-use crate::bridge::{Assignment, Checkpoint, Destination, PartitionId, Side, Stored};
-use crate::kafka::{self, Committed, GroupEvent, Log, Probe, TopicPartition};
-use crate::runtime::fault::{Fault, Verdict, judge};
+use crate::bridge::{self, Assignment, Checkpoint, Destination, Output, PartitionId, Stored};
+use crate::kafka::{self, CommitError, Committed, GroupEvent, Log, Probe, TopicPartition};
 use crate::runtime::group_check::{is_ours, taking_over};
 use crate::runtime::tables;
 
-/// A crash repeats what was not committed, and a commit is cheap.
-const LONGEST_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
-/// Under the consumer protocol, an offset expires from its last commit even while it has an owner.
-const REFRESH_INTERVAL: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_millis(250);
 const SLOW_COMMIT: Duration = Duration::from_secs(5);
 /// How long a revoked partition waits for its receipts, and then for its last commit.
@@ -28,13 +23,9 @@ pub struct Group {
     pub to_load: Vec<PartitionId>,
     /// `None` while a question is under way.
     load_at: Option<Instant>,
-    revocation: Option<(Vec<PartitionId>, Instant)>,
-    commit_began: Instant,
-    /// Whether the commit under way moves an offset on.
-    is_commit_ahead: bool,
-    refreshed_at: Instant,
-    /// A failed commit is tried again as soon as it is reported, so the report waits.
-    commit_failed: Option<Instant>,
+    revoked: Option<Vec<PartitionId>>,
+    /// The partitions of the commit under way, and whether it moves an offset on.
+    committing: (Vec<PartitionId>, bool),
 }
 
 /// What Kafka holds about the partitions that were asked about.
@@ -54,11 +45,8 @@ impl Group {
             has_joined: false,
             to_load: Vec::new(),
             load_at: Some(Instant::now()),
-            revocation: None,
-            commit_began: Instant::now(),
-            is_commit_ahead: false,
-            refreshed_at: Instant::now(),
-            commit_failed: None,
+            revoked: None,
+            committing: Default::default(),
         }
     }
 }
@@ -71,15 +59,13 @@ impl Worker<'_> {
                 GroupEvent::Revoked { partitions, lost } => self.revoked(&partitions, lost),
                 GroupEvent::Committed(outcome) => self.committed(outcome),
                 // An outage shows in the questions and commits that fail.
-                GroupEvent::Error(error) => match judge(Fault::Kafka(error)) {
-                    Verdict::Stop(cause) => self.fail(cause),
-                    Verdict::Retry(Some(cause)) if self.member.is_spent() => {
-                        self.replace_spent_client(&cause);
-                    }
-                    other => debug!("{other:?}"),
-                },
+                GroupEvent::Error(error) if !error.is_retriable() => self.fail(error.with_hint()),
+                GroupEvent::Error(error) if self.member.is_spent() => {
+                    self.replace_spent_client(&error.with_hint());
+                }
+                GroupEvent::Error(error) => debug!("{error}"),
             }
-            self.act();
+            self.run_commands();
         }
     }
 
@@ -94,30 +80,32 @@ impl Worker<'_> {
             if self.inputs.id_of(&at).is_some() {
                 continue;
             }
-            let assignment = match self.assignment_of(&at.topic) {
+            let assignment = match self.assignment_of(&at) {
                 Ok(assignment) => assignment,
                 Err(cause) => {
                     return self.fail(format!("topic {} has no target: {cause}", at.topic));
                 }
             };
-            let id = self.batches.delivery.assign(assignment);
-            if self.batches.targets[assignment.target.0].opening_schema.is_some() {
-                self.batches.delivery.peeked(id);
-            }
+            let id = self.bridge.assign(assignment);
             self.monitor.lag_unknown(&at.topic, at.partition);
             self.inputs.insert(id, at, assignment);
         }
     }
 
-    fn assignment_of(&mut self, topic: &str) -> Result<Assignment, String> {
+    fn assignment_of(&mut self, at: &TopicPartition) -> Result<Assignment, String> {
         let connector = &self.crew.connector;
-        let topic = if connector.table.is_some() { tables::target_topic(connector) } else { topic };
-        let target = connector.target_of(topic)?;
-        let dead_letters = connector.dead_letter_topic_of(topic)?;
+        let is_table = connector.table.is_some();
+        let topic = if is_table { tables::target_topic(connector) } else { &at.topic };
+        let (name, dead_letters) =
+            (connector.target_of(topic)?, connector.dead_letter_topic_of(topic)?);
+        let fingerprint = connector.fingerprint(&name);
+        let target = self.target_for(name, Output::Target, topic);
         Ok(Assignment {
-            fingerprint: connector.fingerprint(&target),
-            target: self.target_for(target, Side::Target, topic),
-            dead_letters: dead_letters.map(|it| self.target_for(it, Side::DeadLetters, topic)),
+            kafka_partition: at.partition,
+            target,
+            dead_letters: dead_letters.map(|it| self.target_for(it, Output::DeadLetters, topic)),
+            fingerprint,
+            peeks: self.learns_schemas() && self.targets[target.0].opening_schema.is_none(),
         })
     }
 
@@ -130,20 +118,20 @@ impl Worker<'_> {
         }
         for &id in &ids {
             match is_lost {
-                true => self.batches.delivery.lose(id),
-                false => self.batches.delivery.release(id),
+                true => self.bridge.lose(id),
+                false => self.bridge.release(id, REVOCATION_PATIENCE),
             }
         }
         self.group.has_joined &= !is_lost;
-        self.group.revocation = Some((ids, Instant::now()));
+        self.group.revoked = Some(ids);
     }
 
     pub(super) fn end_revocation_if_done(&mut self) {
-        let is_done = |(ids, _): &mut (Vec<PartitionId>, Instant)| {
-            !self.batches.delivery.is_committing()
+        let is_done = |ids: &mut Vec<PartitionId>| {
+            !self.bridge.is_committing()
                 && !ids.iter().any(|id| self.inputs.by_id.contains_key(*id))
         };
-        if self.group.revocation.take_if(is_done).is_some()
+        if self.group.revoked.take_if(is_done).is_some()
             && let Err(error) = self.member.release()
         {
             self.fail(error.to_string());
@@ -151,82 +139,68 @@ impl Worker<'_> {
     }
 
     pub(super) fn watch_group(&mut self) {
-        let delivery = &mut self.batches.delivery;
-        if let Some((ids, since)) = &self.group.revocation {
-            let [for_receipts, for_commit] = REVOCATION_PATIENCE;
-            if since.elapsed() > for_commit || self.member.is_assignment_lost() {
-                ids.iter().for_each(|id| delivery.lose(*id));
-            } else if since.elapsed() > for_receipts {
-                ids.iter().for_each(|id| delivery.give_up(*id));
-            }
+        let revoked = self.group.revoked.as_deref().unwrap_or_default();
+        if !revoked.is_empty() && self.member.is_assignment_lost() {
+            revoked.iter().for_each(|id| self.bridge.lose(*id));
         }
         // A deleted topic takes no commit, so there is nothing to wait for.
-        let is_revoked =
-            |id| self.group.revocation.as_ref().is_some_and(|(ids, _)| ids.contains(&id));
         for (id, _) in self.inputs.by_id.iter().filter(|(_, input)| input.is_gone) {
-            if self.ending_since.is_some() || is_revoked(id) {
-                delivery.lose(id);
+            if self.ending_since.is_some() || revoked.contains(&id) {
+                self.bridge.lose(id);
             }
         }
-        let since_commit = self.group.commit_began.elapsed();
-        if self.group.commit_failed.take_if(|time| time.elapsed() > RETRY).is_some() {
-            delivery.commit_ended(false);
-        } else if !delivery.is_committing() {
-            self.waits.clear(Concern::Commit);
-            if self.group.refreshed_at.elapsed() > REFRESH_INTERVAL {
-                self.group.refreshed_at = Instant::now();
-                delivery.refresh_commits();
-            } else if since_commit >= self.crew.source.commit_interval.min(LONGEST_COMMIT_INTERVAL)
-            {
-                delivery.commit_soon();
-            }
-        } else if since_commit > SLOW_COMMIT {
+        if self.bridge.committing_since().is_some_and(|since| since.elapsed() > SLOW_COMMIT) {
             let servers = self.crew.source.client.bootstrap_servers();
             self.waits.set(Concern::Commit, format!("Kafka at {servers} does not answer a commit"));
+        } else if !self.bridge.is_committing() && !self.bridge.has_failed_commits() {
+            self.waits.clear(Concern::Commit);
         }
     }
 
     pub(super) fn commit(&mut self, checkpoints: Vec<(PartitionId, Checkpoint)>) {
-        let delivery = &self.batches.delivery;
+        let bridge = &self.bridge;
         let is_ahead = |(id, it): &(_, Checkpoint)| {
-            delivery.committed_offset(*id).is_some_and(|at| at < it.offset)
+            bridge.committed_offset(*id).is_some_and(|at| at < it.offset)
         };
-        self.group.is_commit_ahead = checkpoints.iter().any(is_ahead);
+        self.group.committing =
+            (checkpoints.iter().map(|it| it.0).collect(), checkpoints.iter().any(is_ahead));
         let commit = |(id, checkpoint): (PartitionId, Checkpoint)| {
             let Input { at, assignment, was_target_written, .. } = &self.inputs.by_id[id];
-            let target = &self.batches.targets[assignment.target.0];
-            let owner = target.addresses.first().map(String::as_str);
-            let was_written = *was_target_written || delivery.has_written(assignment.target);
+            let target = &self.targets[assignment.target.0];
+            let owner = target.owner.as_deref();
+            let was_written = *was_target_written || bridge.has_written(assignment.target);
             let destination = self.crew.connector.destination(&target.topic, owner, was_written);
             let metadata = destination.metadata(Some(checkpoint));
             (at.clone(), Committed { offset: checkpoint.offset, metadata })
         };
         let commits: Vec<_> = checkpoints.into_iter().map(commit).collect();
         self.surveys.see_own_commits(&commits);
-        self.group.commit_began = Instant::now();
         if let Err(error) = self.member.commit(&commits) {
             self.committed(Err(error));
         }
     }
 
-    fn committed(&mut self, outcome: Result<(), kafka::Error>) {
-        let Err(error) = outcome else {
-            self.waits.clear(Concern::Commit);
-            self.goal.has_news = true;
-            if std::mem::take(&mut self.group.is_commit_ahead) {
-                self.goal.advanced_at = Instant::now();
+    fn committed(&mut self, outcome: Result<(), CommitError>) {
+        let (all, is_ahead) = std::mem::take(&mut self.group.committing);
+        let failed = match &outcome {
+            Ok(()) => Vec::new(),
+            Err(CommitError { partitions: None, .. }) => all.clone(),
+            Err(CommitError { partitions: Some(some), .. }) => {
+                some.iter().filter_map(|at| self.inputs.id_of(at)).collect()
             }
-            return self.batches.delivery.commit_ended(true);
         };
-        self.group.commit_failed = Some(Instant::now());
-        self.surveys.hurry();
-        match judge(Fault::Kafka(error)) {
-            Verdict::Stop(cause) => {
-                self.fail(cause);
+        self.goal.has_news = true;
+        if is_ahead && failed.len() < all.len() {
+            self.goal.advanced_at = Instant::now();
+        }
+        self.tell(bridge::Event::Committed { failed: failed.clone() });
+        if let Err(CommitError { error, .. }) = outcome {
+            self.surveys.hurry();
+            if !error.is_retriable() {
                 // No later commit would fare better.
-                self.inputs.ids().for_each(|id| self.batches.delivery.lose(id));
+                failed.into_iter().for_each(|id| self.bridge.lose(id));
             }
-            other => self.accept(Concern::Commit, other),
+            self.on_error(Concern::Commit, error);
         }
     }
 
@@ -249,7 +223,7 @@ impl Worker<'_> {
             Ok(found) => found,
             Err(error) => {
                 self.group.to_load.extend(partitions);
-                return self.suffer(Concern::Load, Fault::Kafka(error));
+                return self.on_error(Concern::Load, error);
             }
         };
         self.waits.clear(Concern::Load);
@@ -265,7 +239,7 @@ impl Worker<'_> {
     fn start_from(&mut self, id: PartitionId, Found { log, committed }: Found) {
         let Some(Input { at, assignment, .. }) = self.inputs.by_id.get(id) else { return };
         let connector = &self.crew.connector;
-        let target = &self.batches.targets[assignment.target.0].topic;
+        let target = &self.targets[assignment.target.0].topic;
         let committed = self.surveys.before_strangers(at, committed);
         let metadata = committed.as_ref().map_or("", |it| &it.metadata);
         if connector.has_other_target(metadata, target) {
@@ -276,7 +250,7 @@ impl Worker<'_> {
             Ok(checkpoint) => checkpoint,
             Err(later) => return self.fail(format!("cannot go on with {at}: {later}")),
         };
-        if self.batches.delivery.position(id).is_none() && connector.table.is_none() {
+        if self.bridge.position(id).is_none() && connector.table.is_none() {
             warn_of_start(at, log.start, committed.as_ref());
         }
         self.inputs.by_id[id].was_target_written |= Destination::parse(metadata).was_written();
@@ -287,7 +261,7 @@ impl Worker<'_> {
             log_start: log.start,
             log_end: log.stable_end,
         };
-        self.batches.delivery.loaded(id, stored);
+        self.tell(bridge::Event::Loaded(id, stored));
     }
 
     /// Tells librdkafka, in one call each, which partitions to pause and where to read the others.
@@ -303,7 +277,7 @@ impl Worker<'_> {
             Ok(()) => self.waits.clear(Concern::Seek),
             Err(error) => {
                 self.inputs.to_steer = ids;
-                self.suffer(Concern::Seek, Fault::Kafka(error));
+                self.on_error(Concern::Seek, error);
             }
         }
     }
@@ -317,7 +291,7 @@ impl Worker<'_> {
         }
         ids.iter().for_each(|id| inputs[*id].is_paused = true);
         // Records taken before the pause must not pass for those that the seek brings.
-        self.fetched.retain(|item| self.inputs.reading(item).is_some());
+        self.queue.fetched.retain(|item| self.inputs.reading(item).is_some());
 
         let inputs = &mut self.inputs.by_id;
         let seek = |id: &PartitionId| match inputs[*id].wanted {

@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use slotmap::SecondaryMap;
 
+use super::held::Held;
 use super::lag::Motion;
-use crate::bridge::{Assignment, PartitionId};
+use crate::bridge::{Assignment, PartitionId, TargetId};
 use crate::config::Connector;
 use crate::convert::message::Converter;
 use crate::kafka::{Continuity, Item, TopicPartition};
@@ -46,8 +47,7 @@ pub struct Input {
     pub is_gone: bool,
     /// Records below this offset are being read again, and are in the metrics already.
     pub counted_until: i64,
-    /// How many messages of the next record are in batches already.
-    pub messages_taken: usize,
+    pub held: Option<Held>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -102,7 +102,7 @@ impl Inputs {
             motion: Motion::default(),
             is_gone: false,
             counted_until: 0,
-            messages_taken: 0,
+            held: None,
         };
         self.by_id.insert(id, input);
     }
@@ -117,13 +117,19 @@ impl Inputs {
         self.by_id.keys()
     }
 
+    /// Those whose records, or dead letters, go to `target`.
+    pub fn writing(&self, target: TargetId) -> impl Iterator<Item = PartitionId> {
+        let writes = move |it: Assignment| it.target == target || it.dead_letters == Some(target);
+        self.by_id.iter().filter(move |(_, input)| writes(input.assignment)).map(|(id, _)| id)
+    }
+
     pub fn id_of(&self, at: &TopicPartition) -> Option<PartitionId> {
         self.by_place.get(at).copied()
     }
 
     pub fn steer(&mut self, id: PartitionId, steer: Steer) {
         if let Some(input) = self.by_id.get_mut(id) {
-            (input.wanted, input.has_read, input.messages_taken) = (Some(steer), false, 0);
+            (input.wanted, input.has_read) = (Some(steer), false);
             input.steered_at = Instant::now();
             self.to_steer.push(id);
         }

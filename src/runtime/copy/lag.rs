@@ -6,7 +6,6 @@ use super::Worker;
 use super::survey::Survey;
 use super::waits::Concern;
 use crate::kafka::{Log, TopicPartition};
-use crate::runtime::fault::Fault;
 
 /// librdkafka retries most failed fetches without a word, so only time shows them.
 const FETCH_STANDSTILL: Duration = Duration::from_secs(20);
@@ -81,9 +80,9 @@ impl Motion {
 impl Worker<'_> {
     pub(super) fn measure_lag(&mut self, survey: &Survey) {
         let (mut unanswered, mut unfetched, mut overdue) = (None, None, None);
-        let is_hungry = self.fetched.front().is_none();
+        let is_hungry = self.queue.fetched.front().is_none();
         for (id, input) in &mut self.inputs.by_id {
-            let (at, delivery) = (&input.at, &self.batches.delivery);
+            let (at, bridge) = (&input.at, &self.bridge);
             let log = match survey.logs.get(at) {
                 Some(Ok(log)) => log,
                 other => {
@@ -92,8 +91,8 @@ impl Worker<'_> {
                     continue;
                 }
             };
-            let position = delivery.position(id);
-            let committed = delivery.committed_offset(id).or(position);
+            let position = bridge.position(id);
+            let committed = bridge.committed_offset(id).or(position);
             let committed = committed.unwrap_or_else(|| stored_offset(survey, at)).max(log.start);
             self.monitor.lag(&at.topic, at.partition, Some(lag(committed, log)));
 
@@ -101,7 +100,8 @@ impl Worker<'_> {
             input.has_read |= committed > log.stable_end
                 && !input.is_paused
                 && input.steered_at.elapsed() > SEEK_ANSWERED;
-            let awaited = position.filter(|_| is_hungry && delivery.is_running(id));
+            let awaited = position
+                .filter(|_| is_hungry && bridge.is_running(id) && !self.queue.is_parked(id));
             unfetched = unfetched.or(input.motion.see_fetches(at, awaited, log));
             if input.motion.is_overdue(committed, log) {
                 overdue = Some(format!(
@@ -112,7 +112,7 @@ impl Worker<'_> {
         self.waits.set_or_clear(Concern::Fetch, unfetched);
         self.waits.set_or_clear(Concern::Overdue, overdue);
         match unanswered {
-            Some(error) => self.suffer(Concern::Leader, Fault::Kafka(error)),
+            Some(error) => self.on_error(Concern::Leader, error),
             None => self.waits.clear(Concern::Leader),
         }
         self.measure_lag_from_outside(survey);

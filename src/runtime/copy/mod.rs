@@ -1,15 +1,14 @@
 //! A worker: one member of the Kafka group, on one thread that never blocks on a server.
 //!
-//! Each turn of its loop hears what happened, tells [`Delivery`](crate::bridge::Delivery), carries
+//! Each turn of its loop hears what happened, tells the [`Bridge`], carries
 //! out what that decides, and then takes records. Whatever waits for a server runs elsewhere, and
 //! comes back as an [`Event`].
 
-mod actions;
-mod batches;
+mod commands;
 mod events;
-mod framer;
 mod goal;
 mod group;
+mod held;
 mod inputs;
 mod lag;
 mod producers;
@@ -26,19 +25,22 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 use super::crew::{Crew, PANICKED};
-use super::fault::{Fault, Verdict, judge};
+use super::error::CopyError;
+use crate::bridge::{self, Amount, Bridge, Limits, Queue};
 use crate::kafka::{Buffers, Fetched, Member, TopicPartition};
+use crate::model::ErrorClass;
 use crate::observe::WorkerMonitor;
 use crate::pulsar;
 use crate::pulsar::reader::Session;
 use crate::registry::Registry;
-use batches::Batches;
-use events::{Event, Post};
+use crate::wire::Compression;
+use events::{Event, Post, Task};
 use goal::Goal;
 use group::Group;
 use inputs::Inputs;
-use records::Pace;
+use producers::Producers;
 use survey::Surveys;
+use target::Target;
 use waits::{Concern, Waits};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -61,6 +63,22 @@ pub fn run(crew: &Crew, member: usize, registry: Option<Registry>) -> Result<(),
     Ok(())
 }
 
+fn limits(crew: &Crew, memory: usize) -> Limits {
+    let has_cores = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
+    let compresses = crew.connector.producer.compression != Compression::None;
+    let messages = crew.connector.producer.max_pending_messages.unwrap_or(usize::MAX).max(1);
+    Limits {
+        // More in flight buys no speed, even over a distance.
+        budget: Amount { messages, bytes: (memory / 4).clamp(1, 8 << 20) },
+        full_batch: Amount { messages: 2000, bytes: 512 << 10 },
+        short_frames: 8,
+        // A smaller batch is compressed in about the time that it takes to wake a thread.
+        compression_job_bytes: if has_cores && compresses { 64 << 10 } else { usize::MAX },
+        // A crash repeats what was not committed, and a commit is cheap.
+        commit_interval: crew.source.commit_interval.min(Duration::from_secs(1)),
+    }
+}
+
 struct Worker<'a> {
     crew: &'a Crew,
     monitor: &'a WorkerMonitor,
@@ -69,11 +87,16 @@ struct Worker<'a> {
     member: Member,
     group: Group,
     surveys: Surveys,
-    fetched: Fetched,
+    queue: Queue<Fetched>,
     inputs: Inputs,
     /// Partitions whose lag it reports while it stays out of its group.
     watched_from_outside: Vec<TopicPartition>,
-    batches: Batches,
+    bridge: Bridge,
+    /// By [`TargetId`](bridge::TargetId).
+    targets: Vec<Target>,
+    producers: Producers,
+    compressing: Option<Task>,
+    session: Session,
     pulsar: pulsar::Client,
     post: Post,
     events: Receiver<Event>,
@@ -111,9 +134,17 @@ impl<'a> Worker<'a> {
             member: member.map_err(|error| error.to_string())?,
             group: Group::new(),
             surveys,
-            fetched: Fetched::default(),
+            queue: Queue::new(memory / 16),
             inputs: Inputs::new(&crew.connector, registry),
-            batches: Batches::new(&crew.connector, memory, post.clone(), session),
+            bridge: Bridge::new(
+                Instant::now(),
+                limits(crew, memory),
+                uuid::Uuid::new_v4().as_u64_pair().1,
+            ),
+            targets: Vec::new(),
+            producers: Producers::default(),
+            compressing: None,
+            session,
             pulsar: pulsar::Client::new(&crew.connector.pulsar),
             post,
             events,
@@ -127,10 +158,10 @@ impl<'a> Worker<'a> {
 
     fn run(mut self) -> Result<(), String> {
         let mut next_tick = Instant::now();
-        while !self.has_ended() {
+        while !self.has_ended(Instant::now()) {
             while let Ok(event) = self.events.try_recv() {
                 self.hear(event);
-                self.act();
+                self.run_commands();
             }
             let is_tick = Instant::now() >= next_tick;
             if is_tick || self.member.has_events() {
@@ -140,20 +171,27 @@ impl<'a> Worker<'a> {
                 self.tick();
                 next_tick = Instant::now() + TICK;
             }
-            self.act();
+            self.tell(bridge::Event::Timeout);
+            self.run_commands();
             self.steer_partitions();
 
-            let pace = self.take_records();
-            let next_seal = self.batches.seal_due(pace == Pace::Stalled);
-            let has_acted = self.act();
+            let is_busy = self.take_records();
+            if !is_busy {
+                self.tell(bridge::Event::Idle);
+            }
+            let has_run = self.run_commands();
             self.end_revocation_if_done();
             self.check_goal();
-            if pace == Pace::Stalled && !has_acted && !self.has_ended() {
-                let wake = next_seal.map_or(next_tick, |seal| seal.min(next_tick));
+            if !is_busy
+                && !has_run
+                && (self.inputs.to_steer.is_empty() || self.waits.has(Concern::Seek))
+                && !self.has_ended(Instant::now())
+            {
+                let wake = self.bridge.poll_timeout().min(next_tick);
                 std::thread::park_timeout(wake.saturating_duration_since(Instant::now()));
             }
         }
-        drop((self.batches, self.fetched));
+        drop((self.producers, self.targets, self.queue));
         self.member.leave(LEAVE_PATIENCE);
         self.failure.map_or(Ok(()), Err)
     }
@@ -164,18 +202,20 @@ impl<'a> Worker<'a> {
             Event::Loaded(loaded) => self.loaded(loaded),
             Event::Counted(target, asked, count) => self.counted(target, asked, count),
             Event::Opened(producer, schema, opened) => self.opened(producer, schema, opened),
-            Event::Readable(target, answer) => self.batches.read_back.answered(target, answer),
-            Event::Framed(framed) => self.batches.framed(framed),
+            Event::Bridge(event) => self.tell(event),
             Event::Replied(producer, reply) => self.replied(producer, reply),
             Event::Registered(target, schema, version) => self.registered(target, schema, version),
             Event::Panicked => self.fail(PANICKED.into()),
         }
     }
 
-    /// All that depends on the clock, but for the age of batches.
+    fn tell(&mut self, event: bridge::Event) {
+        self.bridge.handle(Instant::now(), event);
+    }
+
     fn tick(&mut self) {
         self.monitor.beat();
-        self.monitor.in_flight(self.batches.delivery.load().bytes as u64);
+        self.monitor.in_flight(self.bridge.bytes_in_flight() as u64);
         if self.crew.is_stopping() {
             self.end();
         }
@@ -194,21 +234,13 @@ impl<'a> Worker<'a> {
     }
 
     fn is_flowing(&self) -> bool {
-        self.inputs.ids().all(|id| self.batches.delivery.is_running(id))
+        self.inputs.ids().all(|id| self.bridge.is_running(id))
     }
 
-    /// Waits or fails, as the fault deserves. Only a record can be bad, so none is passed here.
-    fn suffer(&mut self, concern: Concern, fault: Fault<'_>) {
-        let verdict = judge(fault);
-        self.accept(concern, verdict);
-    }
-
-    fn accept(&mut self, concern: Concern, verdict: Verdict) {
-        match verdict {
-            Verdict::Retry(Some(cause)) => self.waits.set(concern, cause),
-            Verdict::Retry(None) => {}
-            Verdict::Bad(bad) => self.fail(bad.cause),
-            Verdict::Stop(cause) => self.fail(cause),
+    fn on_error(&mut self, concern: Concern, error: impl Into<CopyError>) {
+        match error.into() {
+            CopyError { class: ErrorClass::Retry, text } => self.waits.set(concern, text),
+            CopyError { text, .. } => self.fail(text),
         }
     }
 
@@ -220,12 +252,13 @@ impl<'a> Worker<'a> {
     /// Stops reading. What was read is still delivered and committed.
     fn end(&mut self) {
         if self.ending_since.is_none() {
-            let delivery = &self.batches.delivery;
-            let is_committed = |id| delivery.position(id) == delivery.committed_offset(id);
-            self.ended_idle = delivery.load().bytes == 0 && self.inputs.ids().all(is_committed);
+            let bridge = &self.bridge;
+            let is_committed = |id| bridge.position(id) == bridge.committed_offset(id);
+            self.ended_idle = bridge.bytes_in_flight() == 0 && self.inputs.ids().all(is_committed);
             self.ending_since = Some(Instant::now());
         }
-        self.inputs.ids().for_each(|id| self.batches.delivery.release(id));
+        let timeouts = [DRAIN_PATIENCE, DRAIN_PATIENCE + LAST_COMMIT_PATIENCE];
+        self.inputs.ids().for_each(|id| self.bridge.release(id, timeouts));
     }
 
     /// librdkafka reads key stores once.
@@ -238,27 +271,27 @@ impl<'a> Worker<'a> {
     fn replace_spent_client(&mut self, cause: &str) {
         warn!("waiting: {cause}");
         self.monitor.waiting_for(Some(cause.into()));
-        self.inputs.ids().for_each(|id| self.batches.delivery.lose(id));
+        self.inputs.ids().for_each(|id| self.bridge.lose(id));
         self.end();
         std::thread::sleep(REJOIN_DELAY);
     }
 
     fn watch_ending(&mut self) {
-        if self.ending_since.is_some_and(|since| since.elapsed() > DRAIN_PATIENCE) {
+        if self.ending_since.is_some_and(|since| since.elapsed() > DRAIN_PATIENCE - 2 * TICK) {
             let cause = self.waits.latest().unwrap_or("its servers are slow");
             self.failure.get_or_insert_with(|| format!("{UNFINISHED}: {cause}"));
-            self.inputs.ids().for_each(|id| self.batches.delivery.give_up(id));
         }
     }
 
-    fn has_ended(&self) -> bool {
-        self.ending_since.is_some_and(|since| {
-            // An idle worker's last commit moves no offset, so it is not worth a long wait.
-            let may_skip_commit = self.ended_idle && self.batches.delivery.load().bytes == 0
-                || self.failure.is_some()
-                    && since.elapsed() > DRAIN_PATIENCE + LAST_COMMIT_PATIENCE;
-            self.batches.delivery.is_idle()
-                || may_skip_commit && since.elapsed() > LAST_COMMIT_PATIENCE
-        })
+    fn has_ended(&self, now: Instant) -> bool {
+        let Some(since) = self.ending_since else { return false };
+        if self.bridge.is_idle() {
+            return true;
+        }
+        // An idle worker's last commit moves no offset, so it is not worth a long wait.
+        if self.ended_idle && self.bridge.bytes_in_flight() == 0 {
+            return now - since > LAST_COMMIT_PATIENCE;
+        }
+        now - since > DRAIN_PATIENCE + LAST_COMMIT_PATIENCE
     }
 }

@@ -3,30 +3,37 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use slotmap::SecondaryMap;
 use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 
-use super::batches::Outlet;
-use super::events::Event;
+use super::events::{Event, Task};
 use super::read_back::read_back;
 use super::waits::Concern;
 use super::{UNFINISHED, Worker};
-use crate::bridge::{Failure, Load, ProducerId, ProducerName, ReadBack, Receipt, Side, TargetId};
-use crate::model::Backoff;
-use crate::model::Schema;
+use crate::bridge::{self, Failure, Opened, Output, ProducerId, ProducerName, Receipt, TargetId};
+use crate::config::ErrorPolicy;
+use crate::model::{Backoff, ErrorClass, Schema, TopicName};
 use crate::pulsar::{self, Client, Producer, ProducerOptions, Reply, ServerError};
-use crate::runtime::fault::{Fault, Verdict, is_about_size, judge};
+use crate::runtime::error::CopyError;
 use crate::wire::SchemaVersion;
 
-/// A frame that the broker has read and not confirmed is first worth a word, and then ends its
-/// connection.
-const SLOW_RECEIPT: Duration = Duration::from_secs(5);
-const SEND_TIMEOUT: Duration = Duration::from_secs(25);
-/// One that it has not read yet is only worth a word, and later.
+/// A frame that the broker has not read yet is worth a word after this long.
 const THROTTLED_RECEIPT: Duration = Duration::from_secs(40);
 
-pub struct Opened {
-    producer: Producer,
-    read_back: Option<ReadBack>,
+#[derive(Default)]
+pub struct Producers {
+    opening: SecondaryMap<ProducerId, (TargetId, Task)>,
+    pub open: SecondaryMap<ProducerId, (TargetId, Producer)>,
+    /// When a receipt was last found to be late.
+    late_at: Option<Instant>,
+}
+
+impl Producers {
+    pub fn close(&mut self, id: ProducerId) {
+        self.opening.remove(id);
+        self.open.remove(id);
+    }
 }
 
 impl Worker<'_> {
@@ -35,7 +42,7 @@ impl Worker<'_> {
         id: ProducerId,
         (target_id, index): (TargetId, u32),
         name: ProducerName,
-        failures: u32,
+        delay: Duration,
         read_back_above: Option<u64>,
     ) {
         let (group, generation) = (&self.crew.source.group_id, name.generation);
@@ -45,7 +52,7 @@ impl Worker<'_> {
             }
             None => format!("{group}/{generation}"),
         };
-        let (target, connector) = (&self.batches.targets[target_id.0], &self.crew.connector);
+        let (target, connector) = (&self.targets[target_id.0], &self.crew.connector);
         let mut options = ProducerOptions {
             topic: target.partition(index),
             name,
@@ -53,127 +60,111 @@ impl Worker<'_> {
             initial_subscription: connector.producer.initial_subscription.clone(),
             properties: connector.producer.properties.clone(),
         };
-        let may_borrow_schema = target.side == Side::Target
-            && (connector.table.is_some() || connector.formats.fixed_schema().is_none());
+        let may_borrow_schema = target.output == Output::Target && self.learns_schemas();
         let (client, post) = (self.pulsar.clone(), self.post.clone());
         let on_reply = move |reply| post.send(Event::Replied(id, reply));
-        let session = self.batches.read_back.session.clone();
-        let setup = target.setup.clone();
+        let (session, setup) = (self.session.clone(), target.setup.clone());
         let task = self.post.spawn(async move {
-            back_off(failures).await;
+            pause(delay).await;
             let opened = async {
                 let partition = options.topic.clone();
                 let opening = open(&client, &mut options, may_borrow_schema, on_reply);
                 let producer = setup.around_opening(partition, opening).await?;
-                let Some(above) = read_back_above.filter(|it| producer.mark() > Some(*it)) else {
-                    return Ok(Opened { producer, read_back: None });
-                };
-                let (topic, name) = (options.topic.clone(), options.name.clone());
-                let reading = spawn_blocking(move || read_back(&session, &topic, &name, above));
-                let read_back = reading.await.expect("reading back does not panic")?;
-                Ok(Opened { producer, read_back: Some(read_back) })
+                let mut opened = producer.opened();
+                if let Some(above) =
+                    read_back_above.filter(|it| opened.last_sequence_id > Some(*it))
+                {
+                    let (topic, name) = (options.topic.clone(), options.name.clone());
+                    let reading = spawn_blocking(move || read_back(&session, &topic, &name, above));
+                    opened.read_back = Some(reading.await.expect("reading back does not panic")?);
+                }
+                Ok((producer, opened))
             };
             let opened = opened.await;
             Event::Opened(id, options.schema, opened)
         });
-        self.batches.opening.insert(id, (target_id, task));
+        self.producers.opening.insert(id, (target_id, task));
+    }
+
+    /// Whether only records show which schemas a target gets.
+    pub(super) fn learns_schemas(&self) -> bool {
+        self.crew.connector.table.is_some() || self.crew.connector.formats.fixed_schema().is_none()
     }
 
     pub(super) fn opened(
         &mut self,
         id: ProducerId,
         schema: Option<Arc<Schema>>,
-        opened: Result<Opened, pulsar::Error>,
+        opened: Result<(Producer, Opened), pulsar::Error>,
     ) {
-        let Some((target_id, _)) = self.batches.opening.remove(id) else { return };
-        let target = &mut self.batches.targets[target_id.0];
-        match opened {
-            Ok(Opened { producer, read_back }) => {
+        let Some((target_id, _)) = self.producers.opening.remove(id) else { return };
+        let target = &mut self.targets[target_id.0];
+        let refusal = match opened {
+            Ok((producer, opened)) => {
                 target.suggest_schema(schema);
-                let is_only = self.batches.outlets.values().all(|it| it.target != target_id);
-                target.see_broker_room(producer.room_under(usize::MAX), is_only);
-                self.batches.delivery.opened(id, producer.mark(), read_back);
-                self.batches.outlets.insert(id, Outlet::new(target_id, producer));
+                self.producers.open.insert(id, (target_id, producer));
+                return self.tell(bridge::Event::Opened(id, opened));
             }
-            Err(error) => {
-                let (topic, schema) = (&target.topic, schema.as_deref());
-                let verdict = judge(Fault::Pulsar { error, topic, schema });
-                self.accept(Concern::Producers, verdict);
-                self.batches.delivery.fail(id, Failure::Closed);
-            }
+            Err(refusal) => refusal,
+        };
+        let mut error = CopyError::pulsar(&refusal, &target.topic, schema.as_deref());
+        if refusal.is_about_schema() && matches!(self.crew.connector.errors, ErrorPolicy::Pause) {
+            error.class = ErrorClass::Retry;
+            self.pause_at_schema(target_id, &error);
         }
+        self.on_error(Concern::Producers(target_id), error);
+        self.tell(bridge::Event::Failed(id, Failure::Closed));
     }
 
     pub(super) fn replied(&mut self, id: ProducerId, reply: Reply) {
         // While it opens, a producer hears of nothing but its end.
-        if let Some((_, _task)) = self.batches.opening.remove(id) {
-            return self.batches.delivery.fail(id, Failure::Closed);
+        if self.producers.opening.remove(id).is_some() {
+            return self.tell(bridge::Event::Failed(id, Failure::Closed));
         }
+        let receipt = |receipt| bridge::Event::Receipt(id, receipt);
         match reply {
-            Reply::Stored(sequence_id) => self.confirm(id, Receipt::Stored(sequence_id)),
-            Reply::Duplicate(sequence_id) => self.confirm(id, Receipt::Duplicate(sequence_id)),
+            Reply::Stored(sequence_id) => self.tell(receipt(Receipt::Stored(sequence_id))),
+            Reply::Duplicate(sequence_id) => self.tell(receipt(Receipt::Duplicate(sequence_id))),
+            Reply::Refused(error) if error.is_about_size() => {
+                self.lose(id, Failure::TooLarge, error)
+            }
             // After a failed write the broker fences the topic, and stores nothing behind it.
             Reply::Refused(error) if error.code() != Some(ServerError::PersistenceError) => {
-                self.lose_producer(id, Failure::Refused, error);
+                self.lose(id, Failure::Refused, error);
             }
-            Reply::Refused(error) | Reply::Closed(error) => {
-                self.lose_producer(id, Failure::Closed, error);
-            }
+            Reply::Refused(error) | Reply::Closed(error) => self.lose(id, Failure::Closed, error),
         }
     }
 
-    fn confirm(&mut self, id: ProducerId, receipt: Receipt) {
-        let Some(outlet) = self.batches.outlets.get_mut(id) else { return };
-        let Some(Load { messages, bytes }) = self.batches.delivery.receive(id, receipt) else {
-            return;
-        };
-        (outlet.frames_sent, outlet.heard) = (outlet.frames_sent - 1, Instant::now());
-        if let Some(began) = outlet.sealed.pop_front().filter(|_| messages > 0) {
-            self.monitor.written(messages as u64, bytes as u64, outlet.heard - began);
+    fn lose(&mut self, id: ProducerId, failure: Failure, error: pulsar::Error) {
+        let Some(&(target_id, _)) = self.producers.open.get(id) else { return };
+        let target = &mut self.targets[target_id.0];
+        if failure != Failure::TooLarge {
+            (target.registering, target.count_at) = (None, Instant::now());
         }
-        self.goal.served_at = outlet.heard;
-        self.batches.seal_if_waiting(id);
-    }
-
-    fn lose_producer(&mut self, id: ProducerId, failure: Failure, error: pulsar::Error) {
-        let Some(outlet) = self.batches.outlets.get(id) else { return };
-        let target = &mut self.batches.targets[outlet.target.0];
-        match self.batches.delivery.lone_frame_size(id).filter(|_| is_about_size(&error)) {
-            Some(size) => target.see_refusal(outlet.producer.room_under(size - 1)),
-            None => {
-                target.forget_versions();
-                target.count_at = Instant::now();
-            }
-        }
-        if self.ending_since.is_some() && !outlet.sealed.is_empty() && !self.goal.is_met {
+        if self.ending_since.is_some() && self.bridge.has_unconfirmed(id) && !self.goal.is_met {
             self.failure.get_or_insert_with(|| format!("{UNFINISHED}: {error}"));
         }
-        let verdict = judge(Fault::Pulsar { error, topic: &target.topic, schema: None });
+        let error = CopyError::pulsar(&error, &target.topic, None);
         self.monitor.reconnected();
-        self.batches.delivery.fail(id, failure);
-        self.accept(Concern::Producers, verdict);
+        self.tell(bridge::Event::Failed(id, failure));
+        self.on_error(Concern::Producers(target_id), error);
     }
 
-    /// Asks for the schema's version, and says what becomes of the record that needs it.
-    pub(super) fn register(&mut self, id: TargetId, schema: Arc<Schema>) -> Verdict {
-        let target = &mut self.batches.targets[id.0];
-        if let Some((_, cause)) =
-            target.refused_schemas.iter().find(|it| Arc::ptr_eq(&it.0, &schema))
-        {
-            return Verdict::Stop(cause.clone());
+    /// Asks for the schema's version, or gives the reason why the target has just refused it.
+    pub(super) fn register(&mut self, id: TargetId, schema: Arc<Schema>) -> Option<String> {
+        let target = &mut self.targets[id.0];
+        let refused = target.refused_schemas.iter().position(|it| Arc::ptr_eq(&it.0, &schema));
+        if refused.is_none() && target.registering.is_none() {
+            let (client, topic) = (self.pulsar.clone(), target.partition(0));
+            let delay = Backoff::default().delay_after(target.schema_failures);
+            target.registering = Some(self.post.spawn(async move {
+                pause(delay).await;
+                let version = client.register_schema(&topic, &schema).await;
+                Event::Registered(id, schema, version)
+            }));
         }
-        if target.registering.is_some() {
-            return Verdict::Retry(None);
-        }
-        let (client, topic) = (self.pulsar.clone(), target.partition(0));
-        let failures = target.schema_failures;
-        let task = self.post.spawn(async move {
-            back_off(failures).await;
-            let version = client.register_schema(&topic, &schema).await;
-            Event::Registered(id, schema, version)
-        });
-        target.registering = Some(task);
-        Verdict::Retry(None)
+        Some(target.refused_schemas[refused?].1.clone())
     }
 
     pub(super) fn registered(
@@ -182,72 +173,81 @@ impl Worker<'_> {
         schema: Arc<Schema>,
         version: Result<SchemaVersion, pulsar::Error>,
     ) {
-        let target = &mut self.batches.targets[id.0];
+        let target = &mut self.targets[id.0];
         if target.registering.take().is_none() {
             return;
         }
-        match version {
+        match version.map_err(|error| CopyError::pulsar(&error, &target.topic, Some(&schema))) {
             Ok(version) => {
-                target.schema_failures = 0;
-                target.see_version(schema, version);
+                (target.schema_failures, target.opening_schema) = (0, Some(schema.clone()));
+                self.waits.clear(Concern::Schema(id));
+                self.tell(bridge::Event::Registered(id, schema, version));
+            }
+            Err(CopyError { class: ErrorClass::Stop, text }) => {
+                target.refused_schemas.push((schema, text));
+                self.waits.clear(Concern::Schema(id));
             }
             Err(error) => {
                 target.schema_failures += 1;
-                match judge(Fault::Pulsar { error, topic: &target.topic, schema: Some(&schema) }) {
-                    Verdict::Stop(cause) => target.refused_schemas.push((schema, cause)),
-                    other => self.accept(Concern::Schema, other),
-                }
+                self.on_error(Concern::Schema(id), error);
             }
         }
     }
 
     pub(super) fn watch_producers(&mut self) {
-        self.monitor.replayed(std::mem::take(&mut self.batches.replayed));
-        self.watch_receipts();
-        if self.batches.opening.is_empty() && self.is_flowing() {
-            self.waits.clear(Concern::Producers);
-        }
-        if self.batches.targets.iter().all(|target| target.registering.is_none()) {
-            self.waits.clear(Concern::Schema);
-        }
+        self.monitor.replayed(self.bridge.take_replayed());
+        let Self { waits, inputs, bridge, producers, targets, .. } = self;
+        let is_late = producers.late_at.is_some_and(|at| at.elapsed() < Duration::from_millis(500));
+        waits.retain(|concern| match concern {
+            Concern::Receipts => is_late,
+            Concern::Schema(target) => {
+                inputs.writing(target).next().is_some() && targets[target.0].schema_failures > 0
+            }
+            Concern::Producers(target) => inputs.writing(target).any(|id| !bridge.is_running(id)),
+            _ => true,
+        });
     }
 
-    fn watch_receipts(&mut self) {
-        let outlets = self.batches.outlets.iter();
-        let waiting =
-            outlets.filter(|(_, it)| it.frames_sent > 0 && it.heard.elapsed() > SLOW_RECEIPT);
-        let unanswered = |outlet: &Outlet| outlet.producer.unanswered_for(outlet.heard);
-        let Some((id, outlet)) = waiting.max_by_key(|(_, it)| (unanswered(it), it.heard.elapsed()))
-        else {
-            return self.waits.clear(Concern::Receipts);
+    pub(super) fn await_receipt(&mut self, id: ProducerId, silence: Duration) {
+        let Some((target, producer)) = self.producers.open.get(id) else { return };
+        let (broker, topic) = (producer.broker(), &self.targets[target.0].topic);
+        let now = Instant::now();
+        // If the broker is down, and not just slow to read, the connection ends by itself.
+        let is_unread = producer.unanswered_for(now - silence).is_zero();
+        let cause = match is_unread {
+            true => {
+                format!("Pulsar at {broker} is slow to read. {topic} may have a publish rate limit")
+            }
+            false => unconfirmed(broker, topic),
         };
-        let (broker, topic) =
-            (outlet.producer.broker(), &self.batches.targets[outlet.target.0].topic);
-        // The broker has not read the frame yet. If it is down, the connection ends by itself.
-        if unanswered(outlet).is_zero() && outlet.heard.elapsed() < THROTTLED_RECEIPT {
-            return self.waits.clear(Concern::Receipts);
+        if is_unread {
+            self.tell(bridge::Event::Throttled(id));
+            if silence < THROTTLED_RECEIPT {
+                return;
+            }
+            (self.goal.served_at, self.goal.advanced_at) = (now, now);
         }
-        if unanswered(outlet).is_zero() {
-            (self.goal.served_at, self.goal.advanced_at) = (Instant::now(), Instant::now());
-            let cause = format!(
-                "Pulsar at {broker} is slow to read. {topic} may have a publish rate limit"
-            );
-            return self.waits.set(Concern::Receipts, cause);
-        }
-        let cause = format!("Pulsar at {broker} does not confirm what was sent to {topic}");
-        if unanswered(outlet) < SEND_TIMEOUT {
-            return self.waits.set(Concern::Receipts, cause);
-        }
-        outlet.producer.abort_connection();
-        self.lose_producer(id, Failure::Closed, pulsar::Error::Unreachable(cause));
+        self.producers.late_at = Some(now);
+        self.waits.set(Concern::Receipts, cause);
+    }
+
+    pub(super) fn time_out(&mut self, id: ProducerId) {
+        let Some((target, producer)) = self.producers.open.get(id) else { return };
+        let cause = unconfirmed(producer.broker(), &self.targets[target.0].topic);
+        producer.abort_connection();
+        self.lose(id, Failure::Closed, pulsar::Error::Unreachable(cause));
     }
 }
 
-async fn back_off(failures: u32) {
-    if failures > 0 {
-        let backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(1600));
-        tokio::time::sleep(backoff.delay_after(failures)).await;
+/// Even a sleep of no time would wait for the timer's next tick.
+async fn pause(delay: Duration) {
+    if !delay.is_zero() {
+        sleep(delay).await;
     }
+}
+
+fn unconfirmed(broker: &str, topic: &TopicName) -> String {
+    format!("Pulsar at {broker} does not confirm what was sent to {topic}")
 }
 
 /// While only tombstones have been read, a producer opens with the topic's own schema: they need

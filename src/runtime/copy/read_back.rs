@@ -1,13 +1,10 @@
 //! Reads a pipelined lane's frames back from Pulsar, and knows where we are allowed to.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use tracing::warn;
 
-use super::events::{Event, Post};
-use super::target::Target;
-use crate::bridge::{ReadBack, TargetId};
+use crate::bridge::ReadBack;
 use crate::model::TopicName;
 use crate::model::text::shell_word;
 use crate::pulsar::reader::{ReadOptions, Session};
@@ -17,40 +14,7 @@ use crate::pulsar::{self, ServerError};
 /// seconds apart, and one that is missed is only sent again.
 const LONGEST_GAP: Duration = Duration::from_secs(120);
 
-pub struct Rights {
-    pub session: Session,
-    post: Post,
-    /// `None` while the broker is being asked.
-    may_read: HashMap<usize, Option<bool>>,
-}
-
-impl Rights {
-    pub fn new(session: Session, post: Post) -> Self {
-        Self { session, post, may_read: HashMap::new() }
-    }
-
-    /// False until the broker has been seen to allow it.
-    pub fn may_read(&mut self, id: TargetId, target: &Target) -> bool {
-        let ask = || {
-            let (session, topic) = (self.session.clone(), target.topic.clone());
-            let partition = target.partition(0);
-            self.post.spawn_blocking(move || {
-                Some(Event::Readable(id, try_to_read(&session, &topic, &partition)))
-            });
-            None
-        };
-        *self.may_read.entry(id.0).or_insert_with(ask) == Some(true)
-    }
-
-    pub fn answered(&mut self, id: TargetId, answer: Result<bool, pulsar::Error>) {
-        match answer {
-            Ok(may_read) => self.may_read.insert(id.0, Some(may_read)),
-            Err(_) => self.may_read.remove(&id.0),
-        };
-    }
-}
-
-fn try_to_read(
+pub fn try_to_read(
     session: &Session,
     topic: &TopicName,
     partition: &TopicName,

@@ -9,10 +9,10 @@ use tracing::warn;
 use super::Worker;
 use super::events::Event;
 use super::waits::Concern;
+use crate::bridge;
 use crate::config::Source;
 use crate::kafka::{Committed, Error, Log, TopicInfo, TopicPartition};
 use crate::model::Topics;
-use crate::runtime::fault::Fault;
 use crate::runtime::group_check::{Commits, GroupCheck, Objection, is_ours};
 
 const INTERVAL: Duration = Duration::from_secs(3);
@@ -130,7 +130,7 @@ impl Worker<'_> {
             Err(error) => {
                 self.lose_sight_of_lag();
                 self.surveys.hurry();
-                self.suffer(Concern::Survey, Fault::Kafka(error));
+                self.on_error(Concern::Survey, error);
             }
         }
     }
@@ -197,7 +197,7 @@ impl Worker<'_> {
         for (id, input) in &mut self.inputs.by_id {
             input.is_gone = !ids.contains_key(&input.at.topic);
             if let Some(topic_id) = ids.get(&input.at.topic) {
-                self.batches.delivery.see_topic_id(id, *topic_id);
+                self.bridge.handle(Instant::now(), bridge::Event::TopicId(id, *topic_id));
             }
         }
         let source = &self.crew.source;

@@ -1,10 +1,11 @@
 //! What a worker is waiting for, for the log and the readiness probe.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use tracing::{debug, info, warn};
 
-use crate::bridge::TargetId;
+use crate::bridge::{PartitionId, TargetId};
 
 /// A shorter wait is the ordinary cost of a rebalance or of a topic that moves.
 const WORTH_TELLING: Duration = Duration::from_millis(300);
@@ -21,10 +22,11 @@ pub enum Concern {
     Load,
     Seek,
     Commit,
-    Registry,
+    /// The partition's next record.
+    Record(PartitionId),
     Target(TargetId),
-    Producers,
-    Schema,
+    Producers(TargetId),
+    Schema(TargetId),
     Receipts,
 }
 
@@ -69,14 +71,22 @@ impl Waits {
     }
 
     pub fn clear(&mut self, concern: Concern) {
-        self.waits.retain(|wait| wait.concern != concern);
+        self.retain(|other| other != concern);
+    }
+
+    pub fn retain(&mut self, mut lasts: impl FnMut(Concern) -> bool) {
+        self.waits.retain(|wait| lasts(wait.concern));
     }
 
     /// Logs what is news, and returns the cause of the oldest wait.
     pub fn announce(&mut self) -> Option<String> {
         let now = Instant::now();
+        // Many partitions and targets may wait for one thing.
+        let mut told = HashSet::new();
         for wait in self.waits.iter_mut().filter(|wait| wait.tell_at <= now) {
-            warn!("waiting: {}", wait.cause);
+            if told.insert(wait.cause.clone()) {
+                warn!("waiting: {}", wait.cause);
+            }
             (wait.tell_at, self.has_told) = (now + REMINDER, true);
         }
         if self.waits.is_empty() && std::mem::take(&mut self.has_told) {

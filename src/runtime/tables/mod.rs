@@ -37,7 +37,7 @@ mod transaction;
 pub use checkpoint::{is_mirrored, trial_run};
 pub use crew::{StageOptions, run, stranger};
 pub use obstacles::obstacles;
-pub use outbox::{Outbox, Outputs};
+pub use outbox::Outbox;
 pub use own_topics::trim_outbox;
 pub use pipeline::Preview;
 pub use plan::{bridge_source, input_topics, outbox_group, output_formats, target_topic};

@@ -245,16 +245,17 @@ impl<'a> Entry<'a> {
 }
 
 impl Outputs<'_> {
-    pub fn len(&self) -> usize {
-        self.entries.len()
-    }
-
     pub fn is_dead_letter(&self) -> bool {
         self.is_dead_letter
     }
+}
 
-    /// `index` must be below [`Self::len`].
-    pub fn get(&mut self, index: usize) -> Message<'_> {
+impl crate::bridge::Messages for Outputs<'_> {
+    fn count(&self) -> usize {
+        self.entries.len()
+    }
+
+    fn message(&mut self, index: usize) -> Message<'_> {
         let entry = &self.entries[index];
         self.properties.clear();
         entry

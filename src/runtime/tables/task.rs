@@ -34,6 +34,8 @@ const SURVEY_INTERVAL: Duration = Duration::from_secs(3);
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(600);
 
 pub(super) struct Task<'a> {
+    /// A record at which the task is paused is counted once.
+    last_bad: Option<String>,
     assignment: &'a Assignment<'a>,
     keeps_store: bool,
     probe: Probe,
@@ -80,7 +82,7 @@ enum Step {
     Taken,
     /// Nothing can be done until Kafka or the registry answers.
     Waiting {
-        for_registry: Option<String>,
+        cause: Option<String>,
     },
     /// The next record cannot be passed. All before it can still be committed.
     Blocked(String),
@@ -125,6 +127,7 @@ impl<'a> Task<'a> {
         transactions.follow(OwnTopic::Outbox, outbox_log.end);
         let (formats, metadata) = (&plan.connector.formats, plan.connector.metadata);
         let mut task = Self {
+            last_bad: None,
             assignment,
             keeps_store: !directory.is_temporary,
             probe,
@@ -169,12 +172,12 @@ impl<'a> Task<'a> {
         if self.inputs.has_moved || self.pipeline.store.unlogged_bytes() > 0 {
             self.open.get_or_insert_default();
         }
-        let for_registry = match step {
+        let cause = match step {
             Step::Blocked(cause) => return self.close(Halt::Fatal(cause)),
-            Step::Waiting { ref for_registry } => for_registry.clone(),
+            Step::Waiting { ref cause } => cause.clone(),
             Step::Taken => None,
         };
-        if status.wait_for(for_registry.or_else(|| self.inputs.waiting_for.clone())).is_err() {
+        if status.wait_for(cause.or_else(|| self.inputs.waiting_for.clone())).is_err() {
             return self.close(Halt::Stopped);
         }
         self.inputs.serve()?;
@@ -207,7 +210,7 @@ impl<'a> Task<'a> {
             return Ok(Step::Taken);
         }
         let Some((lane, item)) = self.inputs.peek()? else {
-            return Ok(Step::Waiting { for_registry: None });
+            return Ok(Step::Waiting { cause: None });
         };
         let mut headers = SmallVec::new();
         let headers_read = item.headers(&mut headers);
@@ -238,7 +241,7 @@ impl<'a> Task<'a> {
             Err(PushError::Store(error)) => return Err(error.into()),
             Err(PushError::Convert(ConvertError::Fatal(cause))) => return Ok(Step::Blocked(cause)),
             Err(PushError::Convert(ConvertError::Pending { waiting_for })) => {
-                return Ok(Step::Waiting { for_registry: waiting_for });
+                return Ok(Step::Waiting { cause: waiting_for });
             }
             Err(PushError::Convert(ConvertError::Bad(bad))) => {
                 let what = format!(
@@ -250,9 +253,14 @@ impl<'a> Task<'a> {
                 let Assignment { plan, number, .. } = *self.assignment;
                 let is_ours = plan.feeds[lane.feed].reports_bad_records
                     && plan.task_of(lane.at.partition) == number;
-                self.open.get_or_insert_default().bad.extend(is_ours.then_some(bad.kind));
+                if self.last_bad.replace(what.clone()).as_ref() != Some(&what) {
+                    self.open.get_or_insert_default().bad.extend(is_ours.then_some(bad.kind));
+                }
                 match plan.connector.errors {
-                    ErrorPolicy::Stop | ErrorPolicy::Pause => {
+                    ErrorPolicy::Pause => {
+                        return Ok(Step::Waiting { cause: Some(format!("paused at a {what}")) });
+                    }
+                    ErrorPolicy::Stop => {
                         let cure = "To pass it, set errors.policy to skip or dead-letter";
                         return Ok(Step::Blocked(format!("{what}. {cure}")));
                     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use crate::bridge::Side;
+use crate::bridge::Output;
 use crate::config::Connector;
 use crate::model::TopicName;
 use crate::pulsar::admin::TopicFacts;
@@ -16,7 +16,7 @@ pub struct Keeper<'a> {
     pub connector: &'a Connector,
     pub client: &'a Client,
     pub topic: &'a TopicName,
-    pub side: Side,
+    pub output: Output,
     pub facts: &'a TopicFacts,
     /// The topic did not exist until we came.
     pub is_new: bool,
@@ -35,7 +35,7 @@ impl Keeper<'_> {
         Keeping::of(
             self.connector.keeping(),
             self.topic,
-            self.side == Side::DeadLetters,
+            self.output == Output::DeadLetters,
             self.facts,
             self.is_new,
         )
@@ -133,7 +133,7 @@ impl Keeper<'_> {
     /// Lets go of messages that are older than Kafka's `retention`, but never of a dead letter.
     /// A failure only keeps them longer.
     pub async fn move_on(&self, partitions: u32, retention: Option<Duration>) {
-        let (topic, age) = (self.topic, retention.filter(|_| self.side == Side::Target));
+        let (topic, age) = (self.topic, retention.filter(|_| self.output == Output::Target));
         let step = async |partition| Ok(keeping::move_on(self.client, partition, age).await.err());
         let failures = on_each(topic.each_partition(partitions), step).await;
         let is_worth_telling = |error: &Error| {

@@ -12,10 +12,12 @@ use super::Worker;
 use super::events::Event;
 use super::target::Target;
 use super::waits::Concern;
-use crate::bridge::{Side, TargetId};
+use crate::bridge::{self, Output, Settings, TargetId};
+use crate::config::Connector;
+use crate::convert::format;
 use crate::model::TopicName;
 use crate::pulsar;
-use crate::runtime::fault::{Fault, judge};
+use crate::runtime::error::CopyError;
 
 const COUNT_INTERVAL: Duration = Duration::from_secs(10);
 const COUNT_RETRY: Duration = Duration::from_secs(1);
@@ -26,31 +28,32 @@ impl Worker<'_> {
     pub(super) fn target_for(
         &mut self,
         topic: TopicName,
-        side: Side,
+        output: Output,
         kafka_topic: &str,
     ) -> TargetId {
-        let targets = &mut self.batches.targets;
-        if let Some(known) = targets.iter().position(|it| it.topic == topic && it.side == side) {
+        let targets = &mut self.targets;
+        if let Some(known) = targets.iter().position(|it| it.topic == topic && it.output == output)
+        {
             return TargetId(known);
         }
         let (connector, clients) = (
             (self.crew.connector.clone(), &*self.crew.terms.connectors),
             (self.pulsar.clone(), self.member.probe()),
         );
-        let setup = Setup::new(connector, clients, (topic.clone(), side), kafka_topic);
-        let mut target = Target::new(topic, side, Arc::new(setup));
-        if side == Side::Target && self.crew.connector.table.is_none() {
+        let setup = Setup::new(connector, clients, (topic.clone(), output), kafka_topic);
+        let mut target = Target::new(topic, output, Arc::new(setup));
+        if output == Output::Target && self.crew.connector.table.is_none() {
             target.opening_schema = self.crew.connector.formats.fixed_schema().flatten();
         }
         targets.push(target);
-        let id = self.batches.delivery.add_target();
+        let id = self.bridge.add_target(settings(&self.crew.connector, output));
         self.count_partitions(id);
         id
     }
 
     /// Asked again and again, which also shows whether Pulsar is up while nothing is sent.
     pub(super) fn count_partitions(&mut self, id: TargetId) {
-        let target = &mut self.batches.targets[id.0];
+        let target = &mut self.targets[id.0];
         let (setup, asked) = (target.setup.clone(), Instant::now());
         let task =
             self.post.spawn(async move { Event::Counted(id, asked, setup.partitions().await) });
@@ -63,8 +66,8 @@ impl Worker<'_> {
         asked: Instant,
         count: Result<u32, pulsar::Error>,
     ) {
-        let interval = TENDING_INTERVAL.max(Duration::from_secs(self.batches.targets.len() as u64));
-        let target = &mut self.batches.targets[id.0];
+        let interval = TENDING_INTERVAL.max(Duration::from_secs(self.targets.len() as u64));
+        let target = &mut self.targets[id.0];
         if target.counting.take_if(|(_, latest)| *latest == asked).is_none() {
             return;
         }
@@ -72,33 +75,33 @@ impl Worker<'_> {
         match count {
             Ok(count) => {
                 target.partitions = Some(count);
-                target.traits = target.setup.traits();
-                target.addresses = target.setup.owner().into_iter().collect();
+                target.owner = target.setup.owner();
+                let mut traits = target.setup.traits();
+                // A dead letter is never bad.
+                traits.is_compacted &= target.output == Output::Target;
                 if target.tending.is_none() && target.topic.persistent {
                     let setup = target.setup.clone();
                     target.tending =
                         Some(self.post.spawn(async move { setup.tend(interval).await }));
                 }
                 self.waits.clear(Concern::Target(id));
-                self.batches.delivery.count_pulsar_partitions(id, count);
+                self.tell(bridge::Event::Counted(id, count, traits));
             }
             Err(error) => {
-                let verdict = judge(Fault::Pulsar { error, topic: &target.topic, schema: None });
-                self.accept(Concern::Target(id), verdict);
+                let error = CopyError::pulsar(&error, &target.topic, None);
+                self.on_error(Concern::Target(id), error);
             }
         }
     }
 
     pub(super) fn watch_targets(&mut self) {
         let now = Instant::now();
-        for id in (0..self.batches.targets.len()).map(TargetId) {
-            let target = &mut self.batches.targets[id.0];
+        for id in (0..self.targets.len()).map(TargetId) {
+            let target = &mut self.targets[id.0];
             if target.counting.is_some() || target.count_at > now {
                 continue;
             }
-            target.forget_old_refusal();
-            let mut assignments = self.inputs.by_id.values().map(|input| input.assignment);
-            if assignments.any(|it| it.target == id || it.dead_letters == Some(id)) {
+            if self.inputs.writing(id).next().is_some() {
                 self.count_partitions(id);
             } else {
                 // Asking about a topic that is no longer written could create it again.
@@ -106,5 +109,19 @@ impl Worker<'_> {
                 self.waits.clear(Concern::Target(id));
             }
         }
+    }
+}
+
+fn settings(connector: &Connector, output: Output) -> Settings {
+    let Connector { guarantee, formats, table, producer, routing, .. } = connector;
+    Settings {
+        guarantee: *guarantee,
+        splits_records: table.is_some() || formats.delimiter_of(format::Side::Value).is_some(),
+        pins_partition_count: table.is_some(),
+        routing: *routing,
+        batching: producer.batching,
+        chunking: producer.chunking || output == Output::DeadLetters,
+        compression: producer.compression,
+        is_compression_chosen: producer.is_compression_chosen,
     }
 }

@@ -10,14 +10,14 @@ use tracing::{debug, warn};
 
 use super::keeper::{Keeper, Subscription};
 use super::sources::SourceRetention;
-use crate::bridge::Side;
+use crate::bridge::Output;
+use crate::bridge::TargetTraits;
 use crate::config::{Connector, NewPartitions};
 use crate::kafka::{self, Probe};
 use crate::model::{Guarantee, TopicName};
 use crate::pulsar::admin::{NewRetention, NewTopic, TopicFacts};
 use crate::pulsar::keeping::{self, SUBSCRIPTION};
 use crate::pulsar::{Client, Error, ServerError};
-use crate::runtime::copy::target::TargetTraits;
 use crate::security::AccessError;
 
 /// How long a server is waited for that a run can do without.
@@ -33,7 +33,7 @@ pub struct Setup {
     client: Client,
     probe: Probe,
     topic: TopicName,
-    side: Side,
+    output: Output,
     /// The first Kafka topic that was copied to it.
     kafka_topic: String,
     /// When the last preparation began, and the partition count that it found.
@@ -60,13 +60,23 @@ impl Setup {
     pub fn new(
         (connector, all): (Arc<Connector>, &[Arc<Connector>]),
         (client, probe): (Client, Probe),
-        (topic, side): (TopicName, Side),
+        (topic, output): (TopicName, Output),
         kafka_topic: &str,
     ) -> Self {
         let (kafka_topic, prepared, known) = (kafka_topic.into(), None.into(), Mutex::default());
         let others = all.iter().filter(|it| !Arc::ptr_eq(it, &connector));
         let other_writers = others.filter(|it| it.is_known_to_write(&topic)).cloned().collect();
-        Self { connector, other_writers, client, probe, topic, side, kafka_topic, prepared, known }
+        Self {
+            connector,
+            other_writers,
+            client,
+            probe,
+            topic,
+            output,
+            kafka_topic,
+            prepared,
+            known,
+        }
     }
 
     pub fn traits(&self) -> TargetTraits {
@@ -240,7 +250,7 @@ impl Setup {
         else {
             return Ok(());
         };
-        let is_target = self.side == Side::Target;
+        let is_target = self.output == Output::Target;
         let partitions = match wanted.partitions {
             _ if !is_target => 0,
             NewPartitions::Count(count) => count,
@@ -301,13 +311,13 @@ impl Setup {
     }
 
     fn keeper<'a>(&'a self, known: &'a Known) -> Keeper<'a> {
-        let (Self { connector, client, topic, .. }, side) = (self, self.side);
-        Keeper { connector, client, topic, side, facts: &known.facts, is_new: known.is_new }
+        let (Self { connector, client, topic, .. }, output) = (self, self.output);
+        Keeper { connector, client, topic, output, facts: &known.facts, is_new: known.is_new }
     }
 
     async fn learn_sources(&self) {
         let outcome = insist(|| self.refresh_sources(), |error| error.is_retriable()).await;
-        let is_used = self.connector.keep_messages && self.side == Side::Target;
+        let is_used = self.connector.keep_messages && self.output == Output::Target;
         if let (Err(error), true) = (outcome, is_used) {
             let topic = &self.topic;
             warn!(
@@ -317,14 +327,15 @@ impl Setup {
     }
 
     async fn refresh_sources(&self) -> Result<(), kafka::Error> {
-        if self.side == Side::DeadLetters && self.connector.create_topic.is_none() {
+        if self.output == Output::DeadLetters && self.connector.create_topic.is_none() {
             return Ok(());
         }
         let (probe, connector) = (self.probe.clone(), self.connector.clone());
-        let (topic, side, kafka_topic) = (self.topic.clone(), self.side, self.kafka_topic.clone());
+        let (topic, output, kafka_topic) =
+            (self.topic.clone(), self.output, self.kafka_topic.clone());
         let others = self.other_writers.clone();
         let ask = move || {
-            let own = SourceRetention::ask(&probe, &connector, (&topic, side), &kafka_topic)?;
+            let own = SourceRetention::ask(&probe, &connector, (&topic, output), &kafka_topic)?;
             others.iter().try_fold(own, |kept, other| kept.shared_with(other, &topic))
         };
         if let Ok(sources) = tokio::task::spawn_blocking(ask).await {

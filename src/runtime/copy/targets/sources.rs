@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::bridge::Side;
+use crate::bridge::Output;
 use crate::config::Connector;
 use crate::kafka::{Buffers, Error, Probe, TopicInfo, TopicSettings};
 use crate::model::{Retention, TopicName};
@@ -23,15 +23,15 @@ impl SourceRetention {
     pub fn ask(
         probe: &Probe,
         connector: &Connector,
-        (target, side): (&TopicName, Side),
+        (target, output): (&TopicName, Output),
         kafka_topic: &str,
     ) -> Result<Self, Error> {
         let is_only_source = connector.table.is_none()
-            && side == Side::Target
+            && output == Output::Target
             && connector.target.0.contains("{topic}");
         let topics = match is_only_source {
             true => probe.describe(&[kafka_topic])?,
-            false => sources_of(probe, connector, (target, side))?,
+            false => sources_of(probe, connector, (target, output))?,
         };
         Self::of(probe, connector, &topics)
     }
@@ -56,7 +56,8 @@ impl SourceRetention {
     /// Blocks. Keeps messages for as long as `other`, which writes to `target` too, needs them.
     pub fn shared_with(self, other: &Connector, target: &TopicName) -> Result<Self, Error> {
         let probe = Probe::new(&other.source.client, &other.source.group_id, Buffers::within(0))?;
-        let theirs = Self::of(&probe, other, &sources_of(&probe, other, (target, Side::Target))?)?;
+        let theirs =
+            Self::of(&probe, other, &sources_of(&probe, other, (target, Output::Target))?)?;
         Ok(Self {
             time: self.time.zip(theirs.time).map(|(a, b)| a.max(b)),
             bytes: self.bytes.zip(theirs.bytes).and_then(|(a, b)| a.checked_add(b)),
@@ -81,16 +82,16 @@ impl SourceRetention {
 fn sources_of(
     probe: &Probe,
     connector: &Connector,
-    (target, side): (&TopicName, Side),
+    (target, output): (&TopicName, Output),
 ) -> Result<Vec<TopicInfo>, Error> {
     if connector.table.is_some() {
         return probe.describe(&tables::input_topics(connector));
     }
     let mut topics = probe.describe_matching(&connector.source.topics)?;
     topics.retain(|topic| {
-        let written = match side {
-            Side::Target => connector.target_of(&topic.name).ok(),
-            Side::DeadLetters => connector.dead_letter_topic_of(&topic.name).ok().flatten(),
+        let written = match output {
+            Output::Target => connector.target_of(&topic.name).ok(),
+            Output::DeadLetters => connector.dead_letter_topic_of(&topic.name).ok().flatten(),
         };
         written.as_ref() == Some(target)
     });

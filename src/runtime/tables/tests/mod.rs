@@ -8,6 +8,7 @@ use super::halt::Halt;
 use super::outbox::{OutboxError, Packer, delivered_below};
 use super::plan::{Names, Plan};
 use super::*;
+use crate::bridge::Messages as _;
 use crate::config::{Connector, Loader};
 use crate::kafka::{Committed, TopicInfo, TopicPartition};
 use crate::model::{Key, Message, Properties, Record, Schema, SchemaKind};
@@ -126,10 +127,10 @@ fn unpack(pack: &[u8]) -> Result<Vec<String>, OutboxError> {
         Record { topic: "t", partition: 0, offset: 0, timestamp: None, key, value, headers: &[] };
     let mut outbox = Outbox::owned_by(7);
     let mut outputs = outbox.read(&record)?;
-    let count = outputs.len();
+    let count = outputs.count();
     let describe = |index| {
         let is_dead = outputs.is_dead_letter();
-        let Message { key, payload, properties, event_time_ms, schema } = outputs.get(index);
+        let Message { key, payload, properties, event_time_ms, schema } = outputs.message(index);
         assert_eq!(properties.iter().count(), 2);
         let (first, schema) = (properties.iter().next().unwrap(), schema.map(|it| &it.name));
         format!(

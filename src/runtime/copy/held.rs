@@ -1,0 +1,114 @@
+//! A record that cannot be taken: its partition waits or pauses, or the connector stops.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Worker;
+use super::waits::Concern;
+use crate::bridge::{Offered, PartitionId, TargetId};
+use crate::config::ErrorPolicy;
+use crate::convert::message::ConvertError;
+use crate::kafka::ErrorCode;
+use crate::model::{Backoff, ErrorClass, Schema};
+use crate::runtime::error::CopyError;
+
+const PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
+
+/// Why a record stays where it is.
+pub enum Hold {
+    Wait,
+    Full,
+    UnknownSchema(TargetId, Arc<Schema>),
+    Unreadable(ErrorCode, String),
+    Error(ConvertError),
+}
+
+/// A partition's wait at a record, where the operator is told of it.
+pub struct Held {
+    pub retry_at: Instant,
+    /// How often `errors.policy: pause` has held the record.
+    pauses: u32,
+}
+
+impl Worker<'_> {
+    #[cold]
+    pub(super) fn hold(&mut self, id: PartitionId, offset: i64, hold: Hold) -> Offered {
+        let pauses = matches!(self.crew.connector.errors, ErrorPolicy::Pause);
+        let (error, may_pause) = match hold {
+            Hold::Wait => return Offered::Waits,
+            Hold::Full => return Offered::Full,
+            Hold::UnknownSchema(target, schema) => match self.register(target, schema) {
+                Some(refusal) => (ConvertError::Fatal(refusal), true),
+                None => return Offered::Waits,
+            },
+            Hold::Unreadable(code, why) => {
+                let input = &mut self.inputs.by_id[id];
+                let error = self.member.fetch_error(&input.at, offset, code, &why);
+                if error.is_retriable() {
+                    // librdkafka fetches again by itself.
+                    input.motion.fetch_error = Some(error.with_hint());
+                    return Offered::Done;
+                }
+                (ConvertError::Fatal(error.with_hint()), false)
+            }
+            Hold::Error(error) => {
+                let is_bad = error.class() == ErrorClass::BadRecord;
+                (error, is_bad)
+            }
+        };
+        let input = &mut self.inputs.by_id[id];
+        let held = input.held.get_or_insert(Held { retry_at: Instant::now(), pauses: 0 });
+        let at = &input.at;
+        let (cause, hint) = match error {
+            ConvertError::Pending { waiting_for } => {
+                waiting_for.into_iter().for_each(|it| self.waits.set(Concern::Record(id), it));
+                return Offered::Waits;
+            }
+            // All before the record comes first, with whatever recovery that takes.
+            _ if !self.bridge.drain(id) => return Offered::Waits,
+            ConvertError::Fatal(cause) => (format!("{at} offset {offset}: {cause}"), ""),
+            ConvertError::Bad(bad) => {
+                if held.pauses == 0 {
+                    self.monitor.bad(bad.kind);
+                }
+                let hint = ". To go on past such records, set errors.policy to dead-letter or skip";
+                (format!("the bad record of {at} offset {offset}: {bad}"), hint)
+            }
+        };
+        if pauses && may_pause {
+            held.pauses += 1;
+            held.retry_at = Instant::now() + PAUSES.delay_after(held.pauses);
+            // The next try asks Pulsar again.
+            self.targets[input.assignment.target.0].refused_schemas.clear();
+            let cause = format!("paused at {cause}{hint}");
+            self.crew.pause(at, Some(cause.clone()));
+            self.waits.set(Concern::Record(id), cause);
+        } else {
+            self.fail(format!("stopped at {cause}{hint}"));
+        }
+        Offered::Waits
+    }
+
+    /// The target has refused the schema that a producer was to open with.
+    pub(super) fn pause_at_schema(&mut self, target: TargetId, refusal: &CopyError) {
+        // With the topic's own schema, only the records that need the refused one will wait.
+        if self.learns_schemas() && self.targets[target.0].opening_schema.take().is_some() {
+            return;
+        }
+        for id in self.inputs.writing(target).collect::<Vec<_>>() {
+            let input = &mut self.inputs.by_id[id];
+            input.held.get_or_insert(Held { retry_at: Instant::now(), pauses: 0 });
+            self.crew.pause(&input.at, Some(format!("paused at {}: {refusal}", input.at)));
+        }
+    }
+
+    /// The record has been taken, or its partition has gone.
+    #[cold]
+    pub(super) fn end_hold(&mut self, id: PartitionId) {
+        if let Some(input) = self.inputs.by_id.get_mut(id) {
+            input.held = None;
+            self.crew.pause(&input.at, None);
+        }
+        self.waits.clear(Concern::Record(id));
+    }
+}

@@ -170,6 +170,7 @@ COLUMNS = {
     "mb_per_s": ("MB/s", ".0f"),
     "cpu_us_per_record": ("CPU µs a record", ".2f"),
     "peak_mib": ("Peak MiB", ".0f"),
+    "seconds": ("Seconds", ".1f"),
     "p50_ms": ("Median ms", ".1f"),
     "p99_ms": ("99% ms", ".1f"),
 }

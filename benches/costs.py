@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from harness.route import EFFECTIVELY_ONCE
+from harness.route import AT_LEAST_ONCE, EFFECTIVELY_ONCE
 from stand import Figures, Stand
 
 HEADERS = [(f"header-{index}", b"h" * 1000) for index in range(30)]
@@ -39,8 +39,21 @@ def partitions(stand: Stand) -> Iterator[Figures]:
         stand.kafka.delete(topic)
 
 
+def start(stand: Stand) -> Iterator[Figures]:
+    """How long a new group takes to copy a record from each of many partitions."""
+    count = stand.scaled(2000)
+    topic = stand.kafka.topic(count)
+    stand.kafka.produce(topic, ({"value": bytes(1000), "partition": n} for n in range(count)))
+    with stand.distant(round_trip=0.05, carries_pulsar=False) as link:
+        for name, guarantee in {"": AT_LEAST_ONCE, ", exactly once": EFFECTIVELY_ONCE}.items():
+            label = f"{count:,} partitions, 50 ms{name}"
+            yield stand.cost(label, topic, count, link=link, processingGuarantees=guarantee)
+    stand.kafka.delete(topic)
+
+
 CASES: dict[str, Callable[[Stand], Iterable[Figures]]] = {
     "headers": headers,
     "zeros": zeros,
     "partitions": partitions,
+    "start": start,
 }

@@ -52,6 +52,7 @@ class Figures:
     records_per_s: float | None = None
     mb_per_s: float | None = None
     cpu_us_per_record: float | None = None
+    seconds: float | None = None
     p50_ms: float | None = None
     p99_ms: float | None = None
 
@@ -128,15 +129,17 @@ class Stand:
         return topic
 
     @contextmanager
-    def distant(self, round_trip: float) -> Iterator[Link]:
+    def distant(self, round_trip: float, carries_pulsar: bool = True) -> Iterator[Link]:
         ports = self.servers.ports
         with (
             Proxy(ports.kafka_behind_proxy, ports.kafka_proxy, round_trip) as kafka,
             Proxy(self._pulsar_behind_proxy, ports.pulsar_proxy, round_trip) as broker,
         ):
-            yield Link(kafka.address, f"pulsar://{broker.address}")
+            yield Link(
+                kafka.address, f"pulsar://{broker.address}" if carries_pulsar else self.plain.pulsar
+            )
         # Brokers redirect their clients, which would go unnoticed and flatter the figures.
-        if min(kafka.carried, broker.carried) < 2**20:
+        if kafka.carried < 2**20 or (carries_pulsar and broker.carried < 2**20):
             raise RuntimeError("the records went round a proxy")
 
     def race(
@@ -180,13 +183,17 @@ class Stand:
         )
 
     def cost(self, label: str, topic: str, messages: int, **options: Any) -> Figures:
-        """The CPU and the peak memory of a whole copy, start-up included."""
+        """The time, the CPU and the peak memory of a whole copy, start-up included."""
         with self._running(topic, **options) as (process, target):
-            meter = _Meter(process)
+            meter, started = _Meter(process), time.monotonic()
             samples = self._samples(label, process, meter, target)
             last = next(it for it in samples if it.messages >= messages)
         return Figures(
-            label, OURS, meter.peak_mib, cpu_us_per_record=last.cpu_seconds / messages * 1e6
+            label,
+            OURS,
+            meter.peak_mib,
+            cpu_us_per_record=last.cpu_seconds / messages * 1e6,
+            seconds=last.seconds - started,
         )
 
     def _samples(

@@ -93,7 +93,8 @@ impl Bridge {
         {
             return Err(Refusal::EmptyValue);
         }
-        // The broker acknowledges a message a little over its limit, and Java consumers then skip it.
+        // The broker acknowledges a message a little over its limit, and Java consumers then skip
+        // it.
         if Batch::frame_size_bound(0, message) <= target.frame_room() {
             return Ok(());
         }

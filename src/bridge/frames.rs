@@ -84,8 +84,8 @@ impl Bridge {
 
     fn may_send(&self, producer: &Producer) -> bool {
         let Some((next, contents)) = producer.queued.front() else { return false };
-        // The first receipt closes the producer to look for its mark, and a refusal of a frame
-        // behind it would go unheard.
+        // The first receipt closes the producer to look for its last sequence id, and a refusal of
+        // a frame behind it would go unheard.
         let is_on_trial = producer.lane.is_some()
             && self.targets[producer.target.0].deduplication != Proof::Found;
         // A duplicate goes alone too: its receipt is sent at once, and would overtake others.
@@ -115,10 +115,11 @@ impl Bridge {
         let is_duplicate = matches!(receipt, Receipt::Duplicate(_));
         let is_due = |(frame, contents): &mut (Sent, Contents)| {
             frame.lowest_sequence_id == sequence_id
-                && (contents.is_duplicate() == is_duplicate || !Rule::SkipBelowMark.holds())
+                && (contents.is_duplicate() == is_duplicate || !Rule::SkipDuplicates.holds())
         };
         if !producer.in_flight.front_mut().is_some_and(is_due) {
-            // The broker's mark is not what it said, so it may hide records that it does not have.
+            // The broker's last sequence id is not what it said, so it may hide records that it
+            // does not have.
             let lane = producer.lane;
             if let Some((partition, _)) = lane {
                 self.distrust_last_ids(partition, Notice::StoredPastRefusal);
@@ -188,7 +189,7 @@ impl Bridge {
     }
 
     /// Takes a new generation and commits it at once: until then, a crash would leave the next
-    /// owner trusting a mark with a hole below it.
+    /// owner trusting a last sequence id with a hole below it.
     pub(super) fn distrust_last_ids(&mut self, id: PartitionId, why: Notice) {
         let generation = self.new_generation();
         let partition = &mut self.partitions[id];

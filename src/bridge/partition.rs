@@ -61,11 +61,11 @@ pub(super) struct Lane {
     pub done: u64,
     /// Ids up to this are at the broker, as far as the open producer was told.
     pub last_sequence_id: u64,
-    /// Whether the broker has stored a frame under the present name, and so owes a mark.
+    /// Whether the broker has stored a frame under the present name, and so owes a last sequence id.
     pub has_stored: bool,
     /// Ids that need no sending, because they were seen in the target.
     pub read_back: ReadBack,
-    /// The mark may hide a hole, so only [`Self::read_back`] counts.
+    /// The last sequence id may hide a hole, so only [`Self::read_back`] counts.
     pub may_hide_hole: bool,
 }
 
@@ -89,7 +89,7 @@ pub(super) struct Partition {
     pub rewind: Option<i64>,
     /// Past all that this owner may have sent. Under `ATMOST_ONCE`, the offset to commit.
     pub taken_until: i64,
-    /// Past all that former owners may have sent, where no marks can tell.
+    /// Past all that former owners may have sent, where no last sequence ids can tell.
     pub inherited_until: i64,
     /// Nothing has been read since the last [`Command::Read`].
     pub just_sought: bool,
@@ -495,13 +495,13 @@ impl Bridge {
     pub(super) fn due_partition_count(&self, id: PartitionId) -> Option<u32> {
         let (stored, actual) = self.other_partition_count(id)?;
         let partition = &self.partitions[id];
-        let is_past_marks = || {
+        let is_past_lanes = || {
             let next = partition.position.map_or(0, |position| position.offset);
             partition.sequence_id(next, 0) > partition.highest_id()
                 && next >= partition.unsent_from()
-                || !Rule::KeepCountUntilPastMarks.holds()
+                || !Rule::KeepCountUntilPastLanes.holds()
         };
-        (has_shrunk(stored, actual) || !partition.settings.pins_partition_count && is_past_marks())
+        (has_shrunk(stored, actual) || !partition.settings.pins_partition_count && is_past_lanes())
             .then_some(actual)
     }
 

@@ -63,7 +63,7 @@ pub(super) struct Span {
 /// What a frame's receipt would confirm.
 #[derive(Debug, Default)]
 pub(super) struct Contents {
-    /// Includes records that were left out for being below the mark.
+    /// Includes records that were left out for being below the last sequence id.
     pub spans: SmallVec<[Span; 1]>,
     pub messages: usize,
     /// When its first record was taken.
@@ -72,7 +72,7 @@ pub(super) struct Contents {
 }
 
 impl Contents {
-    /// A frame that only proves a mark, and that the broker should drop as a duplicate.
+    /// A frame that only proves a last sequence id, and that the broker should drop as a duplicate.
     pub fn is_duplicate(&self) -> bool {
         self.messages == 0 && !self.spans.is_empty()
     }

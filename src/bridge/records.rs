@@ -36,16 +36,18 @@ pub enum Output {
 pub(super) struct Slot {
     pub producer: ProducerId,
     pub sequence_id: u64,
-    /// The broker's mark covers the message, so it is left out of the batch. If the batch is still
-    /// empty when it is sealed, the last such message is sent alone, to prove the mark.
+    /// The broker's last sequence id covers the message, so it is left out of the batch. If the
+    /// batch is still empty when it is sealed, the last such message is sent alone, to prove the
+    /// last sequence id.
     pub is_duplicate: bool,
     span: Span,
 }
 
 impl Slot {
-    /// A broker that recovers takes its mark from any chunk, so only the last may raise it.
+    /// A broker that recovers takes its last sequence id from any chunk, so only the last may raise
+    /// it.
     pub fn chunk_sequence_id(&self, is_last: bool) -> u64 {
-        self.sequence_id - u64::from(!is_last && Rule::EarlyChunksKeepMark.holds())
+        self.sequence_id - u64::from(!is_last && Rule::EarlyChunksKeepLastId.holds())
     }
 }
 
@@ -148,7 +150,7 @@ impl Bridge {
         let partition = &self.partitions[id];
         let is_in_a_lane = partition.sequence_id(offset, 0) <= partition.highest_id()
             || offset < partition.taken_until;
-        if is_in_a_lane && Rule::RenewOnEpochBelowMark.holds() {
+        if is_in_a_lane && Rule::RenewOnEpochInLane.holds() {
             if !self.drain(id) {
                 return Admission::Wait;
             }
@@ -174,8 +176,9 @@ impl Bridge {
         self.interrupt(id);
     }
 
-    /// Whether the admitted record may go to `output` now. A mark on one output then proves that every
-    /// earlier record is on some output, even if it would be judged otherwise today.
+    /// Whether the admitted record may go to `output` now. A last sequence id on one topic then
+    /// proves that every earlier record is on one of the two topics, even if it would be found
+    /// otherwise today.
     #[inline]
     pub(super) fn turn_to(&mut self, id: PartitionId, output: Output) -> bool {
         if self.partitions[id].output != output
@@ -219,7 +222,7 @@ impl Bridge {
         };
         let lane = &partition.lanes[lane_index];
         let last_id = partition.sequence_id(offset, index);
-        let is_duplicate = last_id <= lane.last_sequence_id && Rule::SkipBelowMark.holds();
+        let is_duplicate = last_id <= lane.last_sequence_id && Rule::SkipDuplicates.holds();
         if last_id <= lane.done
             || lane.read_back.holds(last_id)
             || is_duplicate && !Rule::ProveSkippedRecords.holds()

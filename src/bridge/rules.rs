@@ -6,11 +6,11 @@ pub enum Rule {
     /// An offset is committed only when all before it has a receipt.
     CommitAfterReceipt,
     /// A lane has one frame in flight. The broker stores what follows a frame that it refuses, and
-    /// its mark then hides the hole.
+    /// its last sequence id then hides the hole.
     OneFrameInFlight,
     /// A lane has more only once a commit says so.
     CommitBeforePipelining,
-    /// The mark of such a lane is not trusted: its frames are read back.
+    /// The last sequence id of such a lane is not trusted: its frames are read back.
     ReadBackPipelined,
     /// Where many frames are in flight, one larger than any that its producer has had stored goes
     /// alone, so that a topic's size limit cannot reorder them.
@@ -27,27 +27,29 @@ pub enum Rule {
     RenewOnOtherTopic,
     /// Another target, routing or splitting starts a new generation.
     RenewOnOtherFingerprint,
-    /// A record below the mark that was not read back starts a new generation.
+    /// A record below the last sequence id that was not read back starts a new generation.
     RenewAtHole,
     /// A log that ends or diverges before our position starts a new generation.
     RenewOnRewoundLog,
-    /// So does a record of a new leader epoch at or below a mark.
-    RenewOnEpochBelowMark,
+    /// So does a record of a new leader epoch at or below a last sequence id.
+    RenewOnEpochInLane,
     /// All is drained and committed before a new epoch's records are sent.
     CommitBeforeNewEpoch,
     /// The stored Pulsar partition count is kept until past all that may have been sent.
-    KeepCountUntilPastMarks,
+    KeepCountUntilPastLanes,
     /// A count below the stored one is asked for again: another member may have seen a later one.
     RecountBeforeShrinking,
-    /// No frame straddles the mark: the broker compares only its lowest id.
-    SkipBelowMark,
-    /// A mark can fall, so records below it count only after a receipt of the same opening.
+    /// No frame straddles the last sequence id: the broker compares only its lowest id.
+    SkipDuplicates,
+    /// A last sequence id can fall, so records below it count only after a receipt of the same
+    /// opening.
     ProveSkippedRecords,
     /// A partition's outputs have their receipts before it switches to or from dead letters.
     BarrierBetweenSides,
     /// All chunks but the last carry the previous sequence id.
-    EarlyChunksKeepMark,
-    /// A producer is reopened after the first receipt, to see that the broker keeps a mark.
+    EarlyChunksKeepLastId,
+    /// A producer is reopened after the first receipt, to see that the broker keeps a last sequence
+    /// id.
     ProveDeduplication,
     /// Under `ATMOST_ONCE`, a frame waits until its offsets are committed.
     CommitBeforeSending,
@@ -84,14 +86,14 @@ impl Rule {
         Self::RenewOnOtherFingerprint,
         Self::RenewAtHole,
         Self::RenewOnRewoundLog,
-        Self::RenewOnEpochBelowMark,
+        Self::RenewOnEpochInLane,
         Self::CommitBeforeNewEpoch,
-        Self::KeepCountUntilPastMarks,
+        Self::KeepCountUntilPastLanes,
         Self::RecountBeforeShrinking,
-        Self::SkipBelowMark,
+        Self::SkipDuplicates,
         Self::ProveSkippedRecords,
         Self::BarrierBetweenSides,
-        Self::EarlyChunksKeepMark,
+        Self::EarlyChunksKeepLastId,
         Self::ProveDeduplication,
         Self::CommitBeforeSending,
         Self::ParkWaitingRecords,

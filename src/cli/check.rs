@@ -22,7 +22,7 @@ pub struct Check {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct FileReport<'a> {
     ok: bool,
     connectors: Vec<Summary<'a>>,
     problems: &'a [Problem],
@@ -50,7 +50,7 @@ impl Check {
         let connectors = side_by_side(&sound, |(place, connector)| self.summary(place, connector));
         let ok = errors.is_empty() && connectors.iter().all(Summary::is_ok);
         if common.json {
-            output::json(&Report { ok, connectors, problems: &loaded.problems })?;
+            output::json(&FileReport { ok, connectors, problems: &loaded.problems })?;
         } else {
             connectors.iter().try_for_each(Summary::print)?;
             loaded.problems.iter().for_each(output::note);
@@ -87,16 +87,16 @@ impl Summary<'_> {
 
     fn print(&self) -> Result<(), Failure> {
         let Self { file, source, target, .. } = self;
-        let verdict = if self.is_ok() { "ok" } else { "failed" };
-        output::text(format!("{file}: {verdict}: {source} -> {target}"))?;
-        for Outcome { level, subject, message, cure } in &self.servers {
+        let result = if self.is_ok() { "ok" } else { "failed" };
+        output::text(format!("{file}: {result}: {source} -> {target}"))?;
+        for Outcome { level, subject, message, hint } in &self.servers {
             let level = match level {
                 Level::Ok => "ok",
                 Level::Warning => "warning",
                 Level::Error => "error",
             };
             output::text(format!("  {level:<7}  {subject}: {message}"))?;
-            cure.iter().try_for_each(|cure| output::text(format!("           {cure}")))?;
+            hint.iter().try_for_each(|hint| output::text(format!("           {hint}")))?;
         }
         Ok(())
     }

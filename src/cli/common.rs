@@ -55,7 +55,8 @@ pub fn text_flag(
 }
 
 impl Common {
-    /// A service must outlive a reader of its log that stalls. Other commands wait, and lose no line.
+    /// A service must outlive a reader of its log that stalls. Other commands wait, and lose no
+    /// line.
     pub(super) fn start_logs(&self, is_service: bool) -> Result<Option<Queued>, Failure> {
         let format = match self.log_format {
             LogFormat::Text => logs::LogFormat::Plain,

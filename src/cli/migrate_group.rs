@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::output::{self, count};
 use super::{Common, Failure};
-use crate::commands::group::{self, PartitionReport, Report, Request};
+use crate::commands::group::{self, GroupReport, PartitionReport, Request};
 
 #[derive(Args)]
 pub struct MigrateGroup {
@@ -59,7 +59,7 @@ impl MigrateGroup {
     }
 }
 
-fn print(report: &Report) -> Result<(), Failure> {
+fn print(report: &GroupReport) -> Result<(), Failure> {
     let row = |PartitionReport { topic, after, seen_again, .. }: &PartitionReport| {
         [
             topic.clone(),
@@ -69,7 +69,7 @@ fn print(report: &Report) -> Result<(), Failure> {
     };
     output::table(["TOPIC", "STARTS AFTER", "SEEN AGAIN"], 1, report.partitions.iter().map(row))?;
     output::line("")?;
-    let Report { group, subscription, .. } = report;
+    let GroupReport { group, subscription, .. } = report;
     output::counts([
         (report.missing, "unread record", "not in Pulsar"),
         (report.bad, "unread record", "found to be bad, and so never sent to the target"),

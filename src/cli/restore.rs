@@ -7,7 +7,7 @@ use clap::Args;
 use super::output::{self, count};
 use super::{Common, Failure};
 use crate::commands::parse_time;
-use crate::commands::restore::{self, FirstOffset, Report, Request, Routing};
+use crate::commands::restore::{self, FirstOffset, Request, RestoreReport, Routing};
 use crate::model::TopicName;
 
 #[derive(Args)]
@@ -77,7 +77,7 @@ impl Restore {
     }
 }
 
-fn print(report: &Report) -> Result<(), Failure> {
+fn print(report: &RestoreReport) -> Result<(), Failure> {
     if !report.first_offsets.is_empty() {
         let row = |it: &FirstOffset| [it.partition.to_string(), it.offset.to_string()];
         output::table(

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::output::{self, count};
 use super::{Common, Failure};
 use crate::commands::Outages;
-use crate::commands::verify::{self, Difference, Fault, PartitionReport, Report, Request};
+use crate::commands::verify::{self, Difference, Fault, PartitionReport, Request, VerifyReport};
 
 const EXAMPLES_SHOWN: usize = 20;
 
@@ -28,7 +28,7 @@ pub struct Verify {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Outcome {
-    Verified(Report),
+    Verified(VerifyReport),
     Failed { name: String, ok: bool, error: String },
 }
 
@@ -59,12 +59,12 @@ impl Verify {
         if common.json {
             output::json(&outcomes)?;
         }
-        let is_ok = |it: &Outcome| matches!(it, Outcome::Verified(Report { ok: true, .. }));
+        let is_ok = |it: &Outcome| matches!(it, Outcome::Verified(VerifyReport { ok: true, .. }));
         if outcomes.iter().all(is_ok) { Ok(()) } else { Err(Failure::Job(None)) }
     }
 }
 
-fn print(report: &Report, request: Request) -> Result<(), Failure> {
+fn print(report: &VerifyReport, request: Request) -> Result<(), Failure> {
     let header = [
         "TOPIC",
         "PARTITION",
@@ -102,7 +102,7 @@ fn print(report: &Report, request: Request) -> Result<(), Failure> {
     if !request.allow_expired && report.partitions.iter().any(lacks_its_oldest) {
         output::note("If Pulsar's retention has removed the oldest records, pass --allow-expired.");
     }
-    output::text(format!("{}: {}", report.name, verdict(report, request)))
+    output::text(format!("{}: {}", report.name, summary(report, request)))
 }
 
 fn lacks_its_oldest(partition: &PartitionReport) -> bool {
@@ -111,7 +111,7 @@ fn lacks_its_oldest(partition: &PartitionReport) -> bool {
 }
 
 /// Says "no difference" only where the exit code does.
-fn verdict(report: &Report, request: Request) -> String {
+fn summary(report: &VerifyReport, request: Request) -> String {
     let total = &report.total;
     let compared = count(total.compared, "record");
     let left_out = if request.strict { total.dead_letters + total.skipped } else { 0 };

@@ -10,7 +10,7 @@ use crate::convert::message::{ConvertError, Converter, Messages};
 use crate::model::{BadRecord, Message, Record};
 use crate::registry::Registry;
 
-const REGISTRY_PATIENCE: Duration = Duration::from_secs(30);
+const REGISTRY_TIMEOUT: Duration = Duration::from_secs(30);
 /// More than a frame adds to a message.
 const FRAME_BYTES: usize = 1024;
 
@@ -82,7 +82,7 @@ pub fn settled<T>(
             Err(ConvertError::Bad(bad)) => return Ok(Err(bad)),
             Err(ConvertError::Fatal(cause)) => return Err(cause.into()),
             Err(ConvertError::Pending { waiting_for }) => {
-                if since.get_or_insert_with(Instant::now).elapsed() > REGISTRY_PATIENCE {
+                if since.get_or_insert_with(Instant::now).elapsed() > REGISTRY_TIMEOUT {
                     let cause = waiting_for.unwrap_or_else(|| "the schema registry".into());
                     return Err(format!("gave up waiting for {cause}").into());
                 }

@@ -1,4 +1,5 @@
-//! The steps of a move other than the copying: looking ahead, checking, moving consumers, going back.
+//! The steps of a move other than the copying: looking ahead, checking, moving consumers, going
+//! back.
 //!
 //! Each returns a report, and leaves printing it to `cli`.
 

@@ -6,7 +6,7 @@ use super::kafka::Kafka;
 use super::{Error, Place, Result};
 use crate::bridge::{Checkpoint, Destination};
 use crate::config::{Connector, Source};
-use crate::kafka::{Buffers, Committed, Partition, Probe, TopicPartition};
+use crate::kafka::{Buffers, Committed, Partition, StandaloneConsumer, TopicPartition};
 use crate::runtime::tables;
 use crate::table::TableSettings;
 
@@ -21,7 +21,7 @@ pub struct Request {
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct OffsetsReport {
     pub group: String,
     pub dry_run: bool,
     pub clears_state: bool,
@@ -38,7 +38,7 @@ pub struct Move {
     pub change: i64,
 }
 
-pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
+pub fn set(connector: &Connector, request: &Request) -> Result<OffsetsReport> {
     let is_afresh =
         request.to == Place::Earliest && request.topic.is_none() && request.partition.is_none();
     let clears_state = connector.table.is_some() && is_afresh;
@@ -110,7 +110,7 @@ pub fn set(connector: &Connector, request: &Request) -> Result<Report> {
         to,
         change: to - it.resume,
     });
-    Ok(Report {
+    Ok(OffsetsReport {
         group: group.clone(),
         dry_run: request.dry_run,
         clears_state,
@@ -125,13 +125,13 @@ fn go_on(
     partitions: &[Partition],
     applies: impl Fn(&TopicPartition, Option<&Committed>) -> bool,
 ) -> Result<()> {
-    let probe = Probe::new(&source.client, &source.group_id, Buffers::within(0))?;
-    let stored = probe.committed(&source.group_id)?;
+    let consumer = StandaloneConsumer::new(&source.client, &source.group_id, Buffers::within(0))?;
+    let stored = consumer.committed(&source.group_id)?;
     let freed = |it: &Partition| {
         let checkpoint = stored.get(&it.at).and_then(|it| Checkpoint::parse(&it.metadata).ok()?);
         let offset = checkpoint.and(it.committed).unwrap_or(it.resume);
         (it.at.clone(), Committed { offset, metadata: Destination::Any.metadata(checkpoint) })
     };
     let partitions = partitions.iter().filter(|it| applies(&it.at, stored.get(&it.at)));
-    Ok(probe.commit_with_metadata(&partitions.map(freed).collect::<Vec<_>>())?)
+    Ok(consumer.commit_with_metadata(&partitions.map(freed).collect::<Vec<_>>())?)
 }

@@ -151,12 +151,12 @@ impl<'a> Footprint<'a> {
         if are_both_known && self.targets.is_disjoint(&other.targets) {
             return None;
         }
-        let cure = "Remove one of the two, or give it another target";
+        let hint = "Remove one of the two, or give it another target";
         let Ok(common) = self.common_topics(other) else {
             return (ours.target == theirs.target).then(|| {
                 format!(
                     "topicName: {place} has the same target, and the two patterns are too complex \
-                     to compare. {cure}"
+                     to compare. {hint}"
                 )
             });
         };
@@ -167,7 +167,7 @@ impl<'a> Footprint<'a> {
         let (topic, target) = common.into_iter().find_map(target_of_both)?;
         Some(format!(
             "topicName: {place} also copies {topic} to {target}, which would get each record \
-             twice. {cure}"
+             twice. {hint}"
         ))
     }
 

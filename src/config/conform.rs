@@ -5,19 +5,19 @@
 use serde_yaml::{Mapping, Value as Yaml};
 
 use super::problem::{folded, nearest};
-use super::report::Report;
+use super::report::ProblemReport;
 use super::shape::{FILE, Shape};
 use super::tree::{Node, Value, shown_key};
 use super::units::parse_whole;
 use super::variables::{Environment, substitute, substitute_verbatim};
 
-pub fn conform(document: &Node, environment: Environment, report: &mut Report) -> Yaml {
+pub fn conform(document: &Node, environment: Environment, report: &mut ProblemReport) -> Yaml {
     Conformer { environment, report }.section(document.entries(), &FILE, "")
 }
 
 struct Conformer<'a, 'r> {
     environment: Environment<'a>,
-    report: &'a mut Report<'r>,
+    report: &'a mut ProblemReport<'r>,
 }
 
 impl Conformer<'_, '_> {

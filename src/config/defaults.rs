@@ -101,7 +101,7 @@ fn paths_of(choice: &str, document: &Node) -> Vec<String> {
         .collect()
 }
 
-/// Judged after substitution. Empty text is a value only of a password, and of the host name
+/// Checked after substitution. Empty text is a value only of a password, and of the host name
 /// check, which it turns off.
 fn is_given(node: &Node, property: Option<&str>, environment: Environment) -> bool {
     let may_be_empty = |name: &str| {

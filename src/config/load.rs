@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::defaults::underlay;
 use super::layers::{self, Override};
 use super::problem::{Place, Problem};
-use super::report::Report;
+use super::report::ProblemReport;
 use super::tree::Node;
 use super::variables::Environment;
 use super::{Connector, build, clash, conform, files, keys};
@@ -69,7 +69,7 @@ impl Loader<'_> {
         if let Some(defaults) = defaults {
             underlay(&mut document, defaults, self.environment);
         }
-        let mut report = Report::new(&document, problems);
+        let mut report = ProblemReport::new(&document, problems);
         let strict = conform::conform(&document, self.environment, &mut report);
         let file: keys::File = serde_yaml::from_value(strict)
             .map_err(|error| report.error_at(&document.place, error.to_string()))

@@ -46,8 +46,8 @@ fn compare(path: &str, generate: impl FnOnce(&str) -> String) {
     if std::env::var_os("UPDATE_GENERATED").is_some() {
         std::fs::write(&path, wanted).unwrap();
     } else {
-        let cure = "run `UPDATE_GENERATED=1 cargo test --lib published`";
-        assert!(found == wanted, "{} is out of date: {cure}", path.display());
+        let hint = "run `UPDATE_GENERATED=1 cargo test --lib published`";
+        assert!(found == wanted, "{} is out of date: {hint}", path.display());
     }
 }
 

@@ -4,7 +4,7 @@ use super::problem::{Place, Problem, Severity};
 use super::tree::{Node, shown_key};
 
 /// Paths are keys separated by slashes, since keys hold dots.
-pub struct Report<'a> {
+pub struct ProblemReport<'a> {
     document: &'a Node,
     problems: &'a mut Vec<Problem>,
     faulty: Vec<String>,
@@ -17,7 +17,7 @@ struct Substitution {
     value: String,
 }
 
-impl<'a> Report<'a> {
+impl<'a> ProblemReport<'a> {
     pub fn new(document: &'a Node, problems: &'a mut Vec<Problem>) -> Self {
         Self { document, problems, faulty: Vec::new(), substitutions: Vec::new() }
     }

@@ -54,7 +54,7 @@ impl Error {
 
     /// The error's text, then what the operator of a connector can do about it, if that is known.
     pub fn with_hint(&self) -> String {
-        self.classify().1.map_or_else(|| self.to_string(), |cure| format!("{self}. {cure}"))
+        self.classify().1.map_or_else(|| self.to_string(), |hint| format!("{self}. {hint}"))
     }
 
     /// A code lasts only if no outage gives it. These three look as if they would, and do not:
@@ -65,7 +65,7 @@ impl Error {
     fn classify(&self) -> (ErrorClass, Option<&'static str>) {
         use ErrorCode::*;
         let Some(code) = self.code() else { return (ErrorClass::Stop, None) };
-        let cure = match code {
+        let hint = match code {
             _ if is_denial(code) => Some("`kafka2pulsar check --connect` names the missing rights"),
             BadMessage | BadCompression | NotImplemented => Some(
                 "The log cannot be read here. Repair it, or move past it with \
@@ -81,9 +81,9 @@ impl Error {
             ),
             FencedInstanceId => Some("Give each instance its own group.instance.id"),
             UnreleasedInstanceId => {
-                let cure = "A killed instance keeps its group.instance.id until its session ends. \
+                let hint = "A killed instance keeps its group.instance.id until its session ends. \
                             If none was killed, give each instance its own";
-                return (ErrorClass::Retry, Some(cure));
+                return (ErrorClass::Retry, Some(hint));
             }
             OffsetMetadataTooLarge => {
                 Some("Set the broker's offset.metadata.max.bytes to 256 or more")
@@ -106,13 +106,13 @@ impl Error {
             | UnsupportedForMessageFormat
             | UnsupportedVersion => None,
             NotEnoughReplicas | NotEnoughReplicasAfterAppend | InvalidReplicationFactor => {
-                let cure = "Bring more brokers up, or lower the broker's \
+                let hint = "Bring more brokers up, or lower the broker's \
                             default.replication.factor or the topic's min.insync.replicas";
-                return (ErrorClass::Retry, Some(cure));
+                return (ErrorClass::Retry, Some(hint));
             }
             _ => return (ErrorClass::Retry, None),
         };
-        (ErrorClass::Stop, cure)
+        (ErrorClass::Stop, hint)
     }
 }
 
@@ -173,15 +173,15 @@ mod tests {
     }
 
     #[test]
-    fn a_wait_for_replicas_names_its_cure() {
+    fn a_wait_for_replicas_names_its_hint() {
         for code in [NotEnoughReplicas, InvalidReplicationFactor] {
             assert!(error(code).with_hint().contains("more brokers"), "{code:?}");
         }
     }
 
     #[test]
-    fn a_refusal_or_a_damaged_log_lasts_and_names_its_cure() {
-        for (code, cure) in [
+    fn a_refusal_or_a_damaged_log_lasts_and_names_its_hint() {
+        for (code, hint) in [
             (TransactionalIdAuthorizationFailed, "check --connect"),
             (BadMessage, "Repair it"),
             (NotImplemented, "Repair it"),
@@ -191,7 +191,7 @@ mod tests {
             (Fatal, "why"),
         ] {
             assert!(
-                !error(code).is_retriable() && error(code).with_hint().contains(cure),
+                !error(code).is_retriable() && error(code).with_hint().contains(hint),
                 "{code:?}"
             );
         }

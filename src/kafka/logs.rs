@@ -6,8 +6,8 @@ use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 
 use super::client::list_of;
-use super::probe::{TIMEOUT, coded};
-use super::{Error, ErrorCode, Probe, TopicPartition};
+use super::standalone::{TIMEOUT, coded};
+use super::{Error, ErrorCode, StandaloneConsumer, TopicPartition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Log {
@@ -22,7 +22,7 @@ pub struct Log {
     pub leader_epoch: Option<i32>,
 }
 
-impl Probe {
+impl StandaloneConsumer {
     /// Each partition's log, in the order asked. Each leader is asked apart, so a partition that
     /// has none, or a silent one, hides no other.
     pub fn logs(&self, partitions: &[TopicPartition]) -> Result<Vec<Result<Log, Error>>, Error> {

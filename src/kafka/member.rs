@@ -10,7 +10,9 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::{self, Client, Notice, list_of};
 use super::settings::KafkaClientSettings;
-use super::{Buffers, Committed, Error, ErrorCode, Fetched, Position, Probe, TopicPartition};
+use super::{
+    Buffers, Committed, Error, ErrorCode, Fetched, Position, StandaloneConsumer, TopicPartition,
+};
 
 pub type Commit = (TopicPartition, Committed);
 
@@ -41,7 +43,7 @@ pub enum GroupEvent {
 
 pub struct Member {
     client: Arc<Client>,
-    probe: Probe,
+    consumer: StandaloneConsumer,
     /// The partitions of a revocation that is not answered yet.
     revoking: Option<Vec<TopicPartition>>,
     /// Halved whenever Kafka may have found a commit too large.
@@ -60,7 +62,7 @@ impl Member {
         let client = Arc::new(Client::new(settings, group_id, buffers, std::thread::current())?);
         client.context().defers_rebalances.store(true, Ordering::Relaxed);
         Ok(Self {
-            probe: Probe::beside(&client)?,
+            consumer: StandaloneConsumer::beside(&client)?,
             client,
             revoking: None,
             commits_at_once: COMMITS_AT_ONCE,
@@ -69,8 +71,8 @@ impl Member {
     }
 
     /// For questions from other threads.
-    pub fn probe(&self) -> Probe {
-        self.probe.clone()
+    pub fn consumer(&self) -> StandaloneConsumer {
+        self.consumer.clone()
     }
 
     pub fn subscribe(&self, topics: &[&str]) -> Result<(), Error> {
@@ -244,8 +246,8 @@ impl Member {
     }
 
     /// Leaves the group, so that the others need not wait for our session to expire.
-    pub fn leave(mut self, patience: Duration) {
-        let deadline = Instant::now() + patience;
+    pub fn leave(mut self, timeout: Duration) {
+        let deadline = Instant::now() + timeout;
         self.events();
         self.client.context().defers_rebalances.store(false, Ordering::Relaxed);
         let _ = self.release();

@@ -2,7 +2,7 @@
 
 mod buffers;
 mod client;
-mod continuity;
+mod cursor;
 mod error;
 #[allow(unsafe_code)]
 mod ffi;
@@ -10,23 +10,23 @@ pub mod headers;
 mod logs;
 mod member;
 mod position;
-mod probe;
 mod producer;
 pub mod settings;
+mod standalone;
 mod strangers;
 mod topics;
 
 use std::fmt;
 
 pub use buffers::Buffers;
-pub use continuity::Continuity;
+pub use cursor::{Continuity, Cursor};
 pub use error::{Error, ErrorCode, is_denial, is_silence};
 pub use ffi::{Fetched, Item, ItemKind, WakingQueue, set_oauth_token};
 pub use logs::Log;
 pub use member::{CommitError, GroupEvent, Member};
 pub use position::Partition;
-pub use probe::Probe;
 pub use producer::{Hearing, Receipts, new_producer};
+pub use standalone::StandaloneConsumer;
 pub use topics::{TopicLayout, TopicSettings};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tracing::info;
 
-use super::{Committed, Error, Log, Probe, TopicPartition};
+use super::{Committed, Error, Log, StandaloneConsumer, TopicPartition};
 use crate::bridge::Destination;
 use crate::model::Start;
 
@@ -48,7 +48,7 @@ fn begins_at_end(group: &Group, policy: Start) -> bool {
     policy == Start::Latest && group.is_empty()
 }
 
-impl Probe {
+impl StandaloneConsumer {
     /// Where `group` stands in each partition, in the order asked.
     pub fn positions(
         &self,

@@ -1,11 +1,11 @@
 //! Finds members of a group that are not bridges. Each would take records that Pulsar never gets.
 
-use super::{Error, GroupMember, Probe, TopicPartition};
+use super::{Error, GroupMember, StandaloneConsumer, TopicPartition};
 
 /// What our clients call themselves, unless the file sets `client.id`.
 pub(super) const CLIENT_ID: &str = "kafka2pulsar";
 
-impl Probe {
+impl StandaloneConsumer {
     /// The other members of this client's group. A broker that cannot list them has none to show.
     pub fn other_members(&self) -> Result<Vec<GroupMember>, Error> {
         let mut members = match self.members(&self.client.group_id) {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use rdkafka::consumer::Consumer;
 
-use super::probe::{TIMEOUT, coded};
-use super::{Error, ErrorCode, Probe, TopicInfo};
+use super::standalone::{TIMEOUT, coded};
+use super::{Error, ErrorCode, StandaloneConsumer, TopicInfo};
 use crate::model::Topics;
 
 #[derive(Clone, Debug)]
@@ -48,7 +48,7 @@ impl TopicSettings {
     }
 }
 
-impl Probe {
+impl StandaloneConsumer {
     /// Those of the topics that exist, sorted by name. It never creates one.
     pub fn describe(&self, names: &[impl AsRef<str>]) -> Result<Vec<TopicInfo>, Error> {
         Ok(self.layouts(names)?.into_iter().map(|layout| layout.info).collect())

@@ -45,7 +45,8 @@ pub struct Batching {
     pub max_delay: Duration,
     pub max_messages: Option<usize>,
     pub max_bytes: Option<usize>,
-    /// A batch holds only consecutive messages of one key. `None`: if the target's consumers need it.
+    /// A batch holds only consecutive messages of one key. `None`: if the target's consumers need
+    /// it.
     pub key_based: Option<bool>,
 }
 

@@ -44,9 +44,9 @@ mod tests {
 
     #[test]
     fn every_length_is_written_as_protobuf_writes_it() {
-        let mut dice = fastrand::Rng::with_seed(1);
+        let mut rng = fastrand::Rng::with_seed(1);
         for shift in 0..64 {
-            for value in [1 << shift, (1 << shift) - 1, dice.u64(..) >> shift] {
+            for value in [1 << shift, (1 << shift) - 1, rng.u64(..) >> shift] {
                 let (mut ours, mut theirs) = (vec![9], vec![9]);
                 write_unsigned(value, &mut ours);
                 prost::encoding::encode_varint(value, &mut theirs);

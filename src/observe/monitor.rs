@@ -19,7 +19,8 @@ pub struct Monitor {
 #[derive(Clone, Debug)]
 pub struct ConnectorMonitor(pub(super) Arc<Watched>);
 
-/// One thread's reports. Its counts and last lag outlive it, and the rest is withdrawn when it is dropped.
+/// One thread's reports. Its counts and last lag outlive it, and the rest is withdrawn when it is
+/// dropped.
 #[derive(Debug)]
 pub struct WorkerMonitor {
     instance: Arc<Mutex<Instance>>,

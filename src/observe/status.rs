@@ -132,17 +132,17 @@ mod tests {
     fn readiness_follows_the_connector_and_each_worker() {
         let monitor = Monitor::new();
         let connector = monitor.watch("t", "n", "c");
-        let verdict = || Snapshot::of_all(&monitor)[0].why_not_ready();
+        let why_not_ready = || Snapshot::of_all(&monitor)[0].why_not_ready();
         connector.started();
-        assert_eq!(verdict().as_deref(), Some("starting"));
+        assert_eq!(why_not_ready().as_deref(), Some("starting"));
         let workers = [connector.worker(), connector.worker()];
         workers[0].waiting_for(None);
         workers[1].waiting_for(Some("Kafka".into()));
-        assert_eq!(verdict().as_deref(), Some("waiting: Kafka"));
+        assert_eq!(why_not_ready().as_deref(), Some("waiting: Kafka"));
         workers[1].waiting_for(None);
-        assert_eq!(verdict(), None);
+        assert_eq!(why_not_ready(), None);
         connector.failed("no");
-        assert_eq!(verdict().as_deref(), Some("failed: no"));
+        assert_eq!(why_not_ready().as_deref(), Some("failed: no"));
     }
 
     #[test]

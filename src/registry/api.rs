@@ -164,7 +164,7 @@ async fn root(http: &Http, Query { subject, id }: &Query) -> Result<Option<Schem
         Reply::Missing => Ok(None),
         // Not every registry has GUIDs, or Confluent's codes. But a wrong URL must not make
         // records bad.
-        Reply::NoSuchPath => probe(http).await.map(|()| None),
+        Reply::NoSuchPath => ping(http).await.map(|()| None),
     }
 }
 
@@ -215,7 +215,7 @@ fn split_context(subject: &str) -> (&str, &str) {
 }
 
 /// Whether a registry is at the URL, and takes our login.
-pub(super) async fn probe(http: &Http) -> Result<(), Failure> {
+pub(super) async fn ping(http: &Http) -> Result<(), Failure> {
     for path in [&["schemas", "types"][..], &["subjects"]] {
         if let Reply::Found(_) = http.get_from_any::<Vec<IgnoredAny>>(path, &[]).await? {
             return Ok(());

@@ -42,7 +42,7 @@ pub struct Registry {
 
 #[derive(Debug, Default)]
 struct Entries {
-    by_query: HashMap<Query, Entry>,
+    by_query: HashMap<Query, CachedAnswer>,
     misses: Misses,
     since_sweep: Added,
 }
@@ -55,7 +55,7 @@ struct Added {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct CachedAnswer {
     answer: Answer,
     waiters: Vec<Thread>,
     /// An answer's lifetime runs from when it is first read, so that a slow reader still gets it.
@@ -75,8 +75,8 @@ impl Registry {
     }
 
     /// One attempt to reach the registry and log in.
-    pub async fn probe(&self) -> Result<(), AccessError> {
-        api::probe(&self.http).await.map_err(|failure| failure.error)
+    pub async fn ping(&self) -> Result<(), AccessError> {
+        api::ping(&self.http).await.map_err(|failure| failure.error)
     }
 
     /// The compatibility rule in force for `subject`, such as `BACKWARD`.
@@ -103,7 +103,7 @@ impl SchemaLookup for Registry {
                 }
                 .run(),
             );
-            Entry::new(Answer::Pending { waiting_for: None })
+            CachedAnswer::new(Answer::Pending { waiting_for: None })
         });
         if !matches!(entry.answer, Answer::Pending { .. }) {
             entry.first_read.get_or_insert(now);
@@ -182,7 +182,7 @@ impl Lookup {
     }
 }
 
-impl Entry {
+impl CachedAnswer {
     fn new(answer: Answer) -> Self {
         Self { answer, waiters: Vec::new(), first_read: None }
     }

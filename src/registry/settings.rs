@@ -98,7 +98,8 @@ impl RegistrySettings {
         (Some(settings), reader.findings)
     }
 
-    /// What would travel unencrypted against the user's intent. `properties` are those it was made of.
+    /// What would travel unencrypted against the user's intent. `properties` are those it was made
+    /// of.
     pub fn clear_text_findings(&self, properties: &BTreeMap<String, String>) -> Vec<Finding> {
         let tls_setting = Tls::first_setting(PREFIX, properties);
         let (secured, clear): (Vec<_>, Vec<_>) =
@@ -118,11 +119,11 @@ impl RegistrySettings {
                 system: "the schema registry",
                 is_loopback: hosts.all(is_loopback),
                 has_tls_settings: tls_setting.is_some() || !secured.is_empty(),
-                cure: "https://",
+                hint: "https://",
             }
             .finding()
         };
-        // An issuer that is inherited from Kafka's login is judged there.
+        // An issuer that is inherited from Kafka's login is checked there.
         let reader = Reader { properties, findings: Vec::new() };
         let to_issuer = self.servers.iter().find_map(|server| {
             let Login::OAuth(issuer) = &server.login else { return None };

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::tables;
 use crate::bridge::{Checkpoint, Destination};
 use crate::config::{Connector, Source};
-use crate::kafka::{self, Committed, Probe, TopicPartition};
+use crate::kafka::{self, Committed, StandaloneConsumer, TopicPartition};
 use crate::model::{Start, TopicName};
 use crate::pulsar::reader::{ReadOptions, Session};
 use crate::pulsar::{self, keeping};
@@ -35,11 +35,11 @@ pub enum Objection {
     Unanswered(String),
 }
 
-/// Blocks. `source` is what the connector's workers read, and `probe` is of its group.
+/// Blocks. `source` is what the connector's workers read, and `consumer` is of its group.
 pub struct GroupCheck<'a> {
     pub connector: &'a Connector,
     pub source: &'a Source,
-    pub probe: &'a Probe,
+    pub consumer: &'a StandaloneConsumer,
     pub pulsar: &'a pulsar::Client,
     pub tokio: &'a Handle,
 }
@@ -48,7 +48,7 @@ pub struct GroupCheck<'a> {
 pub fn is_ours(committed: &Committed) -> bool {
     Checkpoint::parse(&committed.metadata) != Ok(None)
         || Destination::parse(&committed.metadata) != Destination::Unrecorded
-        || tables::is_mirrored(committed)
+        || tables::is_tables(committed)
 }
 
 pub fn committed_for(group: &str, at: &TopicPartition, other_target: &str) -> String {
@@ -76,8 +76,9 @@ impl GroupCheck<'_> {
         has_joined: bool,
     ) -> Result<Option<Objection>, kafka::Error> {
         let group = &self.source.group_id;
-        let members = self.probe.other_members()?;
-        if let Some(why) = self.probe.stranger_among(&members, |at| commits.get(at).map(is_ours)) {
+        let members = self.consumer.other_members()?;
+        if let Some(why) = self.consumer.stranger_among(&members, |at| commits.get(at).map(is_ours))
+        {
             return Ok(Some(Objection::Stranger(why)));
         }
         if !has_joined && let Some(why) = self.tables_target(commits)? {
@@ -101,13 +102,13 @@ impl GroupCheck<'_> {
 
     /// Where a table has left the offsets, those of its outbox say which target it wrote.
     fn tables_target(&self, commits: &Commits) -> Result<Option<String>, kafka::Error> {
-        let left = commits.iter().find(|(_, committed)| tables::is_mirrored(committed));
+        let left = commits.iter().find(|(_, committed)| tables::is_tables(committed));
         let Some((at, target)) = left.and_then(|(at, _)| Some((at, self.target_of(at)?))) else {
             return Ok(None);
         };
         let (group, ours) =
             (&self.source.group_id, self.connector.destination(&target, None, false));
-        let outbox = self.probe.committed(&tables::outbox_group(group))?;
+        let outbox = self.consumer.committed(&tables::outbox_group(group))?;
         let is_other = |it: &Committed| Destination::parse(&it.metadata).is_other_topic_than(&ours);
         let other = format!("another target than {target}");
         Ok(outbox.values().any(is_other).then(|| committed_for(group, at, &other)))
@@ -132,7 +133,7 @@ impl GroupCheck<'_> {
                 return Ok(Some((at, format!("another target than {target}"))));
             }
             // Members that reach one cluster by different names share only its brokers' addresses,
-            // which change as topics move. So each is judged once, before it joins.
+            // which change as topics move. So each is checked once, before it joins.
             let stored = Destination::parse(metadata);
             let differs = |owner| {
                 stored.is_other_cluster_than(&self.connector.destination(&target, owner, false))
@@ -186,7 +187,7 @@ impl GroupCheck<'_> {
         let missing: Vec<_> = self.tokio.block_on(asked.buffered(ASKED_AT_ONCE).collect());
         for (target, partitions) in missing.into_iter().flatten() {
             // Pulsar deletes an idle topic whose messages have expired. So, by then, have Kafka's.
-            let logs = partitions.iter().zip(self.probe.logs(&partitions)?);
+            let logs = partitions.iter().zip(self.consumer.logs(&partitions)?);
             let mut held = logs.map(|(at, log)| log.is_ok_and(|it| it.start < commits[at].offset));
             if self.connector.table.is_some() || held.any(|is_held| is_held) {
                 return Ok(Some(Objection::Offsets(format!(
@@ -218,11 +219,11 @@ impl GroupCheck<'_> {
             return Ok(None);
         }
         let skips = |log: &kafka::Log| log.start > 0 || self.source.start == Start::Latest;
-        let logs = partitions.iter().zip(self.probe.logs(partitions)?);
+        let logs = partitions.iter().zip(self.consumer.logs(partitions)?);
         let skipping = logs.filter(|(_, log)| log.as_ref().is_ok_and(skips));
         let targets: BTreeMap<_, _> =
             skipping.filter_map(|(at, _)| Some((self.target_of(at)?, &at.topic))).collect();
-        if targets.is_empty() || !self.probe.committed(&self.source.group_id)?.is_empty() {
+        if targets.is_empty() || !self.consumer.committed(&self.source.group_id)?.is_empty() {
             return Ok(None);
         }
         for (target, topic) in targets.iter().take(SAMPLED) {

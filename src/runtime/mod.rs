@@ -1,11 +1,11 @@
 //! Workers that wire Kafka, formats and Pulsar together, and what starts and stops them.
 
+mod connector_run;
 mod copy;
-mod crew;
 pub mod error;
 pub mod group_check;
-mod patience;
 pub mod restored;
+mod stall;
 mod supervisor;
 pub mod tables;
 

@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tracing::{error, info, info_span};
 
-use super::crew::{Crew, Terms};
+use super::connector_run::{ConnectorRun, ProcessOptions};
 use crate::config::Connector;
 use crate::model::Backoff;
 use crate::observe::{ConnectorMonitor, Monitor, progress};
@@ -39,7 +39,7 @@ pub fn run(connectors: Vec<Connector>, options: RunOptions) -> Result<(), String
         .build()
         .map_err(|error| format!("cannot start threads: {error}"))?;
     let RunOptions { until_caught_up, memory_limit, state_dir, http } = options;
-    let terms = Terms {
+    let process = ProcessOptions {
         connectors: connectors.into_iter().map(Arc::new).collect(),
         until_caught_up,
         memory_a_member: memory_limit / members.max(1),
@@ -49,11 +49,11 @@ pub fn run(connectors: Vec<Connector>, options: RunOptions) -> Result<(), String
     let outcome = tokio.block_on(async {
         let monitor = Monitor::new();
         let supervised =
-            terms.connectors.iter().map(|it| Supervised::new(it.clone(), &monitor)).collect();
+            process.connectors.iter().map(|it| Supervised::new(it.clone(), &monitor)).collect();
         if let Some(listener) = http {
             serve(monitor, listener).map_err(|error| format!("cannot serve HTTP: {error}"))?;
         }
-        Supervisor { terms, supervised, stop_by: None }.run().await
+        Supervisor { process, supervised, stop_by: None }.run().await
     });
     // A question to a Kafka that is down may still be waiting for its time-out.
     tokio.shutdown_background();
@@ -68,7 +68,7 @@ fn serve(monitor: Monitor, listener: TcpListener) -> std::io::Result<()> {
 }
 
 struct Supervisor {
-    terms: Terms,
+    process: ProcessOptions,
     supervised: Vec<Supervised>,
     /// Set by a signal.
     stop_by: Option<Instant>,
@@ -84,7 +84,7 @@ struct Supervised {
 
 enum State {
     Due(Instant),
-    Running { crew: Arc<Crew>, since: Instant },
+    Running { run: Arc<ConnectorRun>, since: Instant },
     Finished,
     Failed,
 }
@@ -97,7 +97,7 @@ impl Supervisor {
         let (mut terminate, mut interrupt) =
             (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
         let (ended, mut endings) = mpsc::unbounded_channel();
-        let bar = self.terms.until_caught_up.then(|| progress::bar("copying", Some(1)));
+        let bar = self.process.until_caught_up.then(|| progress::bar("copying", Some(1)));
         loop {
             self.start_due(&ended);
             if !self.supervised.iter().any(|it| matches!(it.state, State::Running { .. })) {
@@ -117,9 +117,9 @@ impl Supervisor {
                 ));
             }
             if let Some(bar) = &bar {
-                let crews = self.supervised.iter().filter_map(Supervised::crew);
+                let crews = self.supervised.iter().filter_map(Supervised::run);
                 let (done, total) = crews
-                    .map(|crew| crew.progress())
+                    .map(|run| run.progress())
                     .fold((0, 0), |sum, part| (sum.0 + part.0, sum.1 + part.1));
                 bar.set_length(total.max(1));
                 bar.set_position(done);
@@ -135,7 +135,7 @@ impl Supervisor {
             let is_due = matches!(supervised.state, State::Due(time) if time <= Instant::now());
             if is_due && self.stop_by.is_none() && (supervised.failures == 0 || is_any_sound) {
                 let ended = ended.clone();
-                supervised.start(&self.terms, move |outcome| drop(ended.send((index, outcome))));
+                supervised.start(&self.process, move |outcome| drop(ended.send((index, outcome))));
             }
         }
     }
@@ -145,12 +145,12 @@ impl Supervisor {
             return Err("stopped at once by a second signal".into());
         }
         info!("stopping: delivering what is in flight");
-        self.supervised.iter().filter_map(Supervised::crew).for_each(|crew| crew.stop_on_signal());
+        self.supervised.iter().filter_map(Supervised::run).for_each(|run| run.stop_on_signal());
         Ok(())
     }
 
     fn note(&mut self, (index, outcome): Ending) {
-        let may_restart = !self.terms.until_caught_up && self.stop_by.is_none();
+        let may_restart = !self.process.until_caught_up && self.stop_by.is_none();
         let supervised = &mut self.supervised[index];
         let _entered = info_span!("connector", connector = supervised.connector.name).entered();
         let Err(cause) = outcome else {
@@ -190,24 +190,32 @@ impl Supervised {
         }
     }
 
-    fn start(&mut self, terms: &Terms, on_end: impl FnOnce(Result<(), String>) + Send + 'static) {
+    fn start(
+        &mut self,
+        process: &ProcessOptions,
+        on_end: impl FnOnce(Result<(), String>) + Send + 'static,
+    ) {
         let span = info_span!("connector", connector = self.connector.name);
         match self.failures {
             0 => info!(parent: &span, "starting"),
             failures => info!(parent: &span, "restarting after failure {failures}"),
         }
         self.monitor.started();
-        let crew = Arc::new(Crew::new(self.connector.clone(), terms.clone(), self.monitor.clone()));
-        self.state = State::Running { crew: crew.clone(), since: Instant::now() };
-        terms.tokio.spawn(async move {
-            let outcome = crew.run(span).await;
+        let run = Arc::new(ConnectorRun::new(
+            self.connector.clone(),
+            process.clone(),
+            self.monitor.clone(),
+        ));
+        self.state = State::Running { run: run.clone(), since: Instant::now() };
+        process.tokio.spawn(async move {
+            let outcome = run.run(span).await;
             on_end(outcome);
         });
     }
 
-    fn crew(&self) -> Option<&Arc<Crew>> {
+    fn run(&self) -> Option<&Arc<ConnectorRun>> {
         match &self.state {
-            State::Running { crew, .. } => Some(crew),
+            State::Running { run, .. } => Some(run),
             _ => None,
         }
     }

@@ -15,19 +15,19 @@ pub struct ClearLogin<'a> {
     /// Whoever wrote TLS settings believes that the login is safe.
     pub has_tls_settings: bool,
     /// What to write for TLS.
-    pub cure: &'a str,
+    pub hint: &'a str,
 }
 
 impl ClearLogin<'_> {
     pub fn finding(self) -> Option<Finding> {
-        let Self { property, system, cure, .. } = self;
+        let Self { property, system, hint, .. } = self;
         let fault = format!("the login would go to {system} in clear");
-        let cure = format!("Use {cure}, or set `allowClearLogin: true`");
+        let hint = format!("Use {hint}, or set `allowClearLogin: true`");
         if self.has_tls_settings {
-            let message = format!("{fault}, although the file has TLS settings for it. {cure}");
+            let message = format!("{fault}, although the file has TLS settings for it. {hint}");
             return Some(Finding::error(property, message));
         }
-        (!self.is_loopback).then(|| Finding::warning(property, format!("{fault}. {cure}")))
+        (!self.is_loopback).then(|| Finding::warning(property, format!("{fault}. {hint}")))
     }
 
     /// `None` for HTTPS.
@@ -39,7 +39,7 @@ impl ClearLogin<'_> {
     ) -> Option<Finding> {
         let is_loopback = url.host_str().is_some_and(is_loopback);
         let login =
-            ClearLogin { property, system, is_loopback, has_tls_settings, cure: "https://" };
+            ClearLogin { property, system, is_loopback, has_tls_settings, hint: "https://" };
         login.finding().filter(|_| url.scheme() != "https")
     }
 }

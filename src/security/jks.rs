@@ -34,12 +34,12 @@ pub fn parse(
     Ok(contents)
 }
 
-struct Entry<'a> {
+struct KeyStoreEntry<'a> {
     key: Option<&'a [u8]>,
     certificates: Vec<&'a [u8]>,
 }
 
-fn entries(mut reader: Reader<'_>) -> Option<Vec<Entry<'_>>> {
+fn entries(mut reader: Reader<'_>) -> Option<Vec<KeyStoreEntry<'_>>> {
     reader.take(MAGIC.len())?;
     let names_certificate_types = reader.number(4)? == 2;
     let mut entries = Vec::new();
@@ -58,7 +58,7 @@ fn entries(mut reader: Reader<'_>) -> Option<Vec<Entry<'_>>> {
             }
             certificates.push(reader.sized(4)?);
         }
-        entries.push(Entry { key, certificates });
+        entries.push(KeyStoreEntry { key, certificates });
     }
     Some(entries)
 }

@@ -11,9 +11,9 @@ use super::tls::IdentityPem;
 
 /// Equal settings share one entry: a connector parses all the system's authorities, which takes
 /// megabytes.
-static ENTRIES: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
+static ENTRIES: Mutex<Vec<LoadedFile>> = Mutex::new(Vec::new());
 
-struct Entry {
+struct LoadedFile {
     tls: Tls,
     /// Of the files as last seen, usable or not.
     digest: u64,
@@ -44,7 +44,7 @@ impl Tls {
         let mut entries = ENTRIES.lock();
         let Some(entry) = entries.iter_mut().find(|entry| entry.tls == *self) else {
             let loaded = read()?;
-            entries.push(Entry { tls: self.clone(), digest, loaded: loaded.clone() });
+            entries.push(LoadedFile { tls: self.clone(), digest, loaded: loaded.clone() });
             return Ok(loaded);
         };
         if std::mem::replace(&mut entry.digest, digest) != digest {

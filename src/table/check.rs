@@ -141,7 +141,7 @@ fn join_table(table: &JoinTable, is_avro_join: bool, mistakes: &mut Mistakes) {
     if table.alias.is_empty() {
         mistakes.add("as", "`as` is empty");
     } else if is_avro_join && !is_avro_name {
-        let cure = "set `as` to a name of letters, digits and `_`";
-        mistakes.add("as", format!("{:?} cannot name an Avro field: {cure}", table.alias));
+        let hint = "set `as` to a name of letters, digits and `_`";
+        mistakes.add("as", format!("{:?} cannot name an Avro field: {hint}", table.alias));
     }
 }

@@ -26,8 +26,8 @@ pub fn read<'a>(
     };
     let no_after = || {
         let is_patch = ["updateDescription", "patch"].iter().any(|it| envelope.field(it).is_some());
-        let cure = if is_patch { ": set `capture.mode` to change_streams_update_full" } else { "" };
-        invalid(format!("the Debezium event has no `after`{cure}"))
+        let hint = if is_patch { ": set `capture.mode` to change_streams_update_full" } else { "" };
+        invalid(format!("the Debezium event has no `after`{hint}"))
     };
     let Some(op) = envelope.field("op") else {
         let cause = "the value has no `op`, so it is no Debezium event";

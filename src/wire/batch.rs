@@ -187,23 +187,23 @@ mod tests {
 
     #[test]
     fn hand_written_metadata_is_what_protobuf_reads() {
-        let mut dice = fastrand::Rng::with_seed(2);
+        let mut rng = fastrand::Rng::with_seed(2);
         let mut batch = Batch::default();
         for _ in 0..500 {
             let mut properties = Properties::default();
-            for _ in 0..dice.usize(..4) {
-                properties.push(&"n".repeat(dice.usize(..200)), &"é".repeat(dice.usize(..200)));
+            for _ in 0..rng.usize(..4) {
+                properties.push(&"n".repeat(rng.usize(..200)), &"é".repeat(rng.usize(..200)));
             }
-            let (text, payload) = ("k".repeat(dice.usize(..200)), vec![7; dice.usize(..300)]);
+            let (text, payload) = ("k".repeat(rng.usize(..200)), vec![7; rng.usize(..300)]);
             let keys = [Key::Absent, Key::Null, Key::Text(&text), Key::Base64(&text)];
             let message = Message {
-                key: keys[dice.usize(..4)],
-                payload: dice.bool().then_some(&payload),
+                key: keys[rng.usize(..4)],
+                payload: rng.bool().then_some(&payload),
                 properties: &properties,
-                event_time_ms: dice.bool().then(|| dice.u64(..)),
+                event_time_ms: rng.bool().then(|| rng.u64(..)),
                 schema: None,
             };
-            let sequence_id = dice.u64(..) >> dice.u32(1..64);
+            let sequence_id = rng.u64(..) >> rng.u32(1..64);
             batch.push(&message, sequence_id);
             assert!(batch.bytes() <= Batch::size_bound(&message));
 

@@ -229,12 +229,12 @@ pub mod tests {
 
     #[test]
     fn mutated_frames_never_panic() {
-        let mut dice = fastrand::Rng::with_seed(1);
+        let mut rng = fastrand::Rng::with_seed(1);
         let frame = encode_send(7, &ENVELOPE.metadata(41), b"payload");
         for _ in 0..2000 {
             let mut bytes = frame.bytes.to_vec();
-            let at = dice.usize(..bytes.len());
-            bytes[at] = dice.u8(..);
+            let at = rng.usize(..bytes.len());
+            bytes[at] = rng.u8(..);
             fuzz(&bytes);
         }
     }

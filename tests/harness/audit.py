@@ -128,7 +128,9 @@ def _wrong_changes(history: list[Output], stopped: bool) -> Iterable[int]:
         yield history[-1].number
 
 
-def _wrong_results(history: list[Output], customers: list[Record], twice: set[int], stopped: bool) -> Iterable[int]:
+def _wrong_results(
+    history: list[Output], customers: list[Record], twice: set[int], stopped: bool
+) -> Iterable[int]:
     """Each of a key's results has either a new order, or its customer's very next row."""
     rows = [it.number for it in customers if it.key == history[0].customer_key]
     following = dict(zip([None, *rows], rows, strict=False))

@@ -10,12 +10,16 @@ from typing import Self
 
 from .support import LOOPBACK, eventually
 
+# From a direction and the bytes that came, to those that go on.
+Filter = Callable[[str, bytes], bytes]
+
 
 class Proxy:
     def __init__(self, upstream_port: int, port: int = 0, round_trip: float = 0) -> None:
         """`round_trip` is in seconds. Waits for `port` if another test's proxy has it."""
         self.round_trip = round_trip
         self.accepted = 0
+        self.new_filter: Callable[[], Filter] = lambda: lambda _, chunk: chunk  # one a connection
         self.carried = 0  # bytes, in both directions
         self._upstream = (LOOPBACK, upstream_port)
         self._links: list[_Link] = []
@@ -97,13 +101,13 @@ class _Link:
         self.closed = False
         self._abandoned = False
         self._client, self._server = client, server
-        self._proxy = proxy
+        self._proxy, self._filter = proxy, proxy.new_filter()
         self._gates = {direction: threading.Event() for direction in flow}
         self.set_flow(flow)
         for direction, source, sink in (("requests", client, server), ("replies", server, client)):
             source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             chunks: queue.Queue[tuple[float, bytes]] = queue.Queue(maxsize=256)
-            _spawn(self._read, source, chunks)
+            _spawn(self._read, direction, source, chunks)
             _spawn(self._write, chunks, sink, self._gates[direction])
 
     def set_flow(self, flow: dict[str, bool]) -> None:
@@ -123,11 +127,14 @@ class _Link:
             gate.set()
         return was_open
 
-    def _read(self, source: socket.socket, chunks: queue.Queue[tuple[float, bytes]]) -> None:
+    def _read(
+        self, direction: str, source: socket.socket, chunks: queue.Queue[tuple[float, bytes]]
+    ) -> None:
         with suppress(OSError):
             while chunk := source.recv(1 << 18):
                 self._proxy.carried += len(chunk)
-                chunks.put((time.monotonic() + self._proxy.round_trip / 2, chunk))
+                due = time.monotonic() + self._proxy.round_trip / 2
+                chunks.put((due, self._filter(direction, chunk)))
         chunks.put((0, b""))
 
     def _write(

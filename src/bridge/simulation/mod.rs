@@ -18,7 +18,7 @@ fn number_from(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
 }
 
-/// Returns how many messages were skipped below a mark.
+/// Returns how many messages were skipped below a last sequence id.
 fn play(seed: u64, traces: bool) -> Result<usize, String> {
     let played = std::panic::catch_unwind(|| World::new(seed, traces).play());
     played

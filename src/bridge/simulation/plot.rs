@@ -23,7 +23,7 @@ pub enum Fault {
     FailCommit,
     /// A producer's connection ends, with frames or receipts on it.
     Cut,
-    /// A Pulsar partition loses what it has not persisted, so its marks fall.
+    /// A Pulsar partition loses what it has not persisted, so its last sequence ids fall.
     Unload,
     AddPulsarPartition,
     Election,

@@ -1,4 +1,5 @@
-//! A Pulsar broker's rules for names, marks, sizes and chunks, as real ones were seen to behave.
+//! A Pulsar broker's rules for names, last sequence ids, sizes and chunks, as real ones were seen
+//! to behave.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -78,7 +79,7 @@ pub struct Partition {
     /// Taken and not persisted, with the link that awaits the receipt.
     pending: VecDeque<(usize, Frame)>,
     /// The highest id pushed and the highest persisted.
-    marks: Vec<(Name, u64, u64)>,
+    last_ids: Vec<(Name, u64, u64)>,
 }
 
 pub struct Broker {
@@ -91,12 +92,13 @@ pub struct Broker {
 }
 
 impl Partition {
-    fn marks(&mut self, name: Name) -> (&mut u64, &mut u64) {
-        let known = self.marks.iter().position(|marks| marks.0 == name).unwrap_or_else(|| {
-            self.marks.push((name, 0, 0));
-            self.marks.len() - 1
-        });
-        let (_, pushed, persisted) = &mut self.marks[known];
+    fn last_ids(&mut self, name: Name) -> (&mut u64, &mut u64) {
+        let known =
+            self.last_ids.iter().position(|last_ids| last_ids.0 == name).unwrap_or_else(|| {
+                self.last_ids.push((name, 0, 0));
+                self.last_ids.len() - 1
+            });
+        let (_, pushed, persisted) = &mut self.last_ids[known];
         (pushed, persisted)
     }
 }
@@ -106,10 +108,10 @@ impl Broker {
         self.links.iter().rposition(|it| it.is_open && it.partition == partition && it.name == name)
     }
 
-    /// The mark that a producer is told as it opens.
+    /// The last sequence id that a producer is told as it opens.
     pub fn last_sequence_id(&mut self, partition: usize, name: Name) -> Option<u64> {
-        Some(*self.partitions[partition].marks(name).0)
-            .filter(|&mark| mark > 0 && self.deduplicates)
+        Some(*self.partitions[partition].last_ids(name).0)
+            .filter(|&last_id| last_id > 0 && self.deduplicates)
     }
 
     /// The messages of this name that a reader finds above an id, once all that was taken is stored.
@@ -136,7 +138,7 @@ impl Broker {
             return link.replies.push_back(Reply::Failure(Failure::Refused));
         }
         let partition = &mut self.partitions[link.partition];
-        let (pushed, persisted) = partition.marks(link.name);
+        let (pushed, persisted) = partition.last_ids(link.name);
         if self.deduplicates && !frame.messages.is_empty() {
             if frame.lowest_id <= *persisted {
                 return link.replies.push_back(Reply::Receipt(Receipt::Duplicate(frame.lowest_id)));
@@ -154,7 +156,7 @@ impl Broker {
         let Some((link, frame)) = partition.pending.pop_front() else { return };
         let link = &mut self.links[link];
         if !frame.messages.is_empty() {
-            *partition.marks(link.name).1 = frame.highest_id;
+            *partition.last_ids(link.name).1 = frame.highest_id;
         }
         if link.is_open {
             link.replies.push_back(Reply::Receipt(Receipt::Stored(frame.lowest_id)));
@@ -172,7 +174,8 @@ impl Broker {
         }
     }
 
-    /// Loads the partition anew, with marks taken from every stored frame, first chunks too.
+    /// Loads the partition anew, with last sequence ids taken from every stored frame, first chunks
+    /// too.
     pub fn unload(&mut self, index: usize) {
         for id in 0..self.links.len() {
             if self.links[id].partition == index {
@@ -182,7 +185,7 @@ impl Broker {
         let partition = &mut self.partitions[index];
         *partition = Partition::default();
         for (_, name, frame) in self.stored.iter().filter(|stored| stored.0 == index) {
-            let (pushed, persisted) = partition.marks(*name);
+            let (pushed, persisted) = partition.last_ids(*name);
             *persisted = frame.highest_id.max(*persisted);
             *pushed = *persisted;
         }

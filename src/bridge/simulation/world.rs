@@ -36,7 +36,8 @@ pub struct World {
     now: Instant,
     /// Whether [`Plot::stuck`] still holds.
     is_stuck: bool,
-    /// Each step as often as its weight, which differs by seed so that any server can be the slow one.
+    /// Each step as often as its weight, which differs by seed so that any server can be the slow
+    /// one.
     steps: Vec<Step>,
     logs: [Log; PARTITIONS],
     /// The membership that holds each partition, and those that the group knows.
@@ -88,7 +89,7 @@ impl World {
         }
     }
 
-    /// Returns how many messages were skipped below a mark.
+    /// Returns how many messages were skipped below a last sequence id.
     pub fn play(mut self) -> Result<usize, String> {
         if self.plot.traces {
             println!("{:?}", self.plot);

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::Report;
+use super::Findings;
 use super::source::Source;
 use super::target::Target;
 use crate::convert::format::{Format, Side};
@@ -19,7 +19,7 @@ pub async fn check(
     target: &Target<'_>,
     sources: &[&Source],
     registry: Option<&Registry>,
-    report: &mut Report<'_>,
+    report: &mut Findings<'_>,
 ) -> Result<(), Error> {
     let schemas: Vec<&Schema> = sources.iter().flat_map(|it| &it.schemas).map(|it| &**it).collect();
     if sources.is_empty() || (schemas.is_empty() && registry.is_none()) {
@@ -43,7 +43,7 @@ async fn check_schemas(
     target: &Target<'_>,
     schemas: &[&Schema],
     strategy: Option<&str>,
-    report: &mut Report<'_>,
+    report: &mut Findings<'_>,
 ) -> Result<(), Error> {
     let topic = &target.topic;
     let stored = match target.partitions {
@@ -137,7 +137,7 @@ async fn compare_rules(
     sources: &[&Source],
     strategy: &str,
     registry: &Registry,
-    report: &mut Report<'_>,
+    report: &mut Findings<'_>,
 ) {
     let (topic, formats) = (&target.topic, tables::output_formats(target.connector));
     // A join and an envelope write schemas of their own making, which the registry does not rule.
@@ -159,7 +159,7 @@ async fn compare_rules(
                 Ok(None) | Err(_) => "BACKWARD".into(),
             };
             if is_stricter(strategy, &rule) {
-                let cure = match target.creation() {
+                let hint = match target.creation() {
                     Some(_) => "set createTopic.schemaCompatibility: ALWAYS_COMPATIBLE".into(),
                     None => relax(topic),
                 };
@@ -168,7 +168,7 @@ async fn compare_rules(
                         "the compatibility rule of {topic} ({strategy}) is stricter than the \
                          registry's for {subject} ({rule}): a new version may stop the connector"
                     ),
-                    cure,
+                    hint,
                 );
             }
         }

@@ -2,9 +2,9 @@
 
 use tokio::runtime::Handle;
 
-use super::{Level, Report};
+use super::{Findings, Level};
 use crate::config::Connector;
-use crate::kafka::{Buffers, Error, Probe, TopicInfo};
+use crate::kafka::{Buffers, Error, StandaloneConsumer, TopicInfo};
 use crate::pulsar::Client;
 use crate::runtime::group_check::{Commits, GroupCheck, Objection, is_ours, taking_over};
 use crate::runtime::tables;
@@ -13,17 +13,17 @@ use crate::runtime::tables;
 pub fn check(
     connector: &Connector,
     (pulsar, tokio): (&Client, &Handle),
-    report: &mut Report,
+    report: &mut Findings,
 ) -> Result<(), Error> {
     let source = &match connector.table {
         Some(_) => tables::bridge_source(connector),
         None => connector.source.clone(),
     };
-    let probe = &Probe::new(&source.client, &source.group_id, Buffers::within(0))?;
-    let topics = probe.describe_matching(&source.topics)?;
+    let consumer = &StandaloneConsumer::new(&source.client, &source.group_id, Buffers::within(0))?;
+    let topics = consumer.describe_matching(&source.topics)?;
     let partitions: Vec<_> = topics.iter().flat_map(TopicInfo::each_partition).collect();
-    let check = GroupCheck { connector, source, probe, pulsar, tokio };
-    let commits = probe.own_committed(&partitions)?;
+    let check = GroupCheck { connector, source, consumer, pulsar, tokio };
+    let commits = consumer.own_committed(&partitions)?;
     match check.objection(&partitions, &commits, false)? {
         Some(Objection::Stranger(why) | Objection::Offsets(why)) => report.error(why),
         Some(Objection::Unanswered(why)) => report.warn(
@@ -37,19 +37,19 @@ pub fn check(
 }
 
 /// The group in which a table's tasks read their inputs.
-fn check_tables_group(connector: &Connector, report: &mut Report) -> Result<(), Error> {
+fn check_tables_group(connector: &Connector, report: &mut Findings) -> Result<(), Error> {
     let source = &connector.source;
-    let probe = Probe::new(&source.client, &source.group_id, Buffers::within(0))?;
-    let commits = probe.committed(&source.group_id)?;
+    let consumer = StandaloneConsumer::new(&source.client, &source.group_id, Buffers::within(0))?;
+    let commits = consumer.committed(&source.group_id)?;
     let trial_run = || commits.iter().find_map(|(at, it)| tables::trial_run(connector, at, it));
-    match tables::stranger(&probe, &source.group_id)?.or_else(trial_run) {
+    match tables::stranger(&consumer, &source.group_id)?.or_else(trial_run) {
         Some(why) => report.error(why),
         None => warn_of_takeover(&commits, report),
     }
     Ok(())
 }
 
-fn warn_of_takeover(commits: &Commits, report: &mut Report) {
+fn warn_of_takeover(commits: &Commits, report: &mut Findings) {
     let foreign = commits.iter().filter(|(_, it)| it.offset > 0 && !is_ours(it));
     if let Some((at, committed)) = foreign.min_by_key(|(at, _)| *at) {
         report.add(Level::Warning, &taking_over(at, committed), None);

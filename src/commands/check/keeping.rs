@@ -1,13 +1,13 @@
 //! Whether anything will keep a topic's messages.
 
-use super::Report;
+use super::Findings;
 use super::target::Target;
 use crate::model::text::shell_word;
 use crate::pulsar::Error;
 use crate::pulsar::admin::{Policy, TopicFacts};
 use crate::pulsar::keeping::{self, Keeping, SUBSCRIPTION};
 
-pub async fn check(target: &Target<'_>, report: &mut Report<'_>) -> Result<(), Error> {
+pub async fn check(target: &Target<'_>, report: &mut Findings<'_>) -> Result<(), Error> {
     let Target { connector, topic, partitions, .. } = target;
     if target.creation().is_some_and(|it| it.retention.is_some() || connector.keep_messages) {
         return Ok(());

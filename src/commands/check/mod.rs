@@ -29,7 +29,8 @@ pub struct Outcome {
     pub level: Level,
     pub subject: &'static str,
     pub message: String,
-    pub cure: Option<String>,
+    #[serde(rename = "cure")]
+    pub hint: Option<String>,
 }
 
 /// Blocks until every server has answered or timed out.
@@ -40,36 +41,36 @@ pub fn check(connector: &Connector) -> Vec<Outcome> {
     let runtime = match runtime {
         Ok(runtime) => runtime,
         Err(error) => {
-            Report::on("process", &mut outcomes).error(error);
+            Findings::on("process", &mut outcomes).error(error);
             return outcomes;
         }
     };
-    let registry = runtime.block_on(registry(connector, Report::on("registry", &mut outcomes)));
+    let registry = runtime.block_on(registry(connector, Findings::on("registry", &mut outcomes)));
     let pulsar = Client::new(&connector.pulsar);
-    let report = Report::on("kafka", &mut outcomes);
+    let report = Findings::on("kafka", &mut outcomes);
     let sources = source::check(connector, registry.as_ref(), (&pulsar, runtime.handle()), report);
-    let report = Report::on("pulsar", &mut outcomes);
+    let report = Findings::on("pulsar", &mut outcomes);
     runtime.block_on(target::check(connector, &pulsar, &sources, registry.as_ref(), report));
     runtime.shutdown_background();
     outcomes
 }
 
 /// The connector's registry, if it has one that answers.
-async fn registry(connector: &Connector, mut report: Report<'_>) -> Option<Registry> {
+async fn registry(connector: &Connector, mut report: Findings<'_>) -> Option<Registry> {
     let settings = connector.registry.as_ref()?;
     let registry = Registry::new(settings, tokio::runtime::Handle::current());
     let registry = registry.map_err(|why| report.error(why)).ok()?;
-    registry.probe().await.map_err(|why| report.error(why)).ok()?;
+    registry.ping().await.map_err(|why| report.error(why)).ok()?;
     report.ok(format!("the registry at {} answers", settings.address()));
     Some(registry)
 }
 
-struct Report<'a> {
+struct Findings<'a> {
     subject: &'static str,
     outcomes: &'a mut Vec<Outcome>,
 }
 
-impl<'a> Report<'a> {
+impl<'a> Findings<'a> {
     fn on(subject: &'static str, outcomes: &'a mut Vec<Outcome>) -> Self {
         Self { subject, outcomes }
     }
@@ -78,23 +79,23 @@ impl<'a> Report<'a> {
         self.add(Level::Ok, &message, None);
     }
 
-    fn warn(&mut self, message: impl AsRef<str>, cure: impl Into<String>) {
-        self.add(Level::Warning, message.as_ref(), Some(cure.into()));
+    fn warn(&mut self, message: impl AsRef<str>, hint: impl Into<String>) {
+        self.add(Level::Warning, message.as_ref(), Some(hint.into()));
     }
 
     /// An error whose cure is not part of its message.
-    fn fail(&mut self, message: impl AsRef<str>, cure: impl Into<String>) {
-        self.add(Level::Error, message.as_ref(), Some(cure.into()));
+    fn fail(&mut self, message: impl AsRef<str>, hint: impl Into<String>) {
+        self.add(Level::Error, message.as_ref(), Some(hint.into()));
     }
 
     fn error(&mut self, error: impl ToString) {
         self.add(Level::Error, &error.to_string(), None);
     }
 
-    fn add(&mut self, level: Level, message: &str, cure: Option<String>) {
+    fn add(&mut self, level: Level, message: &str, hint: Option<String>) {
         let message = redact(message).into_owned();
         if !self.outcomes.iter().any(|earlier| earlier.message == message) {
-            self.outcomes.push(Outcome { level, subject: self.subject, message, cure });
+            self.outcomes.push(Outcome { level, subject: self.subject, message, hint });
         }
     }
 }

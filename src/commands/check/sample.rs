@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::source::Source;
-use super::{Level, Report};
+use super::{Findings, Level};
 use crate::config::{Connector, ErrorPolicy};
 use crate::convert::message::{ConvertError, Converter};
-use crate::kafka::{Error, Fetched, Item, ItemKind, Partition, Probe, TopicPartition};
+use crate::kafka::{Error, Fetched, Item, ItemKind, Partition, StandaloneConsumer, TopicPartition};
 use crate::registry::Registry;
 use crate::wire::Compressor;
 
@@ -23,10 +23,10 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// the only proof of the right to read.
 pub fn check(
     (connector, registry): (&Connector, Option<&Registry>),
-    probe: &Probe,
+    consumer: &StandaloneConsumer,
     partitions: &[Partition],
     sources: &mut [Source],
-    report: &mut Report,
+    report: &mut Findings,
 ) -> Result<(), Error> {
     let can_convert =
         connector.table.is_none() && registry.is_some() == connector.registry.is_some();
@@ -38,7 +38,7 @@ pub fn check(
     let next: BTreeMap<_, _> = chosen.iter().map(|it| (it.at.clone(), it.resume)).collect();
     let newest = chosen.iter().filter_map(|it| Some((it.at.clone(), newest_of(it)?))).collect();
     for places in [next.clone(), newest] {
-        read_one_of_each(probe, places, report, |at, item, report| {
+        read_one_of_each(consumer, places, report, |at, item, report| {
             if let Some(sampler) = samplers.get_mut(&at.topic) {
                 sampler.convert(item, item.offset() >= next[at], report);
             }
@@ -62,25 +62,25 @@ fn newest_of(partition: &Partition) -> Option<i64> {
 }
 
 fn read_one_of_each(
-    probe: &Probe,
+    consumer: &StandaloneConsumer,
     mut awaited: BTreeMap<TopicPartition, i64>,
-    report: &mut Report,
-    mut look_at: impl FnMut(&TopicPartition, &Item, &mut Report),
+    report: &mut Findings,
+    mut look_at: impl FnMut(&TopicPartition, &Item, &mut Findings),
 ) -> Result<(), Error> {
     let places: Vec<_> = awaited.clone().into_iter().collect();
-    probe.read(&places)?;
+    consumer.read(&places)?;
     let (mut fetched, mut heard) = (Fetched::default(), Instant::now());
     while let Some(silent) = awaited.keys().next() {
         if heard.elapsed() > TIMEOUT {
             report.error(format!("Kafka sent nothing of {silent} in {} s", TIMEOUT.as_secs()));
             break;
         }
-        probe.fetch(&mut fetched, PAUSE)?;
+        consumer.fetch(&mut fetched, PAUSE)?;
         while let Some(item) = fetched.front() {
             let at = item.topic_partition();
             if awaited.remove(&at).is_some() {
                 // Its backlog would take the place of the others in each fetch.
-                probe.set_paused([&at], true);
+                consumer.set_paused([&at], true);
                 match item.kind() {
                     ItemKind::Record => look_at(&at, item, report),
                     ItemKind::End => {}
@@ -92,8 +92,8 @@ fn read_one_of_each(
         }
     }
     // A pause outlasts the assignment.
-    probe.read(&places[..0])?;
-    probe.set_paused(places.iter().map(|(at, _)| at), false);
+    consumer.read(&places[..0])?;
+    consumer.set_paused(places.iter().map(|(at, _)| at), false);
     Ok(())
 }
 
@@ -118,7 +118,7 @@ impl<'a> Sampler<'a> {
     }
 
     /// A record that is not ahead of the group tells only of its schema.
-    fn convert(&mut self, item: &Item, is_ahead: bool, report: &mut Report) {
+    fn convert(&mut self, item: &Item, is_ahead: bool, report: &mut Findings) {
         let mut headers = SmallVec::new();
         if item.headers(&mut headers).is_err() {
             return;
@@ -166,7 +166,7 @@ pub fn report_bad(
     policy: &ErrorPolicy,
     place: &str,
     (cause, hint): (&str, &str),
-    report: &mut Report,
+    report: &mut Findings,
 ) {
     let other_hint = ", or set errors.policy: dead-letter";
     let (level, fate, other_hint) = match policy {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 
-use super::{Report, group, sample};
+use super::{Findings, group, sample};
 use crate::config::Connector;
-use crate::kafka::{Buffers, Error, Partition, Probe, TopicInfo};
+use crate::kafka::{Buffers, Error, Partition, StandaloneConsumer, TopicInfo};
 use crate::model::{Schema, Topics};
 use crate::pulsar::Client;
 use crate::registry::Registry;
@@ -29,7 +29,7 @@ pub fn check(
     connector: &Connector,
     registry: Option<&Registry>,
     pulsar: (&Client, &Handle),
-    mut report: Report,
+    mut report: Findings,
 ) -> Vec<Source> {
     let mut sources = Vec::new();
     if connector.table.is_some() {
@@ -61,60 +61,61 @@ fn look(
     registry: Option<&Registry>,
     pulsar: (&Client, &Handle),
     sources: &mut Vec<Source>,
-    report: &mut Report,
+    report: &mut Findings,
 ) -> Result<(), Error> {
     let source = &connector.source;
-    let probe = Probe::new(&source.client, &source.group_id, Buffers::within(8 << 20))?;
-    let mut topics = match probe.describe_matching(&source.topics) {
+    let consumer =
+        StandaloneConsumer::new(&source.client, &source.group_id, Buffers::within(8 << 20))?;
+    let mut topics = match consumer.describe_matching(&source.topics) {
         // The first question also pays for the connection and the login.
-        Err(Error::Failed { .. }) => probe.describe_matching(&source.topics)?,
+        Err(Error::Failed { .. }) => consumer.describe_matching(&source.topics)?,
         first_try => first_try?,
     };
     report.ok(format!("Kafka at {} answers", source.client.bootstrap_servers()));
     if let Topics::Pattern(_) = source.topics {
         sources.extend(topics.iter().map(|topic| Source::new(connector, &topic.name)));
         if topics.is_empty() {
-            let cure = "check topicPattern, which must match a whole name, and the login's rights";
-            report.warn("no Kafka topic matches the pattern", cure);
+            let hint = "check topicPattern, which must match a whole name, and the login's rights";
+            report.warn("no Kafka topic matches the pattern", hint);
         }
     }
     let mut names: Vec<_> = sources.iter().map(|source| source.topic.clone()).collect();
     if connector.table.is_some() {
         names = tables::input_topics(connector);
-        topics = probe.describe(&names)?;
+        topics = consumer.describe(&names)?;
     }
-    if has_rights(connector, &probe, &topics, report) {
+    if has_rights(connector, &consumer, &topics, report) {
         group::check(connector, pulsar, report).unwrap_or_else(|error| report.error(error));
         check_table(connector, report);
     }
     for name in names {
         if !topics.iter().any(|topic| topic.name == name) {
-            let cure = "create it, or correct its name. A run waits for it";
-            report.warn(format!("the Kafka topic {name} does not exist"), cure);
+            let hint = "create it, or correct its name. A run waits for it";
+            report.warn(format!("the Kafka topic {name} does not exist"), hint);
         }
     }
     for source in sources.iter_mut() {
         let found = topics.iter().find(|topic| topic.name == source.topic);
         source.partitions = found.map_or(0, |topic| topic.partitions.unsigned_abs());
     }
-    let partitions = positions(connector, &probe, &topics, report)?;
+    let partitions = positions(connector, &consumer, &topics, report)?;
     report_expired(&partitions, report);
-    sample::check((connector, registry), &probe, &partitions, sources, report)
+    sample::check((connector, registry), &consumer, &partitions, sources, report)
 }
 
 /// Reports those that are missing. The right to read a topic shows only when it is read.
 fn has_rights(
     connector: &Connector,
-    probe: &Probe,
+    consumer: &StandaloneConsumer,
     topics: &[TopicInfo],
-    report: &mut Report,
+    report: &mut Findings,
 ) -> bool {
     let source = &connector.source;
     let mut missing = match connector.table {
         Some(_) => tables::missing_rights(connector).unwrap_or_else(|why| vec![why]),
         None => Vec::new(),
     };
-    if topics.first().is_some_and(|topic| !probe.may_join(&topic.name)) {
+    if topics.first().is_some_and(|topic| !consumer.may_join(&topic.name)) {
         missing.push(format!(
             "Kafka at {} denies Read on group {}. Grant it to the connector's user",
             source.client.bootstrap_servers(),
@@ -125,11 +126,11 @@ fn has_rights(
     missing.is_empty()
 }
 
-fn check_table(connector: &Connector, report: &mut Report) {
+fn check_table(connector: &Connector, report: &mut Findings) {
     match connector.table.as_ref().map(|_| tables::obstacles(connector)) {
         Some(Ok(found)) => {
             found.stops.into_iter().for_each(|why| report.error(why));
-            found.warnings.into_iter().for_each(|(risk, cure)| report.warn(risk, cure));
+            found.warnings.into_iter().for_each(|(risk, hint)| report.warn(risk, hint));
         }
         Some(Err(why)) => report.error(why),
         None => {}
@@ -139,23 +140,23 @@ fn check_table(connector: &Connector, report: &mut Report) {
 /// Of the partitions that Kafka can serve. The first of a topic that it cannot is reported.
 fn positions(
     connector: &Connector,
-    probe: &Probe,
+    consumer: &StandaloneConsumer,
     topics: &[TopicInfo],
-    report: &mut Report,
+    report: &mut Findings,
 ) -> Result<Vec<Partition>, Error> {
     let all: Vec<_> = topics.iter().flat_map(TopicInfo::each_partition).collect();
     let (mut served, mut reported) = (Vec::new(), None);
-    for (at, log) in all.iter().zip(probe.logs(&all)?) {
+    for (at, log) in all.iter().zip(consumer.logs(&all)?) {
         match log {
             Ok(_) => served.push(at.clone()),
             Err(error) if reported.replace(&at.topic) != Some(&at.topic) => report.error(error),
             Err(_) => {}
         }
     }
-    probe.positions(&connector.source.group_id, connector.source.start, &served)
+    consumer.positions(&connector.source.group_id, connector.source.start, &served)
 }
 
-fn report_expired(partitions: &[Partition], report: &mut Report) {
+fn report_expired(partitions: &[Partition], report: &mut Findings) {
     for topic in partitions.chunk_by(|a, b| a.at.topic == b.at.topic) {
         let lost = |it: &Partition| it.committed.map_or(0, |offset| (it.start - offset).max(0));
         let (expired, name) = (topic.iter().map(lost).sum::<i64>(), &topic[0].at.topic);

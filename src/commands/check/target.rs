@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::sample::report_bad;
 use super::source::Source;
-use super::{Report, compatibility, keeping};
+use super::{Findings, compatibility, keeping};
 use crate::config::{Connector, CreateTopic};
 use crate::model::text::shell_word;
 use crate::model::{Guarantee, TopicName, Topics};
@@ -39,7 +39,7 @@ pub async fn check(
     client: &Client,
     sources: &[Source],
     registry: Option<&Registry>,
-    mut report: Report<'_>,
+    mut report: Findings<'_>,
 ) {
     match client.any_broker().await {
         Ok((_, address)) => report.ok(format!("Pulsar at {address} answers")),
@@ -48,7 +48,7 @@ pub async fn check(
     let subject = report.subject;
     let check = async |mut target: Target<'_>| {
         let mut outcomes = Vec::new();
-        let mut report = Report::on(subject, &mut outcomes);
+        let mut report = Findings::on(subject, &mut outcomes);
         if let Err(error) = target.check(registry, &mut report).await {
             report.error(CopyError::pulsar(&error, &target.topic, None));
         }
@@ -56,7 +56,7 @@ pub async fn check(
     };
     let targets = stream::iter(targets(connector, client, sources, &mut report));
     for outcome in targets.map(check).buffered(TOPICS_AT_ONCE).concat().await {
-        report.add(outcome.level, &outcome.message, outcome.cure);
+        report.add(outcome.level, &outcome.message, outcome.hint);
     }
 }
 
@@ -64,7 +64,7 @@ fn targets<'a>(
     connector: &'a Connector,
     client: &'a Client,
     sources: &'a [Source],
-    report: &mut Report,
+    report: &mut Findings,
 ) -> Vec<Target<'a>> {
     let mut topics = BTreeMap::<_, Vec<_>>::new();
     let is_fixed = !connector.target.0.contains('{');
@@ -99,7 +99,7 @@ impl Target<'_> {
     async fn check(
         &mut self,
         registry: Option<&Registry>,
-        report: &mut Report<'_>,
+        report: &mut Findings<'_>,
     ) -> Result<(), Error> {
         self.partitions = self.find().await?;
         let topic = &self.topic;
@@ -131,7 +131,7 @@ impl Target<'_> {
     }
 
     /// What makes a record bad only for this target.
-    async fn check_samples(&self, report: &mut Report<'_>) -> Result<(), Error> {
+    async fn check_samples(&self, report: &mut Findings<'_>) -> Result<(), Error> {
         let (topic, policy) = (&self.topic, &self.connector.errors);
         let limit = self.client.any_broker().await?.0.max_message_bytes();
         let largest = self.sources.iter().filter_map(|it| it.largest.as_ref()).max();
@@ -177,7 +177,7 @@ impl Target<'_> {
         self.connector.create_topic.as_ref().filter(|_| self.partitions.is_none())
     }
 
-    async fn report_missing(&self, report: &mut Report<'_>) {
+    async fn report_missing(&self, report: &mut Findings<'_>) {
         let topic = &self.topic;
         if self.creation().is_some() {
             return report.ok(format!("{topic} will be created"));
@@ -228,7 +228,7 @@ impl Target<'_> {
         }
     }
 
-    async fn check_producer_limit(&self, report: &mut Report<'_>) {
+    async fn check_producer_limit(&self, report: &mut Findings<'_>) {
         let (topic, needed) = (&self.topic, self.producers_needed());
         if needed <= 1 {
             return;
@@ -261,7 +261,7 @@ impl Target<'_> {
         None
     }
 
-    async fn check_deduplication(&self, report: &mut Report<'_>) -> Result<(), Error> {
+    async fn check_deduplication(&self, report: &mut Findings<'_>) -> Result<(), Error> {
         if self.creation().is_some() {
             return Ok(());
         }
@@ -270,13 +270,13 @@ impl Target<'_> {
             Some(_) => ("topicPolicies", shell_word(topic)),
             None => ("namespaces", shell_word(topic.full_namespace())),
         };
-        let cure = format!("pulsar-admin {command} set-deduplication --enable {name}");
+        let hint = format!("pulsar-admin {command} set-deduplication --enable {name}");
         let message =
             |fact| format!("deduplication {fact} on {topic}, and EFFECTIVELY_ONCE needs it");
         match self.policy(Policy::Deduplication, report).await? {
             Some(Value::Bool(true)) => {}
-            Some(_) => report.fail(message("is off"), cure),
-            None => report.warn(message("may be off"), cure),
+            Some(_) => report.fail(message("is off"), hint),
+            None => report.warn(message("may be off"), hint),
         }
         Ok(())
     }
@@ -285,13 +285,13 @@ impl Target<'_> {
     pub async fn policy(
         &self,
         policy: Policy,
-        report: &mut Report<'_>,
+        report: &mut Findings<'_>,
     ) -> Result<Option<Value>, Error> {
         let Some(admin) = self.client.admin() else { return Ok(None) };
         match admin.policy(&self.topic, policy).await {
             Err(AccessError::Refused(why)) => {
-                let cure = "run this check once with an administrator's login";
-                report.warn(format!("a policy was not checked: {why}"), cure);
+                let hint = "run this check once with an administrator's login";
+                report.warn(format!("a policy was not checked: {why}"), hint);
                 Ok(None)
             }
             other => Ok(other?),

@@ -1,7 +1,8 @@
 //! Places a Pulsar subscription where a Kafka group stands.
 //!
 //! Only a message's origin shows that the group has read it, and another producer's message can lie
-//! anywhere. So the whole target is read, and only entries that are read throughout are acknowledged.
+//! anywhere. So the whole target is read, and only entries that are read throughout are
+//! acknowledged.
 
 mod search;
 mod unread;
@@ -35,7 +36,7 @@ pub struct Request {
 }
 
 #[derive(Default, Serialize)]
-pub struct Report {
+pub struct GroupReport {
     pub group: String,
     pub subscription: String,
     pub dry_run: bool,
@@ -63,7 +64,7 @@ pub struct PartitionReport {
     pub existed: bool,
 }
 
-pub fn migrate(connector: &Connector, request: &Request) -> Result<Report> {
+pub fn migrate(connector: &Connector, request: &Request) -> Result<GroupReport> {
     require_origin(connector, "migrate-group")?;
     let Request { group, subscription, dry_run, .. } = request;
     if *group == connector.source.group_id {
@@ -90,12 +91,12 @@ pub fn migrate(connector: &Connector, request: &Request) -> Result<Report> {
     let is_uncovered = |topic: &&String| {
         !connector.source.topics.includes(topic) && !request.ignored_topics.contains(topic)
     };
-    let mut report = Report {
+    let mut report = GroupReport {
         group: group.clone(),
         subscription: subscription.clone(),
         dry_run: *dry_run,
         uncovered_topics: stands.keys().map(|at| &at.topic).filter(is_uncovered).cloned().collect(),
-        ..Report::default()
+        ..GroupReport::default()
     };
 
     let logs = kafka.logs_of(stands.keys().map(|at| at.topic.clone()).collect())?;
@@ -183,7 +184,7 @@ impl Migration<'_> {
         &self,
         target: &TopicName,
         partitions: &[Partition],
-        report: &mut Report,
+        report: &mut GroupReport,
     ) -> Result<Vec<(Search, bool)>> {
         let Self { connector, kafka, servers, stands, .. } = self;
         let topics = servers.partitions(target)?;
@@ -227,7 +228,7 @@ impl Migration<'_> {
         if !self.servers.pulsar.has_subscription(topic, subscription)? {
             return Ok(false);
         }
-        let cure = match move_existing.then(|| self.servers.pulsar.ensure_idle(topic, subscription))
+        let hint = match move_existing.then(|| self.servers.pulsar.ensure_idle(topic, subscription))
         {
             None => "Pass --move-existing to move it",
             Some(Err(error)) if error.code() == Some(ServerError::ConsumerBusy) => {
@@ -235,7 +236,7 @@ impl Migration<'_> {
             }
             Some(outcome) => return Ok(outcome.map(|()| true)?),
         };
-        Err(format!("subscription {subscription} already exists on {topic}. {cure}").into())
+        Err(format!("subscription {subscription} already exists on {topic}. {hint}").into())
     }
 
     fn check_missing(

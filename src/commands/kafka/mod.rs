@@ -12,19 +12,20 @@ pub use self::standing::Standing;
 use super::{Error, Place, Result};
 use crate::config::{Connector, Source};
 use crate::kafka::{
-    self, Buffers, ErrorCode, Partition, Probe, TopicInfo, TopicPartition, TopicSettings,
+    self, Buffers, ErrorCode, Partition, StandaloneConsumer, TopicInfo, TopicPartition,
+    TopicSettings,
 };
 use crate::model::Backoff;
 use crate::model::Topics;
 use crate::runtime::tables;
 
 /// How long Kafka may stay away before a command gives up.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const BUFFER_BYTES: usize = 32 << 20;
 
 pub struct Kafka<'a> {
     connector: &'a Connector,
-    probe: Probe,
+    consumer: StandaloneConsumer,
     /// The id that each topic had when we first saw it.
     topic_ids: Mutex<HashMap<String, u128>>,
 }
@@ -32,8 +33,12 @@ pub struct Kafka<'a> {
 impl<'a> Kafka<'a> {
     pub fn of(connector: &'a Connector) -> Result<Self> {
         let source = &connector.source;
-        let probe = Probe::new(&source.client, &source.group_id, Buffers::within(BUFFER_BYTES))?;
-        Ok(Self { connector, probe, topic_ids: Mutex::default() })
+        let consumer = StandaloneConsumer::new(
+            &source.client,
+            &source.group_id,
+            Buffers::within(BUFFER_BYTES),
+        )?;
+        Ok(Self { connector, consumer, topic_ids: Mutex::default() })
     }
 
     /// Every partition that the connector reads, by topic and number.
@@ -43,7 +48,7 @@ impl<'a> Kafka<'a> {
     }
 
     fn positions(&self, source: &Source, partitions: &[TopicPartition]) -> Result<Vec<Partition>> {
-        patiently(|| self.probe.positions(&source.group_id, source.start, partitions))
+        retrying(|| self.consumer.positions(&source.group_id, source.start, partitions))
     }
 
     fn inputs(&self) -> Result<Vec<TopicPartition>> {
@@ -66,7 +71,7 @@ impl<'a> Kafka<'a> {
     /// The partitions of those of `topics` that exist, whether or not the connector reads them.
     pub fn logs_of(&self, topics: Vec<String>) -> Result<Vec<(TopicPartition, kafka::Log)>> {
         let all = self.existing(&Topics::Named(topics))?;
-        let logs = patiently(|| self.probe.all_logs(&all))?;
+        let logs = retrying(|| self.consumer.all_logs(&all))?;
         Ok(all.into_iter().zip(logs).collect())
     }
 
@@ -84,7 +89,7 @@ impl<'a> Kafka<'a> {
     }
 
     fn describe(&self, topics: &Topics) -> Result<Vec<TopicInfo>> {
-        let found = patiently(|| self.probe.describe_matching(topics))?;
+        let found = retrying(|| self.consumer.describe_matching(topics))?;
         let mut ids = self.topic_ids.lock();
         for topic in &found {
             ids.entry(topic.name.clone()).or_insert(topic.id);
@@ -106,29 +111,31 @@ impl<'a> Kafka<'a> {
 
     /// `None` if the login may not read them, or the service does not tell.
     pub fn topic_settings(&self, topic: &str) -> Result<Option<TopicSettings>> {
-        patiently(|| match self.probe.topic_settings(&[topic]).and_then(|mut all| all.remove(0)) {
-            Err(error) if error.code().is_some() && !error.is_retriable() => {
-                tracing::warn!("{error}; taking them to be Kafka's defaults");
-                Ok(None)
+        retrying(|| {
+            match self.consumer.topic_settings(&[topic]).and_then(|mut all| all.remove(0)) {
+                Err(error) if error.code().is_some() && !error.is_retriable() => {
+                    tracing::warn!("{error}; taking them to be Kafka's defaults");
+                    Ok(None)
+                }
+                settings => settings.map(Some),
             }
-            settings => settings.map(Some),
         })
     }
 
     pub fn committed(&self, group: &str) -> Result<HashMap<TopicPartition, i64>> {
-        let offsets = patiently(|| self.probe.committed(group))?;
+        let offsets = retrying(|| self.consumer.committed(group))?;
         Ok(offsets.into_iter().map(|(at, committed)| (at, committed.offset)).collect())
     }
 
     pub fn members(&self, group: &str) -> Result<usize> {
-        Ok(patiently(|| self.probe.members(group))?.len())
+        Ok(retrying(|| self.consumer.members(group))?.len())
     }
 
-    pub fn refuse_members(&self, group: &str, cure: &str) -> Result<()> {
+    pub fn refuse_members(&self, group: &str, hint: &str) -> Result<()> {
         match self.members(group)? {
             0 => Ok(()),
             members => Err(Error::Failed(format!(
-                "group {group} is active: it has members ({members}). {cure}. A member that was \
+                "group {group} is active: it has members ({members}). {hint}. A member that was \
                  killed counts until its session times out"
             ))),
         }
@@ -144,23 +151,23 @@ impl<'a> Kafka<'a> {
             Place::Offset(offset) => each.map(|it| offset.min(it.end).max(it.start)).collect(),
             Place::Time { unix_ms } => {
                 let all: Vec<_> = partitions.iter().map(|it| it.at.clone()).collect();
-                let found = patiently(|| self.probe.offsets_at(&all, unix_ms))?;
+                let found = retrying(|| self.consumer.offsets_at(&all, unix_ms))?;
                 each.zip(found).map(|(it, found)| found.unwrap_or(it.end)).collect()
             }
         })
     }
 
     pub fn commit(&self, offsets: &[(TopicPartition, i64)]) -> Result<()> {
-        patiently(|| self.probe.commit(offsets))
+        retrying(|| self.consumer.commit(offsets))
     }
 }
 
-fn patiently<T>(mut attempt: impl FnMut() -> std::result::Result<T, kafka::Error>) -> Result<T> {
+fn retrying<T>(mut attempt: impl FnMut() -> std::result::Result<T, kafka::Error>) -> Result<T> {
     let started = Instant::now();
     let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(2));
     loop {
         match attempt() {
-            Err(error) if may_pass(&error) && started.elapsed() < PATIENCE => {
+            Err(error) if may_pass(&error) && started.elapsed() < TIMEOUT => {
                 tracing::warn!("{error}; trying again");
                 std::thread::sleep(backoff.next_delay());
             }

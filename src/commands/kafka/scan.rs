@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::{Kafka, PATIENCE, patiently};
+use super::{Kafka, TIMEOUT, retrying};
 use crate::commands::{Error, Result};
-use crate::kafka::{self, Continuity, Fetched, Item, ItemKind, Position, TopicPartition};
+use crate::kafka::{self, Continuity, Cursor, Fetched, Item, ItemKind, Position, TopicPartition};
 use crate::model::Record;
 
 /// What an item means for the reading of its partition.
 pub(super) enum Step {
     Progress,
     Done,
-    ReadAgainFrom(i64),
+    ReadAgainFrom(Position),
     /// With the cause, should nothing else come.
     Wait(String),
 }
@@ -32,33 +32,36 @@ impl Kafka<'_> {
         let from: Vec<_> =
             wanted().map(|(index, (at, range))| (index, at, range.start.into())).collect();
         let mut cursors: Vec<_> =
-            ranges.iter().map(|(_, range)| (range.start, Continuity::default())).collect();
+            ranges.iter().map(|(_, range)| Cursor::from(range.start)).collect();
         self.follow(&from, |index, item| {
-            let (item, (at, range), (next, continuity)) =
-                (item?, &ranges[index], &mut cursors[index]);
+            let (item, (at, range), cursor) = (item?, &ranges[index], &mut cursors[index]);
             let (offset, is_end) = (item.offset(), item.kind() == ItemKind::End);
-            if !continuity.vouches_for(item, *next) {
-                return Ok(Step::ReadAgainFrom(*next));
-            } else if offset < *next {
-                return Err(changed(at));
-            } else if offset >= range.end {
+            match cursor.check(item) {
+                Continuity::Follows => cursor.next_offset = offset,
+                Continuity::Doubted => return Ok(Step::ReadAgainFrom(cursor.position())),
+                Continuity::Truncated => return Err(changed(at)),
+            }
+            if offset >= range.end {
                 return Ok(Step::Done);
             } else if is_end {
-                let leaders = patiently(|| self.probe.all_logs(std::slice::from_ref(at)))?;
+                let leaders = retrying(|| self.consumer.all_logs(std::slice::from_ref(at)))?;
                 if leaders.iter().any(|log| log.end < range.end) {
                     return Err(changed(at));
                 }
                 // Under `client.rack` this is the end of a follower, which may catch up.
-                *next = offset;
                 return Ok(Step::Wait(format!("{at} ends at offset {offset}, not {}", range.end)));
             }
-            *next = offset + 1;
+            cursor.pass(item);
             let mut headers = SmallVec::new();
             item.headers(&mut headers).map_err(|code| {
                 format!("the headers of {at} offset {offset} are damaged: {code}")
             })?;
             let is_break = visit(index, &item.record(&at.topic, &headers))?.is_break();
-            Ok(if is_break || *next == range.end { Step::Done } else { Step::Progress })
+            Ok(if is_break || cursor.next_offset == range.end {
+                Step::Done
+            } else {
+                Step::Progress
+            })
         })?;
         // A topic that was made anew can already be longer than the old one.
         self.refuse_recreated(wanted().map(|(_, (at, _))| at))
@@ -79,15 +82,15 @@ impl Kafka<'_> {
             .map(|&(index, at, _)| ((at.topic.as_bytes(), at.partition), (index, at)))
             .collect();
         let positions: Vec<_> = from.iter().map(|&(_, at, it)| (at.clone(), it)).collect();
-        self.probe.set_paused(from.iter().map(|(_, at, _)| *at), false);
-        patiently(|| self.probe.read(&positions))?;
+        self.consumer.set_paused(from.iter().map(|(_, at, _)| *at), false);
+        retrying(|| self.consumer.read(&positions))?;
 
         let servers = self.connector.source.client.bootstrap_servers();
         let (mut fetched, mut silence) = (Fetched::default(), Silence::default());
         while let Some(&(_, awaited)) =
             fetched.front().is_none().then(|| open.values().next()).flatten()
         {
-            self.probe.fetch(&mut fetched, Duration::from_millis(200))?;
+            self.consumer.fetch(&mut fetched, Duration::from_millis(200))?;
             silence.check(awaited, servers)?;
             while let Some(item) = fetched.front().filter(|_| !open.is_empty()) {
                 let partition = open.get(&(item.topic(), item.partition())).copied();
@@ -113,10 +116,10 @@ impl Kafka<'_> {
                     (Step::Done, Some((_, at))) => {
                         silence = Silence::default();
                         open.remove(&(at.topic.as_bytes(), at.partition));
-                        self.probe.set_paused([at], true);
+                        self.consumer.set_paused([at], true);
                     }
-                    (Step::ReadAgainFrom(offset), Some((_, at))) => {
-                        patiently(|| self.probe.seek(at, offset.into()))?;
+                    (Step::ReadAgainFrom(position), Some((_, at))) => {
+                        retrying(|| self.consumer.seek(at, position))?;
                         fetched.retain(|item| !item.is_of(at));
                     }
                 }
@@ -139,7 +142,7 @@ struct Silence {
 
 impl Silence {
     fn check(&mut self, awaited: &TopicPartition, servers: &str) -> Result<()> {
-        if self.since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+        if self.since.get_or_insert_with(Instant::now).elapsed() < TIMEOUT {
             return Ok(());
         }
         let why = self.cause.as_deref().unwrap_or("it does not answer");

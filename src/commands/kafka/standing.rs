@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::scan::Step;
-use super::{Kafka, patiently};
+use super::{Kafka, retrying};
 use crate::bridge::Checkpoint;
 use crate::commands::Result;
 use crate::config::Source;
@@ -62,7 +62,7 @@ impl Kafka<'_> {
 
     fn standings_in(&self, source: &Source, all: &[TopicPartition]) -> Result<Vec<Standing>> {
         // Offsets come first, so that none is past the end of a log that has only grown.
-        let commits = patiently(|| self.probe.committed(&source.group_id))?;
+        let commits = retrying(|| self.consumer.committed(&source.group_id))?;
         let logs = self.logs(all)?;
         let known = all.iter().zip(&logs).filter(|(_, log)| log.is_ok());
         let known: Vec<_> = known.map(|(at, _)| at.clone()).collect();
@@ -76,7 +76,7 @@ impl Kafka<'_> {
                 Ok(log) => {
                     standing.partition = partitions.next();
                     let commit = commits.get(at);
-                    let position = commit.and_then(|it| self.judge(&mut standing, it, log));
+                    let position = commit.and_then(|it| self.check_commit(&mut standing, it, log));
                     doubted.extend(position.map(|position| (index, at, position)));
                 }
             }
@@ -89,7 +89,7 @@ impl Kafka<'_> {
     fn logs(&self, all: &[TopicPartition]) -> Result<Vec<std::result::Result<Log, kafka::Error>>> {
         let started = Instant::now();
         loop {
-            let logs = patiently(|| self.probe.logs(all))?;
+            let logs = retrying(|| self.consumer.logs(all))?;
             let may_pass = logs.iter().any(|log| log.as_ref().is_err_and(|it| it.is_retriable()));
             if !may_pass || started.elapsed() >= LEADER_TIMEOUT {
                 return Ok(logs);
@@ -99,7 +99,12 @@ impl Kafka<'_> {
     }
 
     /// Returns the position, if it is from before an election that may have truncated the log.
-    fn judge(&self, standing: &mut Standing, commit: &Committed, log: Log) -> Option<Position> {
+    fn check_commit(
+        &self,
+        standing: &mut Standing,
+        commit: &Committed,
+        log: Log,
+    ) -> Option<Position> {
         let (at, offset) = (&standing.at, commit.offset);
         let checkpoint = match Checkpoint::parse(&commit.metadata) {
             Ok(checkpoint) => checkpoint.filter(|it| it.offset == offset),

@@ -49,7 +49,7 @@ pub struct Request {
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct RestoreReport {
     pub from: String,
     pub to: String,
     pub dry_run: bool,
@@ -84,7 +84,7 @@ pub fn topic_of_file(connector: &Connector, name: &str, kafka_topic: &str) -> Re
     Ok(TopicName { name: parsed.name, ..home })
 }
 
-pub fn restore(connector: &Connector, request: &Request) -> Result<Report> {
+pub fn restore(connector: &Connector, request: &Request) -> Result<RestoreReport> {
     match request.native {
         // Otherwise a bridged message would pass for a native one.
         true => require_origin(connector, "restore --native")?,
@@ -117,7 +117,7 @@ pub fn restore(connector: &Connector, request: &Request) -> Result<Report> {
     if !dry_run {
         contents = job.write(&plan, &contents)?;
     }
-    Ok(Report {
+    Ok(RestoreReport {
         from: from.to_string(),
         to: to.clone(),
         dry_run: *dry_run,

@@ -2,18 +2,18 @@
 //!
 //! Partitions interleave freely on both sides, so the two cannot be read in step. Each side is read
 //! once and boiled down to a small [`Trace`] a message. The traces are sorted through a temporary
-//! file, which brings those of one record together to be judged.
+//! file, which brings those of one record together to be checked.
 
+mod compare;
 mod gather;
-mod judge;
 mod sorter;
 mod trace;
 mod uncopied;
 
 use serde::Serialize;
 
+pub use self::compare::{Difference, Fault, Tally};
 use self::gather::Gatherer;
-pub use self::judge::{Difference, Fault, Tally};
 use self::trace::Trace;
 use self::uncopied::{Ends, Uncopied};
 use super::Result;
@@ -34,7 +34,7 @@ pub struct Request {
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct VerifyReport {
     pub name: String,
     pub ok: bool,
     #[serde(flatten)]
@@ -64,7 +64,7 @@ pub fn check_applies(connector: &Connector) -> Result<()> {
     require_origin(connector, "verify")
 }
 
-pub fn verify(connector: &Connector, request: Request) -> Result<Report> {
+pub fn verify(connector: &Connector, request: Request) -> Result<VerifyReport> {
     let (kafka, servers) = (Kafka::of(connector)?, Servers::of(connector)?);
     let standings = kafka.standings()?;
     let ends = Ends::of(&standings);
@@ -87,7 +87,7 @@ pub fn verify(connector: &Connector, request: Request) -> Result<Report> {
     let mut total = Tally::default();
     reports.iter().for_each(|report| total += report.tally);
     let (name, ok) = (connector.name.clone(), total.is_ok(request.strict) && problems.is_empty());
-    Ok(Report { name, ok, total, without_origin, problems, partitions: reports })
+    Ok(VerifyReport { name, ok, total, without_origin, problems, partitions: reports })
 }
 
 impl PartitionReport {
@@ -116,7 +116,7 @@ fn judge_all(
             && trace.is_none_or(|next| (next.partition, next.offset) != (partition, offset))
         {
             let report = &mut reports[partition as usize];
-            judge::judge(&record, &mut report.tally, &mut report.examples);
+            compare::compare(&record, &mut report.tally, &mut report.examples);
             if report.tally.compared + report.tally.uncompared > 0 {
                 report.from = report.from.min(offset);
             }

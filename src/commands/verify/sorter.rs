@@ -108,15 +108,15 @@ mod tests {
 
     #[test]
     fn any_number_of_traces_come_back_sorted() {
-        let mut dice = fastrand::Rng::with_seed(8);
+        let mut rng = fastrand::Rng::with_seed(8);
         for count in [0, 1, 63, 64, 65, 128, 5000] {
             let mut trace = || Trace {
-                partition: dice.u32(..3),
-                offset: dice.i64(0..),
-                kind: dice.choice([Kind::DueMessage, Kind::DueNothing, Kind::DeadLetter]).unwrap(),
-                line: dice.u32(..),
-                flagged: dice.bool(),
-                digest: Digest { value: dice.u64(..), key: 1, properties: 2, event_time: 3 },
+                partition: rng.u32(..3),
+                offset: rng.i64(0..),
+                kind: rng.choice([Kind::DueMessage, Kind::DueNothing, Kind::DeadLetter]).unwrap(),
+                line: rng.u32(..),
+                flagged: rng.bool(),
+                digest: Digest { value: rng.u64(..), key: 1, properties: 2, event_time: 3 },
             };
             let mut traces: Vec<_> = (0..count).map(|_| trace()).collect();
             let mut sorter = Sorter::new(64);

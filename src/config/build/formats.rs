@@ -2,7 +2,7 @@
 
 use super::kafka::{KEY_ENCODINGS, PROPERTIES};
 use crate::config::keys::{self, Configs, File, MetadataEntry};
-use crate::config::report::Report;
+use crate::config::report::ProblemReport;
 use crate::convert::format::{
     Charset, Endianness, Format, Formats, JsonSchemaType, KeyValueEncoding,
 };
@@ -10,7 +10,7 @@ use crate::model::{HeaderForm, Metadata};
 
 const VALUE_CLASS: &str = "configs/valueDeserializationClass";
 
-pub fn formats(file: &File, configs: &Configs, report: &mut Report) -> Option<Formats> {
+pub fn formats(file: &File, configs: &Configs, report: &mut ProblemReport) -> Option<Formats> {
     let key = Format::from_name(&configs.key_deserialization_class);
     let key = report.check("configs/keyDeserializationClass", key);
     let is_string_source = report.check("className", is_string_source(file)).unwrap_or(false);
@@ -78,7 +78,7 @@ fn value_format(configs: &Configs, is_string_source: bool) -> Result<Format, Str
     }
 }
 
-fn key_charset(configs: &Configs, report: &mut Report) -> Option<Charset> {
+fn key_charset(configs: &Configs, report: &mut ProblemReport) -> Option<Charset> {
     let properties = &configs.consumer_config_properties;
     match KEY_ENCODINGS.iter().find_map(|name| properties.get_key_value(*name)) {
         Some((name, charset)) => {
@@ -94,7 +94,7 @@ fn unescape(delimiter: &str) -> String {
     delimiter.split("\\\\").map(unescape).collect::<Vec<_>>().join("\\")
 }
 
-pub fn metadata(configs: &Configs, report: &mut Report) -> Metadata {
+pub fn metadata(configs: &Configs, report: &mut ProblemReport) -> Metadata {
     use MetadataEntry::*;
 
     if let Some(copies) = configs.copy_headers_enabled {

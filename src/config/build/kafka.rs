@@ -8,7 +8,7 @@ use regex::Regex;
 use super::report_finding;
 use crate::config::Source;
 use crate::config::keys::{Configs, OffsetReset};
-use crate::config::report::Report;
+use crate::config::report::ProblemReport;
 use crate::kafka::settings::KafkaClientSettings;
 use crate::model::{Start, Topics};
 use crate::registry::RegistrySettings;
@@ -39,7 +39,7 @@ pub fn source(
     configs: &Configs,
     topics: Option<Topics>,
     allows_clear_login: bool,
-    report: &mut Report,
+    report: &mut ProblemReport,
 ) -> Option<Source> {
     let servers = configs.bootstrap_servers.as_ref().filter(|servers| !servers.is_empty());
     report.require("configs/bootstrapServers", servers, "Kafka's brokers, as host:port");
@@ -60,7 +60,7 @@ pub fn source(
 }
 
 /// Java checks the interval only when it uses it.
-fn commit_interval(configs: &Configs, report: &mut Report) -> Duration {
+fn commit_interval(configs: &Configs, report: &mut ProblemReport) -> Duration {
     let given = configs.auto_commit_interval_ms;
     if given <= 0 && configs.auto_commit_enabled != Some(false) {
         report.error("configs/autoCommitIntervalMs", "must be above 0");
@@ -69,7 +69,11 @@ fn commit_interval(configs: &Configs, report: &mut Report) -> Duration {
     Duration::from_millis(milliseconds.unsigned_abs().into())
 }
 
-fn client(configs: &Configs, allows_clear_login: bool, report: &mut Report) -> KafkaClientSettings {
+fn client(
+    configs: &Configs,
+    allows_clear_login: bool,
+    report: &mut ProblemReport,
+) -> KafkaClientSettings {
     let mut properties = configs.consumer_config_properties.clone();
     properties.retain(|name, _| !RegistrySettings::owns(name) && !KEY_ENCODINGS.contains(&&**name));
     for (property, key) in OVERRIDDEN {
@@ -128,7 +132,7 @@ pub fn registry(
     configs: &Configs,
     is_needed: bool,
     allows_clear_login: bool,
-    report: &mut Report,
+    report: &mut ProblemReport,
 ) -> Option<RegistrySettings> {
     let mut properties = configs.consumer_config_properties.clone();
     let keys = keys_as_properties(configs).into_iter();
@@ -148,7 +152,7 @@ pub fn registry(
     registry
 }
 
-pub fn topics(configs: &Configs, report: &mut Report) -> Option<Topics> {
+pub fn topics(configs: &Configs, report: &mut ProblemReport) -> Option<Topics> {
     match (&configs.topic, &configs.topics, &configs.topic_pattern) {
         (Some(topic), None, None) => {
             Some(Topics::Named(vec![report.check("configs/topic", topic_name(topic))?]))

@@ -10,13 +10,17 @@ mod table;
 use super::Connector;
 use super::keys::{self, File};
 use super::problem::Severity;
-use super::report::Report;
+use super::report::ProblemReport;
 use crate::convert::format::Format;
 use crate::model::Guarantee;
 use crate::security::Finding;
 use crate::wire::Routing;
 
-pub fn connector(file: &File, file_stem: Option<&str>, report: &mut Report) -> Option<Connector> {
+pub fn connector(
+    file: &File,
+    file_stem: Option<&str>,
+    report: &mut ProblemReport,
+) -> Option<Connector> {
     let guarantee = match file.processing_guarantees {
         // A repeated retraction spoils a sum for good.
         None if file.is_table() => Guarantee::EffectivelyOnce,
@@ -66,7 +70,7 @@ pub fn connector(file: &File, file_stem: Option<&str>, report: &mut Report) -> O
     })
 }
 
-fn report_finding(path: &str, finding: Finding, report: &mut Report) {
+fn report_finding(path: &str, finding: Finding, report: &mut ProblemReport) {
     if !report.is_faulty(path) {
         let severity = if finding.is_error { Severity::Error } else { Severity::Warning };
         report.add(severity, path, finding.message);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::report_finding;
 use crate::config::keys::{self, BatchBuilder, File, Policy};
-use crate::config::report::Report;
+use crate::config::report::ProblemReport;
 use crate::config::units::{parse_size, parse_whole};
 use crate::config::{CreateTopic, ErrorPolicy, NewPartitions, ProducerSettings, TopicTemplate};
 use crate::model::{Batching, Guarantee, Retention, TopicName, Topics};
@@ -15,7 +15,7 @@ use crate::wire::Compression;
 
 const MAX_NEW_PARTITIONS: u32 = 10_000;
 
-pub fn settings(file: &File, report: &mut Report) -> Option<PulsarSettings> {
+pub fn settings(file: &File, report: &mut ProblemReport) -> Option<PulsarSettings> {
     let keys = &file.pulsar;
     let options = PulsarOptions {
         service_url: keys.service_url.clone(),
@@ -54,7 +54,7 @@ pub fn target(
     file: &File,
     topics: Option<&Topics>,
     guarantee: Guarantee,
-    report: &mut Report,
+    report: &mut ProblemReport,
 ) -> Option<TopicTemplate> {
     let what = "the Pulsar topic to write, here or with --destination-topic-name";
     let name = report.require("topicName", file.topic_name.as_deref(), what)?;
@@ -65,7 +65,7 @@ pub fn error_policy(
     file: &File,
     topics: Option<&Topics>,
     guarantee: Guarantee,
-    report: &mut Report,
+    report: &mut ProblemReport,
 ) -> Option<ErrorPolicy> {
     const PATH: &str = "errors/deadLetterTopic";
     let target = file.topic_name.as_deref();
@@ -176,7 +176,7 @@ fn batching(file: &File) -> Option<Batching> {
     })
 }
 
-pub fn create_topic(file: &File, report: &mut Report) -> Option<CreateTopic> {
+pub fn create_topic(file: &File, report: &mut ProblemReport) -> Option<CreateTopic> {
     let keys = file.create_topic.as_ref()?;
     let what = "Pulsar's admin URL, which `createTopic` needs";
     report.require("pulsar/adminUrl", file.pulsar.admin_url.as_ref(), what);
@@ -197,7 +197,7 @@ fn new_partitions(text: &str) -> Result<NewPartitions, String> {
     }
 }
 
-fn retention(keys: &keys::Retention, report: &mut Report) -> Option<Retention> {
+fn retention(keys: &keys::Retention, report: &mut ProblemReport) -> Option<Retention> {
     let minutes = limit(keys.time.as_deref(), |text| {
         let time = humantime::parse_duration(text);
         let time =

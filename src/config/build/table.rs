@@ -2,7 +2,7 @@
 
 use super::kafka::topic_name;
 use crate::config::keys::{self, Configs, File};
-use crate::config::report::Report;
+use crate::config::report::ProblemReport;
 use crate::convert::format::{Format, Formats};
 use crate::model::Topics;
 use crate::table::{
@@ -15,7 +15,7 @@ pub fn settings(
     configs: &Configs,
     topics: Option<&Topics>,
     formats: Option<&Formats>,
-    report: &mut Report,
+    report: &mut ProblemReport,
 ) -> Option<TableSettings> {
     let section = match (&file.changelog, &file.join) {
         (None, None) => return None,
@@ -56,7 +56,7 @@ pub fn needs_registry(settings: &TableSettings) -> bool {
     join.tables().any(|it| it.key_format.needs_registry() || it.value_format.needs_registry())
 }
 
-fn check_delivery(file: &File, configs: &Configs, section: &str, report: &mut Report) {
+fn check_delivery(file: &File, configs: &Configs, section: &str, report: &mut ProblemReport) {
     if matches!(file.processing_guarantees, Some(keys::Guarantee::AtmostOnce)) {
         let message = format!(
             "a {section} needs ATLEAST_ONCE or EFFECTIVELY_ONCE: one lost message would leave a wrong row for good"
@@ -73,7 +73,7 @@ fn input_topics<'a>(
     file: &File,
     topics: &'a Topics,
     section: &str,
-    report: &mut Report,
+    report: &mut ProblemReport,
 ) -> Option<&'a [String]> {
     let Topics::Named(names) = topics else {
         report.error("configs/topicPattern", format!("a {section} needs its topics named"));
@@ -87,7 +87,7 @@ fn input_topics<'a>(
     Some(names)
 }
 
-fn changelog(keys: &keys::Changelog, report: &mut Report) -> ChangelogSettings {
+fn changelog(keys: &keys::Changelog, report: &mut ProblemReport) -> ChangelogSettings {
     ChangelogSettings {
         producer: match keys.changelog_producer {
             keys::ChangelogProducer::Lookup => ChangelogProducer::Lookup,
@@ -111,7 +111,7 @@ fn rows(
     section: &str,
     placeholder: &str,
     decimals: keys::DecimalFormat,
-    report: &mut Report,
+    report: &mut ProblemReport,
 ) -> RowSettings {
     let placeholder = if placeholder == "none" { "" } else { placeholder };
     let bytes = placeholder.strip_prefix("hex:").map_or(Ok(placeholder.into()), |digits| {
@@ -140,7 +140,7 @@ fn join(
     keys: &keys::Join,
     topic: &str,
     formats: &Formats,
-    report: &mut Report,
+    report: &mut ProblemReport,
 ) -> Option<JoinSettings> {
     let left = JoinTable {
         topic: topic.to_owned(),
@@ -176,7 +176,7 @@ fn other_table(
     keys: &keys::JoinTable,
     index: usize,
     left: &JoinTable,
-    report: &mut Report,
+    report: &mut ProblemReport,
 ) -> Option<JoinTable> {
     let path = |key: &str| format!("join/with/{index}/{key}");
     let mut format = |key: &str, name: &Option<String>, default: Format| {

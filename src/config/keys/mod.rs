@@ -35,8 +35,8 @@ pub struct File {
     /// Required. The Pulsar topic to write. `{topic}` stands for the Kafka topic, and `{1}` for the
     /// first group of `topicPattern`.
     pub topic_name: Option<String>,
-    /// What a crash may cost. Defaults to `ATLEAST_ONCE`, and to `EFFECTIVELY_ONCE` for a `changelog`
-    /// or `join`. A `non-persistent://` target allows only `ATMOST_ONCE`.
+    /// What a crash may cost. Defaults to `ATLEAST_ONCE`, and to `EFFECTIVELY_ONCE` for a
+    /// `changelog` or `join`. A `non-persistent://` target allows only `ATMOST_ONCE`.
     pub processing_guarantees: Option<Guarantee>,
     /// How many members of the Kafka group this process runs, a thread each.
     #[serde(default = "number::<1>")]
@@ -330,10 +330,11 @@ pub struct Pulsar {
 #[serde(rename_all = "camelCase")]
 pub struct Producer {
     /// The codec of each batch. Defaults to `LZ4`. Pulsar before 4.2 can fail to compact compressed
-    /// batches, so the default is `NONE` for a compacted topic there, and for a `changelog` or `join`.
+    /// batches, so the default is `NONE` for a compacted topic there, and for a `changelog` or
+    /// `join`.
     pub compression_type: Option<Compression>,
-    /// `KEY_BASED` batches only consecutive records of one key, for `Key_Shared` consumers. It is the
-    /// default while `pulsar.adminUrl` shows such a subscription.
+    /// `KEY_BASED` batches only consecutive records of one key, for `Key_Shared` consumers. It is
+    /// the default while `pulsar.adminUrl` shows such a subscription.
     pub batch_builder: Option<BatchBuilder>,
     /// A subscription made with the producer, so that Pulsar keeps messages until a consumer comes.
     pub initial_subscription_name: Option<String>,
@@ -380,8 +381,9 @@ pub struct Batching {
     pub enabled: bool,
     /// The longest that a message waits for its batch to fill.
     pub batching_max_publish_delay_ms: i32,
-    /// The most messages in a batch. With this and `batchingMaxBytes` unset, a batch is full at 2,000
-    /// messages or 512 KiB, and under `EFFECTIVELY_ONCE` grows on while it waits for a receipt.
+    /// The most messages in a batch. With this and `batchingMaxBytes` unset, a batch is full at
+    /// 2,000 messages or 512 KiB, and under `EFFECTIVELY_ONCE` grows on while it waits for a
+    /// receipt.
     pub batching_max_messages: i32,
     /// The most bytes in a batch, before compression.
     pub batching_max_bytes: i32,

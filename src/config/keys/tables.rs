@@ -111,7 +111,8 @@ pub struct Join {
     #[serde(default = "number::<1>")]
     #[schemars(range(min = 1, max = 1024))]
     pub tasks: u32,
-    /// Goes on although an input that is not compacted has lost records, whose rows are then missing.
+    /// Goes on although an input that is not compacted has lost records, whose rows are then
+    /// missing.
     #[serde(default)]
     pub allow_incomplete: bool,
     /// Required. The other tables.

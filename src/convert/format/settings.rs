@@ -184,7 +184,8 @@ impl Format {
     }
 }
 
-/// The name of the format that reads what a serializer, a Streams serde or a Connect converter writes.
+/// The name of the format that reads what a serializer, a Streams serde or a Connect converter
+/// writes.
 fn reader_of(class: &str) -> Option<&'static str> {
     let mut endings = ["Serializer", "Serde", "Converter"].into_iter();
     let written = endings.find_map(|ending| class.strip_suffix(ending))?;

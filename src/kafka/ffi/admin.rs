@@ -41,7 +41,8 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         self.admin_within(timeout, timeout + Duration::from_secs(1), start)
     }
 
-    /// librdkafka must never time such a request out itself: see `Probe::ask_coordinator`.
+    /// librdkafka must never time such a request out itself: see
+    /// `StandaloneConsumer::ask_coordinator`.
     fn admin_to_coordinator(
         &self,
         timeout: Duration,

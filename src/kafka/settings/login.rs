@@ -137,8 +137,8 @@ impl Login {
             other => {
                 // The value is not repeated: JAAS text is often pasted here.
                 let fault = if other.is_empty() { "is missing" } else { "is not supported" };
-                let cure = "Use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or GSSAPI";
-                Err(Finding::error(MECHANISM, format!("{fault}. {cure}")))
+                let hint = "Use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or GSSAPI";
+                Err(Finding::error(MECHANISM, format!("{fault}. {hint}")))
             }
         }
     }

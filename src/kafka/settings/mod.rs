@@ -59,7 +59,8 @@ impl KafkaClientSettings {
         (Self { bootstrap_servers, instance_id, encryption, login, tuning }, findings)
     }
 
-    /// What would travel unencrypted against the user's intent. `properties` are those it was made of.
+    /// What would travel unencrypted against the user's intent. `properties` are those it was made
+    /// of.
     pub fn clear_text_findings(&self, properties: &Properties) -> Vec<Finding> {
         let tls_setting = Tls::first_setting("", properties);
         let to_brokers = match (&self.encryption, &self.login) {
@@ -73,7 +74,7 @@ impl KafkaClientSettings {
                 system: "Kafka",
                 is_loopback: self.brokers().all(|(host, _)| is_loopback(host)),
                 has_tls_settings: tls_setting.is_some(),
-                cure: "SASL_SSL",
+                hint: "SASL_SSL",
             }
             .finding(),
         };

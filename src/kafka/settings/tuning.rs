@@ -238,9 +238,9 @@ fn not_passed_on(name: &str) -> Finding {
             "is not supported, and bears on security, so it cannot be ignored",
         );
     }
-    let probe = ClientConfig::new().set(name, "0").create_native_config().map(drop);
+    let consumer = ClientConfig::new().set(name, "0").create_native_config().map(drop);
     let is_unknown = |why: &str| why.starts_with("No such configuration property");
-    if !matches!(probe, Err(KafkaError::ClientConfig(_, why, ..)) if is_unknown(&why)) {
+    if !matches!(consumer, Err(KafkaError::ClientConfig(_, why, ..)) if is_unknown(&why)) {
         return Finding::warning(name, "has no effect: the bridge sets it, or has no use for it");
     }
     let known = PASSED_ON.iter().chain(RENAMED.iter().map(|(java, _)| java)).chain(READ_ELSEWHERE);

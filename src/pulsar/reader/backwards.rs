@@ -39,7 +39,8 @@ impl Backwards {
         if self.frontier <= self.first {
             return Ok(None);
         }
-        // Ledger numbers have gaps. A broker asked for one that is not the topic's starts at the next.
+        // Ledger numbers have gaps. A broker asked for one that is not the topic's starts at the
+        // next.
         let Position { ledger, entry } = self.frontier;
         let take_and_double = |step: &mut i64| std::mem::replace(step, step.saturating_mul(2));
         let (from, through) = match entry {

@@ -5,7 +5,7 @@
 //! cursor has not moved, and a new link starts by reading the previous entry again.
 
 use super::link::{Arrival, Link, moved};
-use super::{Content, Entry, Position, RawEntry, Session, patiently, unreadable};
+use super::{Content, Entry, Position, RawEntry, Session, retrying, unreadable};
 use crate::model::TopicName;
 use crate::pulsar::Error;
 
@@ -51,7 +51,7 @@ enum Start {
 impl Session {
     /// `topic` is one partition, or has none.
     pub fn read(&self, topic: &TopicName, options: ReadOptions) -> Result<Reader, Error> {
-        let link = patiently(|| Link::open(self, topic, options))?;
+        let link = retrying(|| Link::open(self, topic, options))?;
         Ok(Reader {
             session: self.clone(),
             topic: topic.clone(),
@@ -99,7 +99,7 @@ impl Reader {
         if self.last.entry < 0 || self.options.from > self.last {
             return Ok(None);
         }
-        let entry = patiently(|| self.receive())?.filter(|entry| entry.position <= self.last);
+        let entry = retrying(|| self.receive())?.filter(|entry| entry.position <= self.last);
         let position = entry.as_ref().map_or(self.last, |entry| entry.position);
         self.options.from = position.next();
         self.previous = (!self.options.compacted).then_some(position);

@@ -27,7 +27,7 @@ use crate::wire::SchemaVersion;
 use crate::wire::frame::Malformed;
 
 /// How long a broker may stay away before a command gives up.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Session {
@@ -52,7 +52,7 @@ impl Session {
                 // The answer both for a name that cannot be a topic, and for a policy against us.
                 Some(ServerError::NotAllowedError) => {
                     let first =
-                        patiently(|| self.runtime.block_on(self.client.first_partition(topic)))?;
+                        retrying(|| self.runtime.block_on(self.client.first_partition(topic)))?;
                     if first.as_ref() == Some(topic) { Err(error) } else { Ok(false) }
                 }
                 _ => Err(error),
@@ -61,7 +61,7 @@ impl Session {
         if !exists(topic)? && !exists(&topic.partition(0, 1))? {
             return Ok(None);
         }
-        let count = patiently(|| self.runtime.block_on(self.client.partitions(topic)))?;
+        let count = retrying(|| self.runtime.block_on(self.client.partitions(topic)))?;
         Ok(Some((0..count.max(1)).map(|index| topic.partition(index, count)).collect()))
     }
 
@@ -70,7 +70,7 @@ impl Session {
         topic: &TopicName,
         version: &SchemaVersion,
     ) -> Result<Option<Schema>, Error> {
-        patiently(|| self.runtime.block_on(self.client.schema(topic, Some(version))))
+        retrying(|| self.runtime.block_on(self.client.schema(topic, Some(version))))
     }
 
     /// Makes one attempt.
@@ -80,15 +80,15 @@ impl Session {
 }
 
 /// Tries again while the broker is away, or is loading the topic.
-fn patiently<T>(mut attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
-    let (mut first_failure, mut backoff) = (None, Backoff::new(PATIENCE / 300, PATIENCE / 10));
+fn retrying<T>(mut attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+    let (mut first_failure, mut backoff) = (None, Backoff::new(TIMEOUT / 300, TIMEOUT / 10));
     loop {
         let error = match attempt() {
             Err(error) if error.is_retriable() || refusal::is_subscribe_rate_limit(&error) => error,
             outcome => return outcome,
         };
         let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
-        if failing_for >= PATIENCE {
+        if failing_for >= TIMEOUT {
             return Err(error);
         }
         tracing::warn!("{error}; trying again");

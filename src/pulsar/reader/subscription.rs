@@ -4,7 +4,7 @@ use pulsar::proto;
 use pulsar::proto::command_ack::AckType;
 
 use super::consumer::{Consumer, Kind};
-use super::{Position, Session, patiently, refusal};
+use super::{Position, Session, refusal, retrying};
 use crate::model::TopicName;
 use crate::pulsar::Error;
 use crate::wire::frame::command;
@@ -30,7 +30,7 @@ impl Session {
     /// Needs no admin rights: a broker refuses a reader the name of a durable subscription.
     pub fn has_subscription(&self, topic: &TopicName, name: &str) -> Result<bool, Error> {
         let kind = Kind::Passing { from: Position::EARLIEST, compacted: false };
-        match patiently(|| Consumer::subscribe(self, topic, name, kind)) {
+        match retrying(|| Consumer::subscribe(self, topic, name, kind)) {
             Ok(_) => Ok(false),
             Err(error) if refusal::is_name_taken(&error) || refusal::is_in_use(&error) => Ok(true),
             Err(error) => Err(error),
@@ -39,7 +39,7 @@ impl Session {
 
     /// Fails with `ConsumerBusy` while anyone consumes the subscription, which must exist.
     pub fn ensure_idle(&self, topic: &TopicName, name: &str) -> Result<(), Error> {
-        patiently(|| Consumer::subscribe(self, topic, name, Kind::Durable)).map(drop)
+        retrying(|| Consumer::subscribe(self, topic, name, Kind::Durable)).map(drop)
     }
 
     /// Creates the subscription or takes it back to the start, then acknowledges what it is not to
@@ -52,7 +52,7 @@ impl Session {
         exists: bool,
     ) -> Result<(), Error> {
         if exists {
-            patiently(|| {
+            retrying(|| {
                 let consumer = self.durable(topic, name)?;
                 consumer.request(|request_id| {
                     command!(Seek, seek: proto::CommandSeek {
@@ -64,7 +64,7 @@ impl Session {
                 })
             })?;
         }
-        patiently(|| {
+        retrying(|| {
             let consumer = self.durable(topic, name)?;
             if let Some(through) = placement.through {
                 consumer.acknowledge(AckType::Cumulative, [through])?;

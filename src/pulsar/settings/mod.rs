@@ -122,7 +122,7 @@ impl PulsarSettings {
             system: "Pulsar",
             is_loopback: self.service.iter().all(|address| is_loopback(&address.host)),
             has_tls_settings,
-            cure: "pulsar+ssl://",
+            hint: "pulsar+ssl://",
         };
         let to_admin = |url| ClearLogin::over_http("adminUrl", "Pulsar", url, has_tls_settings);
         let findings = [

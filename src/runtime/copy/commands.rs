@@ -41,7 +41,7 @@ impl Worker<'_> {
             Command::TryReadBack(id) => {
                 let (session, target) = (self.session.clone(), &self.targets[id.0]);
                 let (topic, partition) = (target.topic.clone(), target.partition(0));
-                self.post.spawn_blocking(move || {
+                self.sender.spawn_blocking(move || {
                     let answer = try_to_read(&session, &topic, &partition).ok();
                     Some(Event::Bridge(bridge::Event::MayReadBack(id, answer)))
                 });
@@ -50,7 +50,7 @@ impl Worker<'_> {
                 self.open(producer, (target, index), name, delay, read_back_above);
             }
             Command::Compress(mut job) => {
-                self.compressing = Some(self.post.spawn(async move {
+                self.compressing = Some(self.sender.spawn(async move {
                     job.run();
                     Event::Bridge(bridge::Event::Compressed(job))
                 }));
@@ -65,7 +65,7 @@ impl Worker<'_> {
                 if amount.messages > 0 {
                     self.monitor.written(amount.messages as u64, amount.bytes as u64, latency);
                 }
-                self.goal.served_at = Instant::now();
+                self.catch_up.served_at = Instant::now();
             }
             Command::AwaitsReceipt(id, silence) => self.await_receipt(id, silence),
             Command::TimedOut(id) => self.time_out(id),
@@ -100,7 +100,7 @@ impl Worker<'_> {
                     to - from
                 );
                 warn!("{loss}");
-                self.crew.fall_short(loss);
+                self.run.fall_short(loss);
             }
         };
         match notice {

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use super::group::Loaded;
-use super::survey::Survey;
+use super::refresh::MetadataRefresh;
 use crate::bridge::{self, Opened, ProducerId, TargetId};
 use crate::kafka;
 use crate::model::Schema;
@@ -17,7 +17,7 @@ use crate::pulsar::{self, Producer, Reply};
 use crate::wire::SchemaVersion;
 
 pub enum Event {
-    Surveyed(Result<Box<Survey>, kafka::Error>),
+    Refreshed(Result<Box<MetadataRefresh>, kafka::Error>),
     Loaded(Loaded),
     /// The target's partition count, and when it was asked for.
     Counted(TargetId, Instant, Result<u32, pulsar::Error>),
@@ -31,7 +31,7 @@ pub enum Event {
 }
 
 #[derive(Clone)]
-pub struct Post {
+pub struct EventSender {
     events: Sender<Event>,
     worker: Thread,
     tokio: Handle,
@@ -41,9 +41,9 @@ pub struct Post {
 pub struct Task(AbortHandle);
 
 /// Tokio keeps a task's panic to itself, which would leave the worker waiting for good.
-struct Reporter(Post);
+struct PanicReporter(EventSender);
 
-impl Drop for Reporter {
+impl Drop for PanicReporter {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.0.send(Event::Panicked);
@@ -51,7 +51,7 @@ impl Drop for Reporter {
     }
 }
 
-impl Post {
+impl EventSender {
     /// Each event unparks the calling thread.
     pub fn new(tokio: Handle) -> (Self, Receiver<Event>) {
         let (events, receiver) = mpsc::channel();
@@ -66,9 +66,9 @@ impl Post {
 
     #[must_use]
     pub fn spawn(&self, work: impl Future<Output = Event> + Send + 'static) -> Task {
-        let post = self.clone();
+        let sender = self.clone();
         let task = self.tokio.spawn(async move {
-            let reporter = Reporter(post);
+            let reporter = PanicReporter(sender);
             reporter.0.send(work.await);
         });
         Task(task.abort_handle())
@@ -76,9 +76,9 @@ impl Post {
 
     /// For librdkafka's calls, which block.
     pub fn spawn_blocking(&self, work: impl FnOnce() -> Option<Event> + Send + 'static) {
-        let post = self.clone();
+        let sender = self.clone();
         self.tokio.spawn_blocking(move || {
-            let reporter = Reporter(post);
+            let reporter = PanicReporter(sender);
             work().map(|event| reporter.0.send(event))
         });
     }
@@ -97,9 +97,9 @@ mod tests {
     #[test]
     fn the_worker_hears_of_a_panic() {
         let tokio = tokio::runtime::Runtime::new().unwrap();
-        let (post, events) = Post::new(tokio.handle().clone());
-        let _task = post.spawn(async { panic!("on purpose") });
-        post.spawn_blocking(|| panic!("on purpose"));
+        let (sender, events) = EventSender::new(tokio.handle().clone());
+        let _task = sender.spawn(async { panic!("on purpose") });
+        sender.spawn_blocking(|| panic!("on purpose"));
         for _ in 0..2 {
             let event = events.recv_timeout(std::time::Duration::from_secs(60));
             assert!(matches!(event, Ok(Event::Panicked)));

@@ -7,16 +7,18 @@ use tracing::{debug, info, warn};
 use super::Worker;
 use super::events::Event;
 use super::inputs::{Input, Steer};
-use super::waits::Concern;
+use super::waits::Operation;
 use crate::bridge::{self, Assignment, Checkpoint, Destination, Output, PartitionId, Stored};
-use crate::kafka::{self, CommitError, Committed, GroupEvent, Log, Probe, TopicPartition};
+use crate::kafka::{
+    self, CommitError, Committed, GroupEvent, Log, StandaloneConsumer, TopicPartition,
+};
 use crate::runtime::group_check::{is_ours, taking_over};
 use crate::runtime::tables;
 
 const RETRY: Duration = Duration::from_millis(250);
 const SLOW_COMMIT: Duration = Duration::from_secs(5);
 /// How long a revoked partition waits for its receipts, and then for its last commit.
-const REVOCATION_PATIENCE: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(15)];
+const REVOCATION_TIMEOUT: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(15)];
 
 pub struct Group {
     pub has_joined: bool,
@@ -71,7 +73,7 @@ impl Worker<'_> {
 
     fn assigned(&mut self, partitions: Vec<TopicPartition>) {
         self.group.has_joined = true;
-        self.surveys.hurry();
+        self.refresher.hurry();
         if self.ending_since.is_some() || partitions.is_empty() {
             return;
         }
@@ -93,7 +95,7 @@ impl Worker<'_> {
     }
 
     fn assignment_of(&mut self, at: &TopicPartition) -> Result<Assignment, String> {
-        let connector = &self.crew.connector;
+        let connector = &self.run.connector;
         let is_table = connector.table.is_some();
         let topic = if is_table { tables::target_topic(connector) } else { &at.topic };
         let (name, dead_letters) =
@@ -119,7 +121,7 @@ impl Worker<'_> {
         for &id in &ids {
             match is_lost {
                 true => self.bridge.lose(id),
-                false => self.bridge.release(id, REVOCATION_PATIENCE),
+                false => self.bridge.release(id, REVOCATION_TIMEOUT),
             }
         }
         self.group.has_joined &= !is_lost;
@@ -150,10 +152,11 @@ impl Worker<'_> {
             }
         }
         if self.bridge.committing_since().is_some_and(|since| since.elapsed() > SLOW_COMMIT) {
-            let servers = self.crew.source.client.bootstrap_servers();
-            self.waits.set(Concern::Commit, format!("Kafka at {servers} does not answer a commit"));
+            let servers = self.run.source.client.bootstrap_servers();
+            self.waits
+                .set(Operation::Commit, format!("Kafka at {servers} does not answer a commit"));
         } else if !self.bridge.is_committing() && !self.bridge.has_failed_commits() {
-            self.waits.clear(Concern::Commit);
+            self.waits.clear(Operation::Commit);
         }
     }
 
@@ -169,12 +172,12 @@ impl Worker<'_> {
             let target = &self.targets[assignment.target.0];
             let owner = target.owner.as_deref();
             let was_written = *was_target_written || bridge.has_written(assignment.target);
-            let destination = self.crew.connector.destination(&target.topic, owner, was_written);
+            let destination = self.run.connector.destination(&target.topic, owner, was_written);
             let metadata = destination.metadata(Some(checkpoint));
             (at.clone(), Committed { offset: checkpoint.offset, metadata })
         };
         let commits: Vec<_> = checkpoints.into_iter().map(commit).collect();
-        self.surveys.see_own_commits(&commits);
+        self.refresher.see_own_commits(&commits);
         if let Err(error) = self.member.commit(&commits) {
             self.committed(Err(error));
         }
@@ -189,18 +192,18 @@ impl Worker<'_> {
                 some.iter().filter_map(|at| self.inputs.id_of(at)).collect()
             }
         };
-        self.goal.has_news = true;
+        self.catch_up.has_news = true;
         if is_ahead && failed.len() < all.len() {
-            self.goal.advanced_at = Instant::now();
+            self.catch_up.advanced_at = Instant::now();
         }
         self.tell(bridge::Event::Committed { failed: failed.clone() });
         if let Err(CommitError { error, .. }) = outcome {
-            self.surveys.hurry();
+            self.refresher.hurry();
             if !error.is_retriable() {
                 // No later commit would fare better.
                 failed.into_iter().for_each(|id| self.bridge.lose(id));
             }
-            self.on_error(Concern::Commit, error);
+            self.on_error(Operation::Commit, error);
         }
     }
 
@@ -211,9 +214,9 @@ impl Worker<'_> {
         }
         let held = |id| Some((id, self.inputs.by_id.get(id)?.at.clone()));
         let (partitions, places): (_, Vec<_>) = group.to_load.drain(..).filter_map(held).unzip();
-        let probe = self.member.probe();
-        self.post.spawn_blocking(move || {
-            Some(Event::Loaded(Loaded { partitions, found: find(&probe, &places) }))
+        let consumer = self.member.consumer();
+        self.sender.spawn_blocking(move || {
+            Some(Event::Loaded(Loaded { partitions, found: find(&consumer, &places) }))
         });
     }
 
@@ -223,14 +226,14 @@ impl Worker<'_> {
             Ok(found) => found,
             Err(error) => {
                 self.group.to_load.extend(partitions);
-                return self.on_error(Concern::Load, error);
+                return self.on_error(Operation::Load, error);
             }
         };
-        self.waits.clear(Concern::Load);
+        self.waits.clear(Operation::Load);
         for (id, found) in partitions.into_iter().zip(found) {
             match found {
                 Ok(found) => self.start_from(id, found),
-                // The survey says what it waits for.
+                // The metadata refresh says what it waits for.
                 Err(_) => self.group.to_load.push(id),
             }
         }
@@ -238,9 +241,9 @@ impl Worker<'_> {
 
     fn start_from(&mut self, id: PartitionId, Found { log, committed }: Found) {
         let Some(Input { at, assignment, .. }) = self.inputs.by_id.get(id) else { return };
-        let connector = &self.crew.connector;
+        let connector = &self.run.connector;
         let target = &self.targets[assignment.target.0].topic;
-        let committed = self.surveys.before_strangers(at, committed);
+        let committed = self.refresher.before_strangers(at, committed);
         let metadata = committed.as_ref().map_or("", |it| &it.metadata);
         if connector.has_other_target(metadata, target) {
             // The next check of the group says why, and ends this.
@@ -274,10 +277,10 @@ impl Worker<'_> {
         ids.dedup();
         ids.retain(|id| self.inputs.by_id.contains_key(*id));
         match self.pause_and_seek(&ids) {
-            Ok(()) => self.waits.clear(Concern::Seek),
+            Ok(()) => self.waits.clear(Operation::Seek),
             Err(error) => {
                 self.inputs.to_steer = ids;
-                self.on_error(Concern::Seek, error);
+                self.on_error(Operation::Seek, error);
             }
         }
     }
@@ -304,7 +307,7 @@ impl Worker<'_> {
         if !seeks.is_empty() {
             self.member.read(&seeks)?;
             let wake = self.member.waker(&seeks.iter().map(|(at, _)| *at).collect::<Vec<_>>());
-            self.post.spawn_blocking(move || {
+            self.sender.spawn_blocking(move || {
                 wake();
                 None
             });
@@ -317,13 +320,13 @@ impl Worker<'_> {
 }
 
 fn find(
-    probe: &Probe,
+    consumer: &StandaloneConsumer,
     places: &[TopicPartition],
 ) -> Result<Vec<Result<Found, kafka::Error>>, kafka::Error> {
-    let logs = probe.logs(places)?;
+    let logs = consumer.logs(places)?;
     let existing = places.iter().zip(&logs).filter(|(_, log)| log.is_ok());
     let mut commits =
-        probe.own_committed(&existing.map(|(at, _)| at.clone()).collect::<Vec<_>>())?;
+        consumer.own_committed(&existing.map(|(at, _)| at.clone()).collect::<Vec<_>>())?;
     let found =
         |(at, log): (_, Result<_, _>)| Ok(Found { log: log?, committed: commits.remove(at) });
     Ok(places.iter().zip(logs).map(found).collect())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Worker;
-use super::waits::Concern;
+use super::waits::Operation;
 use crate::bridge::{Offered, PartitionId, TargetId};
 use crate::config::ErrorPolicy;
 use crate::convert::message::ConvertError;
@@ -33,7 +33,7 @@ pub struct Held {
 impl Worker<'_> {
     #[cold]
     pub(super) fn hold(&mut self, id: PartitionId, offset: i64, hold: Hold) -> Offered {
-        let pauses = matches!(self.crew.connector.errors, ErrorPolicy::Pause);
+        let pauses = matches!(self.run.connector.errors, ErrorPolicy::Pause);
         let (error, may_pause) = match hold {
             Hold::Wait => return Offered::Waits,
             Hold::Full => return Offered::Full,
@@ -61,7 +61,7 @@ impl Worker<'_> {
         let at = &input.at;
         let (cause, hint) = match error {
             ConvertError::Pending { waiting_for } => {
-                waiting_for.into_iter().for_each(|it| self.waits.set(Concern::Record(id), it));
+                waiting_for.into_iter().for_each(|it| self.waits.set(Operation::Record(id), it));
                 return Offered::Waits;
             }
             // All before the record comes first, with whatever recovery that takes.
@@ -81,8 +81,8 @@ impl Worker<'_> {
             // The next try asks Pulsar again.
             self.targets[input.assignment.target.0].refused_schemas.clear();
             let cause = format!("paused at {cause}{hint}");
-            self.crew.pause(at, Some(cause.clone()));
-            self.waits.set(Concern::Record(id), cause);
+            self.run.pause(at, Some(cause.clone()));
+            self.waits.set(Operation::Record(id), cause);
         } else {
             self.fail(format!("stopped at {cause}{hint}"));
         }
@@ -98,7 +98,7 @@ impl Worker<'_> {
         for id in self.inputs.writing(target).collect::<Vec<_>>() {
             let input = &mut self.inputs.by_id[id];
             input.held.get_or_insert(Held { retry_at: Instant::now(), pauses: 0 });
-            self.crew.pause(&input.at, Some(format!("paused at {}: {refusal}", input.at)));
+            self.run.pause(&input.at, Some(format!("paused at {}: {refusal}", input.at)));
         }
     }
 
@@ -107,8 +107,8 @@ impl Worker<'_> {
     pub(super) fn end_hold(&mut self, id: PartitionId) {
         if let Some(input) = self.inputs.by_id.get_mut(id) {
             input.held = None;
-            self.crew.pause(&input.at, None);
+            self.run.pause(&input.at, None);
         }
-        self.waits.clear(Concern::Record(id));
+        self.waits.clear(Operation::Record(id));
     }
 }

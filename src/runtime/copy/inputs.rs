@@ -11,7 +11,7 @@ use super::lag::Motion;
 use crate::bridge::{Assignment, PartitionId, TargetId};
 use crate::config::Connector;
 use crate::convert::message::Converter;
-use crate::kafka::{Continuity, Item, TopicPartition};
+use crate::kafka::{Cursor, Item, TopicPartition};
 use crate::registry::Registry;
 use crate::runtime::tables::Outbox;
 
@@ -39,11 +39,12 @@ pub struct Input {
     /// Whether Kafka has answered since the last seek.
     pub has_read: bool,
     pub steered_at: Instant,
-    pub continuity: Continuity,
+    /// The bridge moves it, and deals with a truncation.
+    pub cursor: Cursor,
     /// Whether an earlier owner's commit says that the target has had messages.
     pub was_target_written: bool,
     pub motion: Motion,
-    /// Its topic was missing at the last survey.
+    /// Its topic was missing at the last metadata refresh.
     pub is_gone: bool,
     /// Records below this offset are being read again, and are in the metrics already.
     pub counted_until: i64,
@@ -97,7 +98,7 @@ impl Inputs {
             wanted: None,
             has_read: false,
             steered_at: Instant::now(),
-            continuity: Continuity::default(),
+            cursor: Cursor::default(),
             was_target_written: false,
             motion: Motion::default(),
             is_gone: false,

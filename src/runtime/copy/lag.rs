@@ -3,25 +3,25 @@
 use std::time::{Duration, Instant};
 
 use super::Worker;
-use super::survey::Survey;
-use super::waits::Concern;
+use super::refresh::MetadataRefresh;
+use super::waits::Operation;
 use crate::kafka::{Log, TopicPartition};
 
 /// librdkafka retries most failed fetches without a word, so only time shows them.
 const FETCH_STANDSTILL: Duration = Duration::from_secs(20);
-/// Whatever the cause. With the time between surveys, this stays below a minute.
+/// Whatever the cause. With the time between metadata refreshes, this stays below a minute.
 const COMMIT_STANDSTILL: Duration = Duration::from_secs(45);
 /// How long after a seek Kafka's silence is taken for its answer.
 const SEEK_ANSWERED: Duration = Duration::from_secs(3);
 
-/// Whether a partition's records are on their way, as surveys show it.
+/// Whether a partition's records are on their way, as metadata refreshes show it.
 #[derive(Default)]
 pub struct Motion {
     fetches: Standstill,
     commits: Standstill,
     /// The end of the records that waited through a standstill.
     overdue_until: i64,
-    /// The last one since the last survey.
+    /// The last one since the last metadata refresh.
     pub fetch_error: Option<String>,
 }
 
@@ -78,12 +78,12 @@ impl Motion {
 }
 
 impl Worker<'_> {
-    pub(super) fn measure_lag(&mut self, survey: &Survey) {
+    pub(super) fn measure_lag(&mut self, refresh: &MetadataRefresh) {
         let (mut unanswered, mut unfetched, mut overdue) = (None, None, None);
         let is_hungry = self.queue.fetched.front().is_none();
         for (id, input) in &mut self.inputs.by_id {
             let (at, bridge) = (&input.at, &self.bridge);
-            let log = match survey.logs.get(at) {
+            let log = match refresh.logs.get(at) {
                 Some(Ok(log)) => log,
                 other => {
                     unanswered = unanswered.or(other.and_then(|log| log.clone().err()));
@@ -93,7 +93,7 @@ impl Worker<'_> {
             };
             let position = bridge.position(id);
             let committed = bridge.committed_offset(id).or(position);
-            let committed = committed.unwrap_or_else(|| stored_offset(survey, at)).max(log.start);
+            let committed = committed.unwrap_or_else(|| stored_offset(refresh, at)).max(log.start);
             self.monitor.lag(&at.topic, at.partition, Some(lag(committed, log)));
 
             // Past an open transaction, Kafka sends neither records nor an end.
@@ -109,31 +109,31 @@ impl Worker<'_> {
                 ));
             }
         }
-        self.waits.set_or_clear(Concern::Fetch, unfetched);
-        self.waits.set_or_clear(Concern::Overdue, overdue);
+        self.waits.set_or_clear(Operation::Fetch, unfetched);
+        self.waits.set_or_clear(Operation::Overdue, overdue);
         match unanswered {
-            Some(error) => self.on_error(Concern::Leader, error),
-            None => self.waits.clear(Concern::Leader),
+            Some(error) => self.on_error(Operation::Leader, error),
+            None => self.waits.clear(Operation::Leader),
         }
-        self.measure_lag_from_outside(survey);
+        self.measure_lag_from_outside(refresh);
     }
 
     /// While no member of ours can join, nobody else reports these partitions.
-    fn measure_lag_from_outside(&mut self, survey: &Survey) {
+    fn measure_lag_from_outside(&mut self, refresh: &MetadataRefresh) {
         for at in self.watched_from_outside.drain(..) {
             if self.inputs.id_of(&at).is_none() {
                 self.monitor.lag(&at.topic, at.partition, None);
             }
         }
-        if !(survey.is_whole && self.number == 0 && self.waits.has(Concern::Group)) {
+        if !(refresh.is_whole && self.number == 0 && self.waits.has(Operation::Group)) {
             return;
         }
-        for (at, log) in &survey.logs {
+        for (at, log) in &refresh.logs {
             match log {
                 Ok(log) => self.monitor.lag(
                     &at.topic,
                     at.partition,
-                    Some(lag(stored_offset(survey, at), log)),
+                    Some(lag(stored_offset(refresh, at), log)),
                 ),
                 Err(_) => self.monitor.lag_unknown(&at.topic, at.partition),
             }
@@ -153,6 +153,6 @@ fn lag(offset: i64, log: &Log) -> u64 {
 }
 
 /// For a partition that has not started, as while Pulsar is down.
-fn stored_offset(survey: &Survey, at: &TopicPartition) -> i64 {
-    survey.commits.get(at).map_or(0, |committed| committed.offset)
+fn stored_offset(refresh: &MetadataRefresh, at: &TopicPartition) -> i64 {
+    refresh.commits.get(at).map_or(0, |committed| committed.offset)
 }

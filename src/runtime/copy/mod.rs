@@ -4,9 +4,9 @@
 //! out what that decides, and then takes records. Whatever waits for a server runs elsewhere, and
 //! comes back as an [`Event`].
 
+mod catch_up;
 mod commands;
 mod events;
-mod goal;
 mod group;
 mod held;
 mod inputs;
@@ -14,7 +14,7 @@ mod lag;
 mod producers;
 mod read_back;
 mod records;
-mod survey;
+mod refresh;
 mod target;
 mod targets;
 mod waits;
@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use super::crew::{Crew, PANICKED};
+use super::connector_run::{ConnectorRun, PANICKED};
 use super::error::CopyError;
 use crate::bridge::{self, Amount, Bridge, Limits, Queue};
 use crate::kafka::{Buffers, Fetched, Member, TopicPartition};
@@ -34,39 +34,39 @@ use crate::pulsar;
 use crate::pulsar::reader::Session;
 use crate::registry::Registry;
 use crate::wire::Compression;
-use events::{Event, Post, Task};
-use goal::Goal;
+use catch_up::CatchUpTarget;
+use events::{Event, EventSender, Task};
 use group::Group;
 use inputs::Inputs;
 use producers::Producers;
-use survey::Surveys;
+use refresh::Refresher;
 use target::Target;
-use waits::{Concern, Waits};
+use waits::{Operation, Waits};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long a worker that is ending waits for receipts, and then for its last commit.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(22);
-const LAST_COMMIT_PATIENCE: Duration = Duration::from_secs(2);
-const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(22);
+const LAST_COMMIT_TIMEOUT: Duration = Duration::from_secs(2);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 const REJOIN_DELAY: Duration = Duration::from_secs(2);
 const UNFINISHED: &str =
     "stopped before all was delivered, and committed only what Pulsar confirmed";
 
-/// Returns once the crew stops or the connector cannot go on, with all that was read settled.
-pub fn run(crew: &Crew, member: usize, registry: Option<Registry>) -> Result<(), String> {
-    let monitor = crew.monitor.worker();
-    let mut goal = Goal::default();
+/// Returns once the run stops or the connector cannot go on, with all that was read settled.
+pub fn run(run: &ConnectorRun, member: usize, registry: Option<Registry>) -> Result<(), String> {
+    let monitor = run.monitor.worker();
+    let mut catch_up = CatchUpTarget::default();
     // A worker ends early when it needs a new Kafka client.
-    while !crew.is_stopping() {
-        Worker::new(crew, member, registry.clone(), &monitor, &mut goal)?.run()?;
+    while !run.is_stopping() {
+        Worker::new(run, member, registry.clone(), &monitor, &mut catch_up)?.run()?;
     }
     Ok(())
 }
 
-fn limits(crew: &Crew, memory: usize) -> Limits {
+fn limits(run: &ConnectorRun, memory: usize) -> Limits {
     let has_cores = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
-    let compresses = crew.connector.producer.compression != Compression::None;
-    let messages = crew.connector.producer.max_pending_messages.unwrap_or(usize::MAX).max(1);
+    let compresses = run.connector.producer.compression != Compression::None;
+    let messages = run.connector.producer.max_pending_messages.unwrap_or(usize::MAX).max(1);
     Limits {
         // More in flight buys no speed, even over a distance.
         budget: Amount { messages, bytes: (memory / 4).clamp(1, 8 << 20) },
@@ -75,18 +75,18 @@ fn limits(crew: &Crew, memory: usize) -> Limits {
         // A smaller batch is compressed in about the time that it takes to wake a thread.
         compression_job_bytes: if has_cores && compresses { 64 << 10 } else { usize::MAX },
         // A crash repeats what was not committed, and a commit is cheap.
-        commit_interval: crew.source.commit_interval.min(Duration::from_secs(1)),
+        commit_interval: run.source.commit_interval.min(Duration::from_secs(1)),
     }
 }
 
 struct Worker<'a> {
-    crew: &'a Crew,
+    run: &'a ConnectorRun,
     monitor: &'a WorkerMonitor,
     /// Among the connector's members in this process.
     number: usize,
     member: Member,
     group: Group,
-    surveys: Surveys,
+    refresher: Refresher,
     queue: Queue<Fetched>,
     inputs: Inputs,
     /// Partitions whose lag it reports while it stays out of its group.
@@ -98,10 +98,10 @@ struct Worker<'a> {
     compressing: Option<Task>,
     session: Session,
     pulsar: pulsar::Client,
-    post: Post,
+    sender: EventSender,
     events: Receiver<Event>,
     waits: Waits,
-    goal: &'a mut Goal,
+    catch_up: &'a mut CatchUpTarget,
     /// When it stopped reading.
     ending_since: Option<Instant>,
     /// Whether all that it had read was committed by then.
@@ -111,45 +111,45 @@ struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     fn new(
-        crew: &'a Crew,
+        run: &'a ConnectorRun,
         number: usize,
         registry: Option<Registry>,
         monitor: &'a WorkerMonitor,
-        goal: &'a mut Goal,
+        catch_up: &'a mut CatchUpTarget,
     ) -> Result<Self, String> {
-        let (source, memory) = (&crew.source, crew.memory_a_thread());
-        let surveys = Surveys::new(source);
+        let (source, memory) = (&run.source, run.memory_a_thread());
+        let refresher = Refresher::new(source);
         let client = match source.client.instance_id(number) {
             Some(id) => source.client.with(&[("group.instance.id", &id)]),
             None => source.client.clone(),
         };
         let member = Member::new(&client, &source.group_id, Buffers::within(memory));
-        let (post, events) = Post::new(crew.terms.tokio.clone());
-        let session = Session::new(&crew.connector.pulsar, crew.terms.tokio.clone());
+        let (sender, events) = EventSender::new(run.process.tokio.clone());
+        let session = Session::new(&run.connector.pulsar, run.process.tokio.clone());
         Ok(Self {
-            crew,
+            run,
             monitor,
             number,
             watched_from_outside: Vec::new(),
             member: member.map_err(|error| error.to_string())?,
             group: Group::new(),
-            surveys,
+            refresher,
             queue: Queue::new(memory / 16),
-            inputs: Inputs::new(&crew.connector, registry),
+            inputs: Inputs::new(&run.connector, registry),
             bridge: Bridge::new(
                 Instant::now(),
-                limits(crew, memory),
+                limits(run, memory),
                 uuid::Uuid::new_v4().as_u64_pair().1,
             ),
             targets: Vec::new(),
             producers: Producers::default(),
             compressing: None,
             session,
-            pulsar: pulsar::Client::new(&crew.connector.pulsar),
-            post,
+            pulsar: pulsar::Client::new(&run.connector.pulsar),
+            sender,
             events,
             waits: Waits::default(),
-            goal,
+            catch_up,
             ending_since: None,
             ended_idle: false,
             failure: None,
@@ -160,7 +160,7 @@ impl<'a> Worker<'a> {
         let mut next_tick = Instant::now();
         while !self.has_ended(Instant::now()) {
             while let Ok(event) = self.events.try_recv() {
-                self.hear(event);
+                self.on_event(event);
                 self.run_commands();
             }
             let is_tick = Instant::now() >= next_tick;
@@ -181,10 +181,10 @@ impl<'a> Worker<'a> {
             }
             let has_run = self.run_commands();
             self.end_revocation_if_done();
-            self.check_goal();
+            self.check_catch_up();
             if !is_busy
                 && !has_run
-                && (self.inputs.to_steer.is_empty() || self.waits.has(Concern::Seek))
+                && (self.inputs.to_steer.is_empty() || self.waits.has(Operation::Seek))
                 && !self.has_ended(Instant::now())
             {
                 let wake = self.bridge.poll_timeout().min(next_tick);
@@ -192,13 +192,13 @@ impl<'a> Worker<'a> {
             }
         }
         drop((self.producers, self.targets, self.queue));
-        self.member.leave(LEAVE_PATIENCE);
+        self.member.leave(LEAVE_TIMEOUT);
         self.failure.map_or(Ok(()), Err)
     }
 
-    fn hear(&mut self, event: Event) {
+    fn on_event(&mut self, event: Event) {
         match event {
-            Event::Surveyed(survey) => self.surveyed(survey),
+            Event::Refreshed(refresh) => self.refreshed(refresh),
             Event::Loaded(loaded) => self.loaded(loaded),
             Event::Counted(target, asked, count) => self.counted(target, asked, count),
             Event::Opened(producer, schema, opened) => self.opened(producer, schema, opened),
@@ -216,18 +216,18 @@ impl<'a> Worker<'a> {
     fn tick(&mut self) {
         self.monitor.beat();
         self.monitor.in_flight(self.bridge.bytes_in_flight() as u64);
-        if self.crew.is_stopping() {
+        if self.run.is_stopping() {
             self.end();
         }
-        self.survey_if_due();
+        self.refresh_if_due();
         self.watch_group();
         self.watch_producers();
         self.watch_targets();
-        self.watch_goal();
+        self.watch_catch_up();
         self.watch_ending();
-        let starting = || match self.group.has_joined || self.surveys.found_nothing() {
+        let starting = || match self.group.has_joined || self.refresher.found_nothing() {
             true => (!self.is_flowing()).then(|| "its partitions to start".into()),
-            false => Some(format!("a place in group {}", self.crew.source.group_id)),
+            false => Some(format!("a place in group {}", self.run.source.group_id)),
         };
         let starting = starting();
         self.monitor.waiting_for(self.waits.announce().or(starting));
@@ -237,9 +237,9 @@ impl<'a> Worker<'a> {
         self.inputs.ids().all(|id| self.bridge.is_running(id))
     }
 
-    fn on_error(&mut self, concern: Concern, error: impl Into<CopyError>) {
+    fn on_error(&mut self, operation: Operation, error: impl Into<CopyError>) {
         match error.into() {
-            CopyError { class: ErrorClass::Retry, text } => self.waits.set(concern, text),
+            CopyError { class: ErrorClass::Retry, text } => self.waits.set(operation, text),
             CopyError { text, .. } => self.fail(text),
         }
     }
@@ -257,7 +257,7 @@ impl<'a> Worker<'a> {
             self.ended_idle = bridge.bytes_in_flight() == 0 && self.inputs.ids().all(is_committed);
             self.ending_since = Some(Instant::now());
         }
-        let timeouts = [DRAIN_PATIENCE, DRAIN_PATIENCE + LAST_COMMIT_PATIENCE];
+        let timeouts = [DRAIN_TIMEOUT, DRAIN_TIMEOUT + LAST_COMMIT_TIMEOUT];
         self.inputs.ids().for_each(|id| self.bridge.release(id, timeouts));
     }
 
@@ -277,7 +277,7 @@ impl<'a> Worker<'a> {
     }
 
     fn watch_ending(&mut self) {
-        if self.ending_since.is_some_and(|since| since.elapsed() > DRAIN_PATIENCE - 2 * TICK) {
+        if self.ending_since.is_some_and(|since| since.elapsed() > DRAIN_TIMEOUT - 2 * TICK) {
             let cause = self.waits.latest().unwrap_or("its servers are slow");
             self.failure.get_or_insert_with(|| format!("{UNFINISHED}: {cause}"));
         }
@@ -290,8 +290,8 @@ impl<'a> Worker<'a> {
         }
         // An idle worker's last commit moves no offset, so it is not worth a long wait.
         if self.ended_idle && self.bridge.bytes_in_flight() == 0 {
-            return now - since > LAST_COMMIT_PATIENCE;
+            return now - since > LAST_COMMIT_TIMEOUT;
         }
-        now - since > DRAIN_PATIENCE + LAST_COMMIT_PATIENCE
+        now - since > DRAIN_TIMEOUT + LAST_COMMIT_TIMEOUT
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::events::{Event, Task};
 use super::read_back::read_back;
-use super::waits::Concern;
+use super::waits::Operation;
 use super::{UNFINISHED, Worker};
 use crate::bridge::{self, Failure, Opened, Output, ProducerId, ProducerName, Receipt, TargetId};
 use crate::config::ErrorPolicy;
@@ -45,14 +45,14 @@ impl Worker<'_> {
         delay: Duration,
         read_back_above: Option<u64>,
     ) {
-        let (group, generation) = (&self.crew.source.group_id, name.generation);
+        let (group, generation) = (&self.run.source.group_id, name.generation);
         let name = match name.lane_of.and_then(|partition| self.inputs.by_id.get(partition)) {
             Some(input) => {
                 format!("{group}/{}/{}/{generation}", input.at.topic, input.at.partition)
             }
             None => format!("{group}/{generation}"),
         };
-        let (target, connector) = (&self.targets[target_id.0], &self.crew.connector);
+        let (target, connector) = (&self.targets[target_id.0], &self.run.connector);
         let mut options = ProducerOptions {
             topic: target.partition(index),
             name,
@@ -61,10 +61,10 @@ impl Worker<'_> {
             properties: connector.producer.properties.clone(),
         };
         let may_borrow_schema = target.output == Output::Target && self.learns_schemas();
-        let (client, post) = (self.pulsar.clone(), self.post.clone());
-        let on_reply = move |reply| post.send(Event::Replied(id, reply));
+        let (client, sender) = (self.pulsar.clone(), self.sender.clone());
+        let on_reply = move |reply| sender.send(Event::Replied(id, reply));
         let (session, setup) = (self.session.clone(), target.setup.clone());
-        let task = self.post.spawn(async move {
+        let task = self.sender.spawn(async move {
             pause(delay).await;
             let opened = async {
                 let partition = options.topic.clone();
@@ -88,7 +88,7 @@ impl Worker<'_> {
 
     /// Whether only records show which schemas a target gets.
     pub(super) fn learns_schemas(&self) -> bool {
-        self.crew.connector.table.is_some() || self.crew.connector.formats.fixed_schema().is_none()
+        self.run.connector.table.is_some() || self.run.connector.formats.fixed_schema().is_none()
     }
 
     pub(super) fn opened(
@@ -108,11 +108,11 @@ impl Worker<'_> {
             Err(refusal) => refusal,
         };
         let mut error = CopyError::pulsar(&refusal, &target.topic, schema.as_deref());
-        if refusal.is_about_schema() && matches!(self.crew.connector.errors, ErrorPolicy::Pause) {
+        if refusal.is_about_schema() && matches!(self.run.connector.errors, ErrorPolicy::Pause) {
             error.class = ErrorClass::Retry;
             self.pause_at_schema(target_id, &error);
         }
-        self.on_error(Concern::Producers(target_id), error);
+        self.on_error(Operation::Producers(target_id), error);
         self.tell(bridge::Event::Failed(id, Failure::Closed));
     }
 
@@ -142,13 +142,13 @@ impl Worker<'_> {
         if failure != Failure::TooLarge {
             (target.registering, target.count_at) = (None, Instant::now());
         }
-        if self.ending_since.is_some() && self.bridge.has_unconfirmed(id) && !self.goal.is_met {
+        if self.ending_since.is_some() && self.bridge.has_unconfirmed(id) && !self.catch_up.is_met {
             self.failure.get_or_insert_with(|| format!("{UNFINISHED}: {error}"));
         }
         let error = CopyError::pulsar(&error, &target.topic, None);
         self.monitor.reconnected();
         self.tell(bridge::Event::Failed(id, failure));
-        self.on_error(Concern::Producers(target_id), error);
+        self.on_error(Operation::Producers(target_id), error);
     }
 
     /// Asks for the schema's version, or gives the reason why the target has just refused it.
@@ -158,7 +158,7 @@ impl Worker<'_> {
         if refused.is_none() && target.registering.is_none() {
             let (client, topic) = (self.pulsar.clone(), target.partition(0));
             let delay = Backoff::default().delay_after(target.schema_failures);
-            target.registering = Some(self.post.spawn(async move {
+            target.registering = Some(self.sender.spawn(async move {
                 pause(delay).await;
                 let version = client.register_schema(&topic, &schema).await;
                 Event::Registered(id, schema, version)
@@ -180,16 +180,16 @@ impl Worker<'_> {
         match version.map_err(|error| CopyError::pulsar(&error, &target.topic, Some(&schema))) {
             Ok(version) => {
                 (target.schema_failures, target.opening_schema) = (0, Some(schema.clone()));
-                self.waits.clear(Concern::Schema(id));
+                self.waits.clear(Operation::Schema(id));
                 self.tell(bridge::Event::Registered(id, schema, version));
             }
             Err(CopyError { class: ErrorClass::Stop, text }) => {
                 target.refused_schemas.push((schema, text));
-                self.waits.clear(Concern::Schema(id));
+                self.waits.clear(Operation::Schema(id));
             }
             Err(error) => {
                 target.schema_failures += 1;
-                self.on_error(Concern::Schema(id), error);
+                self.on_error(Operation::Schema(id), error);
             }
         }
     }
@@ -198,12 +198,12 @@ impl Worker<'_> {
         self.monitor.replayed(self.bridge.take_replayed());
         let Self { waits, inputs, bridge, producers, targets, .. } = self;
         let is_late = producers.late_at.is_some_and(|at| at.elapsed() < Duration::from_millis(500));
-        waits.retain(|concern| match concern {
-            Concern::Receipts => is_late,
-            Concern::Schema(target) => {
+        waits.retain(|operation| match operation {
+            Operation::Receipts => is_late,
+            Operation::Schema(target) => {
                 inputs.writing(target).next().is_some() && targets[target.0].schema_failures > 0
             }
-            Concern::Producers(target) => inputs.writing(target).any(|id| !bridge.is_running(id)),
+            Operation::Producers(target) => inputs.writing(target).any(|id| !bridge.is_running(id)),
             _ => true,
         });
     }
@@ -225,10 +225,10 @@ impl Worker<'_> {
             if silence < THROTTLED_RECEIPT {
                 return;
             }
-            (self.goal.served_at, self.goal.advanced_at) = (now, now);
+            (self.catch_up.served_at, self.catch_up.advanced_at) = (now, now);
         }
         self.producers.late_at = Some(now);
-        self.waits.set(Concern::Receipts, cause);
+        self.waits.set(Operation::Receipts, cause);
     }
 
     pub(super) fn time_out(&mut self, id: ProducerId) {

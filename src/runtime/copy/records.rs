@@ -15,7 +15,7 @@ use crate::bridge::{
 };
 use crate::config::{Connector, ErrorPolicy};
 use crate::convert::message::{ConvertError, Converter, property};
-use crate::kafka::{ErrorCode, Fetched, Item, ItemKind};
+use crate::kafka::{Continuity, ErrorCode, Fetched, Item, ItemKind};
 use crate::model::{BadRecord, Record, TopicName};
 use crate::observe::WorkerMonitor;
 use crate::runtime::restored::is_restored_from_target;
@@ -41,7 +41,7 @@ impl Worker<'_> {
             };
             let (offset, input) = (item.offset(), &mut inputs.by_id[id]);
             let reader = &mut inputs.readers[input.reader];
-            let (connector, monitor) = (&*self.crew.connector, self.monitor);
+            let (connector, monitor) = (&*self.run.connector, self.monitor);
             let (bridge, targets) = (&mut self.bridge, &mut self.targets[..]);
             let mut offer =
                 Offer { connector, monitor, bridge, targets, id, input, is_peek: false };
@@ -88,7 +88,8 @@ impl Offer<'_> {
             ItemKind::End => true,
             ItemKind::Error(code, why) => return Err(Hold::Unreadable(code, why)),
         };
-        if !self.input.continuity.vouches_for(item, self.bridge.position(id).unwrap_or(offset)) {
+        self.input.cursor.next_offset = self.bridge.position(id).unwrap_or(offset);
+        if self.input.cursor.check(item) == Continuity::Doubted {
             self.bridge.interrupt(id);
             return Ok(false);
         }

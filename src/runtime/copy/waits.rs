@@ -12,8 +12,8 @@ const WORTH_TELLING: Duration = Duration::from_millis(300);
 const REMINDER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Concern {
-    Survey,
+pub enum Operation {
+    MetadataRefresh,
     Group,
     Leader,
     Fetch,
@@ -38,44 +38,46 @@ pub struct Waits {
 }
 
 struct Wait {
-    concern: Concern,
+    operation: Operation,
     cause: String,
     since: Instant,
     tell_at: Instant,
 }
 
 impl Waits {
-    pub fn set(&mut self, concern: Concern, cause: String) {
+    pub fn set(&mut self, operation: Operation, cause: String) {
         debug!("waiting: {cause}");
         self.latest = Some(cause.clone());
         let since = Instant::now();
-        match self.waits.iter_mut().find(|wait| wait.concern == concern) {
+        match self.waits.iter_mut().find(|wait| wait.operation == operation) {
             Some(wait) => wait.cause = cause,
-            None => self.waits.push(Wait { concern, cause, since, tell_at: since + WORTH_TELLING }),
+            None => {
+                self.waits.push(Wait { operation, cause, since, tell_at: since + WORTH_TELLING })
+            }
         }
     }
 
-    pub fn set_or_clear(&mut self, concern: Concern, cause: Option<String>) {
+    pub fn set_or_clear(&mut self, operation: Operation, cause: Option<String>) {
         match cause {
-            Some(cause) => self.set(concern, cause),
-            None => self.clear(concern),
+            Some(cause) => self.set(operation, cause),
+            None => self.clear(operation),
         }
     }
 
-    pub fn has(&self, concern: Concern) -> bool {
-        self.cause_of(concern).is_some()
+    pub fn has(&self, operation: Operation) -> bool {
+        self.cause_of(operation).is_some()
     }
 
-    pub fn cause_of(&self, concern: Concern) -> Option<&str> {
-        self.waits.iter().find(|wait| wait.concern == concern).map(|wait| &*wait.cause)
+    pub fn cause_of(&self, operation: Operation) -> Option<&str> {
+        self.waits.iter().find(|wait| wait.operation == operation).map(|wait| &*wait.cause)
     }
 
-    pub fn clear(&mut self, concern: Concern) {
-        self.retain(|other| other != concern);
+    pub fn clear(&mut self, operation: Operation) {
+        self.retain(|other| other != operation);
     }
 
-    pub fn retain(&mut self, mut lasts: impl FnMut(Concern) -> bool) {
-        self.waits.retain(|wait| lasts(wait.concern));
+    pub fn retain(&mut self, mut lasts: impl FnMut(Operation) -> bool) {
+        self.waits.retain(|wait| lasts(wait.operation));
     }
 
     /// Logs what is news, and returns the cause of the oldest wait.
@@ -98,7 +100,7 @@ impl Waits {
     pub fn longer_than(&self, time: Duration) -> Option<&str> {
         // Any other wait says why records are overdue.
         let waits = self.waits.iter().filter(|wait| wait.since.elapsed() >= time);
-        waits.min_by_key(|wait| wait.concern == Concern::Overdue).map(|wait| &*wait.cause)
+        waits.min_by_key(|wait| wait.operation == Operation::Overdue).map(|wait| &*wait.cause)
     }
 
     /// The cause of the oldest wait, or else of the last one that ended.

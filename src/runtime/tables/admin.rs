@@ -7,10 +7,10 @@ use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::runtime::Runtime;
 
-use super::halt::Halt;
+use super::error::TaskError;
 use super::plan::Plan;
 use crate::kafka::settings::Context;
-use crate::kafka::{self, Buffers, ErrorCode, Probe, TopicPartition, is_denial};
+use crate::kafka::{self, Buffers, ErrorCode, StandaloneConsumer, TopicPartition, is_denial};
 use crate::security::AccessError;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,23 +41,27 @@ pub(super) struct Admin<'a> {
 }
 
 impl<'a> Admin<'a> {
-    pub fn new(plan: &'a Plan<'a>) -> Result<Self, Halt> {
+    pub fn new(plan: &'a Plan<'a>) -> Result<Self, TaskError> {
         let (settings, context) = (plan.client(), plan.client().context());
         let mut config =
-            settings.client_config(&[("client.id", "kafka2pulsar")]).map_err(Halt::Fatal)?;
+            settings.client_config(&[("client.id", "kafka2pulsar")]).map_err(TaskError::Fatal)?;
         config.set("allow.auto.create.topics", "false");
         let client: AdminClient<_> = config
             .create_with_context(context.clone())
             .map_err(|error| kafka::Error::unusable_client(settings.bootstrap_servers(), error))?;
         match context.oauth_token() {
             None => {}
-            Some(Err(AccessError::Refused(why))) => return Err(Halt::Fatal(why)),
-            Some(Err(AccessError::Unreachable(why))) => return Err(Halt::Retry(why)),
+            Some(Err(AccessError::Refused(why))) => return Err(TaskError::Fatal(why)),
+            Some(Err(AccessError::Unreachable(why))) => return Err(TaskError::Retry(why)),
             Some(Ok(token)) => kafka::set_oauth_token(client.inner(), &token)
-                .map_err(|code| Halt::Fatal(format!("cannot use the OAuth token: {code}")))?,
+                .map_err(|code| TaskError::Fatal(format!("cannot use the OAuth token: {code}")))?,
         }
         let runtime = tokio::runtime::Builder::new_current_thread().build();
-        Ok(Self { plan, client, runtime: runtime.map_err(|error| Halt::Fatal(error.to_string()))? })
+        Ok(Self {
+            plan,
+            client,
+            runtime: runtime.map_err(|error| TaskError::Fatal(error.to_string()))?,
+        })
     }
 
     fn options() -> AdminOptions {
@@ -71,12 +75,12 @@ impl<'a> Admin<'a> {
         })
     }
 
-    pub fn halt(&self, action: &str, code: ErrorCode) -> Halt {
+    pub fn task_error(&self, action: &str, code: ErrorCode) -> TaskError {
         self.plan.cannot(action, code, code).into()
     }
 
-    /// Creates one of the plan's two topics with `replicas`, or the broker's default if that is more.
-    /// With `is_trial` it only asks whether it may.
+    /// Creates one of the plan's two topics with `replicas`, or the broker's default if that is
+    /// more. With `is_trial` it only asks whether it may.
     pub fn create(&self, name: &str, replicas: usize, is_trial: bool) -> Result<(), ErrorCode> {
         const BROKERS_DEFAULT: i32 = -1;
         let replicas = replicas as i32;
@@ -137,11 +141,11 @@ impl<'a> Admin<'a> {
         failure.map_or(Ok(()), |error| Err(error.rdkafka_error_code().unwrap_or(ErrorCode::Fail)))
     }
 
-    pub fn delete(&self, probe: &Probe) -> Result<(), Halt> {
+    pub fn delete(&self, consumer: &StandaloneConsumer) -> Result<(), TaskError> {
         // The state goes first. An outbox that is left alone by a failure is harmless.
         for name in [&self.plan.names.state, &self.plan.names.outbox] {
             let action = format!("delete topic {name}");
-            if probe.describe(&[name])?.is_empty() {
+            if consumer.describe(&[name])?.is_empty() {
                 continue;
             }
             let results = self.wait(self.client.delete_topics(&[name], &Self::options()));
@@ -150,20 +154,22 @@ impl<'a> Admin<'a> {
             }) {
                 Ok(()) | Err(ErrorCode::UnknownTopicOrPartition) => {}
                 Err(code) if is_denial(code) => {
-                    return Err(Halt::Fatal(format!(
+                    return Err(TaskError::Fatal(format!(
                         "cannot {action}: that needs the right Delete on it"
                     )));
                 }
-                Err(code) => return Err(self.halt(&action, code)),
+                Err(code) => return Err(self.task_error(&action, code)),
             }
-            let gone = eventually(|| Ok(probe.describe(&[name])?.is_empty().then_some(())))?;
-            gone.ok_or_else(|| self.halt(&action, ErrorCode::OperationTimedOut))?;
+            let gone = eventually(|| Ok(consumer.describe(&[name])?.is_empty().then_some(())))?;
+            gone.ok_or_else(|| self.task_error(&action, ErrorCode::OperationTimedOut))?;
         }
         Ok(())
     }
 }
 
-pub(super) fn eventually<T>(look: impl Fn() -> Result<Option<T>, Halt>) -> Result<Option<T>, Halt> {
+pub(super) fn eventually<T>(
+    look: impl Fn() -> Result<Option<T>, TaskError>,
+) -> Result<Option<T>, TaskError> {
     let deadline = Instant::now() + PROPAGATION;
     loop {
         match look()? {
@@ -173,6 +179,6 @@ pub(super) fn eventually<T>(look: impl Fn() -> Result<Option<T>, Halt>) -> Resul
     }
 }
 
-pub(super) fn probe(plan: &Plan) -> Result<Probe, Halt> {
-    Ok(Probe::new(plan.client(), plan.group(), Buffers::within(0))?)
+pub(super) fn consumer(plan: &Plan) -> Result<StandaloneConsumer, TaskError> {
+    Ok(StandaloneConsumer::new(plan.client(), plan.group(), Buffers::within(0))?)
 }

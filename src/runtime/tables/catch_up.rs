@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
-use super::halt::Halt;
+use super::error::TaskError;
 use super::inputs::{Logs, logs_of};
 use super::placement::Placement;
 use super::plan::Plan;
-use super::status::Report;
-use crate::kafka::{Probe, TopicInfo, TopicPartition};
+use super::status::TaskReport;
+use crate::kafka::{StandaloneConsumer, TopicInfo, TopicPartition};
 
 pub(super) struct CatchUp {
     /// The inputs as they were at the start, or when their leaders first answered.
@@ -25,24 +25,24 @@ struct Wait {
 }
 
 impl CatchUp {
-    pub fn new(probe: &Probe, inputs: &[TopicInfo]) -> Result<Self, Halt> {
+    pub fn new(consumer: &StandaloneConsumer, inputs: &[TopicInfo]) -> Result<Self, TaskError> {
         let partitions: Vec<_> = inputs.iter().flat_map(TopicInfo::each_partition).collect();
-        Ok(Self { inputs: logs_of(probe, &partitions)?, state_ends: None, wait: None })
+        Ok(Self { inputs: logs_of(consumer, &partitions)?, state_ends: None, wait: None })
     }
 
     /// Whether other instances' tasks have got as far too, and all of their keys are checked.
     pub fn is_done(
         &mut self,
         plan: &Plan,
-        probe: &Probe,
+        consumer: &StandaloneConsumer,
         is_here: impl Fn(i32) -> bool,
         placement: Option<&Placement>,
-    ) -> Result<bool, Halt> {
-        let (cause, offsets_left) = match self.left(plan, probe, is_here, placement) {
+    ) -> Result<bool, TaskError> {
+        let (cause, offsets_left) = match self.left(plan, consumer, is_here, placement) {
             Ok(None) => return Ok(true),
             Ok(Some(left)) => left,
-            Err(Halt::Retry(cause)) => (cause, i64::MAX),
-            Err(halt) => return Err(halt),
+            Err(TaskError::Retry(cause)) => (cause, i64::MAX),
+            Err(task_error) => return Err(task_error),
         };
         let unchanged = self.wait.take().filter(|wait| wait.offsets_left == offsets_left);
         let since = unchanged.map_or_else(Instant::now, |wait| wait.since);
@@ -50,7 +50,7 @@ impl CatchUp {
         Ok(false)
     }
 
-    pub fn add_wait(&self, report: &mut Report) {
+    pub fn add_wait(&self, report: &mut TaskReport) {
         if let Some(Wait { cause, since, .. }) = &self.wait {
             report.also_waits(*since, || cause.clone());
         }
@@ -60,15 +60,15 @@ impl CatchUp {
     fn left(
         &mut self,
         plan: &Plan,
-        probe: &Probe,
+        consumer: &StandaloneConsumer,
         is_here: impl Fn(i32) -> bool,
         placement: Option<&Placement>,
-    ) -> Result<Option<(String, i64)>, Halt> {
+    ) -> Result<Option<(String, i64)>, TaskError> {
         let theirs = self.inputs.keys().filter(|at| !is_here(plan.task_of(at.partition)));
         let theirs: Vec<TopicPartition> = theirs.cloned().collect();
-        let unknown = logs_of(probe, theirs.iter().filter(|at| self.inputs[*at].is_err()))?;
+        let unknown = logs_of(consumer, theirs.iter().filter(|at| self.inputs[*at].is_err()))?;
         self.inputs.extend(unknown);
-        let (group, mut left) = (probe.own_committed(&theirs)?, 0);
+        let (group, mut left) = (consumer.own_committed(&theirs)?, 0);
         for at in &theirs {
             let end = self.inputs[at].clone()?.end;
             left += (end - group.get(at).map_or(-1, |committed| committed.offset)).max(0);
@@ -82,7 +82,7 @@ impl CatchUp {
         let Some(placement) = placement else { return Ok(None) };
         let ends = match &self.state_ends {
             Some(ends) => ends,
-            None => self.state_ends.insert(placement.ends(probe)?),
+            None => self.state_ends.insert(placement.ends(consumer)?),
         };
         let left = placement.offsets_below(ends);
         Ok((left > 0).then(|| (format!("the keys in topic {}", plan.names.state), left)))

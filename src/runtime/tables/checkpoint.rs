@@ -3,22 +3,22 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 
-use super::halt::Halt;
-use super::lane::Cursor;
+use super::error::TaskError;
 use super::plan::{Plan, target_topic};
 use crate::bridge::Destination;
 use crate::config::Connector;
+use crate::kafka::Cursor;
 use crate::kafka::{Committed, Log, Position, TopicInfo, TopicPartition};
 use crate::runtime::group_check::{committed_for, is_ours, taking_over};
 use crate::table::codec::{Encode, Malformed, Reader};
 use crate::table::{StateKey, Store, StoreError};
 
-/// The metadata of the offsets that are mirrored to the group. Tools that reset offsets clear it.
-pub(super) const MIRROR_MARK: &str = "kafka2pulsar-table:1";
+/// The metadata of the offsets that are copied to the group. Tools that reset offsets clear it.
+pub(super) const TABLE_METADATA: &str = "kafka2pulsar-table:1";
 
 /// Of this format or a later one.
-pub fn is_mirrored(committed: &Committed) -> bool {
-    committed.metadata.starts_with(MIRROR_MARK.trim_end_matches(char::is_numeric))
+pub fn is_tables(committed: &Committed) -> bool {
+    committed.metadata.starts_with(TABLE_METADATA.trim_end_matches(char::is_numeric))
 }
 
 /// Kafka before 2.8 has no ids, and gives each topic one when it is upgraded.
@@ -27,7 +27,7 @@ pub(super) fn is_recreated(old_id: u128, new_id: u128) -> bool {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Checkpoint {
+pub(super) struct TaskCheckpoint {
     pub fingerprint: Vec<(String, String)>,
     pub outbox_id: u128,
     /// The task's partition of the outbox has lost output if it ends below this.
@@ -43,7 +43,7 @@ pub(super) struct Progress {
     pub cursors: BTreeMap<i32, Cursor>,
 }
 
-impl Checkpoint {
+impl TaskCheckpoint {
     pub fn save(&self, store: &mut Store) {
         store.put(&StateKey::checkpoint(), |out| {
             out.put_number(self.fingerprint.len() as u64);
@@ -67,7 +67,8 @@ impl Checkpoint {
         });
     }
 
-    /// What shows a truncated log comes last, where a release that knows nothing of it stops reading.
+    /// What shows a truncated log comes last, where a release that knows nothing of it stops
+    /// reading.
     fn write_proofs(&self, out: &mut Vec<u8>) {
         let cursors = || self.feeds.iter().flat_map(|feed| feed.cursors.values());
         if self.outbox_end == 0 && cursors().all(|cursor| cursor.last_record.is_none()) {
@@ -121,7 +122,7 @@ impl Checkpoint {
         topics: Vec<TopicInfo>,
         outbox_id: u128,
         group: &HashMap<TopicPartition, Committed>,
-    ) -> Result<Self, Halt> {
+    ) -> Result<Self, TaskError> {
         let feeds = topics.into_iter().map(|topic| Progress { topic, cursors: BTreeMap::new() });
         let outbox_end = stored.as_ref().map_or(0, |stored| stored.outbox_end);
         let mut next =
@@ -136,13 +137,13 @@ impl Checkpoint {
                 Some(stored) => cursors.clone_from(&stored.cursors),
                 None => {}
             }
-            // A partition whose offset has expired goes on from the state, which the group mirrors.
+            // A partition whose offset has expired goes on from the state, which the group copies.
             let own = topic.each_partition().filter(|at| plan.task_of(at.partition) == task);
             for (committed, at) in own.filter_map(|at| Some((group.get(&at)?, at))) {
                 let cursor = cursors.get(&at.partition);
                 let order = cursor.map(|cursor| committed.offset.cmp(&cursor.next_offset));
                 let state = &plan.names.state;
-                let change = match (order, is_mirrored(committed)) {
+                let change = match (order, is_tables(committed)) {
                     // The group is behind only if Kafka has lost its last offsets.
                     (Some(Ordering::Equal), _) | (Some(Ordering::Less), true) => continue,
                     _ if !plan.settings.keeps_rows() => None,
@@ -158,7 +159,7 @@ impl Checkpoint {
                     (None, false) => None,
                 };
                 if let Some(change) = change {
-                    return Err(Halt::unfollowable(change));
+                    return Err(TaskError::unfollowable(change));
                 }
                 // Any left row may name any row of a shared table, so all of it is needed.
                 if !feed.is_shared {
@@ -173,22 +174,25 @@ impl Checkpoint {
     }
 
     /// `outbox` is the task's partition of it.
-    pub fn check_outbox(&self, plan: &Plan, outbox: &Log) -> Result<(), Halt> {
+    pub fn check_outbox(&self, plan: &Plan, outbox: &Log) -> Result<(), TaskError> {
         if outbox.end < self.outbox_end { Err(outbox_truncated(plan)) } else { Ok(()) }
     }
 
-    fn check_follows(&self, next: &Self, plan: &Plan) -> Result<(), Halt> {
+    fn check_follows(&self, next: &Self, plan: &Plan) -> Result<(), TaskError> {
         let mut settings = self.fingerprint.iter().zip(&next.fingerprint);
         if let Some(((name, old), (_, new))) = settings.find(|(old, new)| old != new) {
             let change =
                 format!("group {} had {old:?} as {name} and now has {new:?}", plan.group());
-            return Err(Halt::unfollowable(change));
+            return Err(TaskError::unfollowable(change));
         }
         if self.feeds.len() != next.feeds.len() {
-            return Err(Halt::unfollowable("the number of tables has changed"));
+            return Err(TaskError::unfollowable("the number of tables has changed"));
         }
         if is_recreated(self.outbox_id, next.outbox_id) {
-            return Err(Halt::unfollowable(format!("topic {} was re-created", plan.names.outbox)));
+            return Err(TaskError::unfollowable(format!(
+                "topic {} was re-created",
+                plan.names.outbox
+            )));
         }
         if !plan.settings.keeps_rows() {
             return Ok(());
@@ -196,12 +200,12 @@ impl Checkpoint {
         for (feed, (old, new)) in plan.feeds.iter().zip(self.feeds.iter().zip(&next.feeds)) {
             let (name, old, new) = (&feed.topic, &old.topic, &new.topic);
             if is_recreated(old.id, new.id) {
-                return Err(Halt::unfollowable(format!("topic {name} was re-created")));
+                return Err(TaskError::unfollowable(format!("topic {name} was re-created")));
             }
             if old.partitions != new.partitions && plan.settings.tasks > 1 && !feed.is_shared {
                 let change =
                     format!("topic {name} has gained partitions, so keys have moved between tasks");
-                return Err(Halt::unfollowable(change));
+                return Err(TaskError::unfollowable(change));
             }
         }
         Ok(())
@@ -209,9 +213,13 @@ impl Checkpoint {
 }
 
 /// A new table starts at offsets that a copy, or another program, has left in its group.
-fn check_takeover(plan: &Plan, at: &TopicPartition, committed: &Committed) -> Result<(), Halt> {
+fn check_takeover(
+    plan: &Plan,
+    at: &TopicPartition,
+    committed: &Committed,
+) -> Result<(), TaskError> {
     if let Some(why) = trial_run(plan.connector, at, committed) {
-        return Err(Halt::Fatal(why));
+        return Err(TaskError::Fatal(why));
     }
     if committed.offset > 0 && !is_ours(committed) {
         tracing::warn!("{}", taking_over(at, committed));
@@ -233,8 +241,8 @@ pub fn trial_run(
     })
 }
 
-pub(super) fn outbox_truncated(plan: &Plan) -> Halt {
-    Halt::unfollowable(format!(
+pub(super) fn outbox_truncated(plan: &Plan) -> TaskError {
+    TaskError::unfollowable(format!(
         "topic {} has lost its end, as by an unclean leader election, and with it output that may \
          not have reached Pulsar",
         plan.names.outbox

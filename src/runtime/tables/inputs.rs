@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, HashMap};
 
-use super::assignment::Assignment;
-use super::checkpoint::Checkpoint;
-use super::halt::Halt;
-use super::lane::{Cursor, Lane};
+use super::checkpoint::TaskCheckpoint;
+use super::context::TaskContext;
+use super::error::TaskError;
+use super::input_partition::InputPartition;
 use super::obstacles::check_start;
 use super::plan::fetching_promptly;
-use crate::kafka::{self, Buffers, Item, Log, Probe, TopicPartition};
+use crate::kafka::Cursor;
+use crate::kafka::{self, Buffers, Item, Log, StandaloneConsumer, TopicPartition};
 
 /// How many records are taken between looks at the partitions that had reached their end.
 const RECORDS_BETWEEN_LOOKS: u32 = 256;
@@ -18,11 +19,11 @@ pub(super) type Logs = HashMap<TopicPartition, Result<Log, kafka::Error>>;
 
 /// Asks once for each partition, however often it is named.
 pub(super) fn logs_of<'a>(
-    probe: &Probe,
+    consumer: &StandaloneConsumer,
     partitions: impl IntoIterator<Item = &'a TopicPartition>,
-) -> Result<Logs, Halt> {
+) -> Result<Logs, TaskError> {
     let partitions = Vec::from_iter(BTreeSet::from_iter(partitions.into_iter().cloned()));
-    let logs = probe.logs(&partitions)?;
+    let logs = consumer.logs(&partitions)?;
     match logs.iter().find_map(|log| log.as_ref().err().filter(|error| !error.is_retriable())) {
         Some(error) => Err(error.clone().into()),
         None => Ok(partitions.into_iter().zip(logs).collect()),
@@ -30,28 +31,32 @@ pub(super) fn logs_of<'a>(
 }
 
 pub(super) struct Inputs<'a> {
-    task: &'a Assignment<'a>,
+    task: &'a TaskContext<'a>,
     /// In the order of the feeds, which settles ties.
-    lanes: Vec<Lane>,
-    /// Partitions whose leader did not answer when the task started. They have no lane.
+    inputs: Vec<InputPartition>,
+    /// Partitions whose leader did not answer when the task started. They have no input.
     unserved: Vec<TopicPartition>,
     /// One for each feed.
-    probes: Vec<Probe>,
-    /// The timestamp and index of each lane that has a record ready.
+    consumers: Vec<StandaloneConsumer>,
+    /// The timestamp and index of each input that has a record ready.
     ready: BinaryHeap<Reverse<(i64, usize)>>,
-    /// Lanes that have more in Kafka, and nothing fetched. No record may pass them.
+    /// Inputs that have more in Kafka, and nothing fetched. No record may pass them.
     behind: Vec<usize>,
     at_end: Vec<usize>,
     taken_since_look: u32,
     /// A position has changed since the last checkpoint.
     pub has_moved: bool,
-    /// Why some partition could not be read at the last survey.
+    /// Why some partition could not be read at the last metadata refresh.
     pub waiting_for: Option<String>,
 }
 
 impl<'a> Inputs<'a> {
     /// `is_new`: the task has no state yet.
-    pub fn open(task: &'a Assignment<'a>, from: &Checkpoint, is_new: bool) -> Result<Self, Halt> {
+    pub fn open(
+        task: &'a TaskContext<'a>,
+        from: &TaskCheckpoint,
+        is_new: bool,
+    ) -> Result<Self, TaskError> {
         let plan = task.plan;
         let partitions = |feed: usize| -> Vec<_> {
             let is_read = |at: &TopicPartition| {
@@ -63,17 +68,17 @@ impl<'a> Inputs<'a> {
         let count: usize = (0..plan.feeds.len()).map(|feed| partitions(feed).len()).sum();
         let buffers = Buffers::within(task.budget.kafka * 2 / count.max(2));
         let client = fetching_promptly(plan.client());
-        let (mut lanes, mut probes, mut unserved) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut inputs, mut consumers, mut unserved) = (Vec::new(), Vec::new(), Vec::new());
         for (feed, progress) in from.feeds.iter().enumerate() {
-            let (probe, partitions) =
-                (Probe::new(&client, plan.group(), buffers)?, partitions(feed));
+            let (consumer, partitions) =
+                (StandaloneConsumer::new(&client, plan.group(), buffers)?, partitions(feed));
             let mut served = Vec::new();
-            for (log, at) in probe.logs(&partitions)?.into_iter().zip(partitions) {
+            for (log, at) in consumer.logs(&partitions)?.into_iter().zip(partitions) {
                 let known = progress.cursors.get(&at.partition).copied();
                 match log {
                     Ok(log) => {
                         if is_new || known.is_none() {
-                            check_start(plan, &probe, &at, &log)?;
+                            check_start(plan, &consumer, &at, &log)?;
                         }
                         let mut cursor = known.unwrap_or(Cursor::from(log.start));
                         cursor.last_record.take_if(|last| last.offset < log.start);
@@ -85,18 +90,18 @@ impl<'a> Inputs<'a> {
                 }
             }
             let positions = served.iter().map(|(at, cursor, _)| (at.clone(), cursor.position()));
-            let queues = probe.read_apart(&positions.collect::<Vec<_>>())?;
+            let queues = consumer.read_apart(&positions.collect::<Vec<_>>())?;
             for ((at, cursor, log), queue) in served.into_iter().zip(queues) {
-                lanes.push(Lane::new(task, feed, at, cursor, &log, queue));
+                inputs.push(InputPartition::new(task, feed, at, cursor, &log, queue));
             }
-            probes.push(probe);
+            consumers.push(consumer);
         }
         Ok(Self {
             task,
-            behind: (0..lanes.len()).collect(),
-            lanes,
+            behind: (0..inputs.len()).collect(),
+            inputs,
             unserved,
-            probes,
+            consumers,
             ready: BinaryHeap::new(),
             at_end: Vec::new(),
             taken_since_look: 0,
@@ -106,7 +111,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// The earliest record, unless there is none or an earlier one may still come.
-    pub fn peek(&mut self) -> Result<Option<(&Lane, &Item)>, Halt> {
+    pub fn peek(&mut self) -> Result<Option<(&InputPartition, &Item)>, TaskError> {
         if !self.unserved.is_empty() && self.task.plan.orders_partitions() {
             return Ok(None);
         }
@@ -116,13 +121,13 @@ impl<'a> Inputs<'a> {
         }
         let mut next = 0;
         while let Some(&index) = self.behind.get(next) {
-            let lane = &mut self.lanes[index];
-            let before = lane.cursor.next_offset;
-            let timestamp = lane.refill(self.task, &self.probes[lane.feed])?;
-            self.has_moved |= lane.cursor.next_offset != before;
+            let input = &mut self.inputs[index];
+            let before = input.cursor.next_offset;
+            let timestamp = input.refill(self.task, &self.consumers[input.feed])?;
+            self.has_moved |= input.cursor.next_offset != before;
             match timestamp {
                 Some(timestamp) => self.ready.push(Reverse((timestamp, index))),
-                None if lane.is_at_end => self.at_end.push(index),
+                None if input.is_at_end => self.at_end.push(index),
                 None => {
                     next += 1;
                     continue;
@@ -132,14 +137,14 @@ impl<'a> Inputs<'a> {
         }
         let first = self.ready.peek().filter(|_| self.behind.is_empty());
         Ok(first
-            .map(|&Reverse((_, index))| &self.lanes[index])
-            .and_then(|lane| Some((lane, lane.front()?))))
+            .map(|&Reverse((_, index))| &self.inputs[index])
+            .and_then(|input| Some((input, input.front()?))))
     }
 
     /// Moves past the record that `peek` gave.
     pub fn advance(&mut self) {
         let Some(Reverse((_, index))) = self.ready.pop() else { return };
-        self.lanes[index].advance();
+        self.inputs[index].advance();
         self.behind.push(index);
         self.taken_since_look += 1;
         self.has_moved = true;
@@ -150,21 +155,24 @@ impl<'a> Inputs<'a> {
         self.ready.is_empty() && self.behind.is_empty()
     }
 
-    pub fn offsets_to_goals(&self) -> i64 {
-        self.lanes.iter().map(Lane::offsets_to_goal).sum()
+    pub fn offsets_to_ends(&self) -> i64 {
+        self.inputs.iter().map(InputPartition::offsets_to_end).sum()
     }
 
-    pub fn has_reached_goals(&self) -> bool {
-        self.unserved.is_empty() && self.lanes.iter().all(Lane::has_reached_goal)
+    pub fn is_caught_up(&self) -> bool {
+        self.unserved.is_empty() && self.inputs.iter().all(InputPartition::is_caught_up)
     }
 
     /// Writes the positions into `checkpoint`, and gives the offsets that the group lacks.
-    pub fn note_positions(&mut self, checkpoint: &mut Checkpoint) -> Vec<(TopicPartition, i64)> {
+    pub fn note_positions(
+        &mut self,
+        checkpoint: &mut TaskCheckpoint,
+    ) -> Vec<(TopicPartition, i64)> {
         self.has_moved = false;
         let mut offsets = Vec::new();
-        for Lane { feed, at, cursor, is_own, mirrored, .. } in &mut self.lanes {
+        for InputPartition { feed, at, cursor, is_own, group_offset, .. } in &mut self.inputs {
             checkpoint.feeds[*feed].cursors.insert(at.partition, *cursor);
-            if *is_own && mirrored.replace(cursor.next_offset) != Some(cursor.next_offset) {
+            if *is_own && group_offset.replace(cursor.next_offset) != Some(cursor.next_offset) {
                 offsets.push((at.clone(), cursor.next_offset));
             }
         }
@@ -173,41 +181,41 @@ impl<'a> Inputs<'a> {
 
     /// The next transaction gives the group every offset, changed or not.
     pub fn renew_offsets(&mut self) {
-        self.lanes.iter_mut().for_each(|lane| lane.mirrored = None);
+        self.inputs.iter_mut().for_each(|input| input.group_offset = None);
     }
 
     /// Serves logs and tokens.
-    pub fn serve(&self) -> Result<(), Halt> {
-        Ok(self.probes.iter().try_for_each(Probe::serve)?)
+    pub fn serve(&self) -> Result<(), TaskError> {
+        Ok(self.consumers.iter().try_for_each(StandaloneConsumer::serve)?)
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = &TopicPartition> {
-        self.lanes.iter().map(|lane| &lane.at).chain(&self.unserved)
+        self.inputs.iter().map(|input| &input.at).chain(&self.unserved)
     }
 
-    /// Whether a partition that has no lane could have one now.
+    /// Whether a partition that has no input could have one now.
     pub fn can_read_more(&self, logs: &Logs) -> bool {
         self.unserved.iter().any(|at| logs[at].is_ok())
     }
 
     /// Reports lag, and notes what stands still. `logs` has all of [`Self::partitions`].
-    pub fn survey(&mut self, logs: &Logs) {
-        let Assignment { plan, monitor, until_caught_up, .. } = *self.task;
+    pub fn refresh(&mut self, logs: &Logs) {
+        let TaskContext { plan, monitor, until_caught_up, .. } = *self.task;
         let unserved = self.unserved.iter().find_map(|at| logs[at].as_ref().err());
         self.waiting_for = unserved.map(kafka::Error::with_hint);
-        for lane in &mut self.lanes {
-            let cause = match &logs[&lane.at] {
+        for input in &mut self.inputs {
+            let cause = match &logs[&input.at] {
                 Ok(log) => {
-                    if lane.is_own {
-                        let lag = u64::try_from(log.end - lane.cursor.next_offset).unwrap_or(0);
-                        monitor.lag(&lane.at.topic, lane.at.partition, Some(lag));
+                    if input.is_own {
+                        let lag = u64::try_from(log.end - input.cursor.next_offset).unwrap_or(0);
+                        monitor.lag(&input.at.topic, input.at.partition, Some(lag));
                     }
-                    lane.stall(log)
+                    input.stall(log)
                 }
                 Err(error) => Some(error.with_hint()),
             };
-            lane.is_at_end |= cause.is_some() && !plan.orders_partitions();
-            if self.waiting_for.is_none() && !(until_caught_up && lane.has_reached_goal()) {
+            input.is_at_end |= cause.is_some() && !plan.orders_partitions();
+            if self.waiting_for.is_none() && !(until_caught_up && input.is_caught_up()) {
                 self.waiting_for = cause;
             }
         }
@@ -217,7 +225,7 @@ impl<'a> Inputs<'a> {
 impl Drop for Inputs<'_> {
     fn drop(&mut self) {
         // Closing a client waits for brokers that may never answer.
-        let clients = (std::mem::take(&mut self.lanes), std::mem::take(&mut self.probes));
+        let clients = (std::mem::take(&mut self.inputs), std::mem::take(&mut self.consumers));
         std::thread::spawn(move || drop(clients));
     }
 }

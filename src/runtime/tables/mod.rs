@@ -8,15 +8,15 @@
 //! them compacted, and would then contradict what Pulsar already has.
 
 mod admin;
-mod assignment;
 mod catch_up;
 mod checkpoint;
-mod crew;
+mod context;
 mod directory;
+mod error;
 mod finisher;
-mod halt;
+mod input_partition;
 mod inputs;
-mod lane;
+mod member;
 mod obstacles;
 mod outbox;
 mod own_topics;
@@ -24,8 +24,8 @@ mod pipeline;
 mod placement;
 mod plan;
 mod reader;
+mod replay;
 mod reset;
-mod restore;
 mod rights;
 mod start;
 mod status;
@@ -34,8 +34,8 @@ mod task;
 mod tests;
 mod transaction;
 
-pub use checkpoint::{is_mirrored, trial_run};
-pub use crew::{StageOptions, run, stranger};
+pub use checkpoint::{is_tables, trial_run};
+pub use member::{MemberOptions, run, stranger};
 pub use obstacles::obstacles;
 pub use outbox::Outbox;
 pub use own_topics::trim_outbox;

@@ -2,23 +2,26 @@
 
 use std::time::{Duration, Instant};
 
-use super::checkpoint::{Checkpoint, is_mirrored};
-use super::halt::Halt;
-use super::lane::removed_unread;
+use super::checkpoint::{TaskCheckpoint, is_tables};
+use super::error::TaskError;
+use super::input_partition::removed_unread;
 use super::own_topics;
 use super::placement::Placement;
 use super::plan::Plan;
 use super::reader::{last_checkpoints, own_reader};
 use crate::config::Connector;
-use crate::kafka::{Log, Probe, TopicInfo, TopicLayout, TopicPartition, is_denial};
+use crate::kafka::{Log, StandaloneConsumer, TopicInfo, TopicLayout, TopicPartition, is_denial};
 use crate::table::OperatorSettings;
 
 /// How long `check` reads the state topic for keys that several tasks hold.
 const PLACEMENT_TIME: Duration = Duration::from_secs(5);
 
 /// Whether compaction is all that removes records from `topic`. `None` if we may not ask.
-pub(super) fn keeps_every_key(probe: &Probe, topic: &str) -> Result<Option<bool>, Halt> {
-    match probe.topic_settings(&[topic])?.remove(0) {
+pub(super) fn keeps_every_key(
+    consumer: &StandaloneConsumer,
+    topic: &str,
+) -> Result<Option<bool>, TaskError> {
+    match consumer.topic_settings(&[topic])?.remove(0) {
         Err(error) if error.code().is_some_and(is_denial) => Ok(None),
         settings => Ok(Some(settings?.get("cleanup.policy") == Some("compact"))),
     }
@@ -27,19 +30,19 @@ pub(super) fn keeps_every_key(probe: &Probe, topic: &str) -> Result<Option<bool>
 /// Stops a join whose input `topic` has had the `loss`, unless that took no row or is allowed.
 pub(super) fn check_may_lack(
     plan: &Plan,
-    probe: &Probe,
+    consumer: &StandaloneConsumer,
     topic: &str,
     loss: &str,
-) -> Result<(), Halt> {
+) -> Result<(), TaskError> {
     if !plan.needs_whole_inputs() {
         return Ok(());
     }
-    let doubt = match keeps_every_key(probe, topic)? {
+    let doubt = match keeps_every_key(consumer, topic)? {
         Some(true) => return Ok(()),
         Some(false) => "the topic is not compacted (cleanup.policy=compact)",
         None => "without the right DescribeConfigs the topic is not known to be compacted",
     };
-    Err(Halt::Fatal(format!(
+    Err(TaskError::Fatal(format!(
         "{loss}, and {doubt}, so the join would lack rows. Compact the topic and write those rows \
          again, or set join.allowIncomplete: true"
     )))
@@ -48,20 +51,20 @@ pub(super) fn check_may_lack(
 /// For a partition that a task is about to read for the first time.
 pub(super) fn check_start(
     plan: &Plan,
-    probe: &Probe,
+    consumer: &StandaloneConsumer,
     at: &TopicPartition,
     log: &Log,
-) -> Result<(), Halt> {
+) -> Result<(), TaskError> {
     if log.start == 0 {
         return Ok(());
     }
     let loss = format!("{at} has lost its start, up to offset {}", log.start);
-    check_may_lack(plan, probe, &at.topic, &loss)
+    check_may_lack(plan, consumer, &at.topic, &loss)
 }
 
 /// A partitioner that hashes gives equal keys to one task only if the topics have as many
 /// partitions, or each has a multiple of `tasks`.
-pub(super) fn check_partition_counts(plan: &Plan, inputs: &[TopicInfo]) -> Result<(), Halt> {
+pub(super) fn check_partition_counts(plan: &Plan, inputs: &[TopicInfo]) -> Result<(), TaskError> {
     if !matches!(plan.settings.operator, OperatorSettings::Join(_)) {
         return Ok(());
     }
@@ -72,7 +75,7 @@ pub(super) fn check_partition_counts(plan: &Plan, inputs: &[TopicInfo]) -> Resul
     let agree = |[a, b]: [i32; 2]| a == b || (a % tasks == 0 && b % tasks == 0);
     match others.iter().find(|other| !agree([left.partitions, other.partitions])) {
         None => Ok(()),
-        Some(other) => Err(Halt::Fatal(format!(
+        Some(other) => Err(TaskError::Fatal(format!(
             "equal keys lie in different partitions, because topic {} has {} partitions and topic \
              {} has {}, and rows in different tasks never meet. Set `tasks` to 1, or give the \
              topics as many partitions",
@@ -93,26 +96,26 @@ pub struct Obstacles {
 pub fn obstacles(connector: &Connector) -> Result<Obstacles, String> {
     let plan = Plan::of(connector)?;
     let mut found = Obstacles::default();
-    found.look(&plan).map_err(Halt::into_message)?;
+    found.look(&plan).map_err(TaskError::into_message)?;
     Ok(found)
 }
 
 impl Obstacles {
-    fn note(&mut self, outcome: Result<(), Halt>) -> Result<(), Halt> {
+    fn note(&mut self, outcome: Result<(), TaskError>) -> Result<(), TaskError> {
         match outcome {
-            Err(Halt::Fatal(cause)) if self.stops.contains(&cause) => {}
-            Err(Halt::Fatal(cause)) => self.stops.push(cause),
+            Err(TaskError::Fatal(cause)) if self.stops.contains(&cause) => {}
+            Err(TaskError::Fatal(cause)) => self.stops.push(cause),
             other => return other,
         }
         Ok(())
     }
 
-    fn look(&mut self, plan: &Plan) -> Result<(), Halt> {
-        let probe = own_reader(plan, 8 << 20)?;
-        let layouts = probe.layouts(&plan.input_topics())?;
-        let own = probe.layouts(&[&plan.names.state, &plan.names.outbox])?;
+    fn look(&mut self, plan: &Plan) -> Result<(), TaskError> {
+        let consumer = own_reader(plan, 8 << 20)?;
+        let layouts = consumer.layouts(&plan.input_topics())?;
+        let own = consumer.layouts(&[&plan.names.state, &plan.names.outbox])?;
         for topic in &own {
-            let settings = probe.topic_settings(&[&topic.info.name])?.remove(0)?;
+            let settings = consumer.topic_settings(&[&topic.info.name])?.remove(0)?;
             self.note(own_topics::check(plan, &topic.info, &settings))?;
             self.warnings.extend(own_topics::lacks_replicas(topic, &layouts));
         }
@@ -120,10 +123,10 @@ impl Obstacles {
         let Ok(inputs) = plan.topic_of_each_feed(&layouts) else { return Ok(()) };
         self.note(check_partition_counts(plan, &inputs))?;
         if self.stops.is_empty() {
-            self.look_at_tasks(plan, &probe, &inputs, &own)?;
+            self.look_at_tasks(plan, &consumer, &inputs, &own)?;
         }
         if self.stops.is_empty() && own.len() == 2 {
-            self.note(check_placement(plan, &probe))?;
+            self.note(check_placement(plan, &consumer))?;
         }
         Ok(())
     }
@@ -131,33 +134,39 @@ impl Obstacles {
     fn look_at_tasks(
         &mut self,
         plan: &Plan,
-        probe: &Probe,
+        consumer: &StandaloneConsumer,
         inputs: &[TopicInfo],
         own: &[TopicLayout],
-    ) -> Result<(), Halt> {
+    ) -> Result<(), TaskError> {
         let outbox = own.iter().map(|it| &it.info).find(|it| it.name == plan.names.outbox);
-        let mut group = probe.committed(plan.group())?;
-        let mut checkpoints = last_checkpoints(plan, probe)?;
+        let mut group = consumer.committed(plan.group())?;
+        let mut checkpoints = last_checkpoints(plan, consumer)?;
         checkpoints.resize(plan.settings.tasks as usize, None);
         // The offsets of a task that is running may be ahead of the checkpoint that can be read.
         let has_state =
             |at: &TopicPartition| checkpoints[plan.task_of(at.partition) as usize].is_some();
-        group.retain(|at, committed| !(is_mirrored(committed) && has_state(at)));
+        group.retain(|at, committed| !(is_tables(committed) && has_state(at)));
         for (task, stored) in (0..).zip(&checkpoints) {
             // An outbox that has gone would be created again, with an id that is like no other.
             let outbox_id = outbox.map_or(u128::MAX, |it| it.id);
-            let resumed =
-                Checkpoint::resume(plan, task, stored.clone(), inputs.to_vec(), outbox_id, &group);
+            let resumed = TaskCheckpoint::resume(
+                plan,
+                task,
+                stored.clone(),
+                inputs.to_vec(),
+                outbox_id,
+                &group,
+            );
             self.note(resumed.map(drop))?;
         }
         if let Some(outbox) = outbox {
-            let logs = probe.all_logs(&outbox.each_partition().collect::<Vec<_>>())?;
+            let logs = consumer.all_logs(&outbox.each_partition().collect::<Vec<_>>())?;
             for (stored, log) in checkpoints.iter().zip(&logs) {
                 self.note(stored.as_ref().map_or(Ok(()), |it| it.check_outbox(plan, log)))?;
             }
         }
         for (feed, topic) in inputs.iter().enumerate().filter(|_| plan.needs_whole_inputs()) {
-            self.note(check_whole(plan, probe, feed, topic, &checkpoints))?;
+            self.note(check_whole(plan, consumer, feed, topic, &checkpoints))?;
         }
         Ok(())
     }
@@ -166,20 +175,20 @@ impl Obstacles {
 /// Whether a join's input still holds all that its tasks have yet to read.
 fn check_whole(
     plan: &Plan,
-    probe: &Probe,
+    consumer: &StandaloneConsumer,
     feed: usize,
     topic: &TopicInfo,
-    checkpoints: &[Option<Checkpoint>],
-) -> Result<(), Halt> {
+    checkpoints: &[Option<TaskCheckpoint>],
+) -> Result<(), TaskError> {
     let partitions: Vec<_> = topic.each_partition().collect();
-    for (at, log) in partitions.iter().zip(probe.all_logs(&partitions)?) {
+    for (at, log) in partitions.iter().zip(consumer.all_logs(&partitions)?) {
         let stored = checkpoints[plan.task_of(at.partition) as usize].as_ref();
         match stored.and_then(|it| it.feeds.get(feed)?.cursors.get(&at.partition)) {
-            None => check_start(plan, probe, at, &log)?,
+            None => check_start(plan, consumer, at, &log)?,
             Some(cursor) => {
                 if let Ok(lost @ 1..) = u64::try_from(log.start - cursor.next_offset) {
                     let loss = removed_unread(at, cursor.next_offset, lost);
-                    check_may_lack(plan, probe, &at.topic, &loss)?;
+                    check_may_lack(plan, consumer, &at.topic, &loss)?;
                 }
             }
         }
@@ -187,9 +196,9 @@ fn check_whole(
     Ok(())
 }
 
-fn check_placement(plan: &Plan, probe: &Probe) -> Result<(), Halt> {
+fn check_placement(plan: &Plan, consumer: &StandaloneConsumer) -> Result<(), TaskError> {
     let Some(mut placement) = Placement::watch(plan)? else { return Ok(()) };
-    let (ends, started) = (placement.ends(probe)?, Instant::now());
+    let (ends, started) = (placement.ends(consumer)?, Instant::now());
     while placement.offsets_below(&ends) > 0 && started.elapsed() < PLACEMENT_TIME {
         placement.poll(Duration::from_millis(100))?;
     }

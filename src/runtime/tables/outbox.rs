@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::plan::{CURE, Plan};
+use super::plan::{HINT, Plan};
 use crate::bridge::Checkpoint;
 use crate::config::Connector;
 use crate::kafka::{Committed, TopicInfo};
@@ -120,7 +120,7 @@ enum Flaw {
     Malformed(#[from] Malformed),
     #[error(
         "it was written for other topics, keys or formats. Give each connector its own groupId. \
-         If this file was changed, undo that. {CURE}"
+         If this file was changed, undo that. {HINT}"
     )]
     Foreign,
 }
@@ -144,15 +144,15 @@ pub struct Outbox {
 }
 
 #[derive(Debug)]
-pub struct Outputs<'a> {
+pub struct Pack<'a> {
     is_dead_letter: bool,
-    entries: Vec<Entry<'a>>,
+    entries: Vec<PackedMessage<'a>>,
     schemas: &'a [Arc<Schema>],
     properties: &'a mut Properties,
 }
 
 #[derive(Debug)]
-struct Entry<'a> {
+struct PackedMessage<'a> {
     key: Key<'a>,
     payload: Option<&'a [u8]>,
     event_time_ms: Option<u64>,
@@ -172,7 +172,7 @@ impl Outbox {
     }
 
     /// Checks the whole pack, so that taking its messages cannot fail.
-    pub fn read<'a>(&'a mut self, record: &Record<'a>) -> Result<Outputs<'a>, OutboxError> {
+    pub fn read<'a>(&'a mut self, record: &Record<'a>) -> Result<Pack<'a>, OutboxError> {
         let Record { topic, partition, offset, .. } = *record;
         self.unpack(Reader(record.value.unwrap_or_default())).map_err(|flaw| OutboxError {
             flaw,
@@ -182,7 +182,7 @@ impl Outbox {
         })
     }
 
-    fn unpack<'a>(&'a mut self, mut pack: Reader<'a>) -> Result<Outputs<'a>, Flaw> {
+    fn unpack<'a>(&'a mut self, mut pack: Reader<'a>) -> Result<Pack<'a>, Flaw> {
         let [VERSION, mark @ (0 | 1)] = pack.array()? else { return Err(Malformed.into()) };
         if u64::from_be_bytes(pack.array()?) != self.owner {
             return Err(Flaw::Foreign);
@@ -191,7 +191,7 @@ impl Outbox {
         let mut entries = Vec::with_capacity(pack.0.len().min(PACK_BYTES) / 128);
         while let Ok(tag) = pack.byte() {
             if tag != SCHEMA {
-                entries.push(Entry::read(tag, &mut pack, self.schemas.len())?);
+                entries.push(PackedMessage::read(tag, &mut pack, self.schemas.len())?);
                 continue;
             }
             let encoded = pack.bytes()?;
@@ -204,11 +204,11 @@ impl Outbox {
             return Err(Malformed.into());
         }
         let Self { schemas, properties, .. } = self;
-        Ok(Outputs { is_dead_letter: mark == 1, entries, schemas, properties })
+        Ok(Pack { is_dead_letter: mark == 1, entries, schemas, properties })
     }
 }
 
-impl<'a> Entry<'a> {
+impl<'a> PackedMessage<'a> {
     fn read(key_form: u8, pack: &mut Reader<'a>, schemas: usize) -> Result<Self, Malformed> {
         let key = match (key_form, pack.text()?) {
             (NO_KEY, _) => Key::Absent,
@@ -244,13 +244,13 @@ impl<'a> Entry<'a> {
     }
 }
 
-impl Outputs<'_> {
+impl Pack<'_> {
     pub fn is_dead_letter(&self) -> bool {
         self.is_dead_letter
     }
 }
 
-impl crate::bridge::Messages for Outputs<'_> {
+impl crate::bridge::Messages for Pack<'_> {
     fn count(&self) -> usize {
         self.entries.len()
     }

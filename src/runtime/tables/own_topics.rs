@@ -5,11 +5,11 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::admin::{self, Admin, eventually};
-use super::halt::Halt;
+use super::error::TaskError;
 use super::outbox::delivered_below;
 use super::plan::{Plan, committed_only};
 use crate::config::Connector;
-use crate::kafka::{Buffers, ErrorCode, Probe, TopicInfo, TopicLayout, TopicSettings};
+use crate::kafka::{Buffers, ErrorCode, StandaloneConsumer, TopicInfo, TopicLayout, TopicSettings};
 use crate::model::text::shell_word;
 
 #[derive(Clone, Debug)]
@@ -22,12 +22,16 @@ pub(super) struct OwnTopics {
 
 impl OwnTopics {
     /// Creates those that are missing, with at least the replicas of `inputs`.
-    pub fn prepare(plan: &Plan, probe: &Probe, inputs: &[TopicLayout]) -> Result<Self, Halt> {
-        let prepare = |name| -> Result<_, Halt> {
-            let (topic, settings) = ensure(plan, probe, name, most_replicas(inputs))?;
+    pub fn prepare(
+        plan: &Plan,
+        consumer: &StandaloneConsumer,
+        inputs: &[TopicLayout],
+    ) -> Result<Self, TaskError> {
+        let prepare = |name| -> Result<_, TaskError> {
+            let (topic, settings) = ensure(plan, consumer, name, most_replicas(inputs))?;
             check(plan, &topic.info, &settings)?;
-            if let Some((risk, cure)) = lacks_replicas(&topic, inputs) {
-                warn!("{risk}: {cure}");
+            if let Some((risk, hint)) = lacks_replicas(&topic, inputs) {
+                warn!("{risk}: {hint}");
             }
             Ok((topic.info, settings))
         };
@@ -38,9 +42,9 @@ impl OwnTopics {
     }
 
     /// Somebody may change a topic's settings while the table runs.
-    pub fn check_again(&self, plan: &Plan, probe: &Probe) -> Result<(), Halt> {
+    pub fn check_again(&self, plan: &Plan, consumer: &StandaloneConsumer) -> Result<(), TaskError> {
         let topics = [&self.state, &self.outbox];
-        let found = probe.topic_settings(&topics.map(|topic| &topic.name))?;
+        let found = consumer.topic_settings(&topics.map(|topic| &topic.name))?;
         // A topic that has gone is for the tasks to report.
         let found = topics.into_iter().zip(found).filter_map(|(topic, it)| Some((topic, it.ok()?)));
         found.into_iter().try_for_each(|(topic, settings)| check(plan, topic, &settings))
@@ -48,16 +52,24 @@ impl OwnTopics {
 
     /// Kafka confirms a commit before readers can see it. The bridge would take the outbox for
     /// delivered, were it to look for its end in between.
-    pub fn await_outbox(&self, plan: &Plan) -> Result<(), Halt> {
+    pub fn await_outbox(&self, plan: &Plan) -> Result<(), TaskError> {
         let partitions: Vec<_> = self.outbox.each_partition().collect();
-        let probe = Probe::new(&committed_only(plan.client()), plan.group(), Buffers::within(0))?;
-        let written = probe.all_logs(&partitions)?;
+        let consumer = StandaloneConsumer::new(
+            &committed_only(plan.client()),
+            plan.group(),
+            Buffers::within(0),
+        )?;
+        let written = consumer.all_logs(&partitions)?;
         let is_readable =
             |ends: Vec<i64>| ends.iter().zip(&written).all(|(end, log)| *end >= log.end);
-        eventually(|| Ok(is_readable(probe.ends(&partitions)?).then_some(())))?.ok_or_else(|| {
-            let name = &self.outbox.name;
-            Halt::Retry(format!("Kafka has not closed the last transaction in topic {name}"))
-        })
+        eventually(|| Ok(is_readable(consumer.ends(&partitions)?).then_some(())))?.ok_or_else(
+            || {
+                let name = &self.outbox.name;
+                TaskError::Retry(format!(
+                    "Kafka has not closed the last transaction in topic {name}"
+                ))
+            },
+        )
     }
 }
 
@@ -67,32 +79,36 @@ pub(super) fn most_replicas(topics: &[TopicLayout]) -> usize {
 
 fn ensure(
     plan: &Plan,
-    probe: &Probe,
+    consumer: &StandaloneConsumer,
     name: &str,
     replicas: usize,
-) -> Result<(TopicLayout, TopicSettings), Halt> {
-    if probe.describe(&[name])?.is_empty() {
+) -> Result<(TopicLayout, TopicSettings), TaskError> {
+    if consumer.describe(&[name])?.is_empty() {
         let admin = Admin::new(plan)?;
         let created = admin.create(name, replicas, false);
-        created.map_err(|code| admin.halt(&format!("create topic {name}"), code))?;
+        created.map_err(|code| admin.task_error(&format!("create topic {name}"), code))?;
         info!("created topic {name}");
     }
     let found = eventually(|| {
-        let Some(topic) = probe.layouts(&[name])?.pop() else { return Ok(None) };
-        match probe.topic_settings(&[name])?.remove(0) {
+        let Some(topic) = consumer.layouts(&[name])?.pop() else { return Ok(None) };
+        match consumer.topic_settings(&[name])?.remove(0) {
             Err(error) if error.code() == Some(ErrorCode::UnknownTopicOrPartition) => Ok(None),
             settings => Ok(Some((topic, settings?))),
         }
     })?;
-    found.ok_or_else(|| Halt::Retry(format!("Kafka does not show topic {name} yet")))
+    found.ok_or_else(|| TaskError::Retry(format!("Kafka does not show topic {name} yet")))
 }
 
 /// Stops at one of the two topics that has the wrong size, or could lose data.
-pub(super) fn check(plan: &Plan, topic: &TopicInfo, settings: &TopicSettings) -> Result<(), Halt> {
+pub(super) fn check(
+    plan: &Plan,
+    topic: &TopicInfo,
+    settings: &TopicSettings,
+) -> Result<(), TaskError> {
     let (name, tasks, before) = (&topic.name, plan.settings.tasks, topic.partitions);
     if before != tasks as i32 {
         let change = format!("`tasks` is {tasks}, but was {before} when topic {name} was made");
-        return Err(Halt::unfollowable(change));
+        return Err(TaskError::unfollowable(change));
     }
     // Some hosted brokers spell "for ever" as the largest number.
     let is_unlimited = |text: &str| text.parse().is_ok_and(|it: i64| it < 0 || it == i64::MAX);
@@ -104,7 +120,7 @@ pub(super) fn check(plan: &Plan, topic: &TopicInfo, settings: &TopicSettings) ->
     if found.is_empty() {
         return Ok(());
     }
-    Err(Halt::Fatal(format!(
+    Err(TaskError::Fatal(format!(
         "topic {name} has {}, and so can lose data. Run `kafka-configs --bootstrap-server {} \
          --alter --topic {} --add-config {}`",
         found.join(" and "),
@@ -127,16 +143,16 @@ pub(super) fn lacks_replicas(
 }
 
 /// A client of the group that reads the outbox.
-pub(super) fn bridge_probe(plan: &Plan) -> Result<Probe, Halt> {
-    Ok(Probe::new(plan.client(), &plan.names.outbox_group, Buffers::within(0))?)
+pub(super) fn outbox_consumer(plan: &Plan) -> Result<StandaloneConsumer, TaskError> {
+    Ok(StandaloneConsumer::new(plan.client(), &plan.names.outbox_group, Buffers::within(0))?)
 }
 
 /// Removes from the chosen tasks' outboxes what the bridge has delivered and committed.
 pub(super) fn trim(
     plan: &Plan,
-    bridge: &Probe,
+    bridge: &StandaloneConsumer,
     is_chosen: impl Fn(i32) -> bool,
-) -> Result<(), Halt> {
+) -> Result<(), TaskError> {
     let Some(outbox) = bridge.describe(&[&plan.names.outbox])?.pop() else { return Ok(()) };
     let chosen: Vec<_> = outbox.each_partition().filter(|at| is_chosen(at.partition)).collect();
     let (delivered, logs) = (bridge.own_committed(&chosen)?, bridge.logs(&chosen)?);
@@ -157,7 +173,9 @@ pub(super) fn trim(
 /// group had expired.
 pub fn trim_outbox(connector: &Connector) {
     let Ok(plan) = Plan::of(connector) else { return };
-    if let Err(halt) = bridge_probe(&plan).and_then(|bridge| trim(&plan, &bridge, |_| true)) {
-        warn!("cannot trim topic {}: {}", plan.names.outbox, halt.into_message());
+    if let Err(task_error) =
+        outbox_consumer(&plan).and_then(|bridge| trim(&plan, &bridge, |_| true))
+    {
+        warn!("cannot trim topic {}: {}", plan.names.outbox, task_error.into_message());
     }
 }

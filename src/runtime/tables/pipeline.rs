@@ -1,4 +1,5 @@
-//! A record to the messages that it causes: decoding, the operator, and finishing. No I/O of its own.
+//! A record to the messages that it causes: decoding, the operator, and finishing. No I/O of its
+//! own.
 
 use super::finisher::Finisher;
 use super::plan::{Plan, output_formats};

@@ -8,17 +8,17 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::halt::Halt;
-use super::plan::{CURE, Plan};
+use super::error::TaskError;
+use super::plan::{HINT, Plan};
 use super::reader::own_reader;
-use crate::kafka::{Fetched, ItemKind, Probe, TopicPartition};
+use crate::kafka::{Fetched, ItemKind, StandaloneConsumer, TopicPartition};
 use crate::table::{OperatorSettings, StateKey};
 
 const MOST_KEYS: usize = 200_000;
 
 pub(super) struct Placement<'a> {
     plan: &'a Plan<'a>,
-    probe: Probe,
+    consumer: StandaloneConsumer,
     fetched: Fetched,
     partitions: Vec<TopicPartition>,
     /// The next offset in each task's partition.
@@ -59,23 +59,23 @@ impl Sample {
 
 impl<'a> Placement<'a> {
     /// `None` for a table that has nothing to misplace. The state topic must exist.
-    pub fn watch(plan: &'a Plan<'a>) -> Result<Option<Self>, Halt> {
+    pub fn watch(plan: &'a Plan<'a>) -> Result<Option<Self>, TaskError> {
         let tasks = plan.settings.tasks as i32;
         if tasks == 1 || !plan.settings.keeps_rows() {
             return Ok(None);
         }
         let of_task = |partition| TopicPartition { topic: plan.names.state.clone(), partition };
         let partitions: Vec<_> = (0..tasks).map(of_task).collect();
-        let probe = own_reader(plan, 16 << 20)?;
-        probe.read(&partitions.iter().map(|at| (at.clone(), 0)).collect::<Vec<_>>())?;
+        let consumer = own_reader(plan, 16 << 20)?;
+        consumer.read(&partitions.iter().map(|at| (at.clone(), 0)).collect::<Vec<_>>())?;
         let (fetched, sample, offsets) =
             (Fetched::default(), Sample::default(), vec![0; tasks as usize]);
-        Ok(Some(Self { plan, probe, fetched, partitions, offsets, sample }))
+        Ok(Some(Self { plan, consumer, fetched, partitions, offsets, sample }))
     }
 
     /// Looks at what has arrived, and says whether anything had.
-    pub fn poll(&mut self, timeout: Duration) -> Result<bool, Halt> {
-        self.probe.fetch(&mut self.fetched, timeout)?;
+    pub fn poll(&mut self, timeout: Duration) -> Result<bool, TaskError> {
+        self.consumer.fetch(&mut self.fetched, timeout)?;
         let has_news = self.fetched.front().is_some();
         while let Some(item) = self.fetched.front() {
             let (task, kind) = (item.partition(), item.kind());
@@ -101,8 +101,8 @@ impl<'a> Placement<'a> {
     }
 
     /// Where each task's partition of the state topic ends now.
-    pub fn ends(&self, probe: &Probe) -> Result<Vec<i64>, Halt> {
-        Ok(probe.all_logs(&self.partitions)?.into_iter().map(|log| log.end).collect())
+    pub fn ends(&self, consumer: &StandaloneConsumer) -> Result<Vec<i64>, TaskError> {
+        Ok(consumer.all_logs(&self.partitions)?.into_iter().map(|log| log.end).collect())
     }
 
     /// How many offsets are still to be looked at.
@@ -110,22 +110,22 @@ impl<'a> Placement<'a> {
         ends.iter().zip(&self.offsets).map(|(end, offset)| (end - offset).max(0)).sum()
     }
 
-    fn misplaced(&self, holders: [Holder; 2]) -> Halt {
+    fn misplaced(&self, holders: [Holder; 2]) -> TaskError {
         let [first, second] = holders.map(|Holder { task, table }| {
             let feeds = self.plan.feeds.iter().filter(|feed| feed.table == usize::from(table));
             let topics: Vec<_> = feeds.map(|feed| feed.topic.as_str()).collect();
             format!("task {task} from topic {}", topics.join(" or "))
         });
-        let cure = match &self.plan.settings.operator {
+        let hint = match &self.plan.settings.operator {
             OperatorSettings::Changelog(it) if !it.primary_key.is_empty() => {
                 "partition the input by `primary-key`"
             }
             _ => "write all inputs with one partitioner, key format and number of partitions",
         };
-        Halt::Fatal(format!(
+        TaskError::Fatal(format!(
             "equal keys lie in different partitions: one key came to {first}, and to {second}. Rows \
-             in different tasks never meet, so the results are wrong. Set `tasks` to 1, or {cure}. \
-             {CURE}"
+             in different tasks never meet, so the results are wrong. Set `tasks` to 1, or {hint}. \
+             {HINT}"
         ))
     }
 }

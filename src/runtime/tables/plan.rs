@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::halt::Halt;
+use super::error::TaskError;
 use crate::config::{Connector, Source};
 use crate::convert::format::{Format, Formats, KeyValueEncoding};
 use crate::kafka::settings::KafkaClientSettings;
@@ -14,7 +14,7 @@ const PREFIX: &str = "__kafka2pulsar";
 /// Kafka allows a topic's name 249 characters.
 const LONGEST_GROUP: usize = 200;
 
-pub(super) const CURE: &str = "To start afresh from the earliest offsets, stop every instance and \
+pub(super) const HINT: &str = "To start afresh from the earliest offsets, stop every instance and \
                                run `kafka2pulsar offsets FILE --to earliest`";
 
 pub(super) struct Plan<'a> {
@@ -132,11 +132,11 @@ impl<'a> Plan<'a> {
     }
 
     /// Picks them from those that were `found`. One that is missing is waited for.
-    pub fn topic_of_each_feed(&self, found: &[TopicLayout]) -> Result<Vec<TopicInfo>, Halt> {
+    pub fn topic_of_each_feed(&self, found: &[TopicLayout]) -> Result<Vec<TopicInfo>, TaskError> {
         let pick = |Feed { topic: name, .. }: &Feed| {
             let topic = found.iter().find(|topic| topic.info.name == *name);
             let servers = self.client().bootstrap_servers();
-            let missing = || Halt::Retry(format!("Kafka at {servers} has no topic {name}"));
+            let missing = || TaskError::Retry(format!("Kafka at {servers} has no topic {name}"));
             topic.map(|topic| topic.info.clone()).ok_or_else(missing)
         };
         self.feeds.iter().map(pick).collect()
@@ -147,7 +147,8 @@ impl<'a> Plan<'a> {
         matches!(&self.settings.operator, OperatorSettings::Join(join) if !join.allows_incomplete)
     }
 
-    /// Whether one row can hang on records of several partitions, which must then wait for each other.
+    /// Whether one row can hang on records of several partitions, which must then wait for each
+    /// other.
     pub fn orders_partitions(&self) -> bool {
         match &self.settings.operator {
             OperatorSettings::Changelog(it) => !it.primary_key.is_empty() || self.feeds.len() > 1,

@@ -3,29 +3,29 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use super::checkpoint::Checkpoint;
-use super::halt::Halt;
+use super::checkpoint::TaskCheckpoint;
+use super::error::TaskError;
 use super::plan::{Plan, committed_only, fetching_promptly};
-use crate::kafka::{Buffers, Continuity, Fetched, Item, ItemKind, Position, Probe, TopicPartition};
+use crate::kafka::{
+    Buffers, Continuity, Cursor, Fetched, Item, ItemKind, Position, StandaloneConsumer,
+    TopicPartition,
+};
 use crate::table::{StateKey, Store};
 
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) fn own_reader(plan: &Plan, memory: usize) -> Result<Probe, Halt> {
+pub(super) fn own_reader(plan: &Plan, memory: usize) -> Result<StandaloneConsumer, TaskError> {
     let client = fetching_promptly(&committed_only(plan.client()));
-    Ok(Probe::new(&client, plan.group(), Buffers::within(memory))?)
+    Ok(StandaloneConsumer::new(&client, plan.group(), Buffers::within(memory))?)
 }
 
 pub(super) struct PartitionReader<'a> {
     plan: &'a Plan<'a>,
-    probe: &'a Probe,
+    consumer: &'a StandaloneConsumer,
     at: &'a TopicPartition,
     fetched: Fetched,
-    continuity: Continuity,
-    /// Just past the last record.
-    pub position: Position,
-    /// The offset below which all has been read, once Kafka has answered.
-    pub reached: Option<i64>,
+    pub cursor: Cursor,
+    has_answered: bool,
     /// The log no longer goes through the position that it was read from.
     pub is_truncated: bool,
     last_news: Instant,
@@ -34,32 +34,34 @@ pub(super) struct PartitionReader<'a> {
 impl<'a> PartitionReader<'a> {
     pub fn open(
         plan: &'a Plan<'a>,
-        probe: &'a Probe,
+        consumer: &'a StandaloneConsumer,
         at: &'a TopicPartition,
         position: Position,
-    ) -> Result<Self, Halt> {
-        probe.read(&[(at.clone(), position)])?;
+    ) -> Result<Self, TaskError> {
+        consumer.read(&[(at.clone(), position)])?;
         Ok(Self {
             plan,
-            probe,
+            consumer,
             at,
             fetched: Fetched::default(),
-            continuity: Continuity::default(),
-            position,
-            reached: None,
+            cursor: position.into(),
+            has_answered: false,
             is_truncated: false,
             last_news: Instant::now(),
         })
     }
 
     pub fn has_reached(&self, end: i64) -> bool {
-        self.reached.is_some_and(|reached| reached >= end)
+        self.has_answered && self.cursor.next_offset >= end
     }
 
     /// Hands out the records that have arrived, after a short wait if none has.
-    pub fn poll(&mut self, mut each: impl FnMut(&Item) -> Result<(), Halt>) -> Result<(), Halt> {
-        let Self { plan, probe, at, .. } = *self;
-        probe.fetch(&mut self.fetched, Duration::from_millis(100))?;
+    pub fn poll(
+        &mut self,
+        mut each: impl FnMut(&Item) -> Result<(), TaskError>,
+    ) -> Result<(), TaskError> {
+        let Self { plan, consumer, at, .. } = *self;
+        consumer.fetch(&mut self.fetched, Duration::from_millis(100))?;
         if self.fetched.front().is_some() {
             self.last_news = Instant::now();
         } else if self.last_news.elapsed() > SILENCE_TIMEOUT {
@@ -70,29 +72,32 @@ impl<'a> PartitionReader<'a> {
             if let ItemKind::Error(code, why) = kind {
                 return Err(plan.cannot(&format!("read {at}"), code, why).into());
             }
-            if !self.continuity.vouches_for(item, self.reached.unwrap_or(self.position.offset)) {
-                self.fetched.retain(|_| false);
-                return Ok(probe.seek(at, self.position)?);
+            match self.cursor.check(item) {
+                Continuity::Follows => {
+                    (self.cursor.next_offset, self.has_answered) = (offset, true)
+                }
+                Continuity::Doubted => {
+                    self.fetched.retain(|_| false);
+                    return Ok(consumer.seek(at, self.cursor.position())?);
+                }
+                Continuity::Truncated => {
+                    self.is_truncated = true;
+                    return Ok(());
+                }
             }
-            if offset < self.position.offset {
-                self.is_truncated = true;
-                return Ok(());
-            }
-            self.reached = Some(offset);
             if kind == ItemKind::Record {
                 each(item)?;
-                self.position = Position { offset: offset + 1, leader_epoch: item.leader_epoch() };
-                self.reached = Some(offset + 1);
+                self.cursor.pass(item);
             }
             self.fetched.advance();
         }
         Ok(())
     }
 
-    fn silence(&self) -> Halt {
+    fn silence(&self) -> TaskError {
         let at = self.at;
-        let log = self.probe.all_logs(std::slice::from_ref(at)).ok().map(|logs| logs[0]);
-        Halt::Retry(match log.filter(|log| log.stable_end < log.end) {
+        let log = self.consumer.all_logs(std::slice::from_ref(at)).ok().map(|logs| logs[0]);
+        TaskError::Retry(match log.filter(|log| log.stable_end < log.end) {
             Some(log) => format!(
                 "a transaction at offset {} of {at} does not end. If the topic has lost its end, as \
                  by an unclean leader election, it never will",
@@ -108,22 +113,22 @@ impl<'a> PartitionReader<'a> {
 /// Hands out the records from `from` to at least `end`, until `each` breaks with a value.
 pub(super) fn scan<T>(
     plan: &Plan,
-    probe: &Probe,
+    consumer: &StandaloneConsumer,
     at: &TopicPartition,
     (from, end): (i64, i64),
     mut each: impl FnMut(&Item) -> ControlFlow<T>,
-) -> Result<Option<T>, Halt> {
+) -> Result<Option<T>, TaskError> {
     if from >= end {
         return Ok(None);
     }
-    let (mut reader, mut found) = (PartitionReader::open(plan, probe, at, from.into())?, None);
+    let (mut reader, mut found) = (PartitionReader::open(plan, consumer, at, from.into())?, None);
     while found.is_none() && !reader.has_reached(end) {
         reader.poll(|item| {
             found = found.take().or_else(|| each(item).break_value());
             Ok(())
         })?;
         if reader.is_truncated {
-            return Err(Halt::Retry(format!("{at} was cut back while it was read")));
+            return Err(TaskError::Retry(format!("{at} was cut back while it was read")));
         }
     }
     Ok(found)
@@ -132,18 +137,18 @@ pub(super) fn scan<T>(
 /// Each task's last checkpoint, if it has one. None at all if the state topic does not exist.
 pub(super) fn last_checkpoints(
     plan: &Plan,
-    probe: &Probe,
-) -> Result<Vec<Option<Checkpoint>>, Halt> {
-    let state = probe.describe(&[&plan.names.state])?;
+    consumer: &StandaloneConsumer,
+) -> Result<Vec<Option<TaskCheckpoint>>, TaskError> {
+    let state = consumer.describe(&[&plan.names.state])?;
     let partitions: Vec<_> = state.iter().flat_map(|topic| topic.each_partition()).collect();
     let (key, mut checkpoints) = (StateKey::checkpoint(), Vec::new());
-    for (at, log) in partitions.iter().zip(probe.all_logs(&partitions)?) {
+    for (at, log) in partitions.iter().zip(consumer.all_logs(&partitions)?) {
         // It ends each transaction, so only aborted ones lie behind it.
         let (mut last, mut from, mut window) = (None, log.stable_end, 16);
         while last.is_none() && from > log.start {
             from = (log.stable_end - window).max(log.start);
             window = window.saturating_mul(64);
-            scan(plan, probe, at, (from, log.stable_end), |item| {
+            scan(plan, consumer, at, (from, log.stable_end), |item| {
                 let record = item.record("", &[]);
                 if record.key == Some(&*key) {
                     last = record.value.map(<[u8]>::to_vec);
@@ -153,7 +158,7 @@ pub(super) fn last_checkpoints(
         }
         let mut store = Store::default();
         store.replay(&key, last.as_deref())?;
-        checkpoints.push(Checkpoint::load(&store)?);
+        checkpoints.push(TaskCheckpoint::load(&store)?);
     }
     Ok(checkpoints)
 }

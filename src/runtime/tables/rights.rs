@@ -3,26 +3,26 @@
 use std::time::{Duration, Instant};
 
 use super::admin::{self, Admin};
-use super::halt::Halt;
+use super::error::TaskError;
 use super::own_topics::most_replicas;
 use super::plan::Plan;
 use super::reader::own_reader;
 use super::transaction::Transactions;
 use crate::config::Connector;
-use crate::kafka::{ErrorCode, Fetched, ItemKind, Probe, TopicPartition, is_denial};
+use crate::kafka::{ErrorCode, Fetched, ItemKind, StandaloneConsumer, TopicPartition, is_denial};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A line for each right that is missing. Of a topic that does not exist yet, Kafka can only say
 /// whether it may be described and created.
 pub fn missing_rights(connector: &Connector) -> Result<Vec<String>, String> {
     let plan = Plan::of(connector)?;
-    Trial::run(&plan).map_err(Halt::into_message)
+    Trial::run(&plan).map_err(TaskError::into_message)
 }
 
 struct Trial<'a> {
     plan: &'a Plan<'a>,
-    probe: Probe,
+    consumer: StandaloneConsumer,
     admin: Admin<'a>,
     /// Of the inputs.
     replicas: usize,
@@ -30,15 +30,15 @@ struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    fn run(plan: &'a Plan<'a>) -> Result<Vec<String>, Halt> {
-        let probe = admin::probe(plan)?;
-        let replicas = most_replicas(&probe.layouts(&plan.input_topics())?);
+    fn run(plan: &'a Plan<'a>) -> Result<Vec<String>, TaskError> {
+        let consumer = admin::consumer(plan)?;
+        let replicas = most_replicas(&consumer.layouts(&plan.input_topics())?);
         let mut trial =
-            Self { plan, probe, admin: Admin::new(plan)?, replicas, missing: Vec::new() };
+            Self { plan, consumer, admin: Admin::new(plan)?, replicas, missing: Vec::new() };
         let names = &plan.names;
         trial.topic(&names.state)?;
         trial.topic(&names.outbox)?;
-        let offsets = trial.probe.committed(&names.outbox_group);
+        let offsets = trial.consumer.committed(&names.outbox_group);
         trial.note("Read", &format!("group {}", names.outbox_group), coded(offsets)?)?;
         trial.transactions()?;
         Ok(trial.missing)
@@ -49,7 +49,7 @@ impl<'a> Trial<'a> {
         right: &str,
         resource: &str,
         outcome: Result<T, ErrorCode>,
-    ) -> Result<Option<T>, Halt> {
+    ) -> Result<Option<T>, TaskError> {
         match outcome {
             Ok(value) => Ok(Some(value)),
             Err(code) if is_denial(code) => {
@@ -58,14 +58,15 @@ impl<'a> Trial<'a> {
                 ));
                 Ok(None)
             }
-            Err(code) => Err(self.admin.halt(&format!("try {right} on {resource}"), code)),
+            Err(code) => Err(self.admin.task_error(&format!("try {right} on {resource}"), code)),
         }
     }
 
-    fn topic(&mut self, name: &str) -> Result<(), Halt> {
+    fn topic(&mut self, name: &str) -> Result<(), TaskError> {
         let resource = format!("topic {name}");
         let all = "Create, Describe, DescribeConfigs, Read, Write and Delete";
-        let Some(found) = self.note(all, &resource, coded(self.probe.describe(&[name]))?)? else {
+        let Some(found) = self.note(all, &resource, coded(self.consumer.describe(&[name]))?)?
+        else {
             return Ok(());
         };
         if found.is_empty() {
@@ -76,7 +77,7 @@ impl<'a> Trial<'a> {
         self.note(
             "DescribeConfigs",
             &resource,
-            coded(self.probe.topic_settings(&[name])?.remove(0))?,
+            coded(self.consumer.topic_settings(&[name])?.remove(0))?,
         )?;
         let first = TopicPartition { topic: name.to_owned(), partition: 0 };
         let read = self.read(&first)?;
@@ -87,13 +88,13 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    fn read(&self, at: &TopicPartition) -> Result<Result<(), ErrorCode>, Halt> {
-        let probe = own_reader(self.plan, 0)?;
-        let end = probe.ends(std::slice::from_ref(at))?[0];
-        probe.read(&[(at.clone(), end)])?;
+    fn read(&self, at: &TopicPartition) -> Result<Result<(), ErrorCode>, TaskError> {
+        let consumer = own_reader(self.plan, 0)?;
+        let end = consumer.ends(std::slice::from_ref(at))?[0];
+        consumer.read(&[(at.clone(), end)])?;
         let (mut fetched, start) = (Fetched::default(), Instant::now());
-        while start.elapsed() < PATIENCE {
-            probe.fetch(&mut fetched, Duration::from_millis(100))?;
+        while start.elapsed() < TIMEOUT {
+            consumer.fetch(&mut fetched, Duration::from_millis(100))?;
             match fetched.front().map(|item| item.kind()) {
                 Some(ItemKind::Error(code, _)) => return Ok(Err(code)),
                 Some(_) => return Ok(Ok(())),
@@ -104,15 +105,17 @@ impl<'a> Trial<'a> {
     }
 
     /// Under an id that no task has, so that a running connector is not fenced.
-    fn transactions(&mut self) -> Result<(), Halt> {
+    fn transactions(&mut self) -> Result<(), TaskError> {
         let names = &self.plan.names;
         let start = Instant::now();
-        let patience = |cause: Option<String>| match cause {
-            Some(cause) if start.elapsed() > PATIENCE => Err(Halt::Retry(cause)),
+        let on_wait = |cause: Option<String>| match cause {
+            Some(cause) if start.elapsed() > TIMEOUT => Err(TaskError::Retry(cause)),
             _ => Ok(()),
         };
-        match Transactions::new(self.plan, "check", 0, true)?.fence(&patience) {
-            Err(Halt::Fatal(cause)) if cause.to_lowercase().contains("authorization failed") => {
+        match Transactions::new(self.plan, "check", 0, true)?.fence(&on_wait) {
+            Err(TaskError::Fatal(cause))
+                if cause.to_lowercase().contains("authorization failed") =>
+            {
                 let resource =
                     format!("the transactional ids that start with {}", names.transactional_id(""));
                 self.note::<()>(
@@ -128,7 +131,7 @@ impl<'a> Trial<'a> {
 }
 
 /// Sets Kafka's answer apart from a failure to ask.
-fn coded<T>(result: Result<T, crate::kafka::Error>) -> Result<Result<T, ErrorCode>, Halt> {
+fn coded<T>(result: Result<T, crate::kafka::Error>) -> Result<Result<T, ErrorCode>, TaskError> {
     match result {
         Ok(value) => Ok(Ok(value)),
         Err(error) => {

@@ -6,21 +6,21 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::warn;
 
-use super::halt::Halt;
-use crate::runtime::patience;
+use super::error::TaskError;
+use crate::runtime::stall;
 
 /// A task that has come no nearer its goal for this long has done what it can.
 const LULL: Duration = Duration::from_secs(10);
 
 pub(super) struct Status {
     stop: AtomicBool,
-    report: Mutex<Report>,
+    report: Mutex<TaskReport>,
     /// What last made the task start again, and when it first did so. Only progress clears it.
     failure: Mutex<Option<(Instant, String)>>,
 }
 
 #[derive(Clone)]
-pub(super) struct Report {
+pub(super) struct TaskReport {
     pub beat: Instant,
     pub waiting_for: Option<String>,
     /// Since when a server has kept the task waiting.
@@ -31,30 +31,31 @@ pub(super) struct Report {
     pub is_caught_up: bool,
 }
 
-impl Report {
+impl TaskReport {
     /// Adds a wait, unless there is one already.
     pub fn also_waits(&mut self, since: Instant, cause: impl FnOnce() -> String) {
         self.unserved_since.get_or_insert(since);
         self.waiting_for.get_or_insert_with(cause);
     }
 
-    /// What has been waited for beyond the patience of `--until-caught-up`.
+    /// What has been waited for beyond the time-out of `--until-caught-up`.
     fn overdue(&self) -> Option<&str> {
-        let is_overdue = self.unserved_since?.elapsed() > patience::LIMIT;
+        let is_overdue = self.unserved_since?.elapsed() > stall::TIMEOUT;
         self.waiting_for.as_deref().filter(|_| is_overdue)
     }
 }
 
 /// What `--until-caught-up` gives up on. It first does all that does not have to wait.
-pub(super) fn hopeless_wait(reports: &[Report]) -> Option<&str> {
-    let is_gaining = |report: &Report| report.gained_at.is_some_and(|time| time.elapsed() < LULL);
-    reports.iter().find_map(Report::overdue).filter(|_| !reports.iter().any(is_gaining))
+pub(super) fn hopeless_wait(reports: &[TaskReport]) -> Option<&str> {
+    let is_gaining =
+        |report: &TaskReport| report.gained_at.is_some_and(|time| time.elapsed() < LULL);
+    reports.iter().find_map(TaskReport::overdue).filter(|_| !reports.iter().any(is_gaining))
 }
 
 impl Status {
     pub fn new() -> Self {
         let waiting_for = Some("its state".into());
-        let report = Report {
+        let report = TaskReport {
             beat: Instant::now(),
             waiting_for,
             unserved_since: None,
@@ -64,7 +65,7 @@ impl Status {
         Self { stop: AtomicBool::new(false), report: Mutex::new(report), failure: Mutex::default() }
     }
 
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> TaskReport {
         let mut report = self.report.lock().clone();
         if let Some((since, cause)) = &*self.failure.lock() {
             report.unserved_since = report.unserved_since.map(|other| other.min(*since));
@@ -74,7 +75,7 @@ impl Status {
     }
 
     /// A task that opens well and then fails, over and over, is waiting all the while.
-    pub fn failed(&self, cause: String) -> Result<(), Halt> {
+    pub fn failed(&self, cause: String) -> Result<(), TaskError> {
         let mut failure = self.failure.lock();
         let since = failure.as_ref().map_or_else(Instant::now, |(since, _)| *since);
         *failure = Some((since, cause.clone()));
@@ -90,13 +91,13 @@ impl Status {
         self.stop.store(true, Ordering::Relaxed);
     }
 
-    pub fn beat(&self) -> Result<(), Halt> {
+    pub fn beat(&self) -> Result<(), TaskError> {
         self.report.lock().beat = Instant::now();
-        if self.stop.load(Ordering::Relaxed) { Err(Halt::Stopped) } else { Ok(()) }
+        if self.stop.load(Ordering::Relaxed) { Err(TaskError::Stopped) } else { Ok(()) }
     }
 
     /// `None`: servers answer.
-    pub fn wait_for(&self, cause: Option<String>) -> Result<(), Halt> {
+    pub fn wait_for(&self, cause: Option<String>) -> Result<(), TaskError> {
         let mut report = self.report.lock();
         if let Some(cause) = cause.as_ref().filter(|_| cause != report.waiting_for) {
             warn!("waiting: {cause}");
@@ -108,7 +109,7 @@ impl Status {
         self.beat()
     }
 
-    pub fn restoring(&self, task: i32, offsets_left: i64) -> Result<(), Halt> {
+    pub fn replaying(&self, task: i32, offsets_left: i64) -> Result<(), TaskError> {
         let mut report = self.report.lock();
         report.waiting_for =
             Some(format!("the state of task {task}: {offsets_left} offsets to go"));
@@ -125,7 +126,7 @@ impl Status {
         self.report.lock().is_caught_up = true;
     }
 
-    pub fn pause(&self, length: Duration) -> Result<(), Halt> {
+    pub fn pause(&self, length: Duration) -> Result<(), TaskError> {
         let end = Instant::now() + length;
         while Instant::now() < end {
             self.beat()?;
@@ -156,7 +157,7 @@ mod tests {
     #[test]
     fn a_wait_is_given_up_only_when_no_task_gains() {
         let (mut stuck, other) = (Status::new().report(), Status::new());
-        stuck.unserved_since = Some(Instant::now() - patience::LIMIT * 2);
+        stuck.unserved_since = Some(Instant::now() - stall::TIMEOUT * 2);
         assert!(hopeless_wait(&[stuck.clone(), other.report()]).is_some());
         other.gained();
         assert!(hopeless_wait(&[stuck, other.report()]).is_none());
@@ -167,7 +168,7 @@ mod tests {
         let status = Status::new();
         status.wait_for(None).unwrap();
         for (waited, expected) in
-            [(patience::LIMIT / 2, None), (patience::LIMIT * 2, Some("a place"))]
+            [(stall::TIMEOUT / 2, None), (stall::TIMEOUT * 2, Some("a place"))]
         {
             let mut report = status.report();
             report.also_waits(Instant::now() - waited, || "a place".into());

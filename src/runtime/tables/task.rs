@@ -7,18 +7,18 @@ use smallvec::SmallVec;
 use tracing::{info, warn};
 
 use super::admin;
-use super::assignment::Assignment;
-use super::checkpoint::{Checkpoint, outbox_truncated};
+use super::checkpoint::{TaskCheckpoint, outbox_truncated};
+use super::context::TaskContext;
 use super::directory::Directory;
-use super::halt::Halt;
+use super::error::TaskError;
 use super::inputs::{Inputs, logs_of};
 use super::outbox::Packer;
 use super::pipeline::{Pipeline, PushError};
-use super::restore::{Place, TRUNCATED, restore};
+use super::replay::{StorePosition, TRUNCATED, replay_state};
 use super::transaction::{OwnTopic, Transactions};
 use crate::config::ErrorPolicy;
 use crate::convert::message::{ConvertError, Converter};
-use crate::kafka::{Log, Position, Probe, TopicInfo, TopicPartition};
+use crate::kafka::{Log, Position, StandaloneConsumer, TopicInfo, TopicPartition};
 use crate::model::BadRecord;
 use crate::model::text::printable;
 use crate::table::Applied;
@@ -28,7 +28,7 @@ const TRANSACTION_TIME: Duration = Duration::from_millis(200);
 /// When they do not, a transaction is still given this long to fill.
 const SHORTEST_TRANSACTION: Duration = Duration::from_millis(10);
 const STEPS_BETWEEN_CLOCKS: usize = 256;
-const SURVEY_INTERVAL: Duration = Duration::from_secs(3);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(3);
 /// Kafka expires the offsets of topics that a group does not subscribe to, unless they are
 /// committed again. The local store's age is renewed at the same time.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(600);
@@ -36,22 +36,22 @@ const RENEWAL_INTERVAL: Duration = Duration::from_secs(600);
 pub(super) struct Task<'a> {
     /// A record at which the task is paused is counted once.
     last_bad: Option<String>,
-    assignment: &'a Assignment<'a>,
+    context: &'a TaskContext<'a>,
     keeps_store: bool,
-    probe: Probe,
+    consumer: StandaloneConsumer,
     files_stamp: u64,
     inputs: Inputs<'a>,
     pipeline: Pipeline,
     dead_letters: Converter,
     packer: Packer,
     transactions: Transactions,
-    checkpoint: Checkpoint,
+    checkpoint: TaskCheckpoint,
     /// The task's partition of the state topic, as last seen.
     state_log: Log,
     open: Option<Open>,
-    /// How far the inputs were from their goals at the last commit.
-    offsets_to_goals: i64,
-    surveyed: Instant,
+    /// How far the inputs were from their ends at the last commit.
+    offsets_to_ends: i64,
+    refreshed: Instant,
     renewed: Instant,
 }
 
@@ -91,15 +91,15 @@ enum Step {
 impl<'a> Task<'a> {
     /// Adds to `held` the partitions whose lag it reports.
     pub fn open(
-        assignment: &'a Assignment<'a>,
+        context: &'a TaskContext<'a>,
         directory: &Directory,
         held: &mut BTreeSet<TopicPartition>,
         compresses: bool,
-    ) -> Result<Self, Halt> {
-        let Assignment { plan, number, topics, status, monitor, .. } = *assignment;
+    ) -> Result<Self, TaskError> {
+        let TaskContext { plan, number, topics, status, monitor, .. } = *context;
         let files_stamp = plan.client().files_stamp();
-        let probe = admin::probe(plan)?;
-        let input_topics = assignment.describe_inputs(&probe)?;
+        let consumer = admin::consumer(plan)?;
+        let input_topics = context.describe_inputs(&consumer)?;
         let partitions = input_topics.iter().flat_map(TopicInfo::each_partition);
         for at in partitions.filter(|at| plan.task_of(at.partition) == number) {
             if held.insert(at.clone()) {
@@ -107,60 +107,60 @@ impl<'a> Task<'a> {
             }
         }
         // Fencing would wait for these partitions' leaders too, and not say so.
-        probe.all_logs(&assignment.own_partitions())?;
+        consumer.all_logs(&context.own_partitions())?;
         let transactions = Transactions::new(plan, number, number, compresses)?;
         transactions.fence(&|cause| status.wait_for(cause))?;
-        assignment.check_own_topics(&probe)?;
-        let own_logs = probe.all_logs(&assignment.own_partitions())?;
+        context.check_own_topics(&consumer)?;
+        let own_logs = consumer.all_logs(&context.own_partitions())?;
         let (state_log, outbox_log) = (own_logs[0], own_logs[1]);
         transactions.follow(OwnTopic::State, state_log.end);
-        let store = restore(assignment, directory, state_log.end)?;
+        let store = replay_state(context, directory, state_log.end)?;
 
         let own = input_topics.iter().flat_map(TopicInfo::each_partition);
         let own: BTreeSet<_> = own.filter(|at| held.contains(at)).collect();
-        let group = probe.own_committed(&Vec::from_iter(own))?;
-        let stored = Checkpoint::load(&store)?;
+        let group = consumer.own_committed(&Vec::from_iter(own))?;
+        let stored = TaskCheckpoint::load(&store)?;
         let is_new = stored.is_none();
         let checkpoint =
-            Checkpoint::resume(plan, number, stored, input_topics, topics.outbox.id, &group)?;
+            TaskCheckpoint::resume(plan, number, stored, input_topics, topics.outbox.id, &group)?;
         checkpoint.check_outbox(plan, &outbox_log)?;
         transactions.follow(OwnTopic::Outbox, outbox_log.end);
         let (formats, metadata) = (&plan.connector.formats, plan.connector.metadata);
         let mut task = Self {
             last_bad: None,
-            assignment,
+            context,
             keeps_store: !directory.is_temporary,
-            probe,
+            consumer,
             files_stamp,
-            inputs: Inputs::open(assignment, &checkpoint, is_new)?,
-            pipeline: Pipeline::new(plan, assignment.registry, store, assignment.sends_tombstones)?,
+            inputs: Inputs::open(context, &checkpoint, is_new)?,
+            pipeline: Pipeline::new(plan, context.registry, store, context.sends_tombstones)?,
             dead_letters: Converter::new(formats, metadata, None, "", std::thread::current()),
             packer: Packer::new(plan.owner_mark()),
             transactions,
             checkpoint,
             state_log,
             open: None,
-            offsets_to_goals: 0,
-            surveyed: Instant::now(),
+            offsets_to_ends: 0,
+            refreshed: Instant::now(),
             renewed: Instant::now(),
         };
         // Where it starts is settled before anything is read.
         task.commit()?;
-        task.survey_logs()?;
+        task.refresh_logs()?;
         info!("task {number} is running");
         Ok(task)
     }
 
-    pub fn run(mut self) -> Halt {
+    pub fn run(mut self) -> TaskError {
         loop {
-            if let Err(halt) = self.turn() {
-                return halt;
+            if let Err(task_error) = self.turn() {
+                return task_error;
             }
         }
     }
 
-    fn turn(&mut self) -> Result<(), Halt> {
-        let Assignment { status, budget, .. } = *self.assignment;
+    fn turn(&mut self) -> Result<(), TaskError> {
+        let TaskContext { status, budget, .. } = *self.context;
         let mut step = Step::Taken;
         for _ in 0..STEPS_BETWEEN_CLOCKS {
             step = self.step()?;
@@ -173,12 +173,12 @@ impl<'a> Task<'a> {
             self.open.get_or_insert_default();
         }
         let cause = match step {
-            Step::Blocked(cause) => return self.close(Halt::Fatal(cause)),
+            Step::Blocked(cause) => return self.close(TaskError::Fatal(cause)),
             Step::Waiting { ref cause } => cause.clone(),
             Step::Taken => None,
         };
         if status.wait_for(cause.or_else(|| self.inputs.waiting_for.clone())).is_err() {
-            return self.close(Halt::Stopped);
+            return self.close(TaskError::Stopped);
         }
         self.inputs.serve()?;
         self.transactions.serve();
@@ -202,22 +202,22 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
-    fn step(&mut self) -> Result<Step, Halt> {
+    fn step(&mut self) -> Result<Step, TaskError> {
         let packer = &mut self.packer;
         if self.pipeline.is_busy() {
             self.open.get_or_insert_default();
             self.pipeline.resume(&mut |message| packer.push(message, false))?;
             return Ok(Step::Taken);
         }
-        let Some((lane, item)) = self.inputs.peek()? else {
+        let Some((input, item)) = self.inputs.peek()? else {
             return Ok(Step::Waiting { cause: None });
         };
         let mut headers = SmallVec::new();
         let headers_read = item.headers(&mut headers);
-        let record = item.record(&lane.at.topic, &headers);
+        let record = item.record(&input.at.topic, &headers);
         let outcome = match headers_read {
             Ok(()) => {
-                self.pipeline.push(lane.feed, &record, &mut |message| packer.push(message, false))
+                self.pipeline.push(input.feed, &record, &mut |message| packer.push(message, false))
             }
             Err(code) => Err(ConvertError::from(BadRecord::new(
                 "invalid_headers",
@@ -230,13 +230,13 @@ impl<'a> Task<'a> {
                 warn!(
                     "dropping a late row at {} offset {}: its `sequence.field` is lower than the \
                      stored row's",
-                    lane.at, record.offset
+                    input.at, record.offset
                 );
                 self.open.get_or_insert_default().stale += 1;
             }
             Ok(Applied::Done) => {}
             Ok(Applied::NoRow) => {
-                self.open.get_or_insert_default().rowless += u64::from(lane.is_own)
+                self.open.get_or_insert_default().rowless += u64::from(input.is_own)
             }
             Err(PushError::Store(error)) => return Err(error.into()),
             Err(PushError::Convert(ConvertError::Fatal(cause))) => return Ok(Step::Blocked(cause)),
@@ -246,13 +246,13 @@ impl<'a> Task<'a> {
             Err(PushError::Convert(ConvertError::Bad(bad))) => {
                 let what = format!(
                     "bad record at {} offset {}: {}",
-                    lane.at,
+                    input.at,
                     record.offset,
                     printable(&bad.cause)
                 );
-                let Assignment { plan, number, .. } = *self.assignment;
-                let is_ours = plan.feeds[lane.feed].reports_bad_records
-                    && plan.task_of(lane.at.partition) == number;
+                let TaskContext { plan, number, .. } = *self.context;
+                let is_ours = plan.feeds[input.feed].reports_bad_records
+                    && plan.task_of(input.at.partition) == number;
                 if self.last_bad.replace(what.clone()).as_ref() != Some(&what) {
                     self.open.get_or_insert_default().bad.extend(is_ours.then_some(bad.kind));
                 }
@@ -261,8 +261,8 @@ impl<'a> Task<'a> {
                         return Ok(Step::Waiting { cause: Some(format!("paused at a {what}")) });
                     }
                     ErrorPolicy::Stop => {
-                        let cure = "To pass it, set errors.policy to skip or dead-letter";
-                        return Ok(Step::Blocked(format!("{what}. {cure}")));
+                        let hint = "To pass it, set errors.policy to skip or dead-letter";
+                        return Ok(Step::Blocked(format!("{what}. {hint}")));
                     }
                     _ if !is_ours => {}
                     ErrorPolicy::Skip => warn!("skipping a {what}"),
@@ -273,7 +273,7 @@ impl<'a> Task<'a> {
                 }
             }
         }
-        self.open.get_or_insert_default().received += u64::from(lane.is_own);
+        self.open.get_or_insert_default().received += u64::from(input.is_own);
         drop(headers);
         self.inputs.advance();
         Ok(Step::Taken)
@@ -285,7 +285,7 @@ impl<'a> Task<'a> {
             .map_or(0, |open| open.outbox_bytes + self.pipeline.store.unlogged_bytes())
     }
 
-    fn send_packs(&mut self) -> Result<(), Halt> {
+    fn send_packs(&mut self) -> Result<(), TaskError> {
         for pack in self.packer.take_sealed() {
             self.open.get_or_insert_default().outbox_bytes += pack.len();
             self.transactions.send(OwnTopic::Outbox, None, Some(&pack))?;
@@ -293,25 +293,25 @@ impl<'a> Task<'a> {
         Ok(())
     }
 
-    fn send_changes(&mut self) -> Result<(), Halt> {
+    fn send_changes(&mut self) -> Result<(), TaskError> {
         let transactions = &mut self.transactions;
         self.pipeline
             .store
             .log_changes(|key, value| transactions.send(OwnTopic::State, Some(key), value))
     }
 
-    fn commit(&mut self) -> Result<(), Halt> {
-        let Assignment { plan, member, monitor, status, .. } = *self.assignment;
-        let patience = &|cause| status.wait_for(cause);
+    fn commit(&mut self) -> Result<(), TaskError> {
+        let TaskContext { plan, member, monitor, status, .. } = *self.context;
+        let on_wait = &|cause| status.wait_for(cause);
         self.packer.seal();
         self.send_packs()?;
         self.send_changes()?;
         let group = member.group_metadata();
-        let group =
-            group.ok_or_else(|| Halt::Retry(format!("not a member of group {}", plan.group())))?;
+        let group = group
+            .ok_or_else(|| TaskError::Retry(format!("not a member of group {}", plan.group())))?;
         let offsets = self.inputs.note_positions(&mut self.checkpoint);
-        self.transactions.mirror(&offsets, group, patience)?;
-        self.transactions.flush(patience)?;
+        self.transactions.send_group_offsets(&offsets, group, on_wait)?;
+        self.transactions.flush(on_wait)?;
 
         // The outbox is growing over its hole, so only the checkpoint can remember that it has one.
         let outbox = self.transactions.tail(OwnTopic::Outbox);
@@ -319,17 +319,17 @@ impl<'a> Task<'a> {
         // Logged last, so the state topic's end is the store's place.
         self.checkpoint.save(&mut self.pipeline.store);
         self.send_changes()?;
-        self.transactions.flush(patience)?;
+        self.transactions.flush(on_wait)?;
         if self.transactions.tail(OwnTopic::State).is_truncated && !outbox.is_truncated {
-            return Err(Halt::Discard(TRUNCATED.into()));
+            return Err(TaskError::Discard(TRUNCATED.into()));
         }
-        self.transactions.commit(patience)?;
+        self.transactions.commit(on_wait)?;
         if outbox.is_truncated {
             return Err(outbox_truncated(plan));
         }
 
-        let left = self.inputs.offsets_to_goals();
-        if left < std::mem::replace(&mut self.offsets_to_goals, left) {
+        let left = self.inputs.offsets_to_ends();
+        if left < std::mem::replace(&mut self.offsets_to_ends, left) {
             status.gained();
         }
         let open = self.open.take().unwrap_or_default();
@@ -341,26 +341,27 @@ impl<'a> Task<'a> {
     }
 
     /// A receipt names no leader epoch, so the place takes that of a later look at the log.
-    fn save_store(&mut self) -> Result<(), Halt> {
+    fn save_store(&mut self) -> Result<(), TaskError> {
         let offset = self.transactions.tail(OwnTopic::State).end;
         if self.state_log.end < offset {
-            let [state, _] = self.assignment.own_partitions();
-            self.see_state(self.probe.all_logs(&[state])?[0])?;
+            let [state, _] = self.context.own_partitions();
+            self.see_state(self.consumer.all_logs(&[state])?[0])?;
         }
         let position = Position { offset, leader_epoch: self.state_log.leader_epoch };
-        Ok(Place::now(self.assignment.topics.state.id, position).save(&mut self.pipeline.store)?)
+        Ok(StorePosition::now(self.context.topics.state.id, position)
+            .save(&mut self.pipeline.store)?)
     }
 
-    fn see_state(&mut self, log: Log) -> Result<(), Halt> {
+    fn see_state(&mut self, log: Log) -> Result<(), TaskError> {
         if log.end < self.transactions.tail(OwnTopic::State).end {
-            return Err(Halt::Discard(TRUNCATED.into()));
+            return Err(TaskError::Discard(TRUNCATED.into()));
         }
         self.state_log = log;
         Ok(())
     }
 
-    fn between_transactions(&mut self) -> Result<(), Halt> {
-        let Assignment { plan, status, budget, .. } = *self.assignment;
+    fn between_transactions(&mut self) -> Result<(), TaskError> {
+        let TaskContext { plan, status, budget, .. } = *self.context;
         if self.renewed.elapsed() > RENEWAL_INTERVAL {
             self.inputs.renew_offsets();
             self.commit()?;
@@ -369,21 +370,23 @@ impl<'a> Task<'a> {
         } else if self.pipeline.store.recent_bytes() > budget.recent {
             self.save_store()?;
         }
-        if !self.pipeline.is_busy() && self.inputs.has_reached_goals() {
+        if !self.pipeline.is_busy() && self.inputs.is_caught_up() {
             status.caught_up();
         }
         // While Kafka is down there is nothing else to do, and nothing is lost by waiting here.
-        while self.surveyed.elapsed() > SURVEY_INTERVAL {
+        while self.refreshed.elapsed() > REFRESH_INTERVAL {
             if plan.client().files_stamp() != self.files_stamp {
-                return self
-                    .close(Halt::Retry("new connections, because a key store has changed".into()));
+                return self.close(TaskError::Retry(
+                    "new connections, because a key store has changed".into(),
+                ));
             }
-            match self.survey() {
-                Ok(None) => self.surveyed = Instant::now(),
+            match self.refresh() {
+                Ok(None) => self.refreshed = Instant::now(),
                 Ok(Some(change)) => {
-                    return self.close(Halt::Retry(format!("a restart of the task, as {change}")));
+                    return self
+                        .close(TaskError::Retry(format!("a restart of the task, as {change}")));
                 }
-                Err(Halt::Retry(cause)) => {
+                Err(TaskError::Retry(cause)) => {
                     let waited = status
                         .wait_for(Some(cause))
                         .and_then(|()| status.pause(Duration::from_millis(500)));
@@ -391,26 +394,26 @@ impl<'a> Task<'a> {
                     self.inputs.serve()?;
                     self.transactions.serve();
                 }
-                Err(halt) => return Err(halt),
+                Err(task_error) => return Err(task_error),
             }
         }
         Ok(())
     }
 
     /// Gives the change that the task must start again for, if there is one.
-    fn survey(&mut self) -> Result<Option<&'static str>, Halt> {
-        self.assignment.check_own_topics(&self.probe)?;
-        let topics = self.assignment.describe_inputs(&self.probe)?;
+    fn refresh(&mut self) -> Result<Option<&'static str>, TaskError> {
+        self.context.check_own_topics(&self.consumer)?;
+        let topics = self.context.describe_inputs(&self.consumer)?;
         if !topics.iter().eq(self.checkpoint.feeds.iter().map(|feed| &feed.topic)) {
             return Ok(Some("an input topic has changed"));
         }
-        self.survey_logs()
+        self.refresh_logs()
     }
 
-    fn survey_logs(&mut self) -> Result<Option<&'static str>, Halt> {
-        let own @ [state, outbox] = &self.assignment.own_partitions();
-        let logs = logs_of(&self.probe, self.inputs.partitions().chain(own))?;
-        self.inputs.survey(&logs);
+    fn refresh_logs(&mut self) -> Result<Option<&'static str>, TaskError> {
+        let own @ [state, outbox] = &self.context.own_partitions();
+        let logs = logs_of(&self.consumer, self.inputs.partitions().chain(own))?;
+        self.inputs.refresh(&logs);
         self.see_state(logs[state].clone()?)?;
         // A broker that does not know yet that it was deposed says so too. New clients will tell.
         if logs[outbox].clone()?.end < self.checkpoint.outbox_end {
@@ -420,14 +423,14 @@ impl<'a> Task<'a> {
     }
 
     /// Commits what is done, and leaves the store ready for the next start.
-    fn close(&mut self, halt: Halt) -> Result<(), Halt> {
+    fn close(&mut self, task_error: TaskError) -> Result<(), TaskError> {
         if self.open.is_some() {
             self.commit()?;
         }
-        let is_store_wanted = self.keeps_store || matches!(halt, Halt::Retry(_));
+        let is_store_wanted = self.keeps_store || matches!(task_error, TaskError::Retry(_));
         match is_store_wanted.then(|| self.save_store()) {
             // Without Kafka's word the store stays at its last place, which is still true.
-            None | Some(Ok(()) | Err(Halt::Retry(_))) => Err(halt),
+            None | Some(Ok(()) | Err(TaskError::Retry(_))) => Err(task_error),
             Some(Err(other)) => Err(other),
         }
     }

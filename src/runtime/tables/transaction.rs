@@ -10,20 +10,20 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::checkpoint::MIRROR_MARK;
-use super::halt::Halt;
+use super::checkpoint::TABLE_METADATA;
+use super::error::TaskError;
 use super::plan::Plan;
 use crate::kafka::{self, ErrorCode, Hearing, Receipts, TopicPartition, new_producer};
 
 /// How long one attempt blocks.
 const ATTEMPT: Duration = Duration::from_secs(2);
 /// How long offsets may take before the producer is given up for a new one.
-const OFFSETS_PATIENCE: Duration = Duration::from_secs(10);
+const OFFSETS_TIMEOUT: Duration = Duration::from_secs(10);
 /// The coordinator writes a request's offsets as one batch, which must fit its `max.message.bytes`.
 const OFFSETS_A_REQUEST: usize = 250;
 
 /// Called with the cause while Kafka keeps us waiting. An error gives up.
-pub(super) type Patience<'a> = &'a dyn Fn(Option<String>) -> Result<(), Halt>;
+pub(super) type OnWait<'a> = &'a dyn Fn(Option<String>) -> Result<(), TaskError>;
 
 #[derive(Clone, Copy)]
 pub(super) enum OwnTopic {
@@ -63,7 +63,7 @@ impl Transactions {
         task: impl Display,
         partition: i32,
         compresses: bool,
-    ) -> Result<Self, Halt> {
+    ) -> Result<Self, TaskError> {
         let client = plan.client();
         let mut config = client
             .client_config(&[
@@ -71,7 +71,7 @@ impl Transactions {
                 ("reconnect.backoff.max.ms", "2000"),
                 ("retry.backoff.ms", "10"),
             ])
-            .map_err(Halt::Fatal)?;
+            .map_err(TaskError::Fatal)?;
         for consumer_only in ["group.protocol", "group.remote.assignor", "fetch.max.bytes"] {
             config.remove(consumer_only);
         }
@@ -100,15 +100,15 @@ impl Transactions {
     }
 
     /// Shuts out the id's former owner, and ends any transaction that it left open.
-    pub fn fence(&self, patience: Patience) -> Result<(), Halt> {
-        self.retried("start transactions", patience, || self.producer.init_transactions(ATTEMPT))
+    pub fn fence(&self, on_wait: OnWait) -> Result<(), TaskError> {
+        self.retried("start transactions", on_wait, || self.producer.init_transactions(ATTEMPT))
     }
 
-    pub fn begin(&mut self) -> Result<(), Halt> {
+    pub fn begin(&mut self) -> Result<(), TaskError> {
         if !self.is_open {
             self.producer
                 .begin_transaction()
-                .map_err(|error| self.halt("begin a transaction", &error))?;
+                .map_err(|error| self.task_error("begin a transaction", &error))?;
             self.is_open = true;
         }
         Ok(())
@@ -119,7 +119,7 @@ impl Transactions {
         to: OwnTopic,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), TaskError> {
         self.begin()?;
         let topic = &self.topics[to as usize];
         let record =
@@ -127,17 +127,17 @@ impl Transactions {
         self.producer.send(record.partition(self.partition)).map_err(|(error, _)| {
             // The error may only say that an earlier record has failed.
             self.serve();
-            self.halt(&format!("write to topic {topic}"), &error)
+            self.task_error(&format!("write to topic {topic}"), &error)
         })
     }
 
     /// Makes `offsets` the group's when the transaction commits.
-    pub fn mirror(
+    pub fn send_group_offsets(
         &mut self,
         offsets: &[(TopicPartition, i64)],
         group: ConsumerGroupMetadata,
-        patience: Patience,
-    ) -> Result<(), Halt> {
+        on_wait: OnWait,
+    ) -> Result<(), TaskError> {
         self.begin()?;
         let group = Arc::new(group);
         for offsets in offsets.chunks(OFFSETS_A_REQUEST) {
@@ -145,16 +145,16 @@ impl Transactions {
             for (at, offset) in offsets {
                 let mut entry = list.add_partition(&at.topic, at.partition);
                 entry.set_offset(Offset::Offset(*offset)).expect("offsets are not negative");
-                entry.set_metadata(MIRROR_MARK);
+                entry.set_metadata(TABLE_METADATA);
             }
             let request = Arc::new((list, group.clone()));
-            self.retried("commit offsets", patience, || self.send_offsets(request.clone()))?;
+            self.retried("commit offsets", on_wait, || self.send_offsets(request.clone()))?;
         }
         Ok(())
     }
 
     /// Waits until Kafka has answered for all that was sent. rdkafka's own waits in steps of 100 ms.
-    pub fn flush(&self, patience: Patience) -> Result<(), Halt> {
+    pub fn flush(&self, on_wait: OnWait) -> Result<(), TaskError> {
         for waits in 1.. {
             self.serve();
             if self.producer.in_flight_count() == 0 {
@@ -162,15 +162,15 @@ impl Transactions {
             }
             std::thread::sleep(Duration::from_millis(1));
             if waits % ATTEMPT.as_millis() == 0 {
-                self.check_patience("write", ErrorCode::OperationTimedOut.to_string(), patience)?;
+                self.report_wait("write", ErrorCode::OperationTimedOut.to_string(), on_wait)?;
             }
         }
         Ok(())
     }
 
     /// Commits all that was sent, which must have been flushed.
-    pub fn commit(&mut self, patience: Patience) -> Result<(), Halt> {
-        self.retried("commit a transaction", patience, || {
+    pub fn commit(&mut self, on_wait: OnWait) -> Result<(), TaskError> {
+        self.retried("commit a transaction", on_wait, || {
             self.producer.commit_transaction(ATTEMPT)
         })?;
         self.is_open = false;
@@ -189,7 +189,7 @@ impl Transactions {
             done.send(producer.send_offsets_to_transaction(offsets, group, ATTEMPT))
         });
         let no_answer = KafkaError::ConsumerCommit(ErrorCode::OperationTimedOut);
-        outcome.recv_timeout(OFFSETS_PATIENCE).unwrap_or(Err(no_answer))
+        outcome.recv_timeout(OFFSETS_TIMEOUT).unwrap_or(Err(no_answer))
     }
 
     /// Says where a topic ends before anything is written to it.
@@ -215,33 +215,33 @@ impl Transactions {
     fn retried(
         &self,
         action: &str,
-        patience: Patience,
+        on_wait: OnWait,
         attempt: impl Fn() -> KafkaResult<()>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), TaskError> {
         loop {
             self.serve();
             match attempt() {
                 Ok(()) => return Ok(()),
                 Err(KafkaError::Transaction(error)) if error.is_retriable() => {
-                    self.check_patience(action, error.string(), patience)?;
+                    self.report_wait(action, error.string(), on_wait)?;
                     std::thread::sleep(Duration::from_millis(10));
                 }
-                Err(error) => return Err(self.halt(action, &error)),
+                Err(error) => return Err(self.task_error(action, &error)),
             }
         }
     }
 
-    fn check_patience(&self, action: &str, cause: String, patience: Patience) -> Result<(), Halt> {
+    fn report_wait(&self, action: &str, cause: String, on_wait: OnWait) -> Result<(), TaskError> {
         self.serve();
         let base = &self.producer.context().base;
         if let Some(refusal) = base.take_refusal() {
-            return Err(Halt::Fatal(refusal));
+            return Err(TaskError::Fatal(refusal));
         }
         let cause = base.last_error().unwrap_or(cause);
-        patience(Some(format!("cannot {action} on Kafka at {}: {cause}", self.servers)))
+        on_wait(Some(format!("cannot {action} on Kafka at {}: {cause}", self.servers)))
     }
 
-    fn halt(&self, action: &str, error: &KafkaError) -> Halt {
+    fn task_error(&self, action: &str, error: &KafkaError) -> TaskError {
         let failure = self.producer.context().receipts.failure.lock().take();
         let (code, cause) = match (failure, self.producer.client().fatal_error(), error) {
             (_, Some(fatal), _) => fatal,
@@ -249,24 +249,24 @@ impl Transactions {
             (_, _, KafkaError::Transaction(error)) => (error.code(), error.string()),
             _ => (error.rdkafka_error_code().unwrap_or(ErrorCode::Fail), error.to_string()),
         };
-        halt_of_producer(kafka::Error::cannot(action, &self.servers, code, cause))
+        producer_error(kafka::Error::cannot(action, &self.servers, code, cause))
     }
 }
 
-fn halt_of_producer(error: kafka::Error) -> Halt {
+fn producer_error(error: kafka::Error) -> TaskError {
     match error.code() {
         Some(ErrorCode::MessageSizeTooLarge | ErrorCode::MessageBatchTooLarge) => {
-            Halt::Fatal(format!(
+            TaskError::Fatal(format!(
                 "{error}. A row or result is too large: raise max.message.bytes on the \
                  connector's state and outbox topics"
             ))
         }
         // Azure Event Hubs takes no lz4.
         Some(ErrorCode::UnsupportedForMessageFormat | ErrorCode::UnsupportedCompressionType) => {
-            Halt::Uncompress(error.to_string())
+            TaskError::Uncompress(error.to_string())
         }
         // Only this producer is spent, as after being fenced. The task starts again with another.
-        Some(ErrorCode::Fatal) => Halt::Retry(error.to_string()),
+        Some(ErrorCode::Fatal) => TaskError::Retry(error.to_string()),
         _ => error.into(),
     }
 }
@@ -309,12 +309,15 @@ mod tests {
 
     #[test]
     fn a_record_that_is_too_large_stops_the_task_and_a_spent_producer_does_not() {
-        let halt = |code| halt_of_producer(kafka::Error::cannot("write", "k", code, code));
-        let too_large = halt(ErrorCode::MessageSizeTooLarge);
-        assert!(matches!(too_large, Halt::Fatal(why) if why.contains("max.message.bytes")));
-        assert!(matches!(halt(ErrorCode::TopicAuthorizationFailed), Halt::Fatal(_)));
-        assert!(matches!(halt(ErrorCode::UnsupportedForMessageFormat), Halt::Uncompress(_)));
-        assert!(matches!(halt(ErrorCode::Fenced), Halt::Retry(_)));
-        assert!(matches!(halt(ErrorCode::Fatal), Halt::Retry(_)));
+        let task_error = |code| producer_error(kafka::Error::cannot("write", "k", code, code));
+        let too_large = task_error(ErrorCode::MessageSizeTooLarge);
+        assert!(matches!(too_large, TaskError::Fatal(why) if why.contains("max.message.bytes")));
+        assert!(matches!(task_error(ErrorCode::TopicAuthorizationFailed), TaskError::Fatal(_)));
+        assert!(matches!(
+            task_error(ErrorCode::UnsupportedForMessageFormat),
+            TaskError::Uncompress(_)
+        ));
+        assert!(matches!(task_error(ErrorCode::Fenced), TaskError::Retry(_)));
+        assert!(matches!(task_error(ErrorCode::Fatal), TaskError::Retry(_)));
     }
 }

@@ -65,7 +65,7 @@ impl Stored {
     }
 }
 
-struct Entry {
+struct Change {
     /// `None` hides what the disk has.
     value: Option<Slice>,
     /// The number of its last change, if that was made here and not replayed.
@@ -75,7 +75,7 @@ struct Entry {
 #[derive(Default)]
 pub struct Store {
     disk: Option<Disk>,
-    recent: HashMap<Slice, Entry>,
+    recent: HashMap<Slice, Change>,
     /// The live index keys of `recent`, in order.
     recent_index: BTreeSet<Slice>,
     recent_bytes: usize,
@@ -134,7 +134,7 @@ impl Store {
         }
         let entry = self.recent.entry(key.clone()).or_insert_with(|| {
             self.recent_bytes += key.len() + ENTRY_OVERHEAD;
-            Entry { value: None, change: None }
+            Change { value: None, change: None }
         });
         self.recent_bytes = self.recent_bytes + size(&value) - size(&entry.value);
         if !is_logged {

@@ -55,7 +55,7 @@ pub(in crate::convert::message) fn read(
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "an entry is neither a name nor [name, base64 or null]")]
-enum Entry {
+enum ListedHeader {
     InProperty(String),
     Here(String, Option<String>),
 }
@@ -63,14 +63,14 @@ enum Entry {
 fn read_list(properties: &[(&str, &str)]) -> Result<Vec<KafkaHeader>, HeadersError> {
     let mut values: HashMap<_, _> = properties.iter().copied().collect();
     let Some(list) = values.get(property::HEADERS) else { return Ok(Vec::new()) };
-    let entries: Vec<Entry> = serde_json::from_str(list)
+    let entries: Vec<ListedHeader> = serde_json::from_str(list)
         .map_err(|error| HeadersError(format!("{}: {error}", property::HEADERS)))?;
     let header = |entry| match entry {
-        Entry::InProperty(name) => match values.remove(name.as_str()) {
+        ListedHeader::InProperty(name) => match values.remove(name.as_str()) {
             Some(text) => Ok(KafkaHeader { name, value: Some(text.into()) }),
             None => Err(HeadersError(format!("no property holds the value of {name:?}"))),
         },
-        Entry::Here(name, value) => {
+        ListedHeader::Here(name, value) => {
             let value = value.map(|text| decode(&name, &text)).transpose()?;
             Ok(KafkaHeader { name, value })
         }

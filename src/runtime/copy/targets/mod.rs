@@ -11,7 +11,7 @@ pub use self::setup::Setup;
 use super::Worker;
 use super::events::Event;
 use super::target::Target;
-use super::waits::Concern;
+use super::waits::Operation;
 use crate::bridge::{self, Output, Settings, TargetId};
 use crate::config::Connector;
 use crate::convert::format;
@@ -37,16 +37,16 @@ impl Worker<'_> {
             return TargetId(known);
         }
         let (connector, clients) = (
-            (self.crew.connector.clone(), &*self.crew.terms.connectors),
-            (self.pulsar.clone(), self.member.probe()),
+            (self.run.connector.clone(), &*self.run.process.connectors),
+            (self.pulsar.clone(), self.member.consumer()),
         );
         let setup = Setup::new(connector, clients, (topic.clone(), output), kafka_topic);
         let mut target = Target::new(topic, output, Arc::new(setup));
-        if output == Output::Target && self.crew.connector.table.is_none() {
-            target.opening_schema = self.crew.connector.formats.fixed_schema().flatten();
+        if output == Output::Target && self.run.connector.table.is_none() {
+            target.opening_schema = self.run.connector.formats.fixed_schema().flatten();
         }
         targets.push(target);
-        let id = self.bridge.add_target(settings(&self.crew.connector, output));
+        let id = self.bridge.add_target(settings(&self.run.connector, output));
         self.count_partitions(id);
         id
     }
@@ -56,7 +56,7 @@ impl Worker<'_> {
         let target = &mut self.targets[id.0];
         let (setup, asked) = (target.setup.clone(), Instant::now());
         let task =
-            self.post.spawn(async move { Event::Counted(id, asked, setup.partitions().await) });
+            self.sender.spawn(async move { Event::Counted(id, asked, setup.partitions().await) });
         target.counting = Some((task, asked));
     }
 
@@ -82,14 +82,14 @@ impl Worker<'_> {
                 if target.tending.is_none() && target.topic.persistent {
                     let setup = target.setup.clone();
                     target.tending =
-                        Some(self.post.spawn(async move { setup.tend(interval).await }));
+                        Some(self.sender.spawn(async move { setup.tend(interval).await }));
                 }
-                self.waits.clear(Concern::Target(id));
+                self.waits.clear(Operation::Target(id));
                 self.tell(bridge::Event::Counted(id, count, traits));
             }
             Err(error) => {
                 let error = CopyError::pulsar(&error, &target.topic, None);
-                self.on_error(Concern::Target(id), error);
+                self.on_error(Operation::Target(id), error);
             }
         }
     }
@@ -106,7 +106,7 @@ impl Worker<'_> {
             } else {
                 // Asking about a topic that is no longer written could create it again.
                 (target.count_at, target.tending) = (now + COUNT_RETRY, None);
-                self.waits.clear(Concern::Target(id));
+                self.waits.clear(Operation::Target(id));
             }
         }
     }

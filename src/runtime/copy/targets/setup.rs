@@ -13,7 +13,7 @@ use super::sources::SourceRetention;
 use crate::bridge::Output;
 use crate::bridge::TargetTraits;
 use crate::config::{Connector, NewPartitions};
-use crate::kafka::{self, Probe};
+use crate::kafka::{self, StandaloneConsumer};
 use crate::model::{Guarantee, TopicName};
 use crate::pulsar::admin::{NewRetention, NewTopic, TopicFacts};
 use crate::pulsar::keeping::{self, SUBSCRIPTION};
@@ -31,7 +31,7 @@ pub struct Setup {
     /// The process's other connectors that write to the topic.
     other_writers: Vec<Arc<Connector>>,
     client: Client,
-    probe: Probe,
+    consumer: StandaloneConsumer,
     topic: TopicName,
     output: Output,
     /// The first Kafka topic that was copied to it.
@@ -59,7 +59,7 @@ struct Known {
 impl Setup {
     pub fn new(
         (connector, all): (Arc<Connector>, &[Arc<Connector>]),
-        (client, probe): (Client, Probe),
+        (client, consumer): (Client, StandaloneConsumer),
         (topic, output): (TopicName, Output),
         kafka_topic: &str,
     ) -> Self {
@@ -70,7 +70,7 @@ impl Setup {
             connector,
             other_writers,
             client,
-            probe,
+            consumer,
             topic,
             output,
             kafka_topic,
@@ -271,9 +271,9 @@ impl Setup {
     }
 
     async fn kafka_partitions(&self) -> Result<u32, Error> {
-        let (probe, topic) = (self.probe.clone(), self.kafka_topic.clone());
+        let (consumer, topic) = (self.consumer.clone(), self.kafka_topic.clone());
         let unknown = format!("Kafka does not say how many partitions topic {topic} has");
-        let described = tokio::task::spawn_blocking(move || probe.describe(&[topic])).await;
+        let described = tokio::task::spawn_blocking(move || consumer.describe(&[topic])).await;
         let found = described.ok().and_then(Result::ok).and_then(|mut topics| topics.pop());
         Ok(found.ok_or(Error::Unreachable(unknown))?.partitions.unsigned_abs())
     }
@@ -330,12 +330,12 @@ impl Setup {
         if self.output == Output::DeadLetters && self.connector.create_topic.is_none() {
             return Ok(());
         }
-        let (probe, connector) = (self.probe.clone(), self.connector.clone());
+        let (consumer, connector) = (self.consumer.clone(), self.connector.clone());
         let (topic, output, kafka_topic) =
             (self.topic.clone(), self.output, self.kafka_topic.clone());
         let others = self.other_writers.clone();
         let ask = move || {
-            let own = SourceRetention::ask(&probe, &connector, (&topic, output), &kafka_topic)?;
+            let own = SourceRetention::ask(&consumer, &connector, (&topic, output), &kafka_topic)?;
             others.iter().try_fold(own, |kept, other| kept.shared_with(other, &topic))
         };
         if let Ok(sources) = tokio::task::spawn_blocking(ask).await {

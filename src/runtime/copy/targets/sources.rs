@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::bridge::Output;
 use crate::config::Connector;
-use crate::kafka::{Buffers, Error, Probe, TopicInfo, TopicSettings};
+use crate::kafka::{Buffers, Error, StandaloneConsumer, TopicInfo, TopicSettings};
 use crate::model::{Retention, TopicName};
 use crate::runtime::tables;
 
@@ -21,7 +21,7 @@ pub struct SourceRetention {
 impl SourceRetention {
     /// Blocks. `kafka_topic` is one of the topics that are copied to `target`.
     pub fn ask(
-        probe: &Probe,
+        consumer: &StandaloneConsumer,
         connector: &Connector,
         (target, output): (&TopicName, Output),
         kafka_topic: &str,
@@ -30,16 +30,20 @@ impl SourceRetention {
             && output == Output::Target
             && connector.target.0.contains("{topic}");
         let topics = match is_only_source {
-            true => probe.describe(&[kafka_topic])?,
-            false => sources_of(probe, connector, (target, output))?,
+            true => consumer.describe(&[kafka_topic])?,
+            false => sources_of(consumer, connector, (target, output))?,
         };
-        Self::of(probe, connector, &topics)
+        Self::of(consumer, connector, &topics)
     }
 
-    fn of(probe: &Probe, connector: &Connector, topics: &[TopicInfo]) -> Result<Self, Error> {
+    fn of(
+        consumer: &StandaloneConsumer,
+        connector: &Connector,
+        topics: &[TopicInfo],
+    ) -> Result<Self, Error> {
         let names: Vec<_> = topics.iter().map(|topic| &topic.name).collect();
         let settings: Vec<_> =
-            probe.topic_settings(&names)?.into_iter().collect::<Result<_, _>>()?;
+            consumer.topic_settings(&names)?.into_iter().collect::<Result<_, _>>()?;
         let times: Option<Vec<_>> = settings.iter().map(TopicSettings::retention_time).collect();
         let sizes = topics.iter().zip(&settings).map(|(topic, settings)| {
             settings.retention_bytes()?.checked_mul(topic.partitions.unsigned_abs().into())
@@ -55,9 +59,13 @@ impl SourceRetention {
 
     /// Blocks. Keeps messages for as long as `other`, which writes to `target` too, needs them.
     pub fn shared_with(self, other: &Connector, target: &TopicName) -> Result<Self, Error> {
-        let probe = Probe::new(&other.source.client, &other.source.group_id, Buffers::within(0))?;
+        let consumer = StandaloneConsumer::new(
+            &other.source.client,
+            &other.source.group_id,
+            Buffers::within(0),
+        )?;
         let theirs =
-            Self::of(&probe, other, &sources_of(&probe, other, (target, Output::Target))?)?;
+            Self::of(&consumer, other, &sources_of(&consumer, other, (target, Output::Target))?)?;
         Ok(Self {
             time: self.time.zip(theirs.time).map(|(a, b)| a.max(b)),
             bytes: self.bytes.zip(theirs.bytes).and_then(|(a, b)| a.checked_add(b)),
@@ -80,14 +88,14 @@ impl SourceRetention {
 
 /// Also those that other members read.
 fn sources_of(
-    probe: &Probe,
+    consumer: &StandaloneConsumer,
     connector: &Connector,
     (target, output): (&TopicName, Output),
 ) -> Result<Vec<TopicInfo>, Error> {
     if connector.table.is_some() {
-        return probe.describe(&tables::input_topics(connector));
+        return consumer.describe(&tables::input_topics(connector));
     }
-    let mut topics = probe.describe_matching(&connector.source.topics)?;
+    let mut topics = consumer.describe_matching(&connector.source.topics)?;
     topics.retain(|topic| {
         let written = match output {
             Output::Target => connector.target_of(&topic.name).ok(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::kafka::Position;
-use crate::runtime::tables::restore::Place;
+use crate::runtime::tables::replay::StorePosition;
 use crate::table::testing::Log;
 use crate::table::{StateKey, Store};
 
@@ -39,7 +39,7 @@ fn writes_a_message_with_nothing_in_it_in_format_1() {
 fn writes_and_reads_checkpoints_of_format_1() {
     for (section, sample) in CHECKPOINTS {
         let (sample, checkpoint) = (Log::from_sample(sample), resume(section, None, 1, 5).unwrap());
-        let stored = Checkpoint::load(&sample.replay_into(Store::default())).unwrap();
+        let stored = TaskCheckpoint::load(&sample.replay_into(Store::default())).unwrap();
         assert_eq!(stored.as_ref(), Some(&checkpoint));
 
         let (mut store, mut written) = (Store::default(), Log::default());
@@ -62,43 +62,47 @@ fn epochs_and_the_outboxs_end_follow_all_that_the_first_release_reads() {
     let mut store = Store::default();
     checkpoint.save(&mut store);
     assert_eq!(bytes(&store), [bytes(&first), vec![18, 2, 6]].concat());
-    assert_eq!(Checkpoint::load(&store).unwrap(), Some(checkpoint));
+    assert_eq!(TaskCheckpoint::load(&store).unwrap(), Some(checkpoint));
 }
 
 #[test]
 fn state_of_a_later_format_stops_the_task_and_says_so() {
     let malformed = Store::default().replay(&StateKey::checkpoint(), Some(&[2])).unwrap_err();
-    assert!(matches!(Halt::from(malformed), Halt::Fatal(why) if why.contains("newer version")));
+    assert!(
+        matches!(TaskError::from(malformed), TaskError::Fatal(why) if why.contains("newer version"))
+    );
 }
 
 #[test]
 fn offsets_mirrored_in_any_format_show_that_state_is_missing() {
-    assert_eq!(MIRROR_MARK, "kafka2pulsar-table:1");
+    assert_eq!(TABLE_METADATA, "kafka2pulsar-table:1");
     let connector = connector("changelog: {}");
     let topic = TopicInfo { name: "left".into(), id: 1, partitions: 1 };
     let later = Committed { offset: 5, metadata: "kafka2pulsar-table:2".into() };
     let group = topic.each_partition().map(|at| (at, later.clone())).collect();
     let resumed =
-        Checkpoint::resume(&Plan::of(&connector).unwrap(), 0, None, vec![topic], 9, &group);
+        TaskCheckpoint::resume(&Plan::of(&connector).unwrap(), 0, None, vec![topic], 9, &group);
     assert!(resumed.unwrap_err().into_message().contains("was emptied or deleted"));
 }
 
 #[test]
 fn writes_and_reads_a_local_stores_place_in_format_1() {
-    let place = Place { topic_id: 7, position: 100.into(), complete_at: Duration::from_secs(300) };
+    let place =
+        StorePosition { topic_id: 7, position: 100.into(), complete_at: Duration::from_secs(300) };
     let mut store = Store::default();
     place.save(&mut store).unwrap();
     let bytes = [7_u128.to_be_bytes().as_slice(), &[0xc8, 1], &[0xac, 2]].concat();
     assert_eq!(store.get(&StateKey::place()).unwrap().unwrap().reader().0, bytes);
-    assert_eq!(Place::load(&store).unwrap(), Some(place));
+    assert_eq!(StorePosition::load(&store).unwrap(), Some(place));
 
-    let place = Place { position: Position { offset: 100, leader_epoch: Some(3) }, ..place };
+    let place =
+        StorePosition { position: Position { offset: 100, leader_epoch: Some(3) }, ..place };
     place.save(&mut store).unwrap();
     assert_eq!(
         store.get(&StateKey::place()).unwrap().unwrap().reader().0,
         [bytes, vec![6]].concat()
     );
-    assert_eq!(Place::load(&store).unwrap(), Some(place));
+    assert_eq!(StorePosition::load(&store).unwrap(), Some(place));
 }
 
 #[test]

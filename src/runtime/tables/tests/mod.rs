@@ -3,8 +3,8 @@ mod formats;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::checkpoint::{Checkpoint, MIRROR_MARK};
-use super::halt::Halt;
+use super::checkpoint::{TABLE_METADATA, TaskCheckpoint};
+use super::error::TaskError;
 use super::outbox::{OutboxError, Packer, delivered_below};
 use super::plan::{Names, Plan};
 use super::*;
@@ -29,23 +29,23 @@ fn connector(section: &str) -> Connector {
 /// Starts task 0 over topics of one partition, while the group stands at `offset` in each.
 fn resume(
     section: &str,
-    stored: Option<Checkpoint>,
+    stored: Option<TaskCheckpoint>,
     topic_id: u128,
     offset: i64,
-) -> Result<Checkpoint, String> {
+) -> Result<TaskCheckpoint, String> {
     let connector = connector(section);
     let plan = Plan::of(&connector).unwrap();
     let topics =
         plan.input_topics().into_iter().map(|name| TopicInfo { name, id: topic_id, partitions: 1 });
     let topics: Vec<_> = topics.collect();
-    let metadata = if offset < 0 { MIRROR_MARK } else { "" };
+    let metadata = if offset < 0 { TABLE_METADATA } else { "" };
     let committed = |at| (at, Committed { offset, metadata: metadata.into() });
     let group: HashMap<TopicPartition, _> =
         topics.iter().flat_map(TopicInfo::each_partition).map(committed).collect();
-    Checkpoint::resume(&plan, 0, stored, topics, 9, &group).map_err(Halt::into_message)
+    TaskCheckpoint::resume(&plan, 0, stored, topics, 9, &group).map_err(TaskError::into_message)
 }
 
-fn positions(checkpoint: &Checkpoint) -> Vec<Option<i64>> {
+fn positions(checkpoint: &TaskCheckpoint) -> Vec<Option<i64>> {
     checkpoint.feeds.iter().map(|feed| feed.cursors.get(&0).map(|it| it.next_offset)).collect()
 }
 
@@ -55,7 +55,7 @@ fn a_new_join_takes_over_the_groups_offsets_but_reads_a_foreign_table_whole() {
 }
 
 #[test]
-fn a_change_that_the_state_cannot_follow_names_the_cure() {
+fn a_change_that_the_state_cannot_follow_names_the_hint() {
     let stored = || resume("changelog: {}", None, 1, 5).ok();
     assert_eq!(resume("changelog: {ignore-delete: true}", stored(), 1, 5).ok(), stored());
     for (outcome, cause) in [

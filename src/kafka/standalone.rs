@@ -20,15 +20,15 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Each call makes one attempt of a few seconds. Retrying is the caller's choice.
 #[derive(Clone)]
-pub struct Probe {
+pub struct StandaloneConsumer {
     pub(super) client: Arc<Client>,
     /// See [`Self::ask_coordinator`].
-    for_coordinators: Arc<Mutex<Option<Box<Probe>>>>,
+    for_coordinators: Arc<Mutex<Option<Box<StandaloneConsumer>>>>,
     /// The client of the member that this asks for.
     pub(super) member: Option<Arc<Client>>,
 }
 
-impl Probe {
+impl StandaloneConsumer {
     /// `group_id` is its own group, which it never joins. The calling thread is unparked when
     /// records arrive.
     pub fn new(
@@ -43,12 +43,12 @@ impl Probe {
     /// Kafka answers one request of a connection at a time, so a member's questions get connections
     /// of their own, where they wait behind no fetch.
     pub(super) fn beside(member: &Arc<Client>) -> Result<Self, Error> {
-        let probe = Self::new(
+        let consumer = Self::new(
             &member.settings.without("group.instance.id"),
             &member.group_id,
             Buffers::within(0),
         )?;
-        Ok(Self { member: Some(member.clone()), ..probe })
+        Ok(Self { member: Some(member.clone()), ..consumer })
     }
 
     /// Serves logs and token refreshes, and reports a refused login.

@@ -94,7 +94,7 @@ struct Findings {
 }
 
 /// `traces` are all those of one offset, sorted.
-pub fn judge(traces: &[Trace], tally: &mut Tally, examples: &mut Vec<Difference>) {
+pub fn compare(traces: &[Trace], tally: &mut Tally, examples: &mut Vec<Difference>) {
     let of = |kind: Kind| {
         let from = traces.partition_point(|trace| trace.kind < kind);
         &traces[from..traces.partition_point(|trace| trace.kind <= kind)]
@@ -105,10 +105,10 @@ pub fn judge(traces: &[Trace], tally: &mut Tally, examples: &mut Vec<Difference>
     let findings = if first.kind >= Kind::Message {
         return tally.gone_from_kafka += 1;
     } else if !messages.is_empty() {
-        compare(due, messages)
+        compare_copies(due, messages)
     } else if !dead_letters.is_empty() {
         tally.dead_letters += 1;
-        compare(of(Kind::DueDeadLetter), dead_letters)
+        compare_copies(of(Kind::DueDeadLetter), dead_letters)
     } else if !of(Kind::Restored).is_empty() {
         return tally.restored += 1;
     } else if !of(Kind::DueNothing).is_empty() {
@@ -138,8 +138,8 @@ pub fn judge(traces: &[Trace], tally: &mut Tally, examples: &mut Vec<Difference>
 }
 
 /// `due` has a trace for each line, or none where the record went another way when it was copied
-/// than it would now. Then only the copies' number and order can be judged.
-fn compare(due: &[Trace], copies: &[Trace]) -> Findings {
+/// than it would now. Then only the copies' number and order can be checked.
+fn compare_copies(due: &[Trace], copies: &[Trace]) -> Findings {
     let mut findings = Findings { uncompared: due.is_empty(), ..Findings::default() };
     let mut lines_found = 0;
     for line in copies.chunk_by(|a, b| a.line == b.line) {
@@ -169,7 +169,7 @@ mod tests {
     use super::*;
 
     /// A trace is its kind's letter, its line, `!` if flagged and `x` if its value is another.
-    fn judged(traces: &str) -> Tally {
+    fn compared(traces: &str) -> Tally {
         let trace = |text: &str| Trace {
             partition: 0,
             offset: 0,
@@ -189,7 +189,7 @@ mod tests {
         let mut traces: Vec<_> = traces.split(' ').map(trace).collect();
         traces.sort();
         let mut tally = Tally::default();
-        judge(&traces, &mut tally, &mut Vec::new());
+        compare(&traces, &mut tally, &mut Vec::new());
         tally
     }
 
@@ -221,7 +221,7 @@ mod tests {
             ("m0", Tally { gone_from_kafka: 1, ..none }),
         ];
         for (traces, expected) in cases {
-            assert_eq!(judged(traces), expected, "{traces}");
+            assert_eq!(compared(traces), expected, "{traces}");
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Why a task stops, and what is done about it.
 
-use super::plan::CURE;
+use super::plan::HINT;
 use crate::kafka;
 use crate::table::StoreError;
 use crate::table::codec::Malformed;
 
 #[derive(Debug)]
-pub(super) enum Halt {
+pub(super) enum TaskError {
     /// It was asked to.
     Stopped,
     /// Kafka did not serve it. It starts again from what was committed.
@@ -19,10 +19,10 @@ pub(super) enum Halt {
     Fatal(String),
 }
 
-impl Halt {
+impl TaskError {
     /// For something that the stored state cannot follow.
     pub fn unfollowable(change: impl std::fmt::Display) -> Self {
-        Self::Fatal(format!("{change}, which the stored state cannot follow. {CURE}"))
+        Self::Fatal(format!("{change}, which the stored state cannot follow. {HINT}"))
     }
 
     pub fn into_message(self) -> String {
@@ -36,7 +36,7 @@ impl Halt {
     }
 }
 
-impl From<kafka::Error> for Halt {
+impl From<kafka::Error> for TaskError {
     fn from(error: kafka::Error) -> Self {
         match !error.is_retriable() {
             true => Self::Fatal(error.with_hint()),
@@ -45,7 +45,7 @@ impl From<kafka::Error> for Halt {
     }
 }
 
-impl From<StoreError> for Halt {
+impl From<StoreError> for TaskError {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Disk(cause) => Self::Discard(cause),
@@ -55,11 +55,11 @@ impl From<StoreError> for Halt {
     }
 }
 
-impl From<Malformed> for Halt {
+impl From<Malformed> for TaskError {
     fn from(malformed: Malformed) -> Self {
         Self::Fatal(format!(
             "cannot read an entry of the state topic: {malformed}. If a newer version wrote it, \
-             run that version. {CURE}"
+             run that version. {HINT}"
         ))
     }
 }

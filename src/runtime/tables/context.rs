@@ -9,12 +9,12 @@ use tracing::warn;
 
 use super::checkpoint::is_recreated;
 use super::directory::Directory;
-use super::halt::Halt;
+use super::error::TaskError;
 use super::own_topics::OwnTopics;
 use super::plan::Plan;
 use super::status::Status;
 use super::task::Task;
-use crate::kafka::{Probe, TopicInfo, TopicPartition};
+use crate::kafka::{StandaloneConsumer, TopicInfo, TopicPartition};
 use crate::model::Backoff;
 use crate::observe::WorkerMonitor;
 use crate::registry::Registry;
@@ -46,12 +46,12 @@ impl Budget {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Assignment<'a> {
+pub(super) struct TaskContext<'a> {
     pub number: i32,
     pub plan: &'a Plan<'a>,
     pub topics: &'a OwnTopics,
     /// Shares the group member's client. Commits fail once that member has lost its place.
-    pub member: &'a Probe,
+    pub member: &'a StandaloneConsumer,
     pub registry: Option<&'a Registry>,
     pub state_dir: Option<&'a Path>,
     pub budget: Budget,
@@ -64,7 +64,7 @@ pub(super) struct Assignment<'a> {
     pub loss: &'a OnceLock<String>,
 }
 
-impl Assignment<'_> {
+impl TaskContext<'_> {
     pub fn run(&self) -> Result<(), String> {
         let mut held = BTreeSet::new();
         let outcome = self.keep_running(&mut held);
@@ -84,24 +84,24 @@ impl Assignment<'_> {
         let (mut discards, mut backoff, mut compresses) = (0, Backoff::default(), true);
         loop {
             let started = Instant::now();
-            let (Ok(halt) | Err(halt)) =
+            let (Ok(task_error) | Err(task_error)) =
                 Task::open(self, &directory, held, compresses).map(Task::run);
             if started.elapsed() > HEALTHY_RUN {
                 discards = 0;
                 backoff.reset();
             }
             let store = directory.store();
-            match halt {
-                Halt::Stopped => return Ok(()),
-                Halt::Uncompress(cause) if compresses => {
+            match task_error {
+                TaskError::Stopped => return Ok(()),
+                TaskError::Uncompress(cause) if compresses => {
                     warn!("{cause}. Trying without compression");
                     compresses = false;
                 }
-                Halt::Uncompress(cause) | Halt::Fatal(cause) => return Err(cause),
-                Halt::Discard(cause) if discards == MAX_DISCARDS => {
+                TaskError::Uncompress(cause) | TaskError::Fatal(cause) => return Err(cause),
+                TaskError::Discard(cause) if discards == MAX_DISCARDS => {
                     return Err(format!("cannot keep state in {}: {cause}", store.display()));
                 }
-                Halt::Discard(cause) => {
+                TaskError::Discard(cause) => {
                     warn!(
                         "discarding the local state in {}, to rebuild it from Kafka: {cause}",
                         store.display()
@@ -109,7 +109,7 @@ impl Assignment<'_> {
                     discards += 1;
                     directory.clear()?;
                 }
-                Halt::Retry(cause) => {
+                TaskError::Retry(cause) => {
                     self.monitor.reconnected();
                     let waited = self.status.failed(cause);
                     if waited.and_then(|()| self.status.pause(backoff.next_delay())).is_err() {
@@ -121,11 +121,14 @@ impl Assignment<'_> {
     }
 
     /// The input topic of each feed.
-    pub fn describe_inputs(&self, probe: &Probe) -> Result<Vec<TopicInfo>, Halt> {
-        self.plan.topic_of_each_feed(&probe.layouts(&self.plan.input_topics())?)
+    pub fn describe_inputs(
+        &self,
+        consumer: &StandaloneConsumer,
+    ) -> Result<Vec<TopicInfo>, TaskError> {
+        self.plan.topic_of_each_feed(&consumer.layouts(&self.plan.input_topics())?)
     }
 
-    /// Whether this task mirrors the offset of a feed's partition, and counts its records.
+    /// Whether this task copies the offset of a feed's partition, and counts its records.
     pub fn speaks_for(&self, feed: usize, at: &TopicPartition) -> bool {
         self.plan.feeds[feed].is_primary && self.plan.task_of(at.partition) == self.number
     }
@@ -137,16 +140,16 @@ impl Assignment<'_> {
     }
 
     /// A write to a topic that has been replaced would land beside state that is not there.
-    pub fn check_own_topics(&self, probe: &Probe) -> Result<(), Halt> {
+    pub fn check_own_topics(&self, consumer: &StandaloneConsumer) -> Result<(), TaskError> {
         let OwnTopics { state, outbox, .. } = self.topics;
-        let found = probe.describe(&[&state.name, &outbox.name])?;
+        let found = consumer.describe(&[&state.name, &outbox.name])?;
         let is_same = |old: &TopicInfo, new: &TopicInfo| {
             (&old.name, old.partitions) == (&new.name, new.partitions)
                 && !is_recreated(old.id, new.id)
         };
         match [state, outbox].into_iter().find(|old| !found.iter().any(|new| is_same(old, new))) {
             Some(topic) => {
-                Err(Halt::unfollowable(format!("topic {} was deleted or changed", topic.name)))
+                Err(TaskError::unfollowable(format!("topic {} was deleted or changed", topic.name)))
             }
             None => Ok(()),
         }

@@ -14,21 +14,21 @@ use tokio::task::spawn_blocking;
 use tracing::{Span, warn};
 
 use super::copy;
-use super::tables::{self, StageOptions};
+use super::tables::{self, MemberOptions};
 use crate::config::{Connector, Source};
 use crate::kafka::TopicPartition;
 use crate::observe::ConnectorMonitor;
 use crate::registry::Registry;
 
-/// How long the outbox is still delivered after its stage has failed.
-const OUTBOX_PATIENCE: Duration = Duration::from_secs(20);
+/// How long the outbox is still delivered after its table has failed.
+const OUTBOX_TIMEOUT: Duration = Duration::from_secs(20);
 const TRIM_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub const PANICKED: &str = "a thread panicked. Please report this";
 
 /// What the process gives every connector.
 #[derive(Clone)]
-pub struct Terms {
+pub struct ProcessOptions {
     /// All that the process runs.
     pub connectors: Arc<[Arc<Connector>]>,
     pub until_caught_up: bool,
@@ -40,18 +40,18 @@ pub struct Terms {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Role {
     Worker,
-    Stage,
+    Table,
 }
 
-pub struct Crew {
+pub struct ConnectorRun {
     pub connector: Arc<Connector>,
-    /// What the workers read: the user's topics, or the outbox of a table stage.
+    /// What the workers read: the user's topics, or the outbox of a table.
     pub source: Source,
-    pub terms: Terms,
+    pub process: ProcessOptions,
     pub monitor: ConnectorMonitor,
     stop: Arc<AtomicBool>,
-    stop_stages: Arc<AtomicBool>,
-    stages_running: AtomicUsize,
+    stop_tables: Arc<AtomicBool>,
+    tables_running: AtomicUsize,
     workers_behind: AtomicUsize,
     progress: Mutex<(u64, u64)>,
     /// Why the job is not whole, though it went on.
@@ -60,19 +60,23 @@ pub struct Crew {
     paused: Mutex<HashMap<TopicPartition, String>>,
 }
 
-impl Crew {
-    pub fn new(connector: Arc<Connector>, terms: Terms, monitor: ConnectorMonitor) -> Self {
-        let (source, stages) = match connector.table {
+impl ConnectorRun {
+    pub fn new(
+        connector: Arc<Connector>,
+        process: ProcessOptions,
+        monitor: ConnectorMonitor,
+    ) -> Self {
+        let (source, tables) = match connector.table {
             Some(_) => (tables::bridge_source(&connector), connector.parallelism),
             None => (connector.source.clone(), 0),
         };
         Self {
             source,
-            terms,
+            process,
             monitor,
             stop: Arc::default(),
-            stop_stages: Arc::default(),
-            stages_running: stages.into(),
+            stop_tables: Arc::default(),
+            tables_running: tables.into(),
             workers_behind: connector.parallelism.into(),
             progress: Mutex::default(),
             shortfall: Mutex::default(),
@@ -84,18 +88,18 @@ impl Crew {
     pub async fn run(self: Arc<Self>, span: Span) -> Result<(), String> {
         let registry = self.connector.registry.as_ref();
         let registry =
-            registry.map(|it| Registry::new(it, self.terms.tokio.clone())).transpose()?;
+            registry.map(|it| Registry::new(it, self.process.tokio.clone())).transpose()?;
         let (ended, mut endings) = mpsc::unbounded_channel();
-        let has_stage = self.connector.table.is_some();
+        let has_table = self.connector.table.is_some();
         for member in 0..self.connector.parallelism {
-            for role in [Role::Worker].into_iter().chain(has_stage.then_some(Role::Stage)) {
-                let (crew, registry, span, report) =
+            for role in [Role::Worker].into_iter().chain(has_table.then_some(Role::Table)) {
+                let (run, registry, span, report) =
                     (self.clone(), registry.clone(), span.clone(), ended.clone());
                 let work = move || {
                     let _entered = span.enter();
                     let outcome = catch_unwind(AssertUnwindSafe(|| match role {
-                        Role::Worker => copy::run(&crew, member, registry),
-                        Role::Stage => crew.run_stage(member, registry),
+                        Role::Worker => copy::run(&run, member, registry),
+                        Role::Table => run.run_table(member, registry),
                     }));
                     let panicked = |_| Err(PANICKED.into());
                     let _ = report.send((role, outcome.unwrap_or_else(panicked)));
@@ -113,29 +117,29 @@ impl Crew {
             match (role, &outcome) {
                 (Role::Worker, Err(_)) => self.stop(),
                 // The outbox holds what came before the failure, so the workers first empty it.
-                (Role::Stage, Err(cause)) => {
-                    self.stop_stages.store(true, Ordering::Relaxed);
+                (Role::Table, Err(cause)) => {
+                    self.stop_tables.store(true, Ordering::Relaxed);
                     warn!(parent: &span, "stopping: {cause}");
                     // A worker that is catching up gives up by itself.
-                    let crew = (!self.terms.until_caught_up).then(|| self.clone());
+                    let run = (!self.process.until_caught_up).then(|| self.clone());
                     tokio::spawn(async move {
-                        tokio::time::sleep(OUTBOX_PATIENCE).await;
-                        crew.inspect(|crew| crew.stop());
+                        tokio::time::sleep(OUTBOX_TIMEOUT).await;
+                        run.inspect(|run| run.stop());
                     });
                 }
                 (_, Ok(())) => {}
             }
-            if role == Role::Stage {
-                self.stages_running.fetch_sub(1, Ordering::Relaxed);
+            if role == Role::Table {
+                self.tables_running.fetch_sub(1, Ordering::Relaxed);
             }
             first_failure = first_failure.and(outcome);
         }
-        if has_stage {
+        if has_table {
             let (connector, span) = (self.connector.clone(), span.clone());
             let trim = spawn_blocking(move || span.in_scope(|| tables::trim_outbox(&connector)));
             let _ = tokio::time::timeout(TRIM_TIMEOUT, trim).await;
         }
-        let shortfall = self.shortfall.lock().take().filter(|_| self.terms.until_caught_up);
+        let shortfall = self.shortfall.lock().take().filter(|_| self.process.until_caught_up);
         first_failure.and(shortfall.map_or(Ok(()), Err))
     }
 
@@ -163,25 +167,25 @@ impl Crew {
         self.stop();
     }
 
-    fn run_stage(&self, member: usize, registry: Option<Registry>) -> Result<(), String> {
-        let options = StageOptions {
+    fn run_table(&self, member: usize, registry: Option<Registry>) -> Result<(), String> {
+        let options = MemberOptions {
             memory_limit: self.memory_a_thread(),
-            state_dir: self.terms.state_dir.clone(),
-            until_caught_up: self.terms.until_caught_up,
+            state_dir: self.process.state_dir.clone(),
+            until_caught_up: self.process.until_caught_up,
             member,
             registry,
             monitor: self.monitor.worker(),
-            stop: self.stop_stages.clone(),
+            stop: self.stop_tables.clone(),
         };
         tables::run(&self.connector, options)
     }
 
     pub fn memory_a_thread(&self) -> usize {
-        self.terms.memory_a_member / if self.connector.table.is_some() { 2 } else { 1 }
+        self.process.memory_a_member / if self.connector.table.is_some() { 2 } else { 1 }
     }
 
     fn stop(&self) {
-        self.stop_stages.store(true, Ordering::Relaxed);
+        self.stop_tables.store(true, Ordering::Relaxed);
         self.stop.store(true, Ordering::Relaxed);
     }
 
@@ -192,8 +196,8 @@ impl Crew {
     /// Whether the source holds all that the workers must deliver before they end.
     pub fn is_source_complete(&self) -> bool {
         match self.connector.table {
-            Some(_) => self.stages_running.load(Ordering::Relaxed) == 0,
-            None => self.terms.until_caught_up,
+            Some(_) => self.tables_running.load(Ordering::Relaxed) == 0,
+            None => self.process.until_caught_up,
         }
     }
 

@@ -11,20 +11,20 @@ use std::time::{Duration, Instant};
 use tracing::Span;
 
 use super::admin;
-use super::assignment::{Assignment, Budget};
 use super::catch_up::CatchUp;
-use super::halt::Halt;
-use super::own_topics::{OwnTopics, bridge_probe, trim};
+use super::context::{Budget, TaskContext};
+use super::error::TaskError;
+use super::own_topics::{OwnTopics, outbox_consumer, trim};
 use super::placement::Placement;
 use super::plan::Names;
 use super::plan::Plan;
 use super::start::{Prepared, prepare};
-use super::status::{Report, Status, hopeless_wait};
+use super::status::{Status, TaskReport, hopeless_wait};
 use crate::config::Connector;
-use crate::kafka::{Buffers, GroupEvent, Member, Probe};
+use crate::kafka::{Buffers, GroupEvent, Member, StandaloneConsumer};
 use crate::observe::WorkerMonitor;
 use crate::registry::Registry;
-use crate::runtime::patience;
+use crate::runtime::stall;
 
 const TICK: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -32,7 +32,7 @@ const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 /// A task that is silent for longer is stuck.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
-pub struct StageOptions {
+pub struct MemberOptions {
     pub memory_limit: usize,
     pub state_dir: Option<PathBuf>,
     pub until_caught_up: bool,
@@ -45,7 +45,7 @@ pub struct StageOptions {
 
 /// Blocks until `stop` is set or, under `until_caught_up`, until all that the inputs held at the
 /// start is committed to the outbox. That is an error too if Kafka had removed unread records.
-pub fn run(connector: &Connector, options: StageOptions) -> Result<(), String> {
+pub fn run(connector: &Connector, options: MemberOptions) -> Result<(), String> {
     // One member runs all tasks at once. More would only pass them around as each one leaves.
     if options.until_caught_up && options.member > 0 {
         return Ok(());
@@ -53,16 +53,16 @@ pub fn run(connector: &Connector, options: StageOptions) -> Result<(), String> {
     let plan = Plan::of(connector)?;
     let (status, loss) = (Status::new(), OnceLock::new());
     let serve = || {
-        let probe = admin::probe(&plan)?;
+        let consumer = admin::consumer(&plan)?;
         let Prepared { topics, mut catch_up, sends_tombstones } =
-            persist(&options, &status, || prepare(&plan, &probe, options.until_caught_up))?;
-        drop(probe);
+            persist(&options, &status, || prepare(&plan, &consumer, options.until_caught_up))?;
+        drop(consumer);
         let (plan, options, topics, status, loss) = (&plan, &options, &topics, &status, &loss);
-        let stage = Stage { plan, options, topics, sends_tombstones, status, loss };
-        let halt = loop {
-            match take_part(stage, catch_up.as_mut()) {
+        let table = TableMember { plan, options, topics, sends_tombstones, status, loss };
+        let task_error = loop {
+            match take_part(table, catch_up.as_mut()) {
                 Ok(()) => status.pause(RETRY_PAUSE)?,
-                Err(halt) => break halt,
+                Err(task_error) => break task_error,
             }
         };
         // The bridge is about to empty the outbox and end.
@@ -70,35 +70,35 @@ pub fn run(connector: &Connector, options: StageOptions) -> Result<(), String> {
             true => Ok(()),
             false => topics.await_outbox(plan),
         };
-        if matches!(halt, Halt::Stopped) { is_readable } else { Err(halt) }
+        if matches!(task_error, TaskError::Stopped) { is_readable } else { Err(task_error) }
     };
     match (serve(), loss.into_inner().filter(|_| options.until_caught_up)) {
-        (Ok(()) | Err(Halt::Stopped), None) => Ok(()),
-        (Ok(()) | Err(Halt::Stopped), Some(loss)) => {
+        (Ok(()) | Err(TaskError::Stopped), None) => Ok(()),
+        (Ok(()) | Err(TaskError::Stopped), Some(loss)) => {
             Err(format!("{loss}. Raise the topic's retention to outlast a stop"))
         }
-        (Err(halt), _) => Err(halt.into_message()),
+        (Err(task_error), _) => Err(task_error.into_message()),
     }
 }
 
 /// The life of one member. `Ok` asks for another.
-fn take_part(stage: Stage, catch_up: Option<&mut CatchUp>) -> Result<(), Halt> {
-    let Stage { plan, options, status, .. } = stage;
+fn take_part(table: TableMember, catch_up: Option<&mut CatchUp>) -> Result<(), TaskError> {
+    let TableMember { plan, options, status, .. } = table;
     let files_stamp = plan.client().files_stamp();
     let client = match plan.client().instance_id(options.member) {
         Some(id) => plan.client().with(&[("group.instance.id", &id)]),
         None => plan.client().clone(),
     };
     let mut member = Member::new(&client, plan.group(), Buffers::within(0))?;
-    let (probe, bridge) = (member.probe(), bridge_probe(plan)?);
+    let (consumer, bridge) = (member.consumer(), outbox_consumer(plan)?);
     persist(options, status, || {
-        stranger(&probe, plan.group())?.map_or(Ok(()), |why| Err(Halt::Retry(why)))
+        stranger(&consumer, plan.group())?.map_or(Ok(()), |why| Err(TaskError::Retry(why)))
     })?;
     member.subscribe(&[&plan.names.state])?;
     let outcome = std::thread::scope(|scope| {
-        let mut crew = Crew {
-            stage,
-            member: &probe,
+        let mut tasks = RunningTasks {
+            table,
+            member: &consumer,
             bridge: &bridge,
             scope,
             tasks: BTreeMap::new(),
@@ -106,29 +106,32 @@ fn take_part(stage: Stage, catch_up: Option<&mut CatchUp>) -> Result<(), Halt> {
             unassigned_since: Some(Instant::now()),
             trimmed: None,
         };
-        let outcome = crew.serve(&mut member, catch_up, files_stamp);
-        crew.stop(|_| true).and(outcome)
+        let outcome = tasks.serve(&mut member, catch_up, files_stamp);
+        tasks.stop(|_| true).and(outcome)
     });
-    drop(probe);
+    drop(consumer);
     member.leave(Duration::from_secs(3));
     outcome
 }
 
 /// Why the table must stay out of its group, if it must. Its own members hold only the state topic.
-pub fn stranger(probe: &Probe, group: &str) -> Result<Option<String>, crate::kafka::Error> {
-    let (members, state) = (probe.other_members()?, Names::of(group).state);
-    Ok(probe.stranger_among(&members, |at| Some(at.topic == state)))
+pub fn stranger(
+    consumer: &StandaloneConsumer,
+    group: &str,
+) -> Result<Option<String>, crate::kafka::Error> {
+    let (members, state) = (consumer.other_members()?, Names::of(group).state);
+    Ok(consumer.stranger_among(&members, |at| Some(at.topic == state)))
 }
 
 /// Repeats `attempt` while it fails in a way that may pass, and says meanwhile what is waited for.
 fn persist<T>(
-    options: &StageOptions,
+    options: &MemberOptions,
     status: &Status,
-    attempt: impl Fn() -> Result<T, Halt>,
-) -> Result<T, Halt> {
+    attempt: impl Fn() -> Result<T, TaskError>,
+) -> Result<T, TaskError> {
     loop {
         match attempt() {
-            Err(Halt::Retry(cause)) => status.wait_for(Some(cause))?,
+            Err(TaskError::Retry(cause)) => status.wait_for(Some(cause))?,
             outcome => return status.wait_for(None).and(outcome),
         }
         publish(&[status.report()], options)?;
@@ -137,7 +140,7 @@ fn persist<T>(
 }
 
 /// Tells the monitor how things stand, and whether to go on.
-fn publish(reports: &[Report], options: &StageOptions) -> Result<(), Halt> {
+fn publish(reports: &[TaskReport], options: &MemberOptions) -> Result<(), TaskError> {
     if reports.iter().all(|report| report.beat.elapsed() < LONGEST_SILENCE) {
         options.monitor.beat();
     }
@@ -145,16 +148,16 @@ fn publish(reports: &[Report], options: &StageOptions) -> Result<(), Halt> {
     if options.until_caught_up
         && let Some(cause) = hopeless_wait(reports)
     {
-        return Err(Halt::Fatal(patience::gave_up(cause)));
+        return Err(TaskError::Fatal(stall::gave_up(cause)));
     }
-    if options.stop.load(Ordering::Relaxed) { Err(Halt::Stopped) } else { Ok(()) }
+    if options.stop.load(Ordering::Relaxed) { Err(TaskError::Stopped) } else { Ok(()) }
 }
 
 /// What outlasts a member.
 #[derive(Clone, Copy)]
-struct Stage<'a> {
+struct TableMember<'a> {
     plan: &'a Plan<'a>,
-    options: &'a StageOptions,
+    options: &'a MemberOptions,
     topics: &'a OwnTopics,
     sends_tombstones: bool,
     /// The member's own.
@@ -162,11 +165,11 @@ struct Stage<'a> {
     loss: &'a OnceLock<String>,
 }
 
-struct Crew<'scope, 'a> {
-    stage: Stage<'a>,
-    member: &'a Probe,
+struct RunningTasks<'scope, 'a> {
+    table: TableMember<'a>,
+    member: &'a StandaloneConsumer,
     /// Of the group that reads the outbox.
-    bridge: &'a Probe,
+    bridge: &'a StandaloneConsumer,
     scope: &'scope Scope<'scope, 'a>,
     tasks: BTreeMap<i32, Running<'scope>>,
     placement: Option<Placement<'a>>,
@@ -179,7 +182,7 @@ struct Running<'scope> {
     status: Arc<Status>,
 }
 
-impl Crew<'_, '_> {
+impl RunningTasks<'_, '_> {
     /// Returns `Ok` when the member must be replaced: a key store has changed, librdkafka has
     /// given it up, or a stranger has joined the group.
     fn serve(
@@ -187,8 +190,8 @@ impl Crew<'_, '_> {
         member: &mut Member,
         mut catch_up: Option<&mut CatchUp>,
         files_stamp: u64,
-    ) -> Result<(), Halt> {
-        let Stage { plan, options, status, .. } = self.stage;
+    ) -> Result<(), TaskError> {
+        let TableMember { plan, options, status, .. } = self.table;
         loop {
             for event in member.events() {
                 self.handle(event, member)?;
@@ -203,7 +206,7 @@ impl Crew<'_, '_> {
                 }
                 match self.tend_topics().and_then(|()| Ok(stranger(self.member, plan.group())?)) {
                     Ok(Some(why)) => return status.wait_for(Some(why)),
-                    Err(Halt::Retry(cause)) => status.wait_for(Some(cause))?,
+                    Err(TaskError::Retry(cause)) => status.wait_for(Some(cause))?,
                     outcome => _ = status.wait_for(None).and(outcome)?,
                 }
                 self.trimmed = status.report().waiting_for.is_none().then(Instant::now);
@@ -221,7 +224,7 @@ impl Crew<'_, '_> {
             if let Some(catch_up) = catch_up.as_mut().filter(|_| is_caught_up) {
                 let is_here = |task| self.tasks.contains_key(&task);
                 if catch_up.is_done(plan, self.member, is_here, self.placement.as_ref())? {
-                    return Err(Halt::Stopped);
+                    return Err(TaskError::Stopped);
                 }
                 catch_up.add_wait(&mut own);
             }
@@ -233,11 +236,11 @@ impl Crew<'_, '_> {
         }
     }
 
-    fn handle(&mut self, event: GroupEvent, member: &mut Member) -> Result<(), Halt> {
+    fn handle(&mut self, event: GroupEvent, member: &mut Member) -> Result<(), TaskError> {
         match event {
             GroupEvent::Assigned(partitions) => {
                 self.unassigned_since = None;
-                self.stage.status.progressed();
+                self.table.status.progressed();
                 partitions.iter().try_for_each(|at| self.start(at.partition))
             }
             GroupEvent::Revoked { partitions, .. } => {
@@ -246,24 +249,24 @@ impl Crew<'_, '_> {
                 Ok(member.release()?)
             }
             GroupEvent::Error(error) => match error.into() {
-                Halt::Retry(cause) if member.is_spent() => self.stage.status.failed(cause),
+                TaskError::Retry(cause) if member.is_spent() => self.table.status.failed(cause),
                 // An outage shows in the requests that fail.
-                Halt::Retry(_) => Ok(()),
-                halt => Err(halt),
+                TaskError::Retry(_) => Ok(()),
+                task_error => Err(task_error),
             },
             GroupEvent::Committed(_) => Ok(()),
         }
     }
 
-    fn start(&mut self, number: i32) -> Result<(), Halt> {
+    fn start(&mut self, number: i32) -> Result<(), TaskError> {
         self.stop(|(running, _)| *running == number)?;
-        let (Stage { plan, options, topics, sends_tombstones, loss, .. }, member) =
-            (self.stage, self.member);
+        let (TableMember { plan, options, topics, sends_tombstones, loss, .. }, member) =
+            (self.table, self.member);
         let status = Arc::new(Status::new());
         let (told, span) = (status.clone(), Span::current());
         let work = move || {
             let _entered = span.enter();
-            Assignment {
+            TaskContext {
                 number,
                 plan,
                 topics,
@@ -282,14 +285,14 @@ impl Crew<'_, '_> {
         let thread = std::thread::Builder::new()
             .name(format!("task-{number}"))
             .spawn_scoped(self.scope, work);
-        let thread =
-            thread.map_err(|error| Halt::Fatal(format!("cannot start task {number}: {error}")))?;
+        let thread = thread
+            .map_err(|error| TaskError::Fatal(format!("cannot start task {number}: {error}")))?;
         self.tasks.insert(number, Running { thread, status });
         Ok(())
     }
 
     /// Waits for the chosen tasks to commit and end, and gives the first failure among them.
-    fn stop(&mut self, is_chosen: impl Fn((&i32, &Running)) -> bool) -> Result<(), Halt> {
+    fn stop(&mut self, is_chosen: impl Fn((&i32, &Running)) -> bool) -> Result<(), TaskError> {
         let (chosen, others): (BTreeMap<_, _>, _) = std::mem::take(&mut self.tasks)
             .into_iter()
             .partition(|(number, task)| is_chosen((number, task)));
@@ -301,19 +304,23 @@ impl Crew<'_, '_> {
         let outcomes = chosen.into_iter().map(|(number, task)| {
             task.thread.join().unwrap_or_else(|_| Err(format!("task {number} panicked")))
         });
-        outcomes.collect::<Vec<_>>().into_iter().collect::<Result<(), _>>().map_err(Halt::Fatal)
+        outcomes
+            .collect::<Vec<_>>()
+            .into_iter()
+            .collect::<Result<(), _>>()
+            .map_err(TaskError::Fatal)
     }
 
-    fn tend_topics(&self) -> Result<(), Halt> {
-        let Stage { plan, topics, .. } = self.stage;
+    fn tend_topics(&self) -> Result<(), TaskError> {
+        let TableMember { plan, topics, .. } = self.table;
         topics.check_again(plan, self.bridge)?;
         trim(plan, self.bridge, |task| self.tasks.contains_key(&task))
     }
 
     /// One member looks at all tasks' keys: that of task 0, or one that must vouch for the whole
     /// job. Says whether more keys may be waiting.
-    fn check_placement(&mut self) -> Result<bool, Halt> {
-        let Stage { plan, options, .. } = self.stage;
+    fn check_placement(&mut self) -> Result<bool, TaskError> {
+        let TableMember { plan, options, .. } = self.table;
         if !options.until_caught_up && !self.tasks.contains_key(&0) {
             self.placement = None;
         } else if self.placement.is_none() {

@@ -4,22 +4,22 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::Worker;
-use super::survey::Survey;
-use super::waits::Concern;
+use super::refresh::MetadataRefresh;
+use super::waits::Operation;
 use crate::bridge::Checkpoint;
 use crate::kafka::{Log, TopicPartition};
-use crate::runtime::patience;
+use crate::runtime::stall;
 
 /// A bridge that has just joined can look like a stranger until its first commit.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A check looks at every partition, so the more there are, the more seldom it is made.
 const CHECK_GAP_A_PARTITION: Duration = Duration::from_micros(20);
 
-pub struct Goal {
-    /// `None` until the source is complete and has been surveyed.
-    places: Option<HashMap<TopicPartition, Place>>,
+pub struct CatchUpTarget {
+    /// `None` until the source is complete and has been looked at.
+    places: Option<HashMap<TopicPartition, PartitionEnd>>,
     pub lacks_topics: bool,
-    /// Something has happened that may have met the goal.
+    /// Something has happened that may have met the catch-up target.
     pub has_news: bool,
     /// When a server last took something, which may have been a repeat.
     pub served_at: Instant,
@@ -32,14 +32,14 @@ pub struct Goal {
 }
 
 #[derive(Default)]
-struct Place {
+struct PartitionEnd {
     /// The high watermark, once its leader has given it.
     end: Option<i64>,
-    /// By whichever member, as of the last survey.
+    /// By whichever member, as of the last metadata refresh.
     delivered: i64,
 }
 
-impl Default for Goal {
+impl Default for CatchUpTarget {
     fn default() -> Self {
         Self {
             places: None,
@@ -55,25 +55,25 @@ impl Default for Goal {
     }
 }
 
-impl Goal {
+impl CatchUpTarget {
     /// Returns a partition that Kafka has deleted or cut before it was copied.
-    pub fn see(&mut self, survey: &Survey) -> Option<TopicPartition> {
-        if !survey.is_final || self.places.is_none() && self.lacks_topics {
+    pub fn see(&mut self, refresh: &MetadataRefresh) -> Option<TopicPartition> {
+        if !refresh.is_final || self.places.is_none() && self.lacks_topics {
             return None;
         }
         let places = self.places.get_or_insert_with(|| {
-            survey.logs.keys().map(|at| (at.clone(), Place::default())).collect()
+            refresh.logs.keys().map(|at| (at.clone(), PartitionEnd::default())).collect()
         });
-        let has_lost = |(at, place): &(&TopicPartition, &Place)| {
-            let end_now = survey.logs.get(*at).map_or(Ok(0), |log| log.as_ref().map(|it| it.end));
+        let has_lost = |(at, place): &(&TopicPartition, &PartitionEnd)| {
+            let end_now = refresh.logs.get(*at).map_or(Ok(0), |log| log.as_ref().map(|it| it.end));
             place.end.is_some_and(|end| place.delivered < end && end_now.is_ok_and(|it| it < end))
         };
         let lost = places.iter().find(has_lost).map(|(at, _)| at.clone());
-        places.retain(|at, _| survey.logs.contains_key(at));
+        places.retain(|at, _| refresh.logs.contains_key(at));
         for (at, place) in places {
-            if let Ok(log) = &survey.logs[at] {
+            if let Ok(log) = &refresh.logs[at] {
                 let end = Some(place.end.map_or(log.end, |end| end.min(log.end)));
-                *place = Place { end, delivered: delivered(survey, at, log) };
+                *place = PartitionEnd { end, delivered: delivered(refresh, at, log) };
             }
         }
         self.has_news = true;
@@ -86,8 +86,8 @@ impl Goal {
 }
 
 /// Only a bridge's own commit, made in this very log, says that records are in Pulsar.
-fn delivered(survey: &Survey, at: &TopicPartition, log: &Log) -> i64 {
-    let own = survey.commits.get(at).filter(|committed| {
+fn delivered(refresh: &MetadataRefresh, at: &TopicPartition, log: &Log) -> i64 {
+    let own = refresh.commits.get(at).filter(|committed| {
         let checkpoint = Checkpoint::parse(&committed.metadata).ok().flatten();
         checkpoint.is_some_and(|it| (it.offset, it.topic_id) == (committed.offset, log.topic_id))
     });
@@ -95,15 +95,15 @@ fn delivered(survey: &Survey, at: &TopicPartition, log: &Log) -> i64 {
 }
 
 impl Worker<'_> {
-    pub(super) fn watch_goal(&mut self) {
-        let goal = &mut *self.goal;
-        goal.has_news = true;
-        if goal.places.is_none() && self.crew.is_source_complete() {
-            self.surveys.hurry();
-        } else if goal.is_met || !self.crew.is_source_complete() {
-            goal.served_at = Instant::now();
+    pub(super) fn watch_catch_up(&mut self) {
+        let catch_up = &mut *self.catch_up;
+        catch_up.has_news = true;
+        if catch_up.places.is_none() && self.run.is_source_complete() {
+            self.refresher.hurry();
+        } else if catch_up.is_met || !self.run.is_source_complete() {
+            catch_up.served_at = Instant::now();
         }
-        if self.crew.terms.until_caught_up
+        if self.run.process.until_caught_up
             && self.ending_since.is_none()
             && let Some(cause) = self.reason_to_give_up()
         {
@@ -113,33 +113,33 @@ impl Worker<'_> {
     }
 
     fn reason_to_give_up(&self) -> Option<String> {
-        let goal = &*self.goal;
-        if goal.stranger_since.is_some_and(|since| since.elapsed() > STRANGER_TIMEOUT) {
-            return self.waits.cause_of(Concern::Group).map(String::from);
+        let catch_up = &*self.catch_up;
+        if catch_up.stranger_since.is_some_and(|since| since.elapsed() > STRANGER_TIMEOUT) {
+            return self.waits.cause_of(Operation::Group).map(String::from);
         }
-        let is_unserved = goal.served_at.elapsed() > patience::LIMIT;
-        let is_held_up = goal.advanced_at.elapsed() > patience::LIMIT
-            && self.waits.longer_than(patience::LIMIT).is_some();
+        let is_unserved = catch_up.served_at.elapsed() > stall::TIMEOUT;
+        let is_held_up = catch_up.advanced_at.elapsed() > stall::TIMEOUT
+            && self.waits.longer_than(stall::TIMEOUT).is_some();
         (is_unserved || is_held_up).then(|| {
-            let stuck = format!("group {} makes no progress", self.crew.source.group_id);
-            patience::gave_up(self.waits.latest().unwrap_or(&stuck))
+            let stuck = format!("group {} makes no progress", self.run.source.group_id);
+            stall::gave_up(self.waits.latest().unwrap_or(&stuck))
         })
     }
 
-    pub(super) fn check_goal(&mut self) {
-        let (goal, bridge) = (&mut *self.goal, &mut self.bridge);
-        let Some(places) = &goal.places else { return };
+    pub(super) fn check_catch_up(&mut self) {
+        let (catch_up, bridge) = (&mut *self.catch_up, &mut self.bridge);
+        let Some(places) = &catch_up.places else { return };
         // With nothing in flight, all that is missing may be the commit.
         let is_quiet = bridge.bytes_in_flight() == 0 && self.queue.fetched.front().is_none();
-        let is_early = goal.checked_at.elapsed() < CHECK_GAP_A_PARTITION * places.len() as u32;
-        if goal.is_met || is_early || !(std::mem::take(&mut goal.has_news) || is_quiet) {
+        let is_early = catch_up.checked_at.elapsed() < CHECK_GAP_A_PARTITION * places.len() as u32;
+        if catch_up.is_met || is_early || !(std::mem::take(&mut catch_up.has_news) || is_quiet) {
             return;
         }
-        goal.checked_at = Instant::now();
+        catch_up.checked_at = Instant::now();
         let (mut remaining, mut is_own_read, mut is_own_done) = (0, true, true);
         let mut paused = None;
         for (at, place) in places {
-            if let Some(cause) = self.crew.why_paused(at) {
+            if let Some(cause) = self.run.why_paused(at) {
                 paused = Some(cause);
                 continue;
             }
@@ -159,23 +159,23 @@ impl Worker<'_> {
             }
             remaining += u64::try_from(end - delivered).unwrap_or(0);
         }
-        if remaining < goal.remaining {
-            (goal.served_at, goal.advanced_at) = (Instant::now(), Instant::now());
+        if remaining < catch_up.remaining {
+            (catch_up.served_at, catch_up.advanced_at) = (Instant::now(), Instant::now());
         }
-        goal.remaining = remaining;
-        self.crew.set_remaining(remaining);
+        catch_up.remaining = remaining;
+        self.run.set_remaining(remaining);
         if !is_own_done {
             if is_own_read && is_quiet {
                 bridge.commit_soon();
                 self.run_commands();
             }
         } else if remaining > 0 {
-            self.surveys.hurry();
+            self.refresher.hurry();
         } else if self.group.has_joined || places.is_empty() {
-            goal.is_met = true;
-            paused.into_iter().for_each(|cause| self.crew.fall_short(cause));
-            self.crew.caught_up();
-            if self.crew.is_stopping() {
+            catch_up.is_met = true;
+            paused.into_iter().for_each(|cause| self.run.fall_short(cause));
+            self.run.caught_up();
+            if self.run.is_stopping() {
                 self.end();
                 self.run_commands();
             }

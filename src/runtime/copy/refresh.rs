@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::Worker;
 use super::events::Event;
-use super::waits::Concern;
+use super::waits::Operation;
 use crate::bridge;
 use crate::config::Source;
 use crate::kafka::{Committed, Error, Log, TopicInfo, TopicPartition};
@@ -20,7 +20,7 @@ const INTERVAL: Duration = Duration::from_secs(3);
 const SHORT_INTERVAL: Duration = Duration::from_millis(300);
 const GROUP_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-pub struct Surveys {
+pub struct Refresher {
     /// `None` while one is under way.
     next_at: Option<Instant>,
     /// `None` while the worker stays out of its group.
@@ -32,7 +32,7 @@ pub struct Surveys {
     files_stamp: u64,
 }
 
-pub struct Survey {
+pub struct MetadataRefresh {
     topics: Vec<TopicInfo>,
     /// Whether it looked at every partition, or only at the worker's own.
     pub is_whole: bool,
@@ -51,7 +51,7 @@ struct Question {
     is_check_due: bool,
 }
 
-impl Surveys {
+impl Refresher {
     pub fn new(source: &Source) -> Self {
         Self {
             next_at: Some(Instant::now()),
@@ -91,100 +91,100 @@ impl Surveys {
 }
 
 impl Worker<'_> {
-    pub(super) fn survey_if_due(&mut self) {
+    pub(super) fn refresh_if_due(&mut self) {
         let is_due = |at: &mut Instant| *at <= Instant::now() && self.ending_since.is_none();
-        if self.surveys.next_at.take_if(is_due).is_none() {
+        if self.refresher.next_at.take_if(is_due).is_none() {
             return;
         }
-        if self.crew.source.client.files_stamp() != self.surveys.files_stamp {
+        if self.run.source.client.files_stamp() != self.refresher.files_stamp {
             return self.renew_client();
         }
         let question = Question {
             held: self.inputs.by_id.values().map(|input| input.at.clone()).collect(),
-            subscribed: self.surveys.subscribed.clone(),
-            is_final: self.crew.is_source_complete(),
-            is_check_due: self.surveys.checked_at.elapsed() > GROUP_CHECK_INTERVAL,
+            subscribed: self.refresher.subscribed.clone(),
+            is_final: self.run.is_source_complete(),
+            is_check_due: self.refresher.checked_at.elapsed() > GROUP_CHECK_INTERVAL,
         };
-        let (connector, source) = (self.crew.connector.clone(), self.crew.source.clone());
-        let (probe, pulsar) = (self.member.probe(), self.pulsar.clone());
-        let tokio = self.crew.terms.tokio.clone();
-        self.post.spawn_blocking(move || {
-            let (connector, source, probe) = (&*connector, &source, &probe);
-            let check = GroupCheck { connector, source, probe, pulsar: &pulsar, tokio: &tokio };
-            Some(Event::Surveyed(survey(&check, question).map(Box::new)))
+        let (connector, source) = (self.run.connector.clone(), self.run.source.clone());
+        let (consumer, pulsar) = (self.member.consumer(), self.pulsar.clone());
+        let tokio = self.run.process.tokio.clone();
+        self.sender.spawn_blocking(move || {
+            let (connector, source, consumer) = (&*connector, &source, &consumer);
+            let check = GroupCheck { connector, source, consumer, pulsar: &pulsar, tokio: &tokio };
+            Some(Event::Refreshed(refresh(&check, question).map(Box::new)))
         });
     }
 
-    pub(super) fn surveyed(&mut self, survey: Result<Box<Survey>, Error>) {
-        self.surveys.next_at = Some(Instant::now() + INTERVAL);
-        match survey.and_then(|mut survey| self.follow(&mut survey).map(|()| survey)) {
-            Ok(survey) => {
-                self.waits.clear(Concern::Survey);
-                self.measure_lag(&survey);
-                if self.surveys.subscribed.is_some()
-                    && let Some(at) = self.goal.see(&survey)
+    pub(super) fn refreshed(&mut self, refresh: Result<Box<MetadataRefresh>, Error>) {
+        self.refresher.next_at = Some(Instant::now() + INTERVAL);
+        match refresh.and_then(|mut refresh| self.follow(&mut refresh).map(|()| refresh)) {
+            Ok(refresh) => {
+                self.waits.clear(Operation::MetadataRefresh);
+                self.measure_lag(&refresh);
+                if self.refresher.subscribed.is_some()
+                    && let Some(at) = self.catch_up.see(&refresh)
                 {
-                    self.crew.fall_short(format!("{at} was deleted or cut before it was copied"));
+                    self.run.fall_short(format!("{at} was deleted or cut before it was copied"));
                 }
             }
             Err(error) => {
                 self.lose_sight_of_lag();
-                self.surveys.hurry();
-                self.on_error(Concern::Survey, error);
+                self.refresher.hurry();
+                self.on_error(Operation::MetadataRefresh, error);
             }
         }
     }
 
     /// Subscribes by name even for a pattern: librdkafka's expressions are not those of the file.
-    fn follow(&mut self, survey: &mut Survey) -> Result<(), Error> {
-        self.see_topics(&survey.topics);
-        let Some(objection) = survey.objection.take().filter(|_| self.ending_since.is_none())
+    fn follow(&mut self, refresh: &mut MetadataRefresh) -> Result<(), Error> {
+        self.see_topics(&refresh.topics);
+        let Some(objection) = refresh.objection.take().filter(|_| self.ending_since.is_none())
         else {
             return Ok(());
         };
-        self.surveys.checked_at = Instant::now();
+        self.refresher.checked_at = Instant::now();
         let is_stranger = matches!(objection, Some(Objection::Stranger(_)));
-        self.surveys.has_met_stranger |= is_stranger;
-        let trusted = self.surveys.trusted.get_or_insert_with(|| survey.commits.clone());
-        let own = survey.commits.iter().filter(|(_, committed)| is_ours(committed));
+        self.refresher.has_met_stranger |= is_stranger;
+        let trusted = self.refresher.trusted.get_or_insert_with(|| refresh.commits.clone());
+        let own = refresh.commits.iter().filter(|(_, committed)| is_ours(committed));
         trusted.extend(own.map(|(at, committed)| (at.clone(), committed.clone())));
         match objection {
-            None => self.waits.clear(Concern::Group),
+            None => self.waits.clear(Operation::Group),
             Some(Objection::Offsets(cause)) => {
                 self.fail(cause);
                 return Ok(());
             }
             Some(Objection::Stranger(cause) | Objection::Unanswered(cause)) => {
-                self.waits.set(Concern::Group, cause);
-                self.surveys.next_at = Some(Instant::now() + INTERVAL / 3);
-                self.goal.see_stranger(is_stranger);
-                if self.surveys.subscribed.take().is_some() {
+                self.waits.set(Operation::Group, cause);
+                self.refresher.next_at = Some(Instant::now() + INTERVAL / 3);
+                self.catch_up.see_stranger(is_stranger);
+                if self.refresher.subscribed.take().is_some() {
                     self.group.has_joined = false;
                     self.member.subscribe(&[])?;
                 }
                 return Ok(());
             }
         }
-        self.goal.see_stranger(false);
-        let names = names_of(&survey.topics);
-        if self.surveys.subscribed.as_ref() != Some(&names) {
-            if names.is_empty() && matches!(self.crew.source.topics, Topics::Pattern(_)) {
+        self.catch_up.see_stranger(false);
+        let names = names_of(&refresh.topics);
+        if self.refresher.subscribed.as_ref() != Some(&names) {
+            if names.is_empty() && matches!(self.run.source.topics, Topics::Pattern(_)) {
                 self.match_nothing();
             }
-            let connector = &self.crew.connector;
+            let connector = &self.run.connector;
             if connector.table.is_none() {
                 connector
-                    .check_dead_letters_apart(&names, &self.crew.terms.connectors)
+                    .check_dead_letters_apart(&names, &self.run.process.connectors)
                     .map_err(Error::Refused)?;
             }
             self.member.subscribe(&names.iter().map(String::as_str).collect::<Vec<_>>())?;
-            self.surveys.subscribed = Some(names);
+            self.refresher.subscribed = Some(names);
         }
         Ok(())
     }
 
     fn match_nothing(&mut self) {
-        if !self.crew.terms.until_caught_up {
+        if !self.run.process.until_caught_up {
             return warn!("no Kafka topic matches topicPattern yet");
         }
         let cause = "no Kafka topic matches topicPattern. It must match a whole name, and the \
@@ -200,21 +200,21 @@ impl Worker<'_> {
                 self.bridge.handle(Instant::now(), bridge::Event::TopicId(id, *topic_id));
             }
         }
-        let source = &self.crew.source;
+        let source = &self.run.source;
         let missing = match &source.topics {
             Topics::Named(names) => names.iter().find(|name| !ids.contains_key(name)),
             Topics::Pattern(_) => None,
         };
-        // Once a table's stages have ended, an outbox that they never made has nothing to deliver.
-        self.goal.lacks_topics = missing.is_some() && self.crew.connector.table.is_none();
-        let Some(name) = missing else { return self.waits.clear(Concern::MissingTopics) };
-        // A stage creates its outbox, and says for itself what it waits for.
-        if self.crew.connector.table.is_none() {
+        // Once a table's members have ended, an outbox that they never made has nothing to deliver.
+        self.catch_up.lacks_topics = missing.is_some() && self.run.connector.table.is_none();
+        let Some(name) = missing else { return self.waits.clear(Operation::MissingTopics) };
+        // A table creates its outbox, and says for itself what it waits for.
+        if self.run.connector.table.is_none() {
             let servers = source.client.bootstrap_servers();
             let cause = format!("topic {name} does not exist on Kafka at {servers}");
-            self.waits.set(Concern::MissingTopics, cause);
+            self.waits.set(Operation::MissingTopics, cause);
         }
-        self.surveys.hurry();
+        self.refresher.hurry();
     }
 }
 
@@ -222,24 +222,24 @@ fn names_of(topics: &[TopicInfo]) -> Vec<String> {
     topics.iter().map(|topic| topic.name.clone()).collect()
 }
 
-fn survey(check: &GroupCheck<'_>, question: Question) -> Result<Survey, Error> {
-    let (GroupCheck { probe, source, .. }, Question { held, subscribed, is_final, .. }) =
+fn refresh(check: &GroupCheck<'_>, question: Question) -> Result<MetadataRefresh, Error> {
+    let (GroupCheck { consumer, source, .. }, Question { held, subscribed, is_final, .. }) =
         (check, &question);
-    let topics = probe.describe_matching(&source.topics)?;
+    let topics = consumer.describe_matching(&source.topics)?;
     let all: Vec<_> = topics.iter().flat_map(TopicInfo::each_partition).collect();
     let is_checked = question.is_check_due || *subscribed != Some(names_of(&topics));
     let is_whole = *is_final || subscribed.is_none();
     let held: HashSet<_> = held.iter().collect();
     let places: Vec<_> = all.iter().filter(|at| is_whole || held.contains(at)).cloned().collect();
 
-    let mut commits = probe.own_committed(if is_checked { &all } else { &places })?;
+    let mut commits = consumer.own_committed(if is_checked { &all } else { &places })?;
     let objection = is_checked.then(|| check.objection(&all, &commits, subscribed.is_some()));
     let objection = objection.transpose()?;
     if commits.is_empty() && subscribed.is_none() && matches!(objection, Some(None)) {
-        probe.settle_start(source.start, &all)?;
-        commits = probe.own_committed(&all)?;
+        consumer.settle_start(source.start, &all)?;
+        commits = consumer.own_committed(&all)?;
     }
-    let logs = probe.logs(&places)?;
+    let logs = consumer.logs(&places)?;
     let logs = places.into_iter().zip(logs).collect();
-    Ok(Survey { topics, is_whole, is_final: *is_final, logs, commits, objection })
+    Ok(MetadataRefresh { topics, is_whole, is_final: *is_final, logs, commits, objection })
 }

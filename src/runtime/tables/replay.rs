@@ -4,9 +4,9 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use tracing::info;
 
-use super::assignment::Assignment;
+use super::context::TaskContext;
 use super::directory::Directory;
-use super::halt::Halt;
+use super::error::TaskError;
 use super::own_topics::OwnTopics;
 use super::reader::{PartitionReader, own_reader};
 use crate::kafka::Position;
@@ -17,14 +17,14 @@ pub(super) const TRUNCATED: &str = "the state topic has been cut back since it w
 
 /// How far into the state topic a local store goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct StorePosition {
     pub topic_id: u128,
     pub position: Position,
     /// Since 1970. The store has seen every delete from before this time.
     pub complete_at: Duration,
 }
 
-impl Place {
+impl StorePosition {
     pub fn now(topic_id: u128, position: Position) -> Self {
         let complete_at = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         Self { topic_id, position, complete_at }
@@ -69,35 +69,39 @@ impl Place {
 }
 
 /// `end` is the high watermark, from after the task's former owner was fenced.
-pub(super) fn restore(task: &Assignment, directory: &Directory, end: i64) -> Result<Store, Halt> {
-    let Assignment { plan, topics, status, number, .. } = *task;
+pub(super) fn replay_state(
+    task: &TaskContext,
+    directory: &Directory,
+    end: i64,
+) -> Result<Store, TaskError> {
+    let TaskContext { plan, topics, status, number, .. } = *task;
     let mut store = Store::on(Disk::open(&directory.store(), task.budget.block_cache)?);
-    let stored = Place::load(&store).map_err(|error| match error {
-        StoreError::Malformed(malformed) => Halt::Discard(malformed.to_string()),
+    let stored = StorePosition::load(&store).map_err(|error| match error {
+        StoreError::Malformed(malformed) => TaskError::Discard(malformed.to_string()),
         other => other.into(),
     })?;
     if let Some(flaw) = stored.and_then(|place| place.flaw(topics, end)) {
-        return Err(Halt::Discard(flaw.into()));
+        return Err(TaskError::Discard(flaw.into()));
     }
     if end == 0 {
         return Ok(store);
     }
 
-    let place = stored.unwrap_or(Place::now(topics.state.id, 0.into()));
+    let place = stored.unwrap_or(StorePosition::now(topics.state.id, 0.into()));
     let (first, started) = (place.position.offset, Instant::now());
-    let (probe, [at, _]) = (own_reader(plan, task.budget.kafka)?, task.own_partitions());
-    let mut reader = PartitionReader::open(plan, &probe, &at, place.position)?;
+    let (consumer, [at, _]) = (own_reader(plan, task.budget.kafka)?, task.own_partitions());
+    let mut reader = PartitionReader::open(plan, &consumer, &at, place.position)?;
     while !reader.has_reached(end) {
-        status.restoring(number, end - reader.position.offset)?;
+        status.replaying(number, end - reader.cursor.position().offset)?;
         reader.poll(|item| {
             let record = item.record(&at.topic, &[]);
             Ok(store.replay(record.key.unwrap_or_default(), record.value)?)
         })?;
         if reader.is_truncated {
-            return Err(Halt::Discard(TRUNCATED.into()));
+            return Err(TaskError::Discard(TRUNCATED.into()));
         }
         if store.recent_bytes() > task.budget.recent {
-            Place { position: reader.position, ..place }.save(&mut store)?;
+            StorePosition { position: reader.cursor.position(), ..place }.save(&mut store)?;
             status.progressed();
         }
     }
@@ -116,12 +120,14 @@ mod tests {
         let topic = TopicInfo { name: "state".into(), id: 7, partitions: 1 };
         let day = Duration::from_secs(86_400);
         let topics = OwnTopics { state: topic.clone(), outbox: topic, delete_retention: day };
-        let place = Place::now(7, 100.into());
+        let place = StorePosition::now(7, 100.into());
         assert_eq!(place.flaw(&topics, 100), None);
         assert!(place.flaw(&topics, 99).is_some());
-        assert!(Place { topic_id: 8, ..place }.flaw(&topics, 100).is_some());
+        assert!(StorePosition { topic_id: 8, ..place }.flaw(&topics, 100).is_some());
         assert!(
-            Place { complete_at: place.complete_at - day, ..place }.flaw(&topics, 100).is_some()
+            StorePosition { complete_at: place.complete_at - day, ..place }
+                .flaw(&topics, 100)
+                .is_some()
         );
     }
 }

@@ -13,7 +13,7 @@ from harness.servers import PROXIED_LISTENER
 from harness.support import unique
 
 ROW = {"type": "record", "name": "Row", "fields": [{"name": "note", "type": "string"}]}
-OTHER = {"type": "record", "name": "Other", "fields": [{"name": "note", "type": "bytes"}]}
+OTHER = {"type": "record", "name": "Other", "fields": [{"name": "number", "type": "double"}]}
 RECORDS = 600
 
 

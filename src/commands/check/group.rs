@@ -2,9 +2,9 @@
 
 use tokio::runtime::Handle;
 
-use super::{Findings, Level};
+use super::Findings;
 use crate::config::Connector;
-use crate::kafka::{Buffers, Error, StandaloneConsumer, TopicInfo};
+use crate::kafka::{Buffers, Error, Log, StandaloneConsumer, TopicInfo};
 use crate::pulsar::Client;
 use crate::runtime::group_check::{Commits, GroupCheck, Objection, is_ours, taking_over};
 use crate::runtime::tables;
@@ -31,7 +31,7 @@ pub fn check(
             "run this check again once Pulsar answers",
         ),
         None if connector.table.is_some() => check_tables_group(connector, report)?,
-        None => warn_of_takeover(&commits, report),
+        None => warn_of_takeover(consumer, &commits, report)?,
     }
     Ok(())
 }
@@ -44,14 +44,26 @@ fn check_tables_group(connector: &Connector, report: &mut Findings) -> Result<()
     let trial_run = || commits.iter().find_map(|(at, it)| tables::trial_run(connector, at, it));
     match tables::stranger(&consumer, &source.group_id)?.or_else(trial_run) {
         Some(why) => report.error(why),
-        None => warn_of_takeover(&commits, report),
+        None => warn_of_takeover(&consumer, &commits, report)?,
     }
     Ok(())
 }
 
-fn warn_of_takeover(commits: &Commits, report: &mut Findings) {
-    let foreign = commits.iter().filter(|(_, it)| it.offset > 0 && !is_ours(it));
-    if let Some((at, committed)) = foreign.min_by_key(|(at, _)| *at) {
-        report.add(Level::Warning, &taking_over(at, committed), None);
+fn warn_of_takeover(
+    consumer: &StandaloneConsumer,
+    commits: &Commits,
+    report: &mut Findings,
+) -> Result<(), Error> {
+    let mut foreign: Vec<_> =
+        commits.keys().filter(|at| !is_ours(&commits[*at])).cloned().collect();
+    foreign.sort();
+    let mut logs = foreign.iter().zip(consumer.logs(&foreign)?);
+    let skips = |(at, log): &(_, Result<Log, _>)| {
+        log.as_ref().is_ok_and(|it| it.start < commits[*at].offset)
+    };
+    if let Some((at, _)) = logs.find(skips) {
+        let hint = "`kafka2pulsar verify` shows what Pulsar lacks";
+        report.warn(taking_over(at, &commits[at]), hint);
     }
+    Ok(())
 }

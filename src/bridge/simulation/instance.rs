@@ -191,7 +191,14 @@ impl Instance {
                     self.bridge.handle(self.bridge.now, Event::Failed(id, Failure::Closed));
                 }
                 Command::DeduplicationOff(_) => self.saw_deduplication_off = true,
-                Command::Confirmed(..) | Command::AwaitsReceipt(..) | Command::Notify(..) => {}
+                Command::AwaitsReceipt(id, _) => {
+                    let partition =
+                        self.producers[id].link.map(|link| broker.links[link].partition);
+                    if partition == broker.throttled {
+                        self.bridge.handle(self.bridge.now, Event::Throttled(id));
+                    }
+                }
+                Command::Confirmed(..) | Command::Notify(..) => {}
             }
         }
     }

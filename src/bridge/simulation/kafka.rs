@@ -9,7 +9,7 @@ pub struct Record {
     pub key: u32,
     pub lines: usize,
     pub schema: Option<u8>,
-    pub is_chunked: bool,
+    pub is_large: bool,
     pub is_bad: bool,
     /// Only a copy by an instance born since then counts: the group was reset.
     pub due_since: usize,

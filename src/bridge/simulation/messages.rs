@@ -52,7 +52,8 @@ impl Lines {
             first: Stamp { kafka_partition, record: record.number, line: 0, sender_born },
             count: if is_dead_letter { 1 } else { record.lines },
             key: KEYS[(record.key + routing) as usize % KEYS.len()],
-            bytes: if record.is_chunked { PAYLOAD.len() } else { 200 },
+            // Some large ones just fit a frame, which then is larger than any chunk.
+            bytes: if record.is_large { PAYLOAD.len() - record.number % 2 * 110 } else { 200 },
             schema,
             properties: Properties::default(),
         }

@@ -11,7 +11,10 @@ mod plot;
 mod pulsar;
 mod world;
 
+use fastrand::Rng;
+
 use super::rules::{LIFTED, Rule};
+use plot::Plot;
 use world::World;
 
 fn number_from(variable: &str) -> Option<u64> {
@@ -46,6 +49,7 @@ fn every_schedule_keeps_its_promises() {
 
 #[test]
 fn without_any_one_rule_a_promise_breaks() {
+    let mut needless = Vec::new();
     for rule in Rule::ALL {
         // A panic would not show that the audit can see the harm, so none is caught.
         let play = |seed, lifted| {
@@ -53,8 +57,14 @@ fn without_any_one_rule_a_promise_breaks() {
             World::new(seed, false).play()
         };
         let breaks = |seed| play(seed, Some(rule)).err().filter(|_| play(seed, None).is_ok());
-        let broken = (0..50_000).find_map(|seed| breaks(seed).zip(Some(seed)));
-        let (why, seed) = broken.unwrap_or_else(|| panic!("nothing breaks without {rule:?}"));
-        println!("without {rule:?}, at seed {seed}: {why}");
+        let may_need = |seed: &u64| Plot::new(&mut Rng::with_seed(*seed), false).may_need(rule);
+        let mut seeds = (0..).filter(may_need).take(3000).enumerate();
+        match seeds.find_map(|(tries, seed)| Some((tries, seed, breaks(seed)?))) {
+            Some((tries, seed, why)) => {
+                println!("without {rule:?}, seed {seed}, try {tries}: {why}")
+            }
+            None => needless.push(rule),
+        }
     }
+    assert!(needless.is_empty(), "nothing breaks without {needless:?}");
 }

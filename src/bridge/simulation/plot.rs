@@ -5,6 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::messages::MESSAGE_BYTES;
+use crate::bridge::rules::Rule;
 use crate::bridge::{Amount, Limits, Settings};
 use crate::model::{Batching, Guarantee};
 use crate::wire::{Compression, Routing};
@@ -65,7 +66,7 @@ const HARMLESS: [Fault; 14] = [
 pub enum Stuck {
     /// Its next record waits, as for a schema registry.
     Record,
-    /// Its target stores nothing.
+    /// Its target stores nothing, and seems only slow to read, so that no time-out ends the wait.
     Target,
     /// Kafka fails its commits.
     Commits,
@@ -156,6 +157,36 @@ impl Plot {
             short_frames: rng.usize(..3),
             compression_job_bytes: rng.usize(..4) * MESSAGE_BYTES,
             commit_interval: Duration::from_millis(rng.u64(100..2000)),
+        }
+    }
+
+    /// False where lifting `rule` is very unlikely to show, so that the search skips the schedule.
+    pub fn may_need(&self, rule: Rule) -> bool {
+        let has_short_frames = self.settings.batching.is_none_or(|it| it.key_based == Some(true));
+        let pipelines = self.may_read_back && has_short_frames && self.has(Fault::Corrupt);
+        let deduplicates = self.guarantee == Guarantee::EffectivelyOnce;
+        match rule {
+            Rule::CommitBeforePipelining => pipelines && self.has(Fault::Crash),
+            Rule::ReadBackPipelined | Rule::RenewAtHole => pipelines,
+            Rule::ChunkAlone => pipelines && self.has_chunks,
+            Rule::LargerFrameAlone => self.frame_limit < usize::MAX,
+            Rule::RenewOnOtherOffset => self.has(Fault::Reset),
+            Rule::RenewOnOtherTopic => self.has(Fault::Recreate),
+            Rule::RenewOnOtherFingerprint => self.has(Fault::ChangeRouting),
+            Rule::RenewOnEpochInLane | Rule::CommitBeforeNewEpoch => self.has(Fault::Truncate),
+            Rule::KeepCountUntilPastLanes | Rule::RecountBeforeShrinking => {
+                self.has(Fault::AddPulsarPartition)
+            }
+            Rule::ProveSkippedRecords => deduplicates && self.has(Fault::Unload),
+            Rule::BarrierBetweenSides => deduplicates && self.badness_changes,
+            Rule::EarlyChunksKeepLastId => {
+                deduplicates && self.has_chunks && self.has(Fault::Unload)
+            }
+            Rule::CommitBeforeSending => self.guarantee == Guarantee::AtMostOnce,
+            Rule::ParkWaitingRecords | Rule::PauseLongWait => self.stuck.is_some(),
+            Rule::ShareBudget => self.stuck == Some(Stuck::Target),
+            Rule::CommitFailsAlone => self.stuck == Some(Stuck::Commits),
+            _ => self.stuck.is_none(),
         }
     }
 

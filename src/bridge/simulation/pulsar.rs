@@ -89,6 +89,8 @@ pub struct Broker {
     pub links: Vec<Link>,
     pub deduplicates: bool,
     pub frame_limit: usize,
+    /// The partition that stores nothing for now.
+    pub throttled: Option<usize>,
 }
 
 impl Partition {

@@ -69,6 +69,7 @@ impl World {
             links: Vec::new(),
             deduplicates: plot.deduplicates,
             frame_limit: plot.frame_limit,
+            throttled: (plot.stuck == Some(Stuck::Target)).then_some(SECOND_TARGET),
         };
         let now = Instant::now();
         Self {
@@ -115,6 +116,7 @@ impl World {
                 continue;
             }
             self.is_stuck &= !self.is_delivered(0);
+            self.broker.throttled.take_if(|_| !self.is_stuck);
             if self.is_finished() {
                 if lacks_deduplication {
                     return Err("nobody noticed that deduplication is off".into());
@@ -155,7 +157,7 @@ impl World {
             key: rng.u32(..12),
             lines: if plot.settings.splits_records { rng.usize(1..4) } else { 1 },
             schema: plot.has_schemas.then(|| rng.u8(..2)),
-            is_chunked: plot.has_chunks && rng.u8(..6) == 0,
+            is_large: plot.has_chunks && rng.u8(..4) == 0,
             is_bad: plot.has_bad_records && rng.u8(..4) == 0,
             due_since: 0,
         });
@@ -190,7 +192,7 @@ impl World {
                 }
             }
             Step::Persist => match rng.usize(..broker.partitions.len()) {
-                SECOND_TARGET if stuck == Some(Stuck::Target) => {}
+                partition if broker.throttled == Some(partition) => {}
                 partition => broker.persist(partition),
             },
             Step::Group => self.serve_group(who),

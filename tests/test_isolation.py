@@ -150,3 +150,20 @@ def test_pause_holds_a_table_at_a_bad_record_and_counts_it_once(bridge, kafka, p
     assert [it.payload for it in pulsar.wait_for(target, 1)] == [b"1"]
     assert (process.ready, process.metric("kafka2pulsar_bad_records_total")) == (False, 1)
     assert process.stop() == 0
+
+
+def test_a_refused_first_schema_pauses_no_other_partition(bridge, kafka, pulsar, registry):
+    topic, target = kafka.topic(2), pulsar.topic(3, namespace=pulsar.namespace())
+    configs = {
+        "valueDeserializationClass": "avro",
+        "consumerConfigProperties": {"schema.registry.url": registry.url},
+    }
+    connector = bridge.connector(topic, target, configs=configs, errors={"policy": "pause"})
+    good, refused = (rows(registry.register(it), 50) for it in (ROW, OTHER))
+    kafka.produce(topic, [{"partition": 1, "value": good[0]}])
+    bridge.catch_up(connector)
+    for partition, values in enumerate((refused, good)):
+        kafka.produce(topic, [{"partition": partition, "value": it} for it in values])
+
+    assert "refuses" in bridge.catch_up(connector, code=1).stderr
+    assert kafka.committed(connector.group, topic) == [0, 51]

@@ -90,12 +90,19 @@ impl Worker<'_> {
     }
 
     /// The target has refused the schema that a producer was to open with.
-    pub(super) fn pause_at_schema(&mut self, target: TargetId, refusal: &CopyError) {
+    pub(super) fn pause_at_schema(
+        &mut self,
+        target: TargetId,
+        schema: Option<Arc<Schema>>,
+        refusal: &CopyError,
+    ) {
         // With the topic's own schema, only the records that need the refused one will wait.
-        if self.learns_schemas() && self.targets[target.0].opening_schema.take().is_some() {
+        if let Some(schema) = schema.filter(|_| self.learns_schemas()) {
+            self.targets[target.0].opening_schema.take_if(|it| Arc::ptr_eq(it, &schema));
             return;
         }
-        for id in self.inputs.writing(target).collect::<Vec<_>>() {
+        let waiting = self.inputs.writing(target).filter(|id| !self.bridge.is_running(*id));
+        for id in waiting.collect::<Vec<_>>() {
             let input = &mut self.inputs.by_id[id];
             input.held.get_or_insert(Held { retry_at: Instant::now(), pauses: 0 });
             self.run.pause(&input.at, Some(format!("paused at {}: {refusal}", input.at)));

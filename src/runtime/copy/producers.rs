@@ -110,7 +110,7 @@ impl Worker<'_> {
         let mut error = CopyError::pulsar(&refusal, &target.topic, schema.as_deref());
         if refusal.is_about_schema() && matches!(self.run.connector.errors, ErrorPolicy::Pause) {
             error.class = ErrorClass::Retry;
-            self.pause_at_schema(target_id, &error);
+            self.pause_at_schema(target_id, schema, &error);
         }
         self.on_error(Operation::Producers(target_id), error);
         self.tell(bridge::Event::Failed(id, Failure::Closed));
@@ -126,17 +126,19 @@ impl Worker<'_> {
             Reply::Stored(sequence_id) => self.tell(receipt(Receipt::Stored(sequence_id))),
             Reply::Duplicate(sequence_id) => self.tell(receipt(Receipt::Duplicate(sequence_id))),
             Reply::Refused(error) if error.is_about_size() => {
-                self.lose(id, Failure::TooLarge, error)
+                self.lose_producer(id, Failure::TooLarge, error)
             }
             // After a failed write the broker fences the topic, and stores nothing behind it.
             Reply::Refused(error) if error.code() != Some(ServerError::PersistenceError) => {
-                self.lose(id, Failure::Refused, error);
+                self.lose_producer(id, Failure::Refused, error);
             }
-            Reply::Refused(error) | Reply::Closed(error) => self.lose(id, Failure::Closed, error),
+            Reply::Refused(error) | Reply::Closed(error) => {
+                self.lose_producer(id, Failure::Closed, error)
+            }
         }
     }
 
-    fn lose(&mut self, id: ProducerId, failure: Failure, error: pulsar::Error) {
+    fn lose_producer(&mut self, id: ProducerId, failure: Failure, error: pulsar::Error) {
         let Some(&(target_id, _)) = self.producers.open.get(id) else { return };
         let target = &mut self.targets[target_id.0];
         if failure != Failure::TooLarge {
@@ -235,7 +237,7 @@ impl Worker<'_> {
         let Some((target, producer)) = self.producers.open.get(id) else { return };
         let cause = unconfirmed(producer.broker(), &self.targets[target.0].topic);
         producer.abort_connection();
-        self.lose(id, Failure::Closed, pulsar::Error::Unreachable(cause));
+        self.lose_producer(id, Failure::Closed, pulsar::Error::Unreachable(cause));
     }
 }
 

@@ -90,9 +90,9 @@ impl StandaloneConsumer {
         })
     }
 
-    /// For a request to the coordinator of any group. A client that has given one up must go.
+    /// For a request to the coordinator of any group. A client whose request failed must go.
     /// librdkafka keeps the request, and frees it twice if the coordinator comes back after its
-    /// time-out. It also waits for good for a coordinator that has left the cluster.
+    /// time-out. It also goes on asking a coordinator that has moved or left the cluster.
     fn ask_coordinator<T>(
         &self,
         action: &str,
@@ -102,7 +102,7 @@ impl StandaloneConsumer {
         let new = || Self::new(&self.client.settings, &self.client.group_id, Buffers::within(0));
         let asker = idle.map_or_else(|| new().map(Box::new), Ok)?;
         let answer = asker.ask(action, || ask(&asker.client));
-        if answer.as_ref().err().and_then(Error::code) != Some(ErrorCode::OperationTimedOut) {
+        if !answer.as_ref().is_err_and(Error::is_retriable) {
             *self.for_coordinators.lock() = Some(asker);
         }
         answer

@@ -27,6 +27,8 @@ mod rules;
 #[cfg(test)]
 mod simulation;
 mod target;
+#[cfg(test)]
+mod tests;
 mod timers;
 mod window;
 

@@ -63,6 +63,8 @@ pub(super) struct Lane {
     pub last_sequence_id: u64,
     /// Whether the broker has stored a frame under the present name, and so owes a last sequence id.
     pub has_stored: bool,
+    /// How often in a row a producer was told less than [`Self::done`].
+    pub stale_openings: u8,
     /// Ids that need no sending, because they were seen in the target.
     pub read_back: ReadBack,
     /// The last sequence id may hide a hole, so only [`Self::read_back`] counts.

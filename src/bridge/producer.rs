@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 use super::partition::Phase;
 use super::target::Proof;
 use super::{
-    Amount, Bridge, Command, Notice, PartitionId, ProducerId, ProducerName, ReadBack, TargetId,
+    Amount, Bridge, Command, Failure, Notice, PartitionId, ProducerId, ProducerName, ReadBack,
+    TargetId,
 };
 use crate::model::{Backoff, Guarantee, Schema};
 use crate::wire::frame::{Envelope, Frame};
@@ -17,6 +18,9 @@ use crate::wire::{Batch, SchemaVersion};
 
 /// Short, because a topic that has moved is served again at once.
 const REOPENING: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(1600));
+
+/// A few seconds in all. After that the broker is taken to have forgotten.
+const MOST_STALE_OPENINGS: u8 = 6;
 
 /// What the broker has told a new producer.
 #[derive(Debug)]
@@ -223,6 +227,15 @@ impl Bridge {
             return self.partition_ids().into_iter().for_each(|partition| self.step(partition));
         };
         let lane = &mut self.partitions[partition].lanes[lane_index];
+        // A broker may serve a topic before it has recovered its last sequence ids. It would then
+        // store again a frame whose receipt was lost.
+        let is_stale = lane.has_stored && last_id < Some(lane.done);
+        let is_proved = self.targets[target.0].deduplication == Proof::Found;
+        if is_stale && is_proved && lane.stale_openings < MOST_STALE_OPENINGS {
+            lane.stale_openings += 1;
+            return self.fail(id, Failure::Closed);
+        }
+        lane.stale_openings = 0;
         (lane.last_sequence_id, lane.may_hide_hole) = (last_id.unwrap_or(0), read_back.is_some());
         lane.read_back.merge(read_back.unwrap_or_default());
         let was_forgotten = last_id.is_none() && std::mem::take(&mut lane.has_stored);

@@ -169,7 +169,8 @@ impl Bridge {
         let target = &mut self.targets[target_id.0];
         target.failures += 1;
         // A refusal can only be about a lone frame, which even `ATMOST_ONCE` may then send again.
-        let refused = producer.in_flight.pop_front_if(|_| is_lone && failure != Failure::Closed);
+        let is_refusal = is_lone && failure != Failure::Closed;
+        let refused = is_refusal.then(|| producer.in_flight.pop_front()).flatten();
         match &refused {
             Some((frame, _)) if failure == Failure::TooLarge => {
                 let room = frame.size.saturating_sub(1 + producer.identity.name.len());

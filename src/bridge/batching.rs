@@ -298,7 +298,7 @@ impl Bridge {
         Some(producer.filling.began? + batching.unwrap_or_default().max_delay)
     }
 
-    /// A receipt has come, which a batch that is old enough may have been waiting for.
+    /// A receipt or a commit has come, which a batch that is old enough may have been waiting for.
     pub(super) fn seal_if_waiting(&mut self, id: ProducerId) {
         let Some(producer) = self.producers.get(id).filter(|it| it.is_batch_waiting) else {
             return;

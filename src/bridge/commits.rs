@@ -167,6 +167,7 @@ impl Bridge {
         let waiting = self.producers.iter().filter(|(_, producer)| !producer.queued.is_empty());
         for producer in waiting.map(|(id, _)| id).collect::<Vec<_>>() {
             self.send_queued(producer);
+            self.seal_if_waiting(producer);
         }
     }
 }

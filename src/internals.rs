@@ -10,8 +10,7 @@ pub mod fuzz {
     pub use crate::convert::format::fuzz_protobuf as protobuf_schema;
     use crate::convert::format::{Format, Formats, Side, framing, json};
     use crate::convert::message::{Converter, kafka_headers, property};
-    use crate::model::{Header, Record};
-    use crate::model::{HeaderForm, Metadata};
+    use crate::model::{Header, HeaderForm, Messages, Metadata, Record};
     use crate::security::Jaas;
     pub use crate::wire::frame::fuzz as pulsar_frame;
 
@@ -66,7 +65,7 @@ pub mod fuzz {
         let metadata =
             Metadata { topic: true, headers: Some(HeaderForm::List), ..Metadata::default() };
         let formats = Formats::new(Format::String, Format::Bytes);
-        let mut converter = Converter::new(&formats, metadata, None, topic, std::thread::current());
+        let mut converter = Converter::new(&formats, metadata, None, topic);
         let mut messages = converter.convert(&record).expect("headers never make a record bad");
         let back = kafka_headers(messages.get(0).properties.iter()).expect("we wrote this list");
         let back = back.iter().map(|it| (it.name.as_str().into(), it.value.as_deref()));

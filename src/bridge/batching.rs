@@ -5,36 +5,8 @@ use std::time::Instant;
 
 use super::records::Slot;
 use super::{Amount, Bridge, Command, Output, PartitionId, ProducerId, TargetId};
-use crate::model::{Batching, Message, Schema};
+use crate::model::{Batching, Message, Messages, Schema};
 use crate::wire::{Batch, Single};
-
-/// The messages that one Kafka record gives.
-pub trait Messages {
-    fn count(&self) -> usize;
-    fn message(&mut self, index: usize) -> Message<'_>;
-}
-
-impl Messages for Message<'_> {
-    fn count(&self) -> usize {
-        1
-    }
-
-    fn message(&mut self, _: usize) -> Message<'_> {
-        *self
-    }
-}
-
-impl Messages for crate::convert::message::Messages<'_> {
-    #[inline]
-    fn count(&self) -> usize {
-        self.len()
-    }
-
-    #[inline(always)]
-    fn message(&mut self, index: usize) -> Message<'_> {
-        self.get(index)
-    }
-}
 
 /// Why a record was not taken whole. After the first three, it goes on where it stopped.
 #[derive(Debug)]
@@ -66,19 +38,19 @@ impl Bridge {
         let (target, first) = (partition.assignment.target_of(output), partition.messages_taken);
         // A record goes whole or not at all, so sizes are checked before its first message is taken.
         if first == 0 {
-            for index in 0..messages.count() {
-                self.check(target, &messages.message(index))?;
+            for index in 0..messages.len() {
+                self.check(target, &messages.get(index))?;
             }
         }
         if !self.turn_to(id, output) || output == Output::DeadLetters && self.is_full(target) {
             return Err(Refusal::Wait);
         }
-        for index in first..messages.count() {
+        for index in first..messages.len() {
             self.partitions[id].messages_taken = index;
             if index > first && self.is_full(target) {
                 return Err(Refusal::Full);
             }
-            self.add(id, &messages.message(index), index)?;
+            self.add(id, &messages.get(index), index)?;
         }
         Ok(())
     }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use slotmap::SecondaryMap;
 
 use super::partition::{Partition, Phase};
-use super::rules::Rule;
 use super::{Bridge, Checkpoint, Command, PartitionId};
+use crate::model::rules::Rule;
 
 /// Under the consumer protocol, an offset expires from its last commit even while it has an owner.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(20);

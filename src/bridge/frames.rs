@@ -2,10 +2,10 @@
 
 use super::framer::Frames;
 use super::producer::{Contents, Producer, Sent};
-use super::rules::Rule;
 use super::target::Proof;
 use super::{Amount, Bridge, Command, Notice, PartitionId, ProducerId, TargetId};
 use crate::model::Guarantee;
+use crate::model::rules::Rule;
 
 /// The broker's acknowledgement of the frame with this lowest id.
 #[derive(Clone, Copy, Debug)]

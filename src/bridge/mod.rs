@@ -23,7 +23,6 @@ mod producer;
 mod protocol;
 mod queue;
 mod records;
-mod rules;
 #[cfg(test)]
 mod simulation;
 mod target;
@@ -37,7 +36,7 @@ use std::time::{Duration, Instant};
 
 use slotmap::SlotMap;
 
-pub use batching::{Messages, Refusal};
+pub use batching::Refusal;
 pub use checkpoint::{Checkpoint, Generation, LaterFormat};
 pub use destination::Destination;
 pub use framer::CompressionJob;

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::rules::Rule;
 use super::target::Proof;
 use super::{
     Bridge, Checkpoint, Command, Notice, Output, PartitionId, ProducerId, ReadBack, Settings,
     TargetId, TargetTraits,
 };
 use crate::model::Guarantee;
+use crate::model::rules::Rule;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Assignment {

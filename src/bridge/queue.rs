@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use slotmap::SecondaryMap;
 
-use super::rules::Rule;
 use super::{Bridge, Command, PartitionId};
+use crate::model::rules::Rule;
 
 const LONGEST_PARKING: Duration = Duration::from_millis(250);
 

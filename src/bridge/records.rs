@@ -3,10 +3,10 @@
 
 use super::partition::{Partition, Phase};
 use super::producer::Span;
-use super::rules::Rule;
 use super::target::Proof;
 use super::{Bridge, Command, Notice, PartitionId, ProducerId, Refusal};
 use crate::model::Key;
+use crate::model::rules::Rule;
 
 const INDEX_BITS: u32 = 22;
 pub const MAX_MESSAGES_A_RECORD: usize = 1 << INDEX_BITS;

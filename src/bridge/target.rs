@@ -5,8 +5,8 @@ use std::ops::{AddAssign, SubAssign};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::rules::Rule;
 use super::{Bridge, PartitionId, ProducerId, TargetId};
+use crate::model::rules::Rule;
 use crate::model::{Batching, Guarantee, Schema};
 use crate::wire::{Compression, Routing, SchemaVersion};
 

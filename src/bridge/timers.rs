@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::rules::Rule;
 use super::{Bridge, Command, ProducerId};
+use crate::model::rules::Rule;
 
 /// How often deadlines are looked at, but for the age of batches.
 const SCAN_INTERVAL: Duration = Duration::from_millis(100);

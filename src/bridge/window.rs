@@ -8,8 +8,8 @@
 use std::ops::RangeInclusive;
 
 use super::producer::Producer;
-use super::rules::Rule;
 use super::{Bridge, Checkpoint, PartitionId, ProducerId};
+use crate::model::rules::Rule;
 
 /// The sequence ids of the frames that were read back from Pulsar.
 #[derive(Clone, Debug, Default)]

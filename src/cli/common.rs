@@ -1,13 +1,14 @@
 //! The flags of every command, and the loading of connectors under them.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use clap::{Args, ValueEnum};
+use clap::Args;
+use rayon::ThreadPoolBuilder;
+use rayon::prelude::*;
 
 use super::Failure;
 use crate::config::{Connector, FlagValue, Loaded, Loader, Override};
-use crate::observe::logs;
+use crate::observe::logs::{self, LogFormat};
 use crate::observe::stderr::{self, Queued};
 
 #[derive(Args)]
@@ -39,13 +40,6 @@ pub struct Common {
     log_format: LogFormat,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    #[value(alias = "plain")]
-    Text,
-    Json,
-}
-
 pub fn text_flag(
     flag: &'static str,
     path: &'static str,
@@ -58,10 +52,7 @@ impl Common {
     /// A service must outlive a reader of its log that stalls. Other commands wait, and lose no
     /// line.
     pub(super) fn start_logs(&self, is_service: bool) -> Result<Option<Queued>, Failure> {
-        let format = match self.log_format {
-            LogFormat::Text => logs::LogFormat::Plain,
-            LogFormat::Json => logs::LogFormat::Json,
-        };
+        let format = self.log_format;
         logs::init(format, &self.log_level)
             .map_err(|cause| Failure::Usage(Some(format!("--log-level: {cause}"))))?;
         Ok(is_service.then(|| logs::never_block(format)).transpose()?)
@@ -113,23 +104,10 @@ impl Common {
 /// `ask` of each item, in order. Several wait on their servers at once.
 pub fn side_by_side<'a, I: Sync, O: Send>(
     items: &'a [I],
-    ask: impl Fn(&'a I) -> O + Sync,
+    ask: impl Fn(&'a I) -> O + Send + Sync,
 ) -> Vec<O> {
-    const AT_ONCE: usize = 16;
-    let next = AtomicUsize::new(0);
-    let answers = parking_lot::Mutex::new(Vec::new());
-    std::thread::scope(|scope| {
-        for _ in 0..AT_ONCE.min(items.len()) {
-            scope.spawn(|| {
-                let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-                for index in indexes.take_while(|index| *index < items.len()) {
-                    let answer = ask(&items[index]);
-                    answers.lock().push((index, answer));
-                }
-            });
-        }
-    });
-    let mut answers = answers.into_inner();
-    answers.sort_by_key(|(index, _)| *index);
-    answers.into_iter().map(|(_, answer)| answer).collect()
+    match ThreadPoolBuilder::new().num_threads(items.len().clamp(1, 16)).build() {
+        Ok(pool) => pool.install(|| items.par_iter().with_max_len(1).map(&ask).collect()),
+        Err(_) => items.iter().map(ask).collect(),
+    }
 }

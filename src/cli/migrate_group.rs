@@ -12,39 +12,13 @@ use crate::commands::group::{self, GroupReport, PartitionReport, Request};
 pub struct MigrateGroup {
     /// The file of the connector that copies the group's topics
     file: PathBuf,
-    /// The Kafka group whose consumers have been stopped
-    #[arg(long)]
-    group: String,
-    /// The Pulsar subscription that they will use
-    #[arg(long)]
-    subscription: String,
-    /// Move the subscription if it exists, forgetting what it has acknowledged
-    #[arg(long, alias = "force")]
-    move_existing: bool,
-    /// Go on though Pulsar lacks records that the group has not read
-    #[arg(long)]
-    allow_missing: bool,
-    /// A topic of the group that another file copies, or that stays in Kafka. May be repeated
-    #[arg(long, value_name = "KAFKA_TOPIC")]
-    ignore_topic: Vec<String>,
-    /// Find the place without creating or moving the subscription
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    request: Request,
 }
 
 impl MigrateGroup {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let Self { file, group, subscription, move_existing, allow_missing, ignore_topic, dry_run } =
-            self;
-        let request = Request {
-            group,
-            subscription,
-            move_existing,
-            allow_missing,
-            ignored_topics: ignore_topic,
-            dry_run,
-        };
-        let report = group::migrate(&common.connector(&file)?, &request)?;
+        let report = group::migrate(&common.connector(&self.file)?, &self.request)?;
         if common.json { output::json(&report) } else { print(&report) }?;
         if report.uncovered_topics.is_empty() {
             return Ok(());

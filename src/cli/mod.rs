@@ -19,9 +19,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::common::Common;
 use crate::commands;
-use crate::model::text::printable;
-use crate::observe::{logs, stderr};
-use crate::security::redact;
+use crate::observe::logs;
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
@@ -115,7 +113,7 @@ fn end(result: Result<(), Failure>) -> ExitCode {
         Err(Failure::Usage(cause)) => (2, cause),
     };
     if let Some(cause) = cause {
-        stderr::write(format!("error: {}\n", printable(&redact(&cause))));
+        output::error(&cause);
     }
     ExitCode::from(code)
 }

@@ -61,17 +61,8 @@ fn print_topics(all: &[&status::Status]) -> Result<(), Failure> {
             let behind = topic.iter().filter(|it| it.lag != Some(0)).count();
             let [members, partitions, behind] =
                 [status.members, topic.len(), behind].map(|it| it.to_string());
-            rows.push((
-                lag,
-                [
-                    status.name.clone(),
-                    topic[0].topic.clone(),
-                    members,
-                    partitions,
-                    behind,
-                    output::or_dash(lag),
-                ],
-            ));
+            let (name, topic) = (status.name.clone(), topic[0].topic.clone());
+            rows.push((lag, [name, topic, members, partitions, behind, output::or_dash(lag)]));
         }
     }
     rows.sort_by_key(|(lag, _)| lag.map(|lag| -lag));

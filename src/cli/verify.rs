@@ -17,12 +17,8 @@ pub struct Verify {
     /// Connectors' files, or directories of them
     #[arg(required = true, value_name = "FILE|DIR")]
     paths: Vec<PathBuf>,
-    /// Also fail on dead letters, skipped records, and those before a start at `latest`
-    #[arg(long)]
-    strict: bool,
-    /// Do not count as missing the records that are older than all that Pulsar holds
-    #[arg(long)]
-    allow_expired: bool,
+    #[command(flatten)]
+    request: Request,
 }
 
 #[derive(Serialize)]
@@ -37,16 +33,13 @@ impl Verify {
         let connectors = common.connectors(&self.paths)?;
         connectors.iter().try_for_each(verify::check_applies)?;
         let (mut outcomes, outages) = (Vec::new(), Outages::default());
-        let request = Request { strict: self.strict, allow_expired: self.allow_expired };
+        let request = self.request;
         for connector in &connectors {
             let outcome = outages.unless_known(connector, || verify::verify(connector, request));
             let outcome = outcome.map(Outcome::Verified).unwrap_or_else(|error| {
                 output::error(&format!("{}: {error}", connector.name));
-                Outcome::Failed {
-                    name: connector.name.clone(),
-                    ok: false,
-                    error: error.to_string(),
-                }
+                let (name, error) = (connector.name.clone(), error.to_string());
+                Outcome::Failed { name, ok: false, error }
             });
             if let Outcome::Verified(report) = &outcome {
                 if !common.json {

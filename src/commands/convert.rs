@@ -5,16 +5,16 @@ use std::time::{Duration, Instant};
 
 use super::Result;
 use super::servers::Servers;
-use crate::config::{Connector, ErrorPolicy};
-use crate::convert::message::{ConvertError, Converter, Messages};
-use crate::model::{BadRecord, Message, Record};
+use crate::config::Connector;
+use crate::convert::message::{ConvertError, Converted, Converter};
+use crate::model::{BadRecord, ErrorPolicy, Message, Record};
 use crate::registry::Registry;
 
 const REGISTRY_TIMEOUT: Duration = Duration::from_secs(30);
 /// More than a frame adds to a message.
 const FRAME_BYTES: usize = 1024;
 
-pub type UnlessBad<T> = std::result::Result<T, BadRecord>;
+pub type UnlessBad<T> = Result<T, BadRecord>;
 
 pub struct Converters<'a> {
     connector: &'a Connector,
@@ -29,11 +29,8 @@ impl<'a> Converters<'a> {
 
     pub fn of(&mut self, topic: &str) -> &mut Converter {
         if !self.by_topic.contains_key(topic) {
-            let Connector { formats, metadata, .. } = self.connector;
-            let (registry, wake) =
-                (self.registry.as_ref().map(Registry::lookups), std::thread::current());
             self.by_topic
-                .insert(topic.into(), Converter::new(formats, *metadata, registry, topic, wake));
+                .insert(topic.into(), self.connector.converter(self.registry.as_ref(), topic));
         }
         self.by_topic.get_mut(topic).expect("just inserted")
     }
@@ -42,7 +39,7 @@ impl<'a> Converters<'a> {
     pub fn convert<T>(
         &mut self,
         record: &Record,
-        mut take: impl FnMut(Messages) -> T,
+        mut take: impl FnMut(Converted) -> T,
     ) -> Result<UnlessBad<T>> {
         let converter = self.of(record.topic);
         settled(|| converter.convert(record).map(&mut take))
@@ -72,9 +69,7 @@ impl SizeLimit {
 }
 
 /// Repeats `attempt` until the registry has answered.
-pub fn settled<T>(
-    mut attempt: impl FnMut() -> std::result::Result<T, ConvertError>,
-) -> Result<UnlessBad<T>> {
+pub fn settled<T>(mut attempt: impl FnMut() -> Result<T, ConvertError>) -> Result<UnlessBad<T>> {
     let mut since = None;
     loop {
         match attempt() {

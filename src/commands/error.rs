@@ -1,11 +1,10 @@
 //! Why a step was not done.
 
-use crate::kafka;
-use crate::pulsar;
+use crate::model::RunError;
 use crate::security::redact;
-use crate::wire;
+use crate::{kafka, pulsar, wire};
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -22,6 +21,12 @@ pub enum Error {
 impl From<String> for Error {
     fn from(cause: String) -> Self {
         Self::Failed(cause)
+    }
+}
+
+impl From<RunError> for Error {
+    fn from(error: RunError) -> Self {
+        Self::Failed(error.text)
     }
 }
 

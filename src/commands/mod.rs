@@ -15,9 +15,11 @@ mod place;
 pub mod preview;
 pub mod restore;
 mod servers;
+mod state;
 pub mod status;
 pub mod verify;
 
 pub use error::{Error, Result};
 pub use outages::Outages;
-pub use place::{Place, parse_time};
+pub use place::Place;
+use place::parse_time;

@@ -3,20 +3,33 @@
 use serde::Serialize;
 
 use super::kafka::Kafka;
-use super::{Error, Place, Result};
+use super::{Error, Place, Result, state};
 use crate::bridge::{Checkpoint, Destination};
 use crate::config::{Connector, Source};
-use crate::kafka::{Buffers, Committed, Partition, StandaloneConsumer, TopicPartition};
-use crate::runtime::tables;
-use crate::table::TableSettings;
+use crate::kafka::Partition;
+use crate::model::{Committed, TopicPartition};
+use crate::runtime::group_check::trial_run;
+use crate::runtime::tables::own_reader;
 
 const STOP_FIRST: &str = "Stop the connector first";
 
+#[derive(clap::Args)]
 pub struct Request {
+    /// earliest, latest, an offset, a time such as 2026-03-01T09:30:00Z or "15m ago", or committed
+    /// to go on with a new target
+    #[arg(long, value_name = "PLACE")]
     pub to: Place,
+    /// Move only this Kafka topic
+    #[arg(long)]
     pub topic: Option<String>,
+    /// Move only this partition
+    #[arg(long, value_name = "N")]
     pub partition: Option<i32>,
+    /// Show the move without making it
+    #[arg(long)]
     pub dry_run: bool,
+    /// Start a changelog or join afresh even if undelivered output or rows are lost
+    #[arg(long)]
     pub discard_state: bool,
 }
 
@@ -42,7 +55,7 @@ pub fn set(connector: &Connector, request: &Request) -> Result<OffsetsReport> {
     let is_afresh =
         request.to == Place::Earliest && request.topic.is_none() && request.partition.is_none();
     let clears_state = connector.table.is_some() && is_afresh;
-    let keeps_rows = connector.table.as_ref().is_some_and(TableSettings::keeps_rows);
+    let keeps_rows = connector.table.as_ref().is_some_and(|plan| plan.settings.keeps_rows());
     if keeps_rows && !is_afresh && request.to != Place::Committed {
         return Err(Error::Usage(
             "a changelog or join keeps state that matches its position, so it can only start \
@@ -71,16 +84,13 @@ pub fn set(connector: &Connector, request: &Request) -> Result<OffsetsReport> {
         );
     }
     let offsets = kafka.locate(&partitions, request.to)?;
-    let bridge_source = match connector.table {
-        Some(_) => tables::bridge_source(connector),
-        None => connector.source.clone(),
-    };
+    let bridge_source = connector.copied();
     if connector.table.is_some() {
         kafka.refuse_members(&bridge_source.group_id, STOP_FIRST)?;
     }
-    if clears_state
-        && !request.discard_state
-        && let Some(loss) = tables::reset_would_lose(connector)?
+    let cleared = connector.table.as_ref().filter(|_| clears_state);
+    if let Some(plan) = cleared.filter(|_| !request.discard_state)
+        && let Some(loss) = state::loss_by_deleting(plan, &own_reader(&kafka.consumer, 8 << 20)?)?
     {
         return Err(format!("{loss}. To start afresh all the same, add --discard-state").into());
     }
@@ -89,15 +99,15 @@ pub fn set(connector: &Connector, request: &Request) -> Result<OffsetsReport> {
         Place::Committed if connector.table.is_some() => {
             go_on(&bridge_source, &kafka.outbox()?, |_, _| true)?;
             let is_a_copys = |at: &_, stored: Option<&_>| {
-                stored.is_some_and(|it| tables::trial_run(connector, at, it).is_some())
+                stored.is_some_and(|it| trial_run(connector, at, it).is_some())
             };
             go_on(&connector.source, &partitions, is_a_copys)?;
         }
         Place::Committed => go_on(&bridge_source, &partitions, |_, _| true)?,
         _ => {
-            if clears_state {
+            if let Some(plan) = cleared {
                 // In this order, a failure between the two leaves a connector that refuses to start.
-                tables::reset(connector)?;
+                state::delete(plan, &kafka.consumer)?;
             }
             let commits = partitions.iter().map(|it| it.at.clone()).zip(offsets.iter().copied());
             kafka.commit(&commits.collect::<Vec<_>>())?;
@@ -125,7 +135,7 @@ fn go_on(
     partitions: &[Partition],
     applies: impl Fn(&TopicPartition, Option<&Committed>) -> bool,
 ) -> Result<()> {
-    let consumer = StandaloneConsumer::new(&source.client, &source.group_id, Buffers::within(0))?;
+    let consumer = source.consumer(0)?;
     let stored = consumer.committed(&source.group_id)?;
     let freed = |it: &Partition| {
         let checkpoint = stored.get(&it.at).and_then(|it| Checkpoint::parse(&it.metadata).ok()?);

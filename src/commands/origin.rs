@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use super::{Error, Result};
 use crate::config::Connector;
 use crate::convert::message::property;
-use crate::kafka::TopicPartition;
-use crate::model::{Properties, Topics};
+use crate::model::{Properties, TopicPartition, Topics};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Origin<'a> {

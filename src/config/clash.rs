@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use super::Connector;
 use super::overlap::{TooComplex, common_names};
 use super::problem::{Place, Problem};
-use super::{Connector, ErrorPolicy, TopicTemplate};
-use crate::model::{TopicName, Topics};
+use crate::model::{ErrorPolicy, TopicName, TopicTemplate, Topics};
 use crate::security::is_loopback;
 
 /// A problem for each connector that cannot run beside an earlier one.

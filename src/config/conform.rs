@@ -2,7 +2,7 @@
 //! [`super::keys`]: loose spellings are made strict, and each mistake is reported and left out, so
 //! that one pass finds them all.
 
-use serde_yaml::{Mapping, Value as Yaml};
+use serde_json::{Map, Value as Json, json};
 
 use super::problem::{folded, nearest};
 use super::report::ProblemReport;
@@ -11,7 +11,7 @@ use super::tree::{Node, Value, shown_key};
 use super::units::parse_whole;
 use super::variables::{Environment, substitute, substitute_verbatim};
 
-pub fn conform(document: &Node, environment: Environment, report: &mut ProblemReport) -> Yaml {
+pub fn conform(document: &Node, environment: Environment, report: &mut ProblemReport) -> Json {
     Conformer { environment, report }.section(document.entries(), &FILE, "")
 }
 
@@ -21,7 +21,7 @@ struct Conformer<'a, 'r> {
 }
 
 impl Conformer<'_, '_> {
-    fn value(&mut self, node: &Node, shape: &Shape, path: &str) -> Option<Yaml> {
+    fn value(&mut self, node: &Node, shape: &Shape, path: &str) -> Option<Json> {
         let result = match (&node.value, shape) {
             (Value::Null, _) | (_, Shape::Ignored | Shape::OpenMap) => return None,
             _ if node.is_unset() => return None,
@@ -48,16 +48,15 @@ impl Conformer<'_, '_> {
             (Value::Map(entries), Shape::Section { .. }) => Ok(self.section(entries, shape, path)),
             (Value::Map(entries), Shape::Properties) => Ok(self.properties(entries, path)),
             (Value::Map(entries), Shape::TextOrMap) => {
-                let json = serde_json::to_string(&self.properties(entries, path));
-                json.map(Yaml::from).map_err(|error| error.to_string())
+                Ok(self.properties(entries, path).to_string().into())
             }
             _ => Err(mismatch(shape, node.description())),
         };
         self.report.check(path, result)
     }
 
-    fn section(&mut self, entries: &[(String, Node)], shape: &Shape, path: &str) -> Yaml {
-        let mut section = Mapping::new();
+    fn section(&mut self, entries: &[(String, Node)], shape: &Shape, path: &str) -> Json {
+        let mut section = Map::new();
         for (name, node) in entries {
             let Some(key) = shape.key(name) else {
                 self.unknown_key(name, node, shape, path);
@@ -65,7 +64,7 @@ impl Conformer<'_, '_> {
             };
             let path = child(path, name);
             let Some(value) = self.value(node, &key.shape, &path) else { continue };
-            if section.insert(key.name.as_str().into(), value).is_some() {
+            if section.insert(key.name.clone(), value).is_some() {
                 self.report.error(&path, format!("`{}` is given under both its names", key.name));
             }
         }
@@ -103,14 +102,14 @@ impl Conformer<'_, '_> {
     }
 
     /// An empty text is kept here: it is how Kafka's host name check is turned off.
-    fn properties(&mut self, entries: &[(String, Node)], path: &str) -> Yaml {
-        let mut properties = Mapping::new();
+    fn properties(&mut self, entries: &[(String, Node)], path: &str) -> Json {
+        let mut properties = Map::new();
         for (name, node) in entries {
             if shown_key(name) != *name {
                 let message = "not a property's name. Write `name: value`, with the space";
                 self.bad_key(name, node, path, message);
             } else if let Some(text) = self.property(node, &child(path, name)) {
-                properties.insert(name.as_str().into(), text.into());
+                properties.insert(name.clone(), text.into());
             }
         }
         properties.into()
@@ -150,7 +149,7 @@ fn child(path: &str, name: &str) -> String {
     if path.is_empty() { name.to_owned() } else { format!("{path}/{name}") }
 }
 
-fn scalar(text: &str, shape: &Shape) -> Result<Yaml, String> {
+fn scalar(text: &str, shape: &Shape) -> Result<Json, String> {
     match shape {
         Shape::Text | Shape::Verbatim | Shape::TextOrMap => Ok(text.into()),
         Shape::Integer { min, max } => match parse_whole(text) {
@@ -162,14 +161,12 @@ fn scalar(text: &str, shape: &Shape) -> Result<Yaml, String> {
             "false" | "no" | "off" => Ok(false.into()),
             _ => Err(format!("{text:?} is neither true nor false")),
         },
-        Shape::Choice(choices) => choice(text, choices).map(Yaml::from),
+        Shape::Choice(choices) => choice(text, choices).map(Json::from),
         Shape::List(item) if !matches!(**item, Shape::Section { .. }) => {
             let words = text.split(',').map(str::trim).filter(|word| !word.is_empty());
             words.map(|word| scalar(word, item)).collect()
         }
-        Shape::Section { shorthand: Some(key), .. } => {
-            Ok(Mapping::from_iter([(key.as_str().into(), text.into())]).into())
-        }
+        Shape::Section { shorthand: Some(key), .. } => Ok(json!({ key: text })),
         _ => Err(mismatch(shape, "a single value")),
     }
 }

@@ -5,12 +5,16 @@ use std::time::Duration;
 
 use crate::bridge::{Checkpoint, Destination, LaterFormat};
 use crate::convert::format::{Endianness, Format, Formats, KeyValueEncoding, Side};
+use crate::convert::message::Converter;
 use crate::kafka::settings::KafkaClientSettings;
-use crate::model::{Batching, Guarantee, Metadata, Retention, Start, TopicName, Topics};
+use crate::kafka::{self, StandaloneConsumer};
+use crate::model::{
+    Batching, ErrorPolicy, Guarantee, Metadata, Retention, Start, TopicName, TopicTemplate, Topics,
+};
 use crate::pulsar::keeping::KeepMessages;
 use crate::pulsar::settings::PulsarSettings;
-use crate::registry::RegistrySettings;
-use crate::table::TableSettings;
+use crate::registry::{Registry, RegistrySettings};
+use crate::table::Plan;
 use crate::wire::{Compression, Routing};
 
 #[derive(Clone, Debug)]
@@ -33,13 +37,47 @@ pub struct Connector {
     /// Whether the bridge holds a subscription where nothing else would keep its messages.
     pub keep_messages: bool,
     pub errors: ErrorPolicy,
-    pub table: Option<TableSettings>,
+    pub table: Option<Plan>,
 }
 
 impl Connector {
     /// The Pulsar topic that `kafka_topic` is copied to.
     pub fn target_of(&self, kafka_topic: &str) -> Result<TopicName, String> {
-        self.target.expand(kafka_topic, &self.source.topics)
+        self.target.expand(self.named_after(kafka_topic), &self.source.topics)
+    }
+
+    /// What `{topic}` stands for. A table has one target, whichever topic a record is of.
+    pub fn named_after<'a>(&'a self, kafka_topic: &'a str) -> &'a str {
+        let left = self.source.topics.names().first().filter(|_| self.table.is_some());
+        left.map_or(kafka_topic, String::as_str)
+    }
+
+    /// What is copied to Pulsar: the user's topics, or a table's outbox.
+    pub fn copied(&self) -> Source {
+        let Some(Plan { names, .. }) = &self.table else { return self.source.clone() };
+        Source {
+            // The user's `isolation.level` is for the inputs.
+            client: self.source.client.with(&[("isolation.level", "read_committed")]),
+            group_id: names.outbox_group.clone(),
+            topics: Topics::Named(vec![names.outbox.clone()]),
+            start: Start::Earliest,
+            commit_interval: self.source.commit_interval,
+        }
+    }
+
+    /// The user's topics, a join's other tables among them.
+    pub fn inputs(&self) -> Topics {
+        let of_table = self.table.as_ref().map(|plan| Topics::Named(plan.input_topics()));
+        of_table.unwrap_or_else(|| self.source.topics.clone())
+    }
+
+    /// The formats of what reaches Pulsar.
+    pub fn output_formats(&self) -> Formats {
+        self.table.as_ref().map_or_else(|| self.formats.clone(), Plan::output_formats)
+    }
+
+    pub fn converter(&self, registry: Option<&Registry>, kafka_topic: &str) -> Converter {
+        Converter::new(&self.formats, self.metadata, registry.map(Registry::lookups), kafka_topic)
     }
 
     pub fn keeping(&self) -> KeepMessages {
@@ -126,7 +164,7 @@ impl Connector {
         match &self.errors {
             ErrorPolicy::Stop | ErrorPolicy::Pause | ErrorPolicy::Skip => Ok(None),
             ErrorPolicy::DeadLetter(topic) => {
-                topic.expand(kafka_topic, &self.source.topics).map(Some)
+                topic.expand(self.named_after(kafka_topic), &self.source.topics).map(Some)
             }
         }
     }
@@ -142,18 +180,10 @@ pub struct Source {
     pub commit_interval: Duration,
 }
 
-/// A Pulsar topic name that may hold `{topic}` and `{1}`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TopicTemplate(pub String);
-
-impl TopicTemplate {
-    pub fn expand(&self, kafka_topic: &str, topics: &Topics) -> Result<TopicName, String> {
-        let group = match topics {
-            Topics::Pattern(pattern) => pattern.captures(kafka_topic).and_then(|all| all.get(1)),
-            Topics::Named(_) => None,
-        };
-        let group = group.map_or("", |group| group.as_str());
-        self.0.replace("{topic}", kafka_topic).replace("{1}", group).parse()
+impl Source {
+    /// A client that asks for this group, and fetches within `memory`.
+    pub fn consumer(&self, memory: usize) -> Result<StandaloneConsumer, kafka::Error> {
+        StandaloneConsumer::new(&self.client, &self.group_id, memory)
     }
 }
 
@@ -170,15 +200,6 @@ pub struct ProducerSettings {
     pub max_pending_messages: Option<usize>,
     /// Shown in the broker's statistics for each producer.
     pub properties: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug)]
-pub enum ErrorPolicy {
-    Stop,
-    /// Holds the partition at the record, and tries it again.
-    Pause,
-    Skip,
-    DeadLetter(TopicTemplate),
 }
 
 #[derive(Clone, Debug)]

@@ -71,7 +71,7 @@ impl Loader<'_> {
         }
         let mut report = ProblemReport::new(&document, problems);
         let strict = conform::conform(&document, self.environment, &mut report);
-        let file: keys::File = serde_yaml::from_value(strict)
+        let file: keys::File = serde_json::from_value(strict)
             .map_err(|error| report.error_at(&document.place, error.to_string()))
             .ok()?;
         let stem = path.and_then(Path::file_stem).map(|stem| stem.to_string_lossy());

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::convert::format::{Format, KeyValueEncoding};
-use crate::model::HeaderForm;
-use crate::model::{Batching, Guarantee, Retention, Topics};
+use crate::model::{Batching, Guarantee, HeaderForm, Retention, Topics};
 use crate::table::OperatorSettings;
 use crate::wire::Compression;
 
@@ -260,7 +259,7 @@ fn a_changelog_merges_with_that_of_the_defaults() {
     let defaults = "valueDeserializationClass: json\n\
                     changelog: {primary-key: id, changelog-producer.preserve-field-on-retract: a}";
     let own = "changelog: {changelog-producer.preserve-sequence-on-retract: b}";
-    let table = only(load_with(format!("{MINIMAL}{own}"), defaults, &[])).table.unwrap();
+    let table = only(load_with(format!("{MINIMAL}{own}"), defaults, &[])).table.unwrap().settings;
     let OperatorSettings::Changelog(it) = table.operator else { panic!("not a changelog") };
     assert_eq!(it.primary_key, ["id"]);
     assert_eq!(it.preserve_on_retract, ["b"]);
@@ -309,7 +308,7 @@ fn a_table_is_compressed_only_when_told_to() {
 fn joined_tables_inherit_from_the_left() {
     let more = "  valueDeserializationClass: json\njoin:\n  with:\n  - &u {topic: u, foreignKey: f}\n  \
                 - {<<: *u, topic: v, valueDeserializationClass: string}";
-    let table = good(format!("{MINIMAL}{more}")).table.unwrap();
+    let table = good(format!("{MINIMAL}{more}")).table.unwrap().settings;
     let OperatorSettings::Join(join) = table.operator else { panic!("not a join") };
     let tables: Vec<_> =
         join.tables().map(|it| (&*it.alias, it.value_format, it.foreign_key.as_deref())).collect();

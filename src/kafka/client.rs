@@ -4,7 +4,6 @@
 use std::collections::VecDeque;
 use std::error::Error as StdError;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::Thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,11 +14,12 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
-use super::buffers::{self, FetchSize, SMALLEST_FETCH};
+use super::buffers::{self, Buffers, FetchSize, SMALLEST_FETCH};
 use super::ffi::{self, Fetched, Handle, WakingQueue};
 use super::settings::{self, KafkaClientSettings};
 use super::strangers::CLIENT_ID;
-use super::{Buffers, Error, ErrorCode, Position, TopicPartition};
+use super::{Error, ErrorCode};
+use crate::model::{Position, TopicPartition};
 
 pub(super) enum Notice {
     Assign(Vec<TopicPartition>),
@@ -59,9 +59,9 @@ impl Client {
     pub fn new(
         settings: &KafkaClientSettings,
         group_id: &str,
-        buffers: Buffers,
-        wake: Thread,
+        memory: usize,
     ) -> Result<Self, Error> {
+        let buffers = Buffers::within(memory);
         let fetch_bytes = buffers.largest_fetch.to_string();
         let defaults = [
             ("client.id", CLIENT_ID),
@@ -115,7 +115,7 @@ impl Client {
         let servers = settings.bootstrap_servers().to_owned();
         let consumer = config.create_with_context(context);
         let consumer = consumer.map_err(|error| Error::unusable_client(&servers, error))?;
-        let handle = Handle::new(consumer, wake);
+        let handle = Handle::new(consumer, std::thread::current());
         handle.set_fetch_bytes(prefetch.fetch_size.bytes());
         Ok(Self {
             records: handle.new_queue(),

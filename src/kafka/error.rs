@@ -5,7 +5,7 @@ use std::fmt::Display;
 use rdkafka::error::KafkaError;
 pub use rdkafka::error::RDKafkaErrorCode as ErrorCode;
 
-use crate::model::ErrorClass;
+use crate::model::{ErrorClass, RunError, TopicPartition};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -15,6 +15,9 @@ pub enum Error {
     /// `what` is a whole clause that names the server.
     #[error("{what}")]
     Failed { code: ErrorCode, what: String },
+    /// The log no longer holds what was read, or was to be, from `offset` on.
+    #[error("{at} was truncated or made anew while it was being read. Try again")]
+    Truncated { at: TopicPartition, offset: i64 },
 }
 
 impl Error {
@@ -36,6 +39,7 @@ impl Error {
         match self {
             Self::Refused(_) => None,
             Self::Failed { code, .. } => Some(*code),
+            Self::Truncated { .. } => Some(ErrorCode::OffsetOutOfRange),
         }
     }
 
@@ -45,6 +49,11 @@ impl Error {
 
     pub fn is_retriable(&self) -> bool {
         self.class() == ErrorClass::Retry
+    }
+
+    /// Whether the login lacks a right.
+    pub fn is_denial(&self) -> bool {
+        self.code().is_some_and(is_denial)
     }
 
     /// Whether the server is too old for the request, or is not Kafka itself.
@@ -66,7 +75,9 @@ impl Error {
         use ErrorCode::*;
         let Some(code) = self.code() else { return (ErrorClass::Stop, None) };
         let hint = match code {
-            _ if is_denial(code) => Some("`kafka2pulsar check --connect` names the missing rights"),
+            _ if self.is_denial() => {
+                Some("`kafka2pulsar check --connect` names the missing rights")
+            }
             BadMessage | BadCompression | NotImplemented => Some(
                 "The log cannot be read here. Repair it, or move past it with \
                  `kafka2pulsar offsets`",
@@ -116,8 +127,13 @@ impl Error {
     }
 }
 
-/// Whether the login lacks a right.
-pub fn is_denial(code: ErrorCode) -> bool {
+impl From<Error> for RunError {
+    fn from(error: Error) -> Self {
+        Self { class: error.class(), text: error.with_hint() }
+    }
+}
+
+pub(super) fn is_denial(code: ErrorCode) -> bool {
     matches!(
         code,
         ErrorCode::TopicAuthorizationFailed

@@ -7,20 +7,8 @@ use rdkafka::consumer::Consumer;
 
 use super::client::list_of;
 use super::standalone::{TIMEOUT, coded};
-use super::{Error, ErrorCode, StandaloneConsumer, TopicPartition};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Log {
-    /// Zero on brokers before 2.8.
-    pub topic_id: u128,
-    pub start: i64,
-    /// Where reading stops for now: at the oldest open transaction, under `read_committed`.
-    pub stable_end: i64,
-    /// The high watermark, which a reader must reach to be caught up.
-    pub end: i64,
-    /// The leader's own, which no record of the log exceeds.
-    pub leader_epoch: Option<i32>,
-}
+use super::{Error, ErrorCode, StandaloneConsumer};
+use crate::model::{Log, TopicPartition};
 
 impl StandaloneConsumer {
     /// Each partition's log, in the order asked. Each leader is asked apart, so a partition that
@@ -71,6 +59,10 @@ impl StandaloneConsumer {
     /// Like [`Self::logs`], for a caller that needs them all.
     pub fn all_logs(&self, partitions: &[TopicPartition]) -> Result<Vec<Log>, Error> {
         self.logs(partitions)?.into_iter().collect()
+    }
+
+    pub fn log(&self, at: &TopicPartition) -> Result<Log, Error> {
+        self.logs(std::slice::from_ref(at))?.remove(0)
     }
 
     /// The start of the partition's log, as of the last fetch.

@@ -10,9 +10,8 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::{self, Client, Notice, list_of};
 use super::settings::KafkaClientSettings;
-use super::{
-    Buffers, Committed, Error, ErrorCode, Fetched, Position, StandaloneConsumer, TopicPartition,
-};
+use super::{Error, ErrorCode, Fetched, StandaloneConsumer};
+use crate::model::{Committed, Position, TopicPartition};
 
 pub type Commit = (TopicPartition, Committed);
 
@@ -53,13 +52,16 @@ pub struct Member {
 }
 
 impl Member {
-    /// The calling thread is unparked when records or events arrive.
+    /// `number` is among the group's members in this process. The calling thread is unparked when
+    /// records or events arrive.
     pub fn new(
         settings: &KafkaClientSettings,
-        group_id: &str,
-        buffers: Buffers,
+        (group_id, number): (&str, usize),
+        memory: usize,
     ) -> Result<Self, Error> {
-        let client = Arc::new(Client::new(settings, group_id, buffers, std::thread::current())?);
+        let id = settings.instance_id(number);
+        let settings = settings.with(id.as_deref().map(|id| ("group.instance.id", id)).as_slice());
+        let client = Arc::new(Client::new(&settings, group_id, memory)?);
         client.context().defers_rebalances.store(true, Ordering::Relaxed);
         Ok(Self {
             consumer: StandaloneConsumer::beside(&client)?,
@@ -229,20 +231,6 @@ impl Member {
     /// The start of the partition's log, as of the last fetch.
     pub fn log_start(&self, at: &TopicPartition) -> Option<i64> {
         self.client.handle.cached_log_start(at)
-    }
-
-    pub fn fetch_error(
-        &self,
-        at: &TopicPartition,
-        offset: i64,
-        code: ErrorCode,
-        why: &str,
-    ) -> Error {
-        let servers = &self.client.servers;
-        Error::Failed {
-            code,
-            what: format!("cannot read {at} at offset {offset} on Kafka at {servers}: {why}"),
-        }
     }
 
     /// Leaves the group, so that the others need not wait for our session to expire.

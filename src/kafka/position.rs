@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use tracing::info;
 
-use super::{Committed, Error, Log, StandaloneConsumer, TopicPartition};
+use super::{Error, StandaloneConsumer};
 use crate::bridge::Destination;
-use crate::model::Start;
+use crate::model::{Committed, Log, Start, TopicPartition};
 
 /// A partition's log, and a connector's place in it.
 #[derive(Clone, Debug)]

@@ -1,46 +1,143 @@
-//! What every producer of ours shares: logs, logins, and a way to hear of each record's fate.
+//! A producer that keeps order, and tells where each record was stored.
 
 use std::error::Error as StdError;
+use std::sync::Arc;
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
-use rdkafka::producer::{BaseProducer, DeliveryResult, ProducerContext};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
+use rdkafka::{ClientContext, Message};
 
-use super::Error;
-use super::settings::{Context, KafkaClientSettings};
+use super::client::code_of;
+use super::settings::{self, KafkaClientSettings};
+use super::strangers::CLIENT_ID;
+use super::{Error, ErrorCode};
 
-pub trait Receipts: Send + Sync + 'static {
-    /// `mark` is the record's `delivery_opaque`.
-    fn hear(&self, result: &DeliveryResult<'_>, mark: usize);
+/// It queues all that it is given, so its owner limits that.
+pub struct Producer {
+    pub(super) client: Arc<BaseProducer<Context>>,
+    pub(super) servers: String,
 }
 
-pub struct Hearing<R> {
-    pub base: Context,
-    pub receipts: R,
+#[derive(Default)]
+pub struct Outgoing<'a> {
+    pub topic: &'a str,
+    /// Without one, the key decides, as in Java's producer.
+    pub partition: Option<i32>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub timestamp_ms: Option<i64>,
+    pub headers: &'a [(Vec<u8>, Option<Vec<u8>>)],
+    /// Comes back with the record's receipt.
+    pub tag: usize,
 }
 
-/// `config` must have come from `settings`.
-pub fn new_producer<R: Receipts>(
-    settings: &KafkaClientSettings,
-    config: &ClientConfig,
-    receipts: R,
-) -> Result<BaseProducer<Hearing<R>>, Error> {
-    let created = config.create_with_context(Hearing { base: settings.context(), receipts });
-    created.map_err(|error| Error::unusable_client(settings.bootstrap_servers(), error))
+pub(super) struct Context {
+    pub base: settings::Context,
+    receipts: Mutex<Vec<(usize, Option<i64>)>>,
+    /// Of the first record that was not stored.
+    pub failure: Mutex<Option<ErrorCode>>,
 }
 
-impl<R: Receipts> ProducerContext for Hearing<R> {
-    type DeliveryOpaque = usize;
+impl Producer {
+    /// `properties` are librdkafka's, and beat the user's.
+    pub fn new(settings: &KafkaClientSettings, properties: &[(&str, &str)]) -> Result<Self, Error> {
+        let defaults = [
+            ("client.id", CLIENT_ID),
+            ("socket.nagle.disable", "true"),
+            ("reconnect.backoff.max.ms", "2000"),
+        ];
+        let mut config = settings.client_config(&defaults).map_err(Error::Refused)?;
+        for consumer_only in ["group.protocol", "group.remote.assignor", "fetch.max.bytes"] {
+            config.remove(consumer_only);
+        }
+        config
+            .set("enable.idempotence", "true")
+            .set("allow.auto.create.topics", "false")
+            .set("partitioner", "murmur2_random")
+            // The topic sets the limit on a record.
+            .set("message.max.bytes", "1000000000")
+            .set("receive.message.max.bytes", "2147483647")
+            .set("queue.buffering.max.messages", "0")
+            .set("queue.buffering.max.kbytes", "2097151")
+            .extend(properties.iter().map(|&(name, value)| (name.into(), value.into())));
+        let (base, servers) = (settings.context(), settings.bootstrap_servers().to_owned());
+        let context = Context { base, receipts: Mutex::default(), failure: Mutex::default() };
+        let client = config.create_with_context(context);
+        let client = client.map_err(|error| Error::unusable_client(&servers, error))?;
+        Ok(Self { client: Arc::new(client), servers })
+    }
 
-    fn delivery(&self, result: &DeliveryResult<'_>, mark: usize) {
-        self.receipts.hear(result, mark);
+    pub fn send(&self, record: Outgoing) -> Result<(), Error> {
+        let Outgoing { topic, partition, key, value, timestamp_ms, headers, tag } = record;
+        let add = |all: OwnedHeaders, (name, value): &(Vec<u8>, Option<Vec<u8>>)| {
+            all.insert(Header { key: &String::from_utf8_lossy(name), value: value.as_ref() })
+        };
+        let headers = (!headers.is_empty()).then(|| headers.iter().fold(OwnedHeaders::new(), add));
+        let (payload, timestamp, delivery_opaque) = (value, timestamp_ms, tag);
+        let record =
+            BaseRecord { topic, partition, key, payload, timestamp, headers, delivery_opaque };
+        self.client.send(record).map_err(|(error, _)| {
+            // The error may only say that an earlier record has failed.
+            self.serve(Duration::ZERO);
+            self.error(&format!("write to topic {topic}"), &error)
+        })
+    }
+
+    /// Runs the callbacks that are due, after waiting for one: receipts, logs and tokens. Returns
+    /// whether Kafka has answered for all that was sent.
+    pub fn serve(&self, mut wait: Duration) -> bool {
+        loop {
+            let waiting = self.client.in_flight_count();
+            self.client.poll(std::mem::take(&mut wait));
+            if self.client.in_flight_count() >= waiting {
+                return waiting == 0;
+            }
+        }
+    }
+
+    /// The tag and offset of each record stored since the last call. One that was sent twice may
+    /// get no offset.
+    pub fn take_receipts(&self) -> Vec<(usize, Option<i64>)> {
+        std::mem::take(&mut self.client.context().receipts.lock())
+    }
+
+    /// Fails once a record has not been stored.
+    pub fn check(&self, topic: &str) -> Result<(), Error> {
+        let failure = self.client.context().failure.lock().map(KafkaError::MessageProduction);
+        failure.map_or(Ok(()), |it| Err(self.error(&format!("write to topic {topic}"), &it)))
+    }
+
+    pub(super) fn error(&self, action: &str, error: &KafkaError) -> Error {
+        let Context { base, failure, .. } = &**self.client.context();
+        let (code, why) = match (self.client.client().fatal_error(), *failure.lock(), error) {
+            (Some(fatal), ..) => fatal,
+            (_, Some(code), _) => (code, base.take_refusal().unwrap_or_else(|| code.to_string())),
+            (_, _, KafkaError::Transaction(error)) => (error.code(), error.string()),
+            _ => (code_of(error), error.to_string()),
+        };
+        Error::cannot(action, &self.servers, code, why)
     }
 }
 
-impl<R: Receipts> ClientContext for Hearing<R> {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = Context::ENABLE_REFRESH_OAUTH_TOKEN;
+impl ProducerContext for Context {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, tag: usize) {
+        match result.as_ref().map(Message::offset).map_err(|(error, _)| code_of(error)) {
+            Ok(offset) => self.receipts.lock().push((tag, (offset >= 0).then_some(offset))),
+            Err(ErrorCode::PurgeQueue | ErrorCode::PurgeInflight) => {}
+            Err(code) => _ = self.failure.lock().get_or_insert(code),
+        }
+    }
+}
+
+impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = settings::Context::ENABLE_REFRESH_OAUTH_TOKEN;
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.base.log(level, facility, message);

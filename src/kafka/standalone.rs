@@ -6,15 +6,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::Offset;
-use rdkafka::consumer::{CommitMode, Consumer, ConsumerGroupMetadata};
+use rdkafka::consumer::{CommitMode, Consumer};
 
 use super::client::{Client, list_of};
 use super::member::{COMMITS_AT_ONCE, Commit, commit_list};
 use super::settings::KafkaClientSettings;
-use super::{
-    Buffers, Committed, Error, ErrorCode, Fetched, GroupMember, Position, TopicPartition,
-    WakingQueue,
-};
+use super::{Error, ErrorCode, Fetched, GroupMember, WakingQueue};
+use crate::model::{Committed, Position, TopicPartition};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -34,21 +32,27 @@ impl StandaloneConsumer {
     pub fn new(
         settings: &KafkaClientSettings,
         group_id: &str,
-        buffers: Buffers,
+        memory: usize,
     ) -> Result<Self, Error> {
-        let client = Client::new(settings, group_id, buffers, std::thread::current())?;
+        let client = Client::new(settings, group_id, memory)?;
         Ok(Self { client: Arc::new(client), for_coordinators: Arc::default(), member: None })
     }
 
     /// Kafka answers one request of a connection at a time, so a member's questions get connections
     /// of their own, where they wait behind no fetch.
     pub(super) fn beside(member: &Arc<Client>) -> Result<Self, Error> {
-        let consumer = Self::new(
-            &member.settings.without("group.instance.id"),
-            &member.group_id,
-            Buffers::within(0),
-        )?;
+        let consumer =
+            Self::new(&member.settings.without("group.instance.id"), &member.group_id, 0)?;
         Ok(Self { member: Some(member.clone()), ..consumer })
+    }
+
+    /// Another client of the same group, with these of librdkafka's properties.
+    pub fn sibling(&self, memory: usize, overrides: &[(&str, &str)]) -> Result<Self, Error> {
+        Self::new(&self.client.settings.with(overrides), &self.client.group_id, memory)
+    }
+
+    pub fn settings(&self) -> &KafkaClientSettings {
+        &self.client.settings
     }
 
     /// Serves logs and token refreshes, and reports a refused login.
@@ -99,8 +103,7 @@ impl StandaloneConsumer {
         ask: impl FnOnce(&Client) -> Result<T, ErrorCode>,
     ) -> Result<T, Error> {
         let idle = self.for_coordinators.lock().take();
-        let new = || Self::new(&self.client.settings, &self.client.group_id, Buffers::within(0));
-        let asker = idle.map_or_else(|| new().map(Box::new), Ok)?;
+        let asker = idle.map_or_else(|| self.sibling(0, &[]).map(Box::new), Ok)?;
         let answer = asker.ask(action, || ask(&asker.client));
         if !answer.as_ref().is_err_and(Error::is_retriable) {
             *self.for_coordinators.lock() = Some(asker);
@@ -162,14 +165,14 @@ impl StandaloneConsumer {
 
     /// Reads these partitions from these positions, in place of any before. An offset that is out
     /// of range becomes the partition's first.
-    pub fn read(&self, from: &[(TopicPartition, impl Into<Position> + Copy)]) -> Result<(), Error> {
+    pub(super) fn read(&self, from: &[(TopicPartition, Position)]) -> Result<(), Error> {
         self.read_into(from, std::iter::repeat(&self.client.records))
     }
 
     /// Like [`Self::read`], with a queue for each partition. Each queue may fill the buffers.
     pub fn read_apart(
         &self,
-        from: &[(TopicPartition, impl Into<Position> + Copy)],
+        from: &[(TopicPartition, Position)],
     ) -> Result<Vec<WakingQueue>, Error> {
         let queues: Vec<_> = from.iter().map(|_| self.client.handle.new_queue()).collect();
         self.read_into(from, queues.iter())?;
@@ -178,13 +181,12 @@ impl StandaloneConsumer {
 
     fn read_into<'a>(
         &self,
-        from: &[(TopicPartition, impl Into<Position> + Copy)],
+        from: &[(TopicPartition, Position)],
         queues: impl Iterator<Item = &'a WakingQueue>,
     ) -> Result<(), Error> {
-        let from: Vec<(_, Position)> = from.iter().map(|(at, it)| (at, (*it).into())).collect();
         // librdkafka checks an epoch on a seek, and not on an assignment.
         let to_check: Vec<_> =
-            from.iter().copied().filter(|(_, it)| it.leader_epoch.is_some()).collect();
+            from.iter().filter_map(|(at, it)| it.leader_epoch.and(Some((at, *it)))).collect();
         self.ask("read partitions", || {
             // Stopping a partition undoes its diversion, later and on librdkafka's own thread. That
             // thread answers in order, so a stop or start is over once it has named the assignment.
@@ -195,7 +197,7 @@ impl StandaloneConsumer {
                 .zip(queues)
                 .try_for_each(|((at, _), queue)| self.client.handle.divert(at, queue))?;
             self.set_paused(to_check.iter().map(|(at, _)| *at), true);
-            let list = list_of(from.iter().map(|(at, it)| (*at, Offset::Offset(it.offset))));
+            let list = list_of(from.iter().map(|(at, it)| (at, Offset::Offset(it.offset))));
             coded(consumer.assign(&list))?;
             coded(consumer.assignment()).map(drop)
         })?;
@@ -208,24 +210,13 @@ impl StandaloneConsumer {
         self.client.seek(&[(at, position)])
     }
 
-    /// Adds what has arrived to `fetched`. If that leaves it empty, waits up to `timeout`.
-    pub fn fetch(&self, fetched: &mut Fetched, timeout: Duration) -> Result<(), Error> {
-        self.serve()?;
-        self.take(&self.client.records, fetched);
-        if fetched.front().is_none() && !timeout.is_zero() {
-            std::thread::park_timeout(timeout);
-            self.take(&self.client.records, fetched);
-        }
-        Ok(())
-    }
-
     /// Adds what has arrived in a queue of [`Self::read_apart`] to `fetched`.
     pub fn take(&self, queue: &WakingQueue, fetched: &mut Fetched) {
         self.client.take(queue, fetched);
     }
 
     /// Pausing only spares fetches. A failure to resume would show as silence.
-    pub fn set_paused<'a>(
+    pub(super) fn set_paused<'a>(
         &self,
         partitions: impl IntoIterator<Item = &'a TopicPartition>,
         is_paused: bool,
@@ -233,11 +224,6 @@ impl StandaloneConsumer {
         let list = list_of(partitions.into_iter().map(|at| (at, Offset::Invalid)));
         let consumer = self.client.consumer();
         let _ = if is_paused { consumer.pause(&list) } else { consumer.resume(&list) };
-    }
-
-    /// What a transaction needs to commit offsets in the name of the member that this asks for.
-    pub fn group_metadata(&self) -> Option<ConsumerGroupMetadata> {
-        self.member.as_ref()?.consumer().group_metadata()
     }
 }
 

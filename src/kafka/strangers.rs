@@ -1,6 +1,7 @@
 //! Finds members of a group that are not bridges. Each would take records that Pulsar never gets.
 
-use super::{Error, GroupMember, StandaloneConsumer, TopicPartition};
+use super::{Error, GroupMember, StandaloneConsumer};
+use crate::model::TopicPartition;
 
 /// What our clients call themselves, unless the file sets `client.id`.
 pub(super) const CLIENT_ID: &str = "kafka2pulsar";

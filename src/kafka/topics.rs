@@ -6,8 +6,8 @@ use std::time::Duration;
 use rdkafka::consumer::Consumer;
 
 use super::standalone::{TIMEOUT, coded};
-use super::{Error, ErrorCode, StandaloneConsumer, TopicInfo};
-use crate::model::Topics;
+use super::{Error, ErrorCode, StandaloneConsumer};
+use crate::model::{TopicInfo, TopicPartition, Topics};
 
 #[derive(Clone, Debug)]
 pub struct TopicLayout {
@@ -16,6 +16,10 @@ pub struct TopicLayout {
     pub leaders: Vec<Option<i32>>,
     /// The most that any partition has.
     pub replicas: usize,
+}
+
+pub fn most_replicas(topics: &[TopicLayout]) -> usize {
+    topics.iter().map(|topic| topic.replicas).max().unwrap_or(1)
 }
 
 /// A topic's settings as they are in force, the broker's defaults included.
@@ -76,6 +80,11 @@ impl StandaloneConsumer {
         }
         topics.sort_by(|a, b| a.info.name.cmp(&b.info.name));
         Ok(topics)
+    }
+
+    /// The partitions of those of the topics that exist.
+    pub fn partitions(&self, topics: &Topics) -> Result<Vec<TopicPartition>, Error> {
+        Ok(self.describe_matching(topics)?.iter().flat_map(TopicInfo::each_partition).collect())
     }
 
     /// The topics that a connector reads today.

@@ -35,11 +35,6 @@ impl Backoff {
         let doubled = self.first.saturating_mul(2u32.saturating_pow(doublings));
         doubled.min(self.longest).mul_f64(0.5 + fastrand::f64() / 2.0)
     }
-
-    /// After a success, so that the next failure is retried soon.
-    pub fn reset(&mut self) {
-        self.attempts = 0;
-    }
 }
 
 #[cfg(test)]
@@ -47,12 +42,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn doubles_up_to_its_limit_and_starts_again() {
+    fn doubles_up_to_its_limit() {
         let mut backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(10));
         for most in [2, 4, 8].into_iter().chain([10; 100]).map(Duration::from_secs) {
             assert!((most / 2..=most).contains(&backoff.next_delay()));
         }
-        backoff.reset();
-        assert!(backoff.next_delay() <= Duration::from_secs(2));
     }
 }

@@ -10,3 +10,21 @@ pub enum ErrorClass {
     /// Somebody has to change a setting, a right or a server.
     Stop,
 }
+
+/// An error that has been classified, and put in words for the operator with its hint.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{text}")]
+pub struct RunError {
+    pub class: ErrorClass,
+    pub text: String,
+}
+
+impl RunError {
+    pub fn retry(text: impl Into<String>) -> Self {
+        Self { class: ErrorClass::Retry, text: text.into() }
+    }
+
+    pub fn stop(text: impl Into<String>) -> Self {
+        Self { class: ErrorClass::Stop, text: text.into() }
+    }
+}

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
 use super::{Properties, Schema};
 
 #[derive(Clone, Copy, Debug)]
@@ -40,9 +38,10 @@ impl<'a> Key<'a> {
         match self {
             Self::Absent | Self::Null => Ok(None),
             Self::Text(text) => Ok(Some(text.into())),
-            Self::Base64(text) => {
-                BASE64_STANDARD.decode(text).map(Some).map_err(|_| "the key is not base64".into())
-            }
+            Self::Base64(text) => base64_simd::STANDARD
+                .decode_to_vec(text)
+                .map(Some)
+                .map_err(|_| "the key is not base64".into()),
         }
     }
 }
@@ -66,4 +65,20 @@ pub enum HeaderForm {
     Map,
     /// `copyHeadersEnabled: true`
     Java,
+}
+
+/// All that one record gives.
+pub trait Messages {
+    fn len(&self) -> usize;
+    fn get(&mut self, index: usize) -> Message<'_>;
+}
+
+impl Messages for Message<'_> {
+    fn len(&self) -> usize {
+        1
+    }
+
+    fn get(&mut self, _: usize) -> Message<'_> {
+        *self
+    }
 }

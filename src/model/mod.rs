@@ -1,12 +1,15 @@
 //! What every layer speaks of: records, messages, schemas, plain settings and classes of error.
 
 mod backoff;
+mod cursor;
 mod error;
 mod message;
+mod position;
 mod properties;
 mod record;
 mod registry;
 mod reuse;
+pub mod rules;
 mod schema;
 mod settings;
 pub mod text;
@@ -14,13 +17,15 @@ mod topic_name;
 pub mod varint;
 
 pub use backoff::Backoff;
-pub use error::ErrorClass;
-pub use message::{HeaderForm, Key, Message, Metadata};
+pub use cursor::{Continuity, Cursor};
+pub use error::{ErrorClass, RunError};
+pub use message::{HeaderForm, Key, Message, Messages, Metadata};
+pub use position::{Committed, Log, Position, TopicInfo, TopicPartition, is_recreated};
 pub use properties::Properties;
 pub use record::{BadRecord, Header, Record, Timestamp, TimestampKind};
 pub use registry::{Answer, Query, Reference, RegisteredSchema, SchemaId, SchemaLookup};
 pub use reuse::Reuse;
 pub use schema::{Schema, SchemaKind};
 pub use schema_registry_converter::schema_registry_common::SchemaType;
-pub use settings::{Batching, Guarantee, Retention, Start, Topics};
+pub use settings::{Batching, ErrorPolicy, Guarantee, Retention, Start, TopicTemplate, Topics};
 pub use topic_name::TopicName;

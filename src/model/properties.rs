@@ -103,7 +103,6 @@ fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
 
 #[cfg(test)]
 mod tests {
-    use base64::prelude::{BASE64_STANDARD, Engine};
 
     use super::*;
 
@@ -115,7 +114,8 @@ mod tests {
             properties.push("é", &text);
             properties.push(&text, "");
             properties.push_base64("", &bytes);
-            let expected = [("é", &*text), (&text, ""), ("", &BASE64_STANDARD.encode(&bytes))];
+            let expected =
+                [("é", &*text), (&text, ""), ("", &base64_simd::STANDARD.encode_to_string(&bytes))];
             assert_eq!(properties.iter().collect::<Vec<_>>(), expected);
 
             let mut copy = Properties::default();

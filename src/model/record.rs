@@ -13,6 +13,13 @@ pub struct Record<'a> {
     pub headers: &'a [Header<'a>],
 }
 
+impl Record<'_> {
+    /// For a message to the operator.
+    pub fn place(&self) -> String {
+        format!("topic {} partition {} offset {}", self.topic, self.partition, self.offset)
+    }
+}
+
 /// One header. Kafka does not check that the name is UTF-8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header<'a> {

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::thread::Thread;
 
 use uuid::Uuid;
 
@@ -65,8 +64,8 @@ pub enum Answer {
 
 /// Gives schemas without ever blocking.
 pub trait SchemaLookup: fmt::Debug + Send + Sync {
-    /// After [`Answer::Pending`], `wake` is unparked when the answer has changed.
-    fn lookup(&self, query: &Query, wake: &Thread) -> Answer;
+    /// After [`Answer::Pending`], the calling thread is unparked when the answer has changed.
+    fn lookup(&self, query: &Query) -> Answer;
 }
 
 #[derive(Clone, Debug, PartialEq)]

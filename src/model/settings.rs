@@ -2,12 +2,20 @@
 
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::TopicName;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[expect(clippy::enum_variant_names, reason = "these are the names that the field uses")]
 pub enum Guarantee {
-    AtMostOnce,
+    #[serde(rename = "ATLEAST_ONCE")]
     AtLeastOnce,
+    #[serde(rename = "EFFECTIVELY_ONCE")]
     EffectivelyOnce,
+    #[serde(rename = "ATMOST_ONCE")]
+    AtMostOnce,
 }
 
 #[derive(Clone, Debug)]
@@ -18,6 +26,11 @@ pub enum Topics {
 }
 
 impl Topics {
+    /// None for a pattern.
+    pub fn names(&self) -> &[String] {
+        if let Self::Named(names) = self { names } else { &[] }
+    }
+
     pub fn includes(&self, topic: &str) -> bool {
         match self {
             Self::Named(names) => names.iter().any(|name| name == topic),
@@ -31,12 +44,15 @@ fn is_internal(topic: &str) -> bool {
     topic.starts_with("__")
 }
 
-/// Where a group with no offsets at all starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Where a group with no offsets at all starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum Start {
+    #[default]
     Earliest,
     Latest,
-    /// Nowhere: it must have offsets.
+    // Nowhere: it must have offsets.
+    #[serde(rename = "none")]
     Committed,
 }
 
@@ -66,4 +82,28 @@ impl Default for Batching {
 pub struct Retention {
     pub minutes: i64,
     pub megabytes: i64,
+}
+
+/// A Pulsar topic name that may hold `{topic}` and `{1}`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicTemplate(pub String);
+
+impl TopicTemplate {
+    pub fn expand(&self, kafka_topic: &str, topics: &Topics) -> Result<TopicName, String> {
+        let group = match topics {
+            Topics::Pattern(pattern) => pattern.captures(kafka_topic).and_then(|all| all.get(1)),
+            Topics::Named(_) => None,
+        };
+        let group = group.map_or("", |group| group.as_str());
+        self.0.replace("{topic}", kafka_topic).replace("{1}", group).parse()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum ErrorPolicy {
+    Stop,
+    /// Holds the partition at the record, and tries it again.
+    Pause,
+    Skip,
+    DeadLetter(TopicTemplate),
 }

@@ -3,18 +3,13 @@
 /// Takes one from the front of `bytes`.
 #[inline]
 pub fn read(bytes: &mut &[u8]) -> Option<i64> {
-    let mut zigzag = 0_u64;
-    for (index, &byte) in bytes.iter().enumerate() {
-        if index == 9 && byte > 1 {
-            return None;
-        }
-        zigzag |= u64::from(byte & 0x7f) << (7 * index);
-        if byte < 0x80 {
-            *bytes = &bytes[index + 1..];
-            return Some((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed());
-        }
-    }
-    None
+    let zigzag = read_unsigned(bytes)?;
+    Some((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
+}
+
+#[inline]
+pub fn read_unsigned(bytes: &mut &[u8]) -> Option<u64> {
+    prost::encoding::decode_varint(bytes).ok()
 }
 
 pub fn write(value: i64, output: &mut Vec<u8>) {

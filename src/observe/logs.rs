@@ -24,9 +24,9 @@ use crate::security::redact;
 
 static FLOOD: LazyLock<Mutex<Flood>> = LazyLock::new(Mutex::default);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
-    Plain,
+    Text,
     Json,
 }
 

@@ -6,15 +6,16 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use pulsar::proto::command_subscribe::{InitialPosition, SubType};
-use pulsar::proto::{self, BaseCommand, MessageIdData};
+use pulsar::proto;
+use pulsar::proto::command_ack::AckType;
 
 use super::admin::TopicFacts;
-use super::connection::Connection;
+use super::consumer::{Consumer, durable, is_in_use, passing, reader_name};
+use super::reader::Position;
 use super::{Client, Error, ServerError};
 use crate::model::TopicName;
 use crate::model::text::shell_word;
-use crate::wire::frame::{command, encode_command};
+use crate::wire::frame::command;
 
 pub const SUBSCRIPTION: &str = "kafka2pulsar";
 const PARTITIONS_AT_ONCE: usize = 16;
@@ -111,8 +112,9 @@ pub async fn on_each<T, F: Future<Output = Result<T, Error>>>(
 
 /// Makes sure of the subscription, which starts at the earliest message. It may create the topic.
 pub async fn hold(client: &Client, partition: TopicName) -> Result<(), Error> {
-    let request = proto::CommandSubscribe { force_topic_creation: Some(true), ..durable() };
-    match Consumer::subscribe(client, &partition, request).await {
+    let request =
+        proto::CommandSubscribe { force_topic_creation: Some(true), ..durable(SUBSCRIPTION) };
+    match subscribe(client, &partition, request).await {
         Err(error) if is_in_use(&error) => Ok(()),
         consumer => consumer?.close().await,
     }
@@ -120,9 +122,8 @@ pub async fn hold(client: &Client, partition: TopicName) -> Result<(), Error> {
 
 /// A broker refuses a reader the name of a durable subscription, so this creates none.
 pub async fn is_held(client: &Client, partition: TopicName) -> Result<bool, Error> {
-    let request = proto::CommandSubscribe { subscription: SUBSCRIPTION.into(), ..reader() };
-    match Consumer::subscribe(client, &partition, request).await {
-        Ok(reader) => reader.close().await.map(|()| false),
+    match subscribe(client, &partition, passing(SUBSCRIPTION, Position::EARLIEST)).await {
+        Ok(mut reader) => reader.close().await.map(|()| false),
         Err(error) if error.says("durable subscription with the same name") => Ok(true),
         // The limit does not apply to a name that is there.
         Err(error) if error.says("maximum number of subscriptions") => Ok(false),
@@ -138,7 +139,7 @@ pub async fn release(client: &Client, partition: TopicName) -> Result<bool, Erro
     if !is_held(client, partition.clone()).await? {
         return Ok(false);
     }
-    let consumer = Consumer::subscribe(client, &partition, durable()).await?;
+    let consumer = subscribe(client, &partition, durable(SUBSCRIPTION)).await?;
     let request = |request_id| {
         let asked = proto::CommandUnsubscribe { consumer_id: consumer.id, request_id };
         command!(Unsubscribe, unsubscribe: asked)
@@ -149,14 +150,14 @@ pub async fn release(client: &Client, partition: TopicName) -> Result<bool, Erro
 /// `None` if the partition does not exist. The broker checks the right to subscribe first, and
 /// makes us wait for a topic that it is deleting.
 pub async fn is_empty(client: &Client, partition: TopicName) -> Result<Option<bool>, Error> {
-    let reader = match Consumer::subscribe(client, &partition, reader()).await {
+    let mut reader = match subscribe(client, &partition, reader()).await {
         Err(error) if error.code() == Some(ServerError::TopicNotFound) => return Ok(None),
         reader => reader?,
     };
-    let is_empty = match reader.positions().await {
+    let is_empty = match reader.last_and_done().await {
         // There is a last entry, though the broker cannot read it.
         Err(error) if error.says("failed to get batch size") => false,
-        positions => !is_entry(&positions?.last_message_id),
+        positions => positions?.0.entry < 0,
     };
     reader.close().await?;
     Ok(Some(is_empty))
@@ -176,19 +177,13 @@ pub async fn move_on(
         Some(age) => last_older_than(client, &partition, age).await?,
         None => None,
     };
-    let consumer = match Consumer::subscribe(client, &partition, durable()).await {
+    let mut consumer = match subscribe(client, &partition, durable(SUBSCRIPTION)).await {
         Err(error) if is_in_use(&error) => return Ok(()),
         consumer => consumer?,
     };
-    let done = consumer.positions().await?.consumer_mark_delete_position;
-    let place = |id: &MessageIdData| (id.ledger_id.cast_signed(), id.entry_id.cast_signed());
-    if let Some(expired) = expired.filter(|it| Some(place(it)) > done.as_ref().map(place)) {
-        consumer.send(&command!(Ack, ack: proto::CommandAck {
-            consumer_id: consumer.id,
-            ack_type: proto::command_ack::AckType::Cumulative as i32,
-            message_id: vec![expired],
-            ..Default::default()
-        }));
+    let (_, done) = consumer.last_and_done().await?;
+    if let Some(expired) = expired.filter(|it| Some(*it) > done) {
+        consumer.acknowledge(AckType::Cumulative, &[expired]).await?;
     }
     consumer.close().await
 }
@@ -197,108 +192,34 @@ async fn last_older_than(
     client: &Client,
     partition: &TopicName,
     age: Duration,
-) -> Result<Option<MessageIdData>, Error> {
+) -> Result<Option<Position>, Error> {
     // The broker counts back in signed milliseconds.
     let seconds = age.as_millis().div_ceil(1000).clamp(1, u32::MAX.into()) as u64;
     let request =
         proto::CommandSubscribe { start_message_rollback_duration_sec: Some(seconds), ..reader() };
     // If the search fails, the reader stays at the start, and nothing is let go.
-    let reader = Consumer::subscribe(client, partition, request).await?;
-    let behind = reader.positions().await?.consumer_mark_delete_position;
+    let mut reader = subscribe(client, partition, request).await?;
+    let (_, behind) = reader.last_and_done().await?;
     reader.close().await?;
-    Ok(behind.filter(is_entry))
-}
-
-/// The subscription exists, and somebody is connected to it.
-fn is_in_use(error: &Error) -> bool {
-    error.code() == Some(ServerError::ConsumerBusy) && !error.says("max consumers")
-}
-
-/// An entry id of -1 is the place before a ledger's first.
-fn is_entry(id: &MessageIdData) -> bool {
-    id.entry_id.cast_signed() >= 0
-}
-
-fn durable() -> proto::CommandSubscribe {
-    proto::CommandSubscribe {
-        subscription: SUBSCRIPTION.into(),
-        sub_type: SubType::Exclusive as i32,
-        consumer_name: Some(SUBSCRIPTION.into()),
-        initial_position: Some(InitialPosition::Earliest as i32),
-        force_topic_creation: Some(false),
-        ..Default::default()
-    }
+    // An entry id of -1 is the place before a ledger's first.
+    Ok(behind.filter(|it| it.entry >= 0))
 }
 
 fn reader() -> proto::CommandSubscribe {
-    let earliest = MessageIdData { ledger_id: u64::MAX, entry_id: u64::MAX, ..Default::default() };
-    proto::CommandSubscribe {
-        subscription: format!("{SUBSCRIPTION}-reader-{}", uuid::Uuid::new_v4().simple()),
-        durable: Some(false),
-        start_message_id: Some(earliest),
-        ..durable()
-    }
+    passing(&reader_name(), Position::EARLIEST)
 }
 
-/// Takes no messages. It closes when dropped, as the work that it serves may be cancelled.
-struct Consumer {
-    connection: Connection,
-    id: u64,
-    is_closed: bool,
-}
-
-impl Consumer {
-    async fn subscribe(
-        client: &Client,
-        partition: &TopicName,
-        request: proto::CommandSubscribe,
-    ) -> Result<Self, Error> {
-        let connection = client.ask_owner_of(partition).await?;
-        let consumer = Self { id: connection.new_id(), connection, is_closed: false };
-        let (topic, consumer_id) = (partition.to_string(), consumer.id);
-        let request = |request_id| {
-            let asked = proto::CommandSubscribe { topic, consumer_id, request_id, ..request };
-            command!(Subscribe, subscribe: asked)
-        };
-        // The first is the reader of an `is_held`, which has the name for a moment.
-        let passing = ["nondurable subscription with the same name", "subscribe rate limit"];
-        match consumer.connection.request(request).await {
-            Err(error) if passing.iter().any(|sign| error.says(sign)) => {
-                Err(Error::Unreachable(error.to_string()))
-            }
-            reply => reply.map(|_| consumer),
+async fn subscribe(
+    client: &Client,
+    partition: &TopicName,
+    request: proto::CommandSubscribe,
+) -> Result<Consumer, Error> {
+    // The first is the reader of an `is_held`, which has the name for a moment.
+    let passing = ["nondurable subscription with the same name", "subscribe rate limit"];
+    match Consumer::subscribe(client.ask_owner_of(partition).await?, partition, request).await {
+        Err(error) if passing.iter().any(|sign| error.says(sign)) => {
+            Err(Error::Unreachable(error.to_string()))
         }
-    }
-
-    /// The partition's last entry, and the last that the subscription has behind it.
-    async fn positions(&self) -> Result<proto::CommandGetLastMessageIdResponse, Error> {
-        let request = |request_id| {
-            let asked = proto::CommandGetLastMessageId { consumer_id: self.id, request_id };
-            command!(GetLastMessageId, get_last_message_id: asked)
-        };
-        let reply = self.connection.request(request).await?.get_last_message_id_response;
-        reply.ok_or_else(|| self.connection.unexpected())
-    }
-
-    fn send(&self, command: &BaseCommand) {
-        self.connection.send(encode_command(command));
-    }
-
-    fn closing(&self, request_id: u64) -> BaseCommand {
-        let asked = proto::CommandCloseConsumer { consumer_id: self.id, request_id };
-        command!(CloseConsumer, close_consumer: asked)
-    }
-
-    async fn close(mut self) -> Result<(), Error> {
-        self.is_closed = true;
-        self.connection.request(|request_id| self.closing(request_id)).await.map(drop)
-    }
-}
-
-impl Drop for Consumer {
-    fn drop(&mut self) {
-        if !self.is_closed {
-            self.send(&self.closing(self.connection.new_id()));
-        }
+        outcome => outcome,
     }
 }

@@ -3,6 +3,7 @@
 pub mod admin;
 mod client;
 pub mod connection;
+mod consumer;
 mod error;
 mod keep_alive;
 pub mod keeping;

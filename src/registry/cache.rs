@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
-use std::thread::Thread;
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -86,7 +86,7 @@ impl Registry {
 }
 
 impl SchemaLookup for Registry {
-    fn lookup(&self, query: &Query, wake: &Thread) -> Answer {
+    fn lookup(&self, query: &Query) -> Answer {
         if let Some(SchemaId::Number(..0)) = query.id {
             return Answer::Unknown;
         }
@@ -107,8 +107,8 @@ impl SchemaLookup for Registry {
         });
         if !matches!(entry.answer, Answer::Pending { .. }) {
             entry.first_read.get_or_insert(now);
-        } else if entry.waiters.iter().all(|waiter| waiter.id() != wake.id()) {
-            entry.waiters.push(wake.clone());
+        } else if entry.waiters.iter().all(|waiter| waiter.id() != thread::current().id()) {
+            entry.waiters.push(thread::current());
         }
         entry.answer.clone()
     }

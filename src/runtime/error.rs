@@ -1,28 +1,14 @@
-//! A server's error in words for the operator, with a hint at what to do.
+//! Pulsar's error in words for the operator, with a hint at what to do.
 
-use crate::kafka;
 use crate::model::text::shell_word;
-use crate::model::{ErrorClass, Schema, TopicName};
+use crate::model::{RunError, Schema, TopicName};
 use crate::pulsar;
 use crate::pulsar::ServerError;
 
 pub const PRODUCERS_NEEDED: &str = "Each member needs a producer on every partition, and under \
                                     EFFECTIVELY_ONCE each Kafka partition does";
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{text}")]
-pub struct CopyError {
-    pub class: ErrorClass,
-    pub text: String,
-}
-
-impl From<kafka::Error> for CopyError {
-    fn from(error: kafka::Error) -> Self {
-        Self { class: error.class(), text: error.with_hint() }
-    }
-}
-
-impl CopyError {
+impl RunError {
     /// `schema` is the one that the request carried.
     pub fn pulsar(error: &pulsar::Error, topic: &TopicName, schema: Option<&Schema>) -> Self {
         let text = match error {
@@ -113,10 +99,11 @@ pub fn lift_producer_limit(topic: &TopicName) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::ErrorClass;
 
-    fn answer(code: ServerError, message: &str) -> CopyError {
+    fn answer(code: ServerError, message: &str) -> RunError {
         let error = pulsar::Error::Server { broker: "b".into(), code, message: message.into() };
-        CopyError::pulsar(&error, &"orders".parse().unwrap(), None)
+        RunError::pulsar(&error, &"orders".parse().unwrap(), None)
     }
 
     #[test]

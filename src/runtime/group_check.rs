@@ -1,20 +1,20 @@
 //! Whether a connector may take its place in its Kafka group: that no stranger shares the records,
 //! and that the group's offsets say what this target has had.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use super::tables;
 use crate::bridge::{Checkpoint, Destination};
 use crate::config::{Connector, Source};
-use crate::kafka::{self, Committed, StandaloneConsumer, TopicPartition};
-use crate::model::{Start, TopicName};
+use crate::kafka::{self, StandaloneConsumer};
+use crate::model::{Committed, Log, Start, TopicName, TopicPartition};
 use crate::pulsar::reader::{ReadOptions, Session};
 use crate::pulsar::{self, keeping};
+use crate::table::{Names, is_tables};
 
 /// All of a group's offsets expire together, so a few topics tell of all.
 const SAMPLED: usize = 8;
@@ -48,22 +48,45 @@ pub struct GroupCheck<'a> {
 pub fn is_ours(committed: &Committed) -> bool {
     Checkpoint::parse(&committed.metadata) != Ok(None)
         || Destination::parse(&committed.metadata) != Destination::Unrecorded
-        || tables::is_tables(committed)
+        || is_tables(committed)
 }
 
-pub fn committed_for(group: &str, at: &TopicPartition, other_target: &str) -> String {
+fn committed_for(group: &str, at: &TopicPartition, other_target: &str) -> String {
     format!(
         "the offsets of group {group} in {at} were committed for {other_target}, so this one would \
          lack the records before them. {CHOOSE}. {GO_ON}"
     )
 }
 
-pub fn taking_over(at: &TopicPartition, committed: &Committed) -> String {
-    format!(
-        "going on at offset {} of {at}, which another program committed. Pulsar may lack records \
-         before it. {CHOOSE}",
-        committed.offset
-    )
+/// A warning, if going on from `committed` leaves out records that another program has read.
+pub fn taking_over(at: &TopicPartition, committed: &Committed, log: &Log) -> Option<String> {
+    (committed.offset > log.start && !is_ours(committed)).then(|| {
+        format!(
+            "going on at offset {} of {at}, which another program committed. Pulsar may lack \
+             records before it. {CHOOSE}",
+            committed.offset
+        )
+    })
+}
+
+/// [`taking_over`] for the first of `commits` that it applies to.
+pub fn first_takeover(
+    consumer: &StandaloneConsumer,
+    commits: &Commits,
+) -> Result<Option<String>, kafka::Error> {
+    let foreign = BTreeSet::from_iter(commits.keys().filter(|at| !is_ours(&commits[*at])));
+    let foreign = Vec::from_iter(foreign.into_iter().cloned());
+    let mut logs = foreign.iter().zip(consumer.logs(&foreign)?);
+    Ok(logs.find_map(|(at, log)| taking_over(at, &commits[at], &log.ok()?)))
+}
+
+/// Why a table must not go on from `committed`, if a copy made that for another target.
+pub fn trial_run(connector: &Connector, at: &TopicPartition, it: &Committed) -> Option<String> {
+    let target = connector.target_of(&at.topic).ok()?;
+    let ours = connector.destination(&target, None, false);
+    Destination::parse(&it.metadata).is_other_topic_than(&ours).then(|| {
+        committed_for(&connector.source.group_id, at, &format!("another target than {target}"))
+    })
 }
 
 impl GroupCheck<'_> {
@@ -102,22 +125,20 @@ impl GroupCheck<'_> {
 
     /// Where a table has left the offsets, those of its outbox say which target it wrote.
     fn tables_target(&self, commits: &Commits) -> Result<Option<String>, kafka::Error> {
-        let left = commits.iter().find(|(_, committed)| tables::is_tables(committed));
+        let left = commits.iter().find(|(_, committed)| is_tables(committed));
         let Some((at, target)) = left.and_then(|(at, _)| Some((at, self.target_of(at)?))) else {
             return Ok(None);
         };
         let (group, ours) =
             (&self.source.group_id, self.connector.destination(&target, None, false));
-        let outbox = self.consumer.committed(&tables::outbox_group(group))?;
+        let outbox = self.consumer.committed(&Names::of(group).outbox_group)?;
         let is_other = |it: &Committed| Destination::parse(&it.metadata).is_other_topic_than(&ours);
         let other = format!("another target than {target}");
         Ok(outbox.values().any(is_other).then(|| committed_for(group, at, &other)))
     }
 
     fn target_of(&self, at: &TopicPartition) -> Option<TopicName> {
-        let is_table = self.connector.table.is_some();
-        let topic = if is_table { tables::target_topic(self.connector) } else { &at.topic };
-        self.connector.target_of(topic).ok()
+        self.connector.target_of(&at.topic).ok()
     }
 
     /// A partition that was committed for somewhere else, and that place in words.
@@ -218,7 +239,7 @@ impl GroupCheck<'_> {
         if self.connector.table.is_some() {
             return Ok(None);
         }
-        let skips = |log: &kafka::Log| log.start > 0 || self.source.start == Start::Latest;
+        let skips = |log: &Log| log.start > 0 || self.source.start == Start::Latest;
         let logs = partitions.iter().zip(self.consumer.logs(partitions)?);
         let skipping = logs.filter(|(_, log)| log.as_ref().is_ok_and(skips));
         let targets: BTreeMap<_, _> =

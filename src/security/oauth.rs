@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 use reqwest::{RequestBuilder, StatusCode};
 use serde_json::Value;
@@ -94,7 +92,7 @@ impl Token {
 fn claim(token: &Secret, name: &str) -> Option<Value> {
     let payload = token.expose().split('.').nth(1)?.trim_end_matches('=');
     let claims: Value =
-        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?).ok()?;
+        serde_json::from_slice(&base64_simd::URL_SAFE_NO_PAD.decode_to_vec(payload).ok()?).ok()?;
     claims.get(name).cloned()
 }
 
@@ -230,8 +228,9 @@ mod tests {
 
     #[test]
     fn a_token_ends_at_the_earlier_of_its_two_ends() {
-        let jwt =
-            |claims: &str| Secret::new(format!("e30.{}.", BASE64_URL_SAFE_NO_PAD.encode(claims)));
+        let jwt = |claims: &str| {
+            Secret::new(format!("e30.{}.", base64_simd::URL_SAFE_NO_PAD.encode_to_string(claims)))
+        };
         let hour = Duration::from_secs(3600);
         let early = Token::new(jwt(r#"{"exp":1000,"sub":"alice"}"#), Some(hour));
         assert_eq!(early.expires, UNIX_EPOCH + Duration::from_secs(1000));

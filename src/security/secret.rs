@@ -7,8 +7,6 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 
 const HIDDEN: &str = "[hidden]";
@@ -62,7 +60,7 @@ pub fn hide_for_good(text: &str) {
 
 /// Hides the form that such a login has in an HTTP header.
 pub fn hide_basic_login(user: &str, password: &Secret) {
-    hide_for_good(&BASE64_STANDARD.encode(format!("{user}:{}", password.expose())));
+    hide_for_good(&base64_simd::STANDARD.encode_to_string(format!("{user}:{}", password.expose())));
 }
 
 /// Blanking a password such as `kafka` wherever that word occurs would give it away.

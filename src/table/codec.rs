@@ -1,5 +1,7 @@
 //! The few primitives that every stored format is built from.
 
+use crate::model::varint;
+
 /// Stored bytes that end early, or hold something that their format does not allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("its bytes are not in a format that this version of kafka2pulsar writes")]
@@ -16,16 +18,12 @@ pub trait Encode {
 }
 
 impl Encode for Vec<u8> {
-    fn put_number(&mut self, mut number: u64) {
-        while number > 0x7f {
-            self.push(number as u8 | 0x80);
-            number >>= 7;
-        }
-        self.push(number as u8);
+    fn put_number(&mut self, number: u64) {
+        varint::write_unsigned(number, self);
     }
 
     fn put_signed(&mut self, number: i64) {
-        self.put_number(((number << 1) ^ (number >> 63)) as u64);
+        varint::write(number, self);
     }
 
     fn put_bytes(&mut self, bytes: &[u8]) {
@@ -62,20 +60,11 @@ impl<'a> Reader<'a> {
     }
 
     pub fn number(&mut self) -> Result<u64, Malformed> {
-        let mut number = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = self.byte()?;
-            number |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok(number);
-            }
-        }
-        Err(Malformed)
+        varint::read_unsigned(&mut self.0).ok_or(Malformed)
     }
 
     pub fn signed(&mut self) -> Result<i64, Malformed> {
-        let number = self.number()?;
-        Ok((number >> 1) as i64 ^ -((number & 1) as i64))
+        varint::read(&mut self.0).ok_or(Malformed)
     }
 
     pub fn bytes(&mut self) -> Result<&'a [u8], Malformed> {

@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
 use super::json;
@@ -150,7 +149,7 @@ fn write_list<T>(
 
 /// The JSON number that a JSON string of base64 stands for.
 pub fn decimal_number(quoted: &[u8], scale: i64) -> Option<Vec<u8>> {
-    let unscaled = BASE64_STANDARD.decode(json::unquote(quoted)).ok()?;
+    let unscaled = base64_simd::STANDARD.decode_to_vec(json::unquote(quoted)).ok()?;
     let mut number = Vec::new();
     (1..=decimal::MAX_BYTES).contains(&unscaled.len()).then(|| {
         decimal::write(&unscaled, scale, &mut number);

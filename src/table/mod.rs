@@ -1,4 +1,5 @@
-//! Rows, the `changelog` and `join` operators, and their store. Nothing here knows Kafka or Pulsar.
+//! Rows, the `changelog` and `join` operators, their store, and the task that commits them.
+//! It has no I/O and no clock.
 
 mod changelog;
 mod check;
@@ -13,21 +14,26 @@ mod moved;
 mod note;
 mod operator;
 mod placeholder;
+mod plan;
 mod row;
 mod schema_ids;
 mod settings;
 mod shape;
 mod spelling;
 mod store;
+mod task;
 #[cfg(test)]
 pub mod testing;
 mod value;
 mod wrapped_keys;
 
 pub use operator::*;
+pub use plan::{Names, Plan};
 pub use settings::*;
-pub use shape::{put_schema, read_schema};
-pub use store::{Disk, StateKey, Store, StoreError};
+#[cfg(test)]
+pub use store::RowId;
+pub use store::{Disk, Keys, StateKey, Store, StoreError};
+pub use task::*;
 
 use crate::convert::format::Formats;
 

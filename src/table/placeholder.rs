@@ -1,6 +1,5 @@
 //! What Debezium writes for a large column that an update left alone, and the database did not log.
 
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
 use openssl::hash::{MessageDigest, hash};
 use regex::bytes::Regex;
 use serde_json::{Value as Json, json};
@@ -22,8 +21,12 @@ impl Placeholder {
         let hstore = json!({ &text: &text });
         // Binary columns have one spelling for each `binary.handling.mode`.
         let hex = marker.iter().map(|byte| format!("{byte:02x}")).collect();
-        let mut strings =
-            vec![text, BASE64_STANDARD.encode(marker), BASE64_URL_SAFE.encode(marker), hex];
+        let mut strings = vec![
+            text,
+            base64_simd::STANDARD.encode_to_string(marker),
+            base64_simd::URL_SAFE.encode_to_string(marker),
+            hex,
+        ];
         strings.extend(name_based_uuid(marker));
         strings.push(hstore.to_string());
         // An array of numbers has one for each of Java's signed bytes.

@@ -1,5 +1,8 @@
 //! What the `changelog` and `join` sections of a connector's file mean.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use crate::convert::format::Format;
 
 pub const DEFAULT_PLACEHOLDER: &str = "__debezium_unavailable_value";
@@ -51,20 +54,24 @@ impl Default for RowSettings {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum DecimalFormat {
+    #[default]
     Base64,
     Numeric,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum ChangelogProducer {
     #[default]
     Lookup,
     Input,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum Envelope {
     #[default]
     None,
@@ -95,15 +102,18 @@ pub struct JoinTable {
     pub envelope: Envelope,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum JoinKind {
+    #[default]
     Inner,
     Left,
     Right,
     Full,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum HeadersFrom {
     Trigger,
     Left,

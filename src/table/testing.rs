@@ -1,17 +1,19 @@
 //! An operator with its store and log, which tests feed, restart and read as JSON.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use apache_avro::reader::datum::GenericDatumReader;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use fastrand::Rng;
+use fjall::Slice;
 use serde_json::Value as Json;
 
 use super::shape::avro_schema;
 use super::{
-    Change, Datum, Disk, Operator, OperatorSettings, Output, StateKey, Store, TableError,
-    new_operator,
+    Change, Datum, Disk, Keys, Operator, OperatorSettings, Output, StateKey, Store, StoreError,
+    TableError, new_operator,
 };
 use crate::convert::format::avro::testing::datum;
 pub use crate::convert::format::avro::testing::record;
@@ -99,7 +101,7 @@ pub struct Log(pub BTreeMap<Vec<u8>, Vec<u8>>);
 impl Log {
     /// A line for each record: its key, a space and its value, both in base64.
     pub fn from_sample(text: &str) -> Self {
-        let decode = |text| BASE64_STANDARD.decode(text).unwrap();
+        let decode = |text| base64_simd::STANDARD.decode_to_vec(text).unwrap();
         let records = text.lines().map(|line| line.split_once(' ').unwrap());
         Self(records.map(|(key, value)| (decode(key), decode(value))).collect())
     }
@@ -129,6 +131,32 @@ impl Log {
     }
 }
 
+/// Clones share their contents, so one outlasts its store.
+#[derive(Clone, Default)]
+pub struct MemoryDisk(Rc<RefCell<BTreeMap<Slice, Slice>>>);
+
+impl Disk for MemoryDisk {
+    fn get(&self, key: &[u8]) -> Result<Option<Slice>, StoreError> {
+        Ok(self.0.borrow().get(key).cloned())
+    }
+
+    fn keys(&self, prefix: &[u8], after: &[u8]) -> Keys<'_> {
+        let entries = self.0.borrow();
+        let keys = entries.keys().filter(|key| key.starts_with(prefix) && ***key > *after);
+        Box::new(Vec::from_iter(keys.cloned().map(Ok)).into_iter())
+    }
+
+    fn write(&self, changes: Vec<(Slice, Option<Slice>)>) -> Result<(), StoreError> {
+        for (key, value) in changes {
+            match value {
+                Some(value) => self.0.borrow_mut().insert(key, value),
+                None => self.0.borrow_mut().remove(&key),
+            };
+        }
+        Ok(())
+    }
+}
+
 pub struct Rig {
     settings: OperatorSettings,
     formats: Formats,
@@ -137,7 +165,7 @@ pub struct Rig {
     pub log: Log,
     /// Restarts the operator now and then, also in the middle of a change.
     chaos: Option<Rng>,
-    directory: Option<tempfile::TempDir>,
+    has_disk: bool,
 }
 
 impl Rig {
@@ -151,16 +179,14 @@ impl Rig {
             store,
             log: Log::default(),
             chaos: None,
-            directory: None,
+            has_disk: false,
         }
     }
 
-    /// A disk is slow, so only one seed in sixteen has one.
     pub fn with_chaos(mut self, seed: u64) -> Self {
-        self.chaos = Some(Rng::with_seed(!seed));
-        if seed.is_multiple_of(16) {
-            let directory = self.directory.insert(tempfile::tempdir().unwrap());
-            self.store = Store::on(Disk::open(directory.path(), 1 << 20).unwrap());
+        (self.chaos, self.has_disk) = (Some(Rng::with_seed(!seed)), seed.is_multiple_of(2));
+        if self.has_disk {
+            self.store = Store::on(MemoryDisk::default());
         }
         self
     }
@@ -172,9 +198,9 @@ impl Rig {
     }
 
     fn restart(&mut self) {
-        match self.directory {
-            Some(_) => self.store.spill(|_| {}).unwrap(),
-            None => self.store = self.log.replay_into(Store::default()),
+        match self.has_disk {
+            true => self.store.spill(|_| {}).unwrap(),
+            false => self.store = self.log.replay_into(Store::default()),
         }
         self.operator = new_operator(&self.settings, &self.formats, &self.store).unwrap();
     }

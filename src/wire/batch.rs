@@ -112,7 +112,7 @@ impl Batch {
         let mut metadata = envelope.metadata(self.lowest_sequence_id);
         metadata.highest_sequence_id = Some(self.highest_sequence_id);
         metadata.num_messages_in_batch = Some(self.messages as i32);
-        metadata.compression = Some(codec.wire() as i32);
+        metadata.compression = Some(codec as i32);
         metadata.uncompressed_size = Some(self.plain.len() as u32);
         if matches!(self.shared_key, SharedKey::Text | SharedKey::Base64) {
             metadata.partition_key = Some(self.key_text.clone());

@@ -2,60 +2,35 @@
 
 use std::io::{self, Read, Write};
 
-use pulsar::proto::CompressionType;
+use flate2::read::ZlibDecoder;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Compression {
-    None,
-    Lz4,
-    Zlib,
-    Zstd,
-    Snappy,
-}
+pub use pulsar::proto::CompressionType as Compression;
 
-impl Compression {
-    pub fn wire(self) -> CompressionType {
-        match self {
-            Self::None => CompressionType::None,
-            Self::Lz4 => CompressionType::Lz4,
-            Self::Zlib => CompressionType::Zlib,
-            Self::Zstd => CompressionType::Zstd,
-            Self::Snappy => CompressionType::Snappy,
+/// No byte of LZ4 or Snappy stands for more.
+const BLOCK_RATIO: usize = 255;
+
+/// Fails unless `packed` expands to `size` bytes, and takes no memory on that claim alone.
+pub fn decompress(codec: Compression, packed: &[u8], size: usize) -> io::Result<Vec<u8>> {
+    let mut plain = Vec::with_capacity(size.min(packed.len().saturating_mul(BLOCK_RATIO)));
+    // Java flushes a zlib stream without ending it, so that is read no further than `size`.
+    let length = match codec {
+        Compression::None => return Ok(packed.to_vec()),
+        Compression::Zlib => ZlibDecoder::new(packed).take(size as u64).read_to_end(&mut plain)?,
+        Compression::Zstd => {
+            zstd::Decoder::with_buffer(packed)?.take(size as u64 + 1).read_to_end(&mut plain)?
         }
-    }
-
-    pub fn from_wire(wire: CompressionType) -> Self {
-        match wire {
-            CompressionType::None => Self::None,
-            CompressionType::Lz4 => Self::Lz4,
-            CompressionType::Zlib => Self::Zlib,
-            CompressionType::Zstd => Self::Zstd,
-            CompressionType::Snappy => Self::Snappy,
+        _ if plain.capacity() < size => 0,
+        Compression::Lz4 => {
+            plain.resize(size, 0);
+            lz4::block::decompress_to_buffer(packed, i32::try_from(size).ok(), &mut plain)?
         }
-    }
-
-    /// Fails unless `packed` expands to exactly `size` bytes.
-    pub fn decompress(self, packed: &[u8], size: usize) -> io::Result<Vec<u8>> {
-        let mut plain = vec![0; size];
-        let length = match self {
-            Self::None => return Ok(packed.to_vec()),
-            Self::Lz4 => {
-                let size = i32::try_from(size).map_err(io::Error::other)?;
-                lz4::block::decompress_to_buffer(packed, Some(size), &mut plain)?
-            }
-            Self::Zlib => {
-                // Java flushes its stream without ending it, so read no further than `size`.
-                flate2::read::ZlibDecoder::new(packed).read_exact(&mut plain)?;
-                size
-            }
-            Self::Zstd => zstd::bulk::decompress_to_buffer(packed, &mut plain)?,
-            Self::Snappy => snap::raw::Decoder::new().decompress(packed, &mut plain)?,
-        };
-        if length != size {
-            return Err(io::Error::other(format!("it expands to {length} bytes, not {size}")));
+        Compression::Snappy => {
+            plain.resize(size, 0);
+            snap::raw::Decoder::new().decompress(packed, &mut plain)?
         }
-        Ok(plain)
-    }
+    };
+    let unlike = || io::Error::other(format!("it does not hold the {size} bytes that it claims"));
+    if length == size { Ok(plain) } else { Err(unlike()) }
 }
 
 /// Compresses into one buffer that is reused.
@@ -126,8 +101,8 @@ mod tests {
             let mut compressor = Compressor::new(codec);
             let (used, packed) = compressor.compress(&plain);
             assert_eq!(used, codec);
-            assert_eq!(codec.decompress(packed, plain.len()).unwrap(), plain);
-            assert!(codec.decompress(packed, plain.len() + 1).is_err());
+            assert_eq!(decompress(codec, packed, plain.len()).unwrap(), plain);
+            assert!(decompress(codec, packed, plain.len() + 1).is_err());
             assert_eq!(compressor.compress(b"x"), (Compression::None, &b"x"[..]));
         }
     }

@@ -7,7 +7,7 @@ mod routing;
 mod single;
 
 pub use batch::Batch;
-pub use compression::{Compression, Compressor};
+pub use compression::{Compression, Compressor, decompress};
 pub use frame::SchemaVersion;
 pub use routing::Routing;
 pub use single::Single;

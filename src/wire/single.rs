@@ -30,7 +30,7 @@ impl<'a> Single<'a> {
             null_partition_key: (message.key == Key::Null).then_some(true),
             null_value: message.payload.is_none().then_some(true),
             event_time: message.event_time_ms,
-            compression: Some(codec.wire() as i32),
+            compression: Some(codec as i32),
             // Always written: compaction takes a zero here as the sign of a tombstone.
             uncompressed_size: Some(plain.len() as u32),
             ..Default::default()

@@ -8,8 +8,7 @@ use pulsar::proto::SingleMessageMetadata;
 
 use super::kafka::Record;
 use super::pulsar::{Chunk, Frame, Stamp};
-use crate::bridge::Messages;
-use crate::model::{Key, Message, Properties, Schema, SchemaKind};
+use crate::model::{Key, Message, Messages, Properties, Schema, SchemaKind};
 use crate::wire::frame::{self, decode_body, take_sized};
 
 pub const MAX_FRAME_BYTES: usize = 1100;
@@ -61,12 +60,12 @@ impl Lines {
 }
 
 impl Messages for Lines {
-    fn count(&self) -> usize {
+    fn len(&self) -> usize {
         self.count
     }
 
     /// The event time says which it is, because every chunk repeats that.
-    fn message(&mut self, line: usize) -> Message<'_> {
+    fn get(&mut self, line: usize) -> Message<'_> {
         let Stamp { kafka_partition, record, sender_born, .. } = self.first;
         let parts = [1 + kafka_partition, record, line, sender_born];
         Message {

@@ -13,9 +13,40 @@ mod world;
 
 use fastrand::Rng;
 
-use super::rules::{LIFTED, Rule};
+use crate::model::rules::{LIFTED, Rule};
 use plot::Plot;
 use world::World;
+
+const RULES: [Rule; 28] = [
+    Rule::CommitAfterReceipt,
+    Rule::OneFrameInFlight,
+    Rule::CommitBeforePipelining,
+    Rule::ReadBackPipelined,
+    Rule::LargerFrameAlone,
+    Rule::ChunkAlone,
+    Rule::ClaimBeforeSending,
+    Rule::DropWhenLost,
+    Rule::RenewOnOtherOffset,
+    Rule::RenewOnOtherTopic,
+    Rule::RenewOnOtherFingerprint,
+    Rule::RenewAtHole,
+    Rule::RenewOnRewoundLog,
+    Rule::RenewOnEpochInLane,
+    Rule::CommitBeforeNewEpoch,
+    Rule::KeepCountUntilPastLanes,
+    Rule::RecountBeforeShrinking,
+    Rule::SkipDuplicates,
+    Rule::ProveSkippedRecords,
+    Rule::BarrierBetweenSides,
+    Rule::EarlyChunksKeepLastId,
+    Rule::ProveDeduplication,
+    Rule::CommitBeforeSending,
+    Rule::ParkWaitingRecords,
+    Rule::PauseLongWait,
+    Rule::ShareBudget,
+    Rule::CommitFailsAlone,
+    Rule::TimeOutReceipts,
+];
 
 fn number_from(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
@@ -50,7 +81,7 @@ fn every_schedule_keeps_its_promises() {
 #[test]
 fn without_any_one_rule_a_promise_breaks() {
     let mut needless = Vec::new();
-    for rule in Rule::ALL {
+    for rule in RULES {
         // A panic would not show that the audit can see the harm, so none is caught.
         let play = |seed, lifted| {
             LIFTED.set(lifted);

@@ -5,8 +5,8 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::messages::MESSAGE_BYTES;
-use crate::bridge::rules::Rule;
 use crate::bridge::{Amount, Limits, Settings};
+use crate::model::rules::Rule;
 use crate::model::{Batching, Guarantee};
 use crate::wire::{Compression, Routing};
 

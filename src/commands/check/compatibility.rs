@@ -12,7 +12,6 @@ use crate::model::{Schema, SchemaKind, TopicName};
 use crate::pulsar::admin::{Admin, Policy, escaped_name};
 use crate::pulsar::{Error, key_value_shape};
 use crate::registry::Registry;
-use crate::runtime::tables;
 use crate::table::{Envelope, OperatorSettings};
 
 pub async fn check(
@@ -139,9 +138,9 @@ async fn compare_rules(
     registry: &Registry,
     report: &mut Findings<'_>,
 ) {
-    let (topic, formats) = (&target.topic, tables::output_formats(target.connector));
+    let (topic, formats) = (&target.topic, target.connector.output_formats());
     // A join and an envelope write schemas of their own making, which the registry does not rule.
-    match target.connector.table.as_ref().map(|table| &table.operator) {
+    match target.connector.table.as_ref().map(|plan| &plan.settings.operator) {
         None => {}
         Some(OperatorSettings::Changelog(it)) if it.envelope == Envelope::None => {}
         Some(_) => return,

@@ -4,10 +4,11 @@ use tokio::runtime::Handle;
 
 use super::Findings;
 use crate::config::Connector;
-use crate::kafka::{Buffers, Error, Log, StandaloneConsumer, TopicInfo};
+use crate::kafka::{Error, StandaloneConsumer};
 use crate::pulsar::Client;
-use crate::runtime::group_check::{Commits, GroupCheck, Objection, is_ours, taking_over};
+use crate::runtime::group_check::{Commits, GroupCheck, Objection, first_takeover, trial_run};
 use crate::runtime::tables;
+use crate::table::Plan;
 
 /// Blocks, and so must not be called on a thread of `tokio`.
 pub fn check(
@@ -15,13 +16,9 @@ pub fn check(
     (pulsar, tokio): (&Client, &Handle),
     report: &mut Findings,
 ) -> Result<(), Error> {
-    let source = &match connector.table {
-        Some(_) => tables::bridge_source(connector),
-        None => connector.source.clone(),
-    };
-    let consumer = &StandaloneConsumer::new(&source.client, &source.group_id, Buffers::within(0))?;
-    let topics = consumer.describe_matching(&source.topics)?;
-    let partitions: Vec<_> = topics.iter().flat_map(TopicInfo::each_partition).collect();
+    let source = &connector.copied();
+    let consumer = &source.consumer(0)?;
+    let partitions = consumer.partitions(&source.topics)?;
     let check = GroupCheck { connector, source, consumer, pulsar, tokio };
     let commits = consumer.own_committed(&partitions)?;
     match check.objection(&partitions, &commits, false)? {
@@ -30,19 +27,20 @@ pub fn check(
             format!("the offsets of group {} were not checked: {why}", source.group_id),
             "run this check again once Pulsar answers",
         ),
-        None if connector.table.is_some() => check_tables_group(connector, report)?,
-        None => warn_of_takeover(consumer, &commits, report)?,
+        None => match &connector.table {
+            Some(plan) => check_tables_group(connector, plan, report)?,
+            None => warn_of_takeover(consumer, &commits, report)?,
+        },
     }
     Ok(())
 }
 
 /// The group in which a table's tasks read their inputs.
-fn check_tables_group(connector: &Connector, report: &mut Findings) -> Result<(), Error> {
-    let source = &connector.source;
-    let consumer = StandaloneConsumer::new(&source.client, &source.group_id, Buffers::within(0))?;
-    let commits = consumer.committed(&source.group_id)?;
-    let trial_run = || commits.iter().find_map(|(at, it)| tables::trial_run(connector, at, it));
-    match tables::stranger(&consumer, &source.group_id)?.or_else(trial_run) {
+fn check_tables_group(it: &Connector, plan: &Plan, report: &mut Findings) -> Result<(), Error> {
+    let consumer = it.source.consumer(0)?;
+    let commits = consumer.committed(&plan.group)?;
+    let trial_run = || commits.iter().find_map(|(at, committed)| trial_run(it, at, committed));
+    match tables::stranger(plan, &consumer)?.or_else(trial_run) {
         Some(why) => report.error(why),
         None => warn_of_takeover(&consumer, &commits, report)?,
     }
@@ -54,16 +52,8 @@ fn warn_of_takeover(
     commits: &Commits,
     report: &mut Findings,
 ) -> Result<(), Error> {
-    let mut foreign: Vec<_> =
-        commits.keys().filter(|at| !is_ours(&commits[*at])).cloned().collect();
-    foreign.sort();
-    let mut logs = foreign.iter().zip(consumer.logs(&foreign)?);
-    let skips = |(at, log): &(_, Result<Log, _>)| {
-        log.as_ref().is_ok_and(|it| it.start < commits[*at].offset)
-    };
-    if let Some((at, _)) = logs.find(skips) {
-        let hint = "`kafka2pulsar verify` shows what Pulsar lacks";
-        report.warn(taking_over(at, &commits[at]), hint);
+    if let Some(warning) = first_takeover(consumer, commits)? {
+        report.warn(warning, "`kafka2pulsar verify` shows what Pulsar lacks");
     }
     Ok(())
 }

@@ -4,8 +4,10 @@
 mod compatibility;
 mod group;
 mod keeping;
+mod rights;
 mod sample;
 mod source;
+mod table;
 mod target;
 
 use serde::Serialize;

@@ -1,23 +1,20 @@
 //! Reads a few records of every topic at once, and converts them as a run would.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
-use std::time::{Duration, Instant};
-
-use smallvec::SmallVec;
+use std::collections::HashMap;
+use std::ops::ControlFlow;
 
 use super::source::Source;
 use super::{Findings, Level};
-use crate::config::{Connector, ErrorPolicy};
-use crate::convert::message::{ConvertError, Converter};
-use crate::kafka::{Error, Fetched, Item, ItemKind, Partition, StandaloneConsumer, TopicPartition};
+use crate::commands::convert::settled;
+use crate::config::Connector;
+use crate::convert::message::{ConvertError, Converted, Converter};
+use crate::kafka::{Error, Found, OffsetRange, Partition, Reader, StandaloneConsumer};
+use crate::model::{ErrorPolicy, Messages, Record};
 use crate::registry::Registry;
 use crate::wire::Compressor;
 
 const PARTITIONS_A_TOPIC: usize = 8;
-/// From the last partition that answered.
-const TIMEOUT: Duration = Duration::from_secs(10);
-const PAUSE: Duration = Duration::from_millis(100);
 
 /// Notes the schemas that it meets in `sources`. It reads what it cannot convert too, as that is
 /// the only proof of the right to read.
@@ -35,14 +32,22 @@ pub fn check(
         samplers.insert(source.topic.clone(), Sampler::new(connector, registry, source));
     }
     let chosen = choose(partitions);
-    let next: BTreeMap<_, _> = chosen.iter().map(|it| (it.at.clone(), it.resume)).collect();
-    let newest = chosen.iter().filter_map(|it| Some((it.at.clone(), newest_of(it)?))).collect();
-    for places in [next.clone(), newest] {
-        read_one_of_each(consumer, places, report, |at, item, report| {
-            if let Some(sampler) = samplers.get_mut(&at.topic) {
-                sampler.convert(item, item.offset() >= next[at], report);
+    let next = chosen.iter().map(|it| (*it, Some(it.resume)));
+    let newest = chosen.iter().map(|it| (*it, newest_of(it)));
+    for places in [Vec::from_iter(next), Vec::from_iter(newest)] {
+        let range = |(it, from): (&Partition, Option<i64>)| {
+            Some((OffsetRange::new(&it.at, from?, it.stable_end), it.resume))
+        };
+        let (ranges, resumes): (Vec<_>, Vec<_>) = places.into_iter().filter_map(range).unzip();
+        let mut reader = Reader::open(consumer, &ranges)?;
+        let mut visit = |Found { range, record, .. }: Found| {
+            if let Some(sampler) = samplers.get_mut(record.topic) {
+                sampler.convert(&record, record.offset >= resumes[range], report);
             }
-        })?;
+            Ok::<_, Error>(ControlFlow::Break(()))
+        };
+        while reader.wait(&mut visit)? {}
+        reader.failures.into_iter().for_each(|(_, error)| report.error(error));
     }
     Ok(())
 }
@@ -61,42 +66,6 @@ fn newest_of(partition: &Partition) -> Option<i64> {
     (stable_end > start).then(|| start.max(stable_end - 2))
 }
 
-fn read_one_of_each(
-    consumer: &StandaloneConsumer,
-    mut awaited: BTreeMap<TopicPartition, i64>,
-    report: &mut Findings,
-    mut look_at: impl FnMut(&TopicPartition, &Item, &mut Findings),
-) -> Result<(), Error> {
-    let places: Vec<_> = awaited.clone().into_iter().collect();
-    consumer.read(&places)?;
-    let (mut fetched, mut heard) = (Fetched::default(), Instant::now());
-    while let Some(silent) = awaited.keys().next() {
-        if heard.elapsed() > TIMEOUT {
-            report.error(format!("Kafka sent nothing of {silent} in {} s", TIMEOUT.as_secs()));
-            break;
-        }
-        consumer.fetch(&mut fetched, PAUSE)?;
-        while let Some(item) = fetched.front() {
-            let at = item.topic_partition();
-            if awaited.remove(&at).is_some() {
-                // Its backlog would take the place of the others in each fetch.
-                consumer.set_paused([&at], true);
-                match item.kind() {
-                    ItemKind::Record => look_at(&at, item, report),
-                    ItemKind::End => {}
-                    ItemKind::Error(_, why) => report.error(format!("cannot read {at}: {why}")),
-                }
-                heard = Instant::now();
-            }
-            fetched.advance();
-        }
-    }
-    // A pause outlasts the assignment.
-    consumer.read(&places[..0])?;
-    consumer.set_paused(places.iter().map(|(at, _)| at), false);
-    Ok(())
-}
-
 struct Sampler<'a> {
     converter: Converter,
     compressor: Compressor,
@@ -106,58 +75,41 @@ struct Sampler<'a> {
 
 impl<'a> Sampler<'a> {
     fn new(connector: &'a Connector, registry: Option<&Registry>, source: &'a mut Source) -> Self {
-        let converter = Converter::new(
-            &connector.formats,
-            connector.metadata,
-            registry.map(Registry::lookups),
-            &source.topic,
-            std::thread::current(),
-        );
+        let converter = connector.converter(registry, &source.topic);
         let compressor = Compressor::new(connector.producer.compression);
         Self { converter, compressor, policy: &connector.errors, source }
     }
 
     /// A record that is not ahead of the group tells only of its schema.
-    fn convert(&mut self, item: &Item, is_ahead: bool, report: &mut Findings) {
-        let mut headers = SmallVec::new();
-        if item.headers(&mut headers).is_err() {
-            return;
-        }
-        let record = item.record(&self.source.topic, &headers);
-        let place = || format!("{} offset {}", item.topic_partition(), item.offset());
-        let failure = loop {
-            match self.converter.convert(&record) {
-                Ok(mut messages) => {
-                    let schema = (messages.len() > 0).then(|| messages.get(0).schema.cloned());
-                    let schemas = &mut self.source.schemas;
-                    schemas.extend(schema.flatten().filter(|schema| !schemas.contains(schema)));
-                    for index in (0..messages.len()).filter(|_| is_ahead) {
-                        let message = messages.get(index);
-                        let Some(payload) = message.payload else { continue };
-                        let size = self.compressor.compress(payload).1.len();
-                        if self.source.largest.as_ref().is_none_or(|it| it.0 < size) {
-                            self.source.largest = Some((size, place()));
-                        }
-                        if payload.is_empty() && message.key.text().is_some() {
-                            self.source.empty_value = Some(place());
-                        }
-                    }
-                    return;
+    fn convert(&mut self, record: &Record, is_ahead: bool, report: &mut Findings) {
+        let Self { converter, compressor, source, .. } = self;
+        let mut note = |mut messages: Converted| {
+            let schema = (messages.len() > 0).then(|| messages.get(0).schema.cloned());
+            source.schemas.extend(schema.flatten().filter(|it| !source.schemas.contains(it)));
+            for index in (0..messages.len()).filter(|_| is_ahead) {
+                let message = messages.get(index);
+                let Some(payload) = message.payload else { continue };
+                let size = compressor.compress(payload).1.len();
+                if source.largest.as_ref().is_none_or(|it| it.0 < size) {
+                    source.largest = Some((size, record.place()));
                 }
-                Err(ConvertError::Pending { waiting_for: None }) => {
-                    std::thread::park_timeout(PAUSE)
+                if payload.is_empty() && message.key.text().is_some() {
+                    source.empty_value = Some(record.place());
                 }
-                Err(
-                    ConvertError::Pending { waiting_for: Some(why) } | ConvertError::Fatal(why),
-                ) => {
-                    return report.error(why);
-                }
-                Err(ConvertError::Bad(bad)) if is_ahead => break bad,
-                Err(ConvertError::Bad(_)) => return,
             }
         };
+        // A registry that fails is reported, and not waited for.
+        let converted = settled(|| match converter.convert(record).map(&mut note) {
+            Err(ConvertError::Pending { waiting_for: Some(why) }) => Err(ConvertError::Fatal(why)),
+            other => other,
+        });
+        let failure = match converted {
+            Err(error) => return report.error(error),
+            Ok(Err(bad)) if is_ahead => bad,
+            Ok(_) => return,
+        };
         let hint = "check the key's and the value's format";
-        report_bad(self.policy, &place(), (&failure.to_string(), hint), report);
+        report_bad(self.policy, &record.place(), (&failure.to_string(), hint), report);
     }
 }
 

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use tokio::runtime::Handle;
 
-use super::{Findings, group, sample};
+use super::{Findings, group, rights, sample, table};
 use crate::config::Connector;
-use crate::kafka::{Buffers, Error, Partition, StandaloneConsumer, TopicInfo};
-use crate::model::{Schema, Topics};
+use crate::kafka::{Error, Partition, StandaloneConsumer};
+use crate::model::{Schema, TopicInfo, Topics};
 use crate::pulsar::Client;
 use crate::registry::Registry;
-use crate::runtime::tables;
 
 /// A Kafka topic, and the schemas that its messages are known to have.
 pub struct Source {
@@ -31,12 +30,9 @@ pub fn check(
     pulsar: (&Client, &Handle),
     mut report: Findings,
 ) -> Vec<Source> {
-    let mut sources = Vec::new();
-    if connector.table.is_some() {
-        sources.push(Source::new(connector, tables::target_topic(connector)));
-    } else if let Topics::Named(names) = &connector.source.topics {
-        sources.extend(names.iter().map(|name| Source::new(connector, name)));
-    }
+    let names = connector.source.topics.names().iter().map(|name| connector.named_after(name));
+    let mut sources: Vec<_> = names.map(|name| Source::new(connector, name)).collect();
+    sources.dedup_by(|a, b| a.topic == b.topic);
     if let Err(error) = look(connector, registry, pulsar, &mut sources, &mut report) {
         report.error(error);
     }
@@ -45,7 +41,7 @@ pub fn check(
 
 impl Source {
     fn new(connector: &Connector, topic: &str) -> Self {
-        let fixed = tables::output_formats(connector).fixed_schema().flatten();
+        let fixed = connector.output_formats().fixed_schema().flatten();
         Self {
             topic: topic.into(),
             partitions: 0,
@@ -64,11 +60,10 @@ fn look(
     report: &mut Findings,
 ) -> Result<(), Error> {
     let source = &connector.source;
-    let consumer =
-        StandaloneConsumer::new(&source.client, &source.group_id, Buffers::within(8 << 20))?;
-    let mut topics = match consumer.describe_matching(&source.topics) {
+    let (consumer, inputs) = (source.consumer(8 << 20)?, connector.inputs());
+    let topics = match consumer.describe_matching(&inputs) {
         // The first question also pays for the connection and the login.
-        Err(Error::Failed { .. }) => consumer.describe_matching(&source.topics)?,
+        Err(Error::Failed { .. }) => consumer.describe_matching(&inputs)?,
         first_try => first_try?,
     };
     report.ok(format!("Kafka at {} answers", source.client.bootstrap_servers()));
@@ -79,17 +74,14 @@ fn look(
             report.warn("no Kafka topic matches the pattern", hint);
         }
     }
-    let mut names: Vec<_> = sources.iter().map(|source| source.topic.clone()).collect();
-    if connector.table.is_some() {
-        names = tables::input_topics(connector);
-        topics = consumer.describe(&names)?;
-    }
     if has_rights(connector, &consumer, &topics, report) {
         group::check(connector, pulsar, report).unwrap_or_else(|error| report.error(error));
-        check_table(connector, report);
+        if let Some(plan) = &connector.table {
+            table::check(plan, &consumer, report).unwrap_or_else(|error| report.error(error));
+        }
     }
-    for name in names {
-        if !topics.iter().any(|topic| topic.name == name) {
+    for name in inputs.names() {
+        if !topics.iter().any(|topic| topic.name == *name) {
             let hint = "create it, or correct its name. A run waits for it";
             report.warn(format!("the Kafka topic {name} does not exist"), hint);
         }
@@ -111,10 +103,12 @@ fn has_rights(
     report: &mut Findings,
 ) -> bool {
     let source = &connector.source;
-    let mut missing = match connector.table {
-        Some(_) => tables::missing_rights(connector).unwrap_or_else(|why| vec![why]),
-        None => Vec::new(),
-    };
+    let mut missing = Vec::new();
+    if let Some(Err(error)) =
+        connector.table.as_ref().map(|it| rights::try_all(it, consumer, &mut missing))
+    {
+        missing.push(error.with_hint());
+    }
     if topics.first().is_some_and(|topic| !consumer.may_join(&topic.name)) {
         missing.push(format!(
             "Kafka at {} denies Read on group {}. Grant it to the connector's user",
@@ -124,17 +118,6 @@ fn has_rights(
     }
     missing.iter().for_each(|line| report.error(line));
     missing.is_empty()
-}
-
-fn check_table(connector: &Connector, report: &mut Findings) {
-    match connector.table.as_ref().map(|_| tables::obstacles(connector)) {
-        Some(Ok(found)) => {
-            found.stops.into_iter().for_each(|why| report.error(why));
-            found.warnings.into_iter().for_each(|(risk, hint)| report.warn(risk, hint));
-        }
-        Some(Err(why)) => report.error(why),
-        None => {}
-    }
 }
 
 /// Of the partitions that Kafka can serve. The first of a topic that it cannot is reported.

@@ -10,11 +10,11 @@ use super::source::Source;
 use super::{Findings, compatibility, keeping};
 use crate::config::{Connector, CreateTopic};
 use crate::model::text::shell_word;
-use crate::model::{Guarantee, TopicName, Topics};
+use crate::model::{Guarantee, RunError, TopicName, Topics};
 use crate::pulsar::admin::Policy;
 use crate::pulsar::{Client, Error, Producer, ProducerOptions, ServerError};
 use crate::registry::Registry;
-use crate::runtime::error::{CopyError, PRODUCERS_NEEDED, lift_producer_limit};
+use crate::runtime::error::{PRODUCERS_NEEDED, lift_producer_limit};
 use crate::security::AccessError;
 use crate::wire::Routing;
 
@@ -50,7 +50,7 @@ pub async fn check(
         let mut outcomes = Vec::new();
         let mut report = Findings::on(subject, &mut outcomes);
         if let Err(error) = target.check(registry, &mut report).await {
-            report.error(CopyError::pulsar(&error, &target.topic, None));
+            report.error(RunError::pulsar(&error, &target.topic, None));
         }
         outcomes
     };
@@ -215,7 +215,7 @@ impl Target<'_> {
     fn producers_needed(&self) -> u64 {
         let Connector { table, guarantee, routing, parallelism, .. } = self.connector;
         let read = match table {
-            Some(table) => table.tasks as u64,
+            Some(plan) => plan.settings.tasks as u64,
             None => self.sources.iter().map(|source| u64::from(source.partitions)).sum(),
         };
         let feeding = match routing {

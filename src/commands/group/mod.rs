@@ -19,19 +19,31 @@ use super::origin::{Tracer, lacking, require_origin};
 use super::servers::Servers;
 use super::{Error, Result};
 use crate::config::Connector;
-use crate::kafka::{Log, Partition, TopicPartition};
-use crate::model::TopicName;
+use crate::kafka::Partition;
+use crate::model::{Log, TopicName, TopicPartition};
 use crate::observe::progress;
 use crate::pulsar::{ServerError, keeping};
 use crate::runtime::restored::is_restored_from_target;
 
+#[derive(clap::Args)]
 pub struct Request {
+    /// The Kafka group whose consumers have been stopped
+    #[arg(long)]
     pub group: String,
+    /// The Pulsar subscription that they will use
+    #[arg(long)]
     pub subscription: String,
+    /// Move the subscription if it exists, forgetting what it has acknowledged
+    #[arg(long, alias = "force")]
     pub move_existing: bool,
+    /// Go on though Pulsar lacks records that the group has not read
+    #[arg(long)]
     pub allow_missing: bool,
-    /// Topics of the group that another file copies, or that stay in Kafka.
-    pub ignored_topics: Vec<String>,
+    /// A topic of the group that another file copies, or that stays in Kafka. May be repeated
+    #[arg(long, value_name = "KAFKA_TOPIC")]
+    pub ignore_topic: Vec<String>,
+    /// Find the place without creating or moving the subscription
+    #[arg(long)]
     pub dry_run: bool,
 }
 
@@ -89,7 +101,7 @@ pub fn migrate(connector: &Connector, request: &Request) -> Result<GroupReport> 
         );
     }
     let is_uncovered = |topic: &&String| {
-        !connector.source.topics.includes(topic) && !request.ignored_topics.contains(topic)
+        !connector.source.topics.includes(topic) && !request.ignore_topic.contains(topic)
     };
     let mut report = GroupReport {
         group: group.clone(),

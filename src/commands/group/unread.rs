@@ -8,7 +8,8 @@ use crate::commands::convert::{Converters, SizeLimit};
 use crate::commands::kafka::Kafka;
 use crate::commands::servers::Servers;
 use crate::config::Connector;
-use crate::kafka::{Log, Partition, TopicPartition};
+use crate::kafka::Partition;
+use crate::model::{Log, Messages, TopicPartition};
 use crate::observe::progress;
 use crate::runtime::restored::published_to_target;
 

@@ -1,9 +1,9 @@
 //! A connector's Kafka, seen from outside its group.
 
-mod scan;
 mod standing;
 
 use std::collections::HashMap;
+use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -12,12 +12,9 @@ pub use self::standing::Standing;
 use super::{Error, Place, Result};
 use crate::config::{Connector, Source};
 use crate::kafka::{
-    self, Buffers, ErrorCode, Partition, StandaloneConsumer, TopicInfo, TopicPartition,
-    TopicSettings,
+    self, ErrorCode, OffsetRange, Partition, Reader, StandaloneConsumer, TopicSettings,
 };
-use crate::model::Backoff;
-use crate::model::Topics;
-use crate::runtime::tables;
+use crate::model::{Backoff, Log, Record, TopicInfo, TopicPartition, Topics};
 
 /// How long Kafka may stay away before a command gives up.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,37 +22,24 @@ const BUFFER_BYTES: usize = 32 << 20;
 
 pub struct Kafka<'a> {
     connector: &'a Connector,
-    consumer: StandaloneConsumer,
+    pub consumer: StandaloneConsumer,
     /// The id that each topic had when we first saw it.
     topic_ids: Mutex<HashMap<String, u128>>,
 }
 
 impl<'a> Kafka<'a> {
     pub fn of(connector: &'a Connector) -> Result<Self> {
-        let source = &connector.source;
-        let consumer = StandaloneConsumer::new(
-            &source.client,
-            &source.group_id,
-            Buffers::within(BUFFER_BYTES),
-        )?;
+        let consumer = connector.source.consumer(BUFFER_BYTES)?;
         Ok(Self { connector, consumer, topic_ids: Mutex::default() })
     }
 
     /// Every partition that the connector reads, by topic and number.
     pub fn partitions(&self) -> Result<Vec<Partition>> {
-        let all = self.inputs()?;
-        self.positions(&self.connector.source, &all)
+        self.positions(&self.connector.source, &self.partitions_of(&self.connector.inputs())?)
     }
 
     fn positions(&self, source: &Source, partitions: &[TopicPartition]) -> Result<Vec<Partition>> {
         retrying(|| self.consumer.positions(&source.group_id, source.start, partitions))
-    }
-
-    fn inputs(&self) -> Result<Vec<TopicPartition>> {
-        match self.connector.table {
-            None => self.partitions_of(&self.connector.source.topics),
-            Some(_) => self.partitions_of(&Topics::Named(tables::input_topics(self.connector))),
-        }
     }
 
     /// Where the output of a changelog or join waits for Pulsar. Empty before its first run.
@@ -63,13 +47,13 @@ impl<'a> Kafka<'a> {
         if self.connector.table.is_none() {
             return Ok(Vec::new());
         }
-        let source = tables::bridge_source(self.connector);
+        let source = self.connector.copied();
         let all = self.existing(&source.topics)?;
         self.positions(&source, &all)
     }
 
     /// The partitions of those of `topics` that exist, whether or not the connector reads them.
-    pub fn logs_of(&self, topics: Vec<String>) -> Result<Vec<(TopicPartition, kafka::Log)>> {
+    pub fn logs_of(&self, topics: Vec<String>) -> Result<Vec<(TopicPartition, Log)>> {
         let all = self.existing(&Topics::Named(topics))?;
         let logs = retrying(|| self.consumer.all_logs(&all))?;
         Ok(all.into_iter().zip(logs).collect())
@@ -97,16 +81,27 @@ impl<'a> Kafka<'a> {
         Ok(found)
     }
 
-    fn refuse_recreated<'p>(
+    /// Shows `visit` the records in each range, with that range's index. Partitions interleave.
+    /// `Break` ends one range early. No range may pass its partition's stable end.
+    pub fn scan(
         &self,
-        partitions: impl Iterator<Item = &'p TopicPartition> + Clone,
+        ranges: &[(TopicPartition, Range<i64>)],
+        mut visit: impl FnMut(usize, &Record) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let names = partitions.clone().map(|at| at.topic.clone()).collect();
+        let wanted = (0..).zip(ranges).filter(|(_, (_, range))| !range.is_empty());
+        let (indexes, wanted): (Vec<_>, Vec<_>) =
+            wanted.map(|(index, (at, it))| (index, OffsetRange::new(at, it.start, it.end))).unzip();
+        let reader = retrying(|| Reader::open(&self.consumer, &wanted))?;
+        reader.read_all(|found| visit(indexes[found.range], &found.record))?;
+        // A topic that was made anew can already be longer than the old one.
+        let names = wanted.iter().map(|it| it.at.topic.clone()).collect();
         let found = self.describe(&Topics::Named(names))?;
         let now: HashMap<_, _> = found.iter().map(|it| (&it.name, it.id)).collect();
         let first = self.topic_ids.lock();
-        let mut recreated = partitions.filter(|at| now.get(&at.topic) != first.get(&at.topic));
-        recreated.next().map_or(Ok(()), |at| Err(scan::changed(at)))
+        match wanted.into_iter().find(|it| now.get(&it.at.topic) != first.get(&it.at.topic)) {
+            Some(OffsetRange { at, .. }) => Err(kafka::Error::Truncated { at, offset: 0 }.into()),
+            None => Ok(()),
+        }
     }
 
     /// `None` if the login may not read them, or the service does not tell.
@@ -162,7 +157,7 @@ impl<'a> Kafka<'a> {
     }
 }
 
-fn retrying<T>(mut attempt: impl FnMut() -> std::result::Result<T, kafka::Error>) -> Result<T> {
+fn retrying<T>(mut attempt: impl FnMut() -> Result<T, kafka::Error>) -> Result<T> {
     let started = Instant::now();
     let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(2));
     loop {

@@ -1,17 +1,15 @@
 //! Where a connector stands in each partition, and whether its committed offset still means what
 //! it meant when it was committed.
 
-use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use super::scan::Step;
 use super::{Kafka, retrying};
 use crate::bridge::Checkpoint;
 use crate::commands::Result;
 use crate::config::Source;
-use crate::kafka::{self, Committed, Log, Partition, Position, TopicInfo, TopicPartition};
-use crate::model::Topics;
-use crate::runtime::tables;
+use crate::kafka::{self, OffsetRange, Partition, Reader};
+use crate::model::{Committed, Log, Position, TopicInfo, TopicPartition, Topics, is_recreated};
 
 /// Long enough for an election.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -40,7 +38,7 @@ impl Standing {
 impl Kafka<'_> {
     /// Of every partition that the connector reads, by topic and number.
     pub fn standings(&self) -> Result<Vec<Standing>> {
-        match self.inputs()? {
+        match self.partitions_of(&self.connector.inputs())? {
             none if none.is_empty() => Err("no Kafka topic matches topicPattern".to_owned().into()),
             all => self.standings_in(&self.connector.source, &all),
         }
@@ -51,7 +49,7 @@ impl Kafka<'_> {
         if self.connector.table.is_none() {
             return Ok(Vec::new());
         }
-        let source = tables::bridge_source(self.connector);
+        let source = self.connector.copied();
         self.standings_in(&source, &self.existing(&source.topics)?)
     }
 
@@ -77,16 +75,20 @@ impl Kafka<'_> {
                     standing.partition = partitions.next();
                     let commit = commits.get(at);
                     let position = commit.and_then(|it| self.check_commit(&mut standing, it, log));
-                    doubted.extend(position.map(|position| (index, at, position)));
+                    doubted.extend(
+                        position.map(|position| {
+                            (index, OffsetRange::new(at, position, position.offset))
+                        }),
+                    );
                 }
             }
             standings.push(standing);
         }
-        self.check_epochs(&mut standings, &doubted);
+        self.check_epochs(&mut standings, doubted)?;
         Ok(standings)
     }
 
-    fn logs(&self, all: &[TopicPartition]) -> Result<Vec<std::result::Result<Log, kafka::Error>>> {
+    fn logs(&self, all: &[TopicPartition]) -> Result<Vec<Result<Log, kafka::Error>>> {
         let started = Instant::now();
         loop {
             let logs = retrying(|| self.consumer.logs(all))?;
@@ -113,11 +115,7 @@ impl Kafka<'_> {
                 return None;
             }
         };
-        let named_after = match self.connector.table {
-            None => &at.topic,
-            Some(_) => tables::target_topic(self.connector),
-        };
-        if let Ok(target) = self.connector.target_of(named_after)
+        if let Ok(target) = self.connector.target_of(&at.topic)
             && self.connector.has_other_target(&commit.metadata, &target)
         {
             standing.problem = Some(format!(
@@ -126,9 +124,7 @@ impl Kafka<'_> {
             ));
             return None;
         }
-        // Brokers without topic ids give zero.
-        let is_other_topic = |id| id != 0 && log.topic_id != 0 && id != log.topic_id;
-        if checkpoint.is_some_and(|it| is_other_topic(it.topic_id)) {
+        if checkpoint.is_some_and(|it| is_recreated(it.topic_id, log.topic_id)) {
             standing.diverges_at(log.start, "made anew");
             return None;
         }
@@ -147,30 +143,18 @@ impl Kafka<'_> {
     }
 
     /// Given an epoch, librdkafka starts where the log diverged from the one that was read.
-    fn check_epochs(
-        &self,
-        standings: &mut [Standing],
-        doubted: &[(usize, &TopicPartition, Position)],
-    ) {
-        let mut unchecked: HashMap<_, _> =
-            doubted.iter().map(|(index, _, position)| (*index, position.offset)).collect();
-        let unknown = |standing: &mut Standing, error| {
-            let problem = format!("cannot tell whether {} was truncated: {error}", standing.at);
-            standing.problem.get_or_insert(problem);
-        };
-        let checked = self.follow(doubted, |index, item| {
-            let committed = unchecked.remove(&index).unwrap_or_default();
-            match item.map(|item| item.offset()) {
-                Ok(offset) if offset < committed => {
-                    standings[index].diverges_at(offset, "truncated");
-                }
-                Ok(_) => {}
-                Err(error) => unknown(&mut standings[index], error.to_string()),
+    fn check_epochs(&self, all: &mut [Standing], doubted: Vec<(usize, OffsetRange)>) -> Result<()> {
+        let (indexes, ranges): (Vec<_>, Vec<_>) = doubted.into_iter().unzip();
+        let mut reader = retrying(|| Reader::open(&self.consumer, &ranges))?;
+        while reader.wait(|_| Ok::<_, kafka::Error>(ControlFlow::Break(())))? {}
+        for (range, error) in reader.failures {
+            let standing = &mut all[indexes[range]];
+            if let kafka::Error::Truncated { offset, .. } = error {
+                standing.diverges_at(offset, "truncated");
             }
-            Ok(Step::Done)
-        });
-        if let Err(error) = checked {
-            unchecked.keys().for_each(|index| unknown(&mut standings[*index], error.to_string()));
+            let unknown = format!("cannot tell whether {} was truncated: {error}", standing.at);
+            standing.problem.get_or_insert(unknown);
         }
+        Ok(())
     }
 }

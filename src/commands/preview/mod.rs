@@ -7,16 +7,15 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use self::targets::{Targets, named_after};
+use self::targets::Targets;
 use super::convert::{Converters, UnlessBad, settled};
 use super::kafka::Kafka;
 use super::servers::Servers;
 use super::{Place, Result};
-use crate::config::{Connector, ErrorPolicy};
-use crate::model::{BadRecord, Message, Record};
+use crate::config::Connector;
+use crate::model::{BadRecord, ErrorPolicy, Message, Messages, Record};
 use crate::runtime::restored::is_restored_from_target;
-use crate::runtime::tables;
-use crate::table::OperatorSettings;
+use crate::table::{OperatorSettings, Preview};
 
 /// One Kafka record, and what comes of it.
 #[derive(Serialize)]
@@ -60,13 +59,14 @@ pub struct ShownSchema {
 pub fn preview(connector: &Connector, from: Place, count: usize) -> Result<Vec<Previewed>> {
     let (kafka, servers) = (Kafka::of(connector)?, Servers::of(connector)?);
     let mut partitions = kafka.partitions()?;
-    let tables = tables::input_topics(connector);
+    let inputs = connector.inputs();
+    let tables = if connector.table.is_some() { inputs.names() } else { &[] };
     partitions.sort_by_key(|it| tables.iter().position(|table| *table == it.at.topic));
 
     let registry = servers.registry.clone();
-    let mut maker = match connector.table {
+    let mut maker = match &connector.table {
         None => Maker::Bridge(Converters::new(connector, registry)),
-        Some(_) => Maker::Table(Box::new(tables::Preview::new(connector, registry)?)),
+        Some(plan) => Maker::Table(Preview::new(plan, registry.map(|it| it.lookups()))?.into()),
     };
     let mut targets = Targets::new(connector, &servers.pulsar, &partitions);
     let mut preview = |record: &Record| {
@@ -102,7 +102,7 @@ pub fn preview(connector: &Connector, from: Place, count: usize) -> Result<Vec<P
 /// What makes messages of records.
 enum Maker<'a> {
     Bridge(Converters<'a>),
-    Table(Box<tables::Preview>),
+    Table(Box<Preview>),
 }
 
 impl Maker<'_> {
@@ -142,11 +142,14 @@ fn show(targets: &mut Targets, record: &Record, message: Message) -> Result<Unle
 }
 
 fn is_join(connector: &Connector) -> bool {
-    connector.table.as_ref().is_some_and(|it| matches!(it.operator, OperatorSettings::Join(_)))
+    connector
+        .table
+        .as_ref()
+        .is_some_and(|it| matches!(it.settings.operator, OperatorSettings::Join(_)))
 }
 
 fn fate(connector: &Connector, record: &Record, stops_regardless: bool) -> Result<String> {
-    let dead_letters = connector.dead_letter_topic_of(named_after(connector, record))?;
+    let dead_letters = connector.dead_letter_topic_of(record.topic)?;
     Ok(match (dead_letters, &connector.errors) {
         (Some(topic), _) if !stops_regardless => format!("goes to {topic}"),
         (None, ErrorPolicy::Skip) if !stops_regardless => "is skipped".into(),

@@ -8,7 +8,6 @@ use crate::config::{Connector, NewPartitions};
 use crate::kafka::Partition;
 use crate::model::{BadRecord, Message, Record, TopicName};
 use crate::pulsar::reader::Session;
-use crate::runtime::tables;
 use crate::wire::{Compressor, Single};
 
 pub struct Targets<'a> {
@@ -51,7 +50,7 @@ impl<'a> Targets<'a> {
         record: &Record,
         message: &Message,
     ) -> Result<(TopicName, Option<u32>)> {
-        let source = named_after(self.connector, record);
+        let source = self.connector.named_after(record.topic);
         let target = self.connector.target_of(source)?;
         if !self.partition_counts.contains_key(&target) {
             self.partition_counts.insert(target.clone(), self.partition_count(&target, source));
@@ -78,9 +77,4 @@ impl<'a> Targets<'a> {
         };
         (count > 0).then_some(count as u32)
     }
-}
-
-/// The Kafka topic that `{topic}` stands for.
-pub fn named_after<'a>(connector: &'a Connector, record: &Record<'a>) -> &'a str {
-    if connector.table.is_some() { tables::target_topic(connector) } else { record.topic }
 }

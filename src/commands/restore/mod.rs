@@ -22,7 +22,7 @@ use super::convert::settled;
 use super::kafka::Kafka;
 use super::origin::{Origin, is_native, refuse_tables, require_origin};
 use super::servers::Servers;
-use super::{Error, Result};
+use super::{Error, Result, parse_time};
 use crate::config::Connector;
 use crate::convert::message::{OwnedRecord, Restorer};
 use crate::model::{HeaderForm, Metadata, Schema, TopicName, Topics};
@@ -34,18 +34,33 @@ use crate::wire::SchemaVersion;
 
 const REORDER_BYTES: usize = 32 << 20;
 
+#[derive(clap::Args)]
 pub struct Request {
-    pub from: TopicName,
+    /// The topic to append to, which must exist
+    #[arg(long, value_name = "KAFKA_TOPIC")]
     pub to: String,
-    pub since_ms: Option<i64>,
-    /// Only what came from this Kafka topic.
+    /// Only what was published from this time on, such as 2026-03-01T09:30:00Z or "15m ago"
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub since: Option<i64>,
+    /// Only what came from this Kafka topic
+    #[arg(long, value_name = "KAFKA_TOPIC")]
     pub origin: Option<String>,
-    /// Only what did not come from Kafka.
+    /// Only what was published to Pulsar directly, as after a cut-over. It is not copied back
+    #[arg(long, conflicts_with = "origin")]
     pub native: bool,
+    /// Write to a topic that the connector would copy back
+    #[arg(long, alias = "force")]
     pub allow_loop: bool,
-    /// Writes what Kafka's retention deletes, and leaves out records that Pulsar holds in part.
+    /// Write records that the topic's retention deletes at once, and leave out partial ones
+    #[arg(long)]
     pub allow_expired: bool,
+    /// Convert and count every message, but write nothing
+    #[arg(long)]
     pub dry_run: bool,
+}
+
+fn time(text: &str) -> Result<i64, String> {
+    parse_time(text).map_err(|forms| format!("write {forms}"))
 }
 
 #[derive(Serialize)]
@@ -65,7 +80,7 @@ pub struct RestoreReport {
 }
 
 /// `name` in full. A bare one is in the namespace of the file's target or dead-letter topic.
-pub fn topic_of_file(connector: &Connector, name: &str, kafka_topic: &str) -> Result<TopicName> {
+fn topic_of_file(connector: &Connector, name: &str, kafka_topic: &str) -> Result<TopicName> {
     let parsed: TopicName = name.parse().map_err(Error::Usage)?;
     if name.contains('/') {
         return Ok(parsed);
@@ -84,32 +99,27 @@ pub fn topic_of_file(connector: &Connector, name: &str, kafka_topic: &str) -> Re
     Ok(TopicName { name: parsed.name, ..home })
 }
 
-pub fn restore(connector: &Connector, request: &Request) -> Result<RestoreReport> {
+pub fn restore(connector: &Connector, from: &str, request: &Request) -> Result<RestoreReport> {
+    let Request { to, origin, dry_run, .. } = request;
+    let from = &topic_of_file(connector, from, origin.as_ref().unwrap_or(to))?;
     match request.native {
         // Otherwise a bridged message would pass for a native one.
         true => require_origin(connector, "restore --native")?,
-        false => refuse_tables(connector, "restore").and(refuse_loop(connector, request))?,
+        false => refuse_tables(connector, "restore").and(refuse_loop(connector, from, request))?,
     }
-    let Request { from, to, dry_run, .. } = request;
     let (kafka, servers) = (Kafka::of(connector)?, Servers::of(connector)?);
     let partitions = kafka.partitions_of(&Topics::Named(vec![to.clone()]))?.len() as i32;
-    let restorer = |metadata| {
-        Restorer::new(
-            &connector.formats,
-            metadata,
-            servers.registry.as_ref().map(Registry::lookups),
-        )
-    };
+    let lookups = || servers.registry.as_ref().map(Registry::lookups);
+    let restorer = |metadata| Restorer::new(&connector.formats, metadata, lookups());
+    let as_headers = Metadata { headers: Some(HeaderForm::Map), ..connector.metadata };
     let mut job = Job {
         connector,
+        from,
         request,
         session: &servers.pulsar,
         topics: servers.partitions(from)?,
         restorer: restorer(connector.metadata),
-        native_restorer: restorer(Metadata {
-            headers: Some(HeaderForm::Map),
-            ..connector.metadata
-        }),
+        native_restorer: restorer(as_headers),
         schemas: HashMap::new(),
     };
     let mut contents = job.read("checking", |_, _| Ok(()))?;
@@ -130,10 +140,8 @@ pub fn restore(connector: &Connector, request: &Request) -> Result<RestoreReport
     })
 }
 
-fn refuse_loop(
-    connector: &Connector,
-    Request { from, to, allow_loop, .. }: &Request,
-) -> Result<()> {
+fn refuse_loop(connector: &Connector, from: &TopicName, request: &Request) -> Result<()> {
+    let Request { to, allow_loop, .. } = request;
     if !allow_loop
         && connector.source.topics.includes(to)
         && connector.target_of(to).is_ok_and(|target| restored::is_within(from, &target))
@@ -149,6 +157,7 @@ fn refuse_loop(
 
 struct Job<'a> {
     connector: &'a Connector,
+    from: &'a TopicName,
     request: &'a Request,
     session: &'a Session,
     topics: Vec<TopicName>,
@@ -160,8 +169,8 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn write(&mut self, plan: &Plan, expected: &Contents) -> Result<Contents> {
-        let Request { from, to, .. } = self.request;
-        let writer = Writer::new(&self.connector.source.client, to, plan)?;
+        let (from, to) = (self.from, &self.request.to);
+        let mut writer = Writer::new(&self.connector.source.client, to, plan)?;
         let send =
             |record: &OwnedRecord, source| writer.send(record, plan.partition_of(record, source));
         let sent = self.read("restoring", send);
@@ -171,7 +180,7 @@ impl Job<'_> {
             false => Err(format!("Pulsar deleted messages of {from} meanwhile").into()),
         });
         written.map_err(|error| {
-            format!("{error}. Records written to {to} before that: {}", writer.stored()).into()
+            format!("{error}. Records written to {to} before that: {}", writer.stored).into()
         })
     }
 
@@ -181,7 +190,7 @@ impl Job<'_> {
         doing: &'static str,
         mut take: impl FnMut(&OwnedRecord, Option<i32>) -> Result<()>,
     ) -> Result<Contents> {
-        let Request { since_ms, origin, native, .. } = self.request;
+        let Request { since, origin, native, .. } = self.request;
         let is_wanted = |Stored { properties, .. }: &Stored| match origin {
             Some(topic) => Origin::of(properties).topic == Some(topic),
             None => !native || is_native(properties),
@@ -195,12 +204,12 @@ impl Job<'_> {
                 return Ok(());
             }
             let record = job.record_of(&lines)?;
-            contents.note(job.request, &lines, &record)?;
+            contents.note(job.from, &lines, &record)?;
             take(&record, lines.kafka_partition)
         };
         while let Some(batch) = history.next()? {
             progress.inc(1);
-            if since_ms.is_some_and(|since| batch.publish_time_ms.cast_signed() < since) {
+            if since.is_some_and(|since| batch.publish_time_ms.cast_signed() < since) {
                 continue;
             }
             for message in batch.messages.into_iter().filter(is_wanted) {
@@ -244,8 +253,13 @@ impl Job<'_> {
         let mut record =
             restored.map_err(|why| format!("cannot restore {}: {why}", describe(lines)))?;
         record.timestamp_ms.get_or_insert(lines.publish_time_ms.cast_signed());
-        if let Request { native: true, from, to, .. } = self.request {
-            record.headers.push(restored::header(self.connector, from, to, lines.publish_time_ms));
+        if let Request { native: true, to, .. } = self.request {
+            record.headers.push(restored::header(
+                self.connector,
+                self.from,
+                to,
+                lines.publish_time_ms,
+            ));
         }
         Ok(record)
     }

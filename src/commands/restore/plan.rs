@@ -13,6 +13,7 @@ use crate::commands::origin::Origin;
 use crate::config::Connector;
 use crate::convert::message::OwnedRecord;
 use crate::kafka::TopicSettings;
+use crate::model::TopicName;
 use crate::model::text::shell_word;
 use crate::pulsar::reader::Position;
 
@@ -67,7 +68,7 @@ pub struct Plan {
 
 impl Contents {
     /// Fails at a second origin.
-    pub fn note(&mut self, request: &Request, lines: &Lines, record: &OwnedRecord) -> Result<()> {
+    pub fn note(&mut self, from: &TopicName, lines: &Lines, record: &OwnedRecord) -> Result<()> {
         let Origin { topic, partition, offset, .. } = Origin::of(&lines.messages[0].properties);
         if let Some(topic) = topic {
             let first = self.origin.get_or_insert_with(|| topic.to_owned());
@@ -75,7 +76,7 @@ impl Contents {
                 return Err(format!(
                     "{} holds records of several Kafka topics, among them {first} and {topic}. \
                      Choose one with --origin",
-                    request.from
+                    from
                 )
                 .into());
             }

@@ -14,10 +14,10 @@ use crate::commands::kafka::Kafka;
 use crate::commands::origin::{Traced, Tracer, is_native, lacking};
 use crate::commands::servers::Servers;
 use crate::commands::{Error, Result};
-use crate::config::{Connector, ErrorPolicy};
-use crate::convert::message::Messages;
+use crate::config::Connector;
+use crate::convert::message::Converted;
 use crate::kafka::Partition;
-use crate::model::{BadRecord, HeaderForm, Message, Record, TopicName};
+use crate::model::{BadRecord, ErrorPolicy, HeaderForm, Message, Messages, Record, TopicName};
 use crate::pulsar::reader::{Chunks, ReadOptions};
 use crate::runtime::restored::published_to_target;
 
@@ -27,10 +27,8 @@ const CLOCK_SKEW_MS: u64 = 60_000;
 
 /// What is compared of a partition.
 pub fn range(partition: &Partition) -> Range<i64> {
-    partition.start
-        ..partition
-            .committed
-            .map_or(partition.start, |_| partition.resume.min(partition.stable_end))
+    let Partition { start, committed, resume, stable_end, .. } = *partition;
+    start..committed.map_or(start, |_| resume.min(stable_end))
 }
 
 /// A message's place in its Kafka partition: offset, then line.
@@ -115,7 +113,7 @@ impl<'a> Gatherer<'a> {
     /// The Pulsar topics that have something to compare, and the Kafka partitions of each.
     fn grouped(
         &self,
-        pulsar_topic: impl Fn(&str) -> std::result::Result<Option<TopicName>, String>,
+        pulsar_topic: impl Fn(&str) -> Result<Option<TopicName>, String>,
     ) -> Result<BTreeMap<TopicName, Vec<usize>>> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (index, partition) in self.partitions.iter().enumerate() {
@@ -166,10 +164,9 @@ impl<'a> Gatherer<'a> {
                 let is_late = step < *highest;
                 *highest = step.max(*highest);
                 if range(&self.partitions[partition]).contains(&offset) {
-                    let (partition, digest) =
-                        (partition as u32, self.digest(&stored.message(None)));
-                    let trace = Trace { partition, offset, kind, line, flagged: is_late, digest };
-                    self.sorter.push(trace).map_err(no_room)?;
+                    let trace =
+                        Trace::of(partition, offset, kind, self.digest(&stored.message(None)));
+                    self.sorter.push(Trace { line, flagged: is_late, ..trace }).map_err(no_room)?;
                 }
             }
         }
@@ -206,21 +203,11 @@ impl<'a> Gatherer<'a> {
                 due.push(Trace { flagged: trace.flagged && is_bad, ..trace });
             }
             if self.holds_original(partition, record) {
-                let (partition, offset, digest) =
-                    (partition as u32, record.offset, Digest::default());
-                due.push(Trace {
-                    partition,
-                    offset,
-                    kind: Kind::Restored,
-                    line: 0,
-                    flagged: false,
-                    digest,
-                });
+                due.push(Trace::of(partition, record.offset, Kind::Restored, Digest::default()));
             }
             for trace in due.drain(..) {
-                self.sorter
-                    .push(Trace { flagged: trace.flagged && allow_expired, ..trace })
-                    .map_err(no_room)?;
+                let flagged = trace.flagged && allow_expired;
+                self.sorter.push(Trace { flagged, ..trace }).map_err(no_room)?;
             }
             self.progress.inc(1);
             Ok(ControlFlow::Continue(()))
@@ -232,7 +219,7 @@ impl<'a> Gatherer<'a> {
         &self,
         partition: usize,
         record: &Record,
-        mut messages: Messages,
+        mut messages: Converted,
         limit: SizeLimit,
         due: &mut Vec<Trace>,
     ) -> bool {
@@ -243,18 +230,10 @@ impl<'a> Gatherer<'a> {
             let count = self.targets[partition].len() as u32;
             let routed =
                 self.connector.routing.partition_of(message.key, record.partition, count) as usize;
-            due.push(Trace {
-                partition: partition as u32,
-                offset: record.offset,
-                kind: Kind::DueMessage,
-                line,
-                flagged: self.targets[partition][routed].may_have_lost(
-                    partition,
-                    (record.offset, line),
-                    record,
-                ),
-                digest: self.digest(&message),
-            });
+            let (holding, offset) = (&self.targets[partition][routed], record.offset);
+            let flagged = holding.may_have_lost(partition, (offset, line), record);
+            let trace = Trace::of(partition, offset, Kind::DueMessage, self.digest(&message));
+            due.push(Trace { line, flagged, ..trace });
         }
         is_large
     }
@@ -280,14 +259,8 @@ impl<'a> Gatherer<'a> {
             ErrorPolicy::Skip => (Kind::DueNothing, &self.dead_letters[partition]),
             ErrorPolicy::Stop | ErrorPolicy::Pause => (Kind::DueUnknown, &self.targets[partition]),
         };
-        Trace {
-            partition: partition as u32,
-            offset: record.offset,
-            kind,
-            line: 0,
-            flagged: holdings.is_empty() || holdings.iter().any(may_have_lost),
-            digest: self.digest(letter),
-        }
+        let flagged = holdings.is_empty() || holdings.iter().any(may_have_lost);
+        Trace { flagged, ..Trace::of(partition, record.offset, kind, self.digest(letter)) }
     }
 
     pub fn sorted(self) -> Result<impl Iterator<Item = Result<Trace>> + use<>> {

@@ -25,11 +25,13 @@ use crate::kafka::Partition;
 use crate::model::Start;
 use crate::observe::progress;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, clap::Args)]
 pub struct Request {
-    /// Every record must be in the target: none a dead letter, skipped or before the start.
+    /// Also fail on dead letters, skipped records, and those before a start at `latest`
+    #[arg(long)]
     pub strict: bool,
-    /// Records that are older than all that Pulsar holds are not missing.
+    /// Do not count as missing the records that are older than all that Pulsar holds
+    #[arg(long)]
     pub allow_expired: bool,
 }
 
@@ -83,7 +85,7 @@ pub fn verify(connector: &Connector, request: Request) -> Result<VerifyReport> {
 
     let blank = |(partition, uncopied)| PartitionReport::blank(connector, partition, uncopied);
     let mut reports = partitions.iter().zip(uncopied).map(blank).collect::<Result<Vec<_>>>()?;
-    judge_all(gatherer.sorted()?, &mut reports)?;
+    compare_all(gatherer.sorted()?, &mut reports)?;
     let mut total = Tally::default();
     reports.iter().for_each(|report| total += report.tally);
     let (name, ok) = (connector.name.clone(), total.is_ok(request.strict) && problems.is_empty());
@@ -105,7 +107,7 @@ impl PartitionReport {
     }
 }
 
-fn judge_all(
+fn compare_all(
     traces: impl Iterator<Item = Result<Trace>>,
     reports: &mut [PartitionReport],
 ) -> Result<()> {

@@ -1,12 +1,12 @@
 //! Sorts any number of traces in a fixed amount of memory.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::rc::Rc;
 
-use bytes::{Buf, Bytes};
+use itertools::Itertools;
 
 use super::trace::Trace;
 
@@ -58,46 +58,19 @@ impl Sorter {
             self.buffer.sort_unstable();
             return Ok(Box::new(self.buffer.into_iter().map(Ok)));
         };
-        let read_at_once = (self.capacity / 4 / self.runs.len()).max(1) as u64;
-        let runs = self.runs.into_iter().map(|unread| (unread, Bytes::new())).collect();
-        let mut merge = Merge { file, read_at_once, runs, heads: BinaryHeap::new() };
-        (0..merge.runs.len()).try_for_each(|run| merge.advance(run))?;
-        Ok(Box::new(merge))
-    }
-}
-
-struct Merge {
-    file: File,
-    read_at_once: u64,
-    /// What each run has left in the file, and in memory.
-    runs: Vec<(Range<u64>, Bytes)>,
-    heads: BinaryHeap<Reverse<(Trace, usize)>>,
-}
-
-impl Merge {
-    fn advance(&mut self, run: usize) -> io::Result<()> {
-        let (unread, held) = &mut self.runs[run];
-        if held.is_empty() && !unread.is_empty() {
-            let count = self.read_at_once.min(unread.end - unread.start);
-            let mut bytes = vec![0; count as usize * Trace::BYTES];
-            self.file.seek(SeekFrom::Start(unread.start * Trace::BYTES as u64))?;
-            self.file.read_exact(&mut bytes)?;
-            unread.start += count;
-            *held = bytes.into();
-        }
-        if held.has_remaining() {
-            self.heads.push(Reverse((Trace::read(held), run)));
-        }
-        Ok(())
-    }
-}
-
-impl Iterator for Merge {
-    type Item = io::Result<Trace>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let Reverse((trace, run)) = self.heads.pop()?;
-        Some(self.advance(run).map(|()| trace))
+        let (file, at_once) = (Rc::new(file), (self.capacity / 4 / self.runs.len()).max(1));
+        let read = |run: Range<u64>| {
+            let (file, end) = (file.clone(), run.end);
+            let part = move |first: u64| {
+                let mut bytes = vec![0; at_once.min((end - first) as usize) * Trace::BYTES];
+                file.read_exact_at(&mut bytes, first * Trace::BYTES as u64)?;
+                Ok(Vec::from_iter(bytes.chunks(Trace::BYTES).map(|mut it| Trace::read(&mut it))))
+            };
+            run.step_by(at_once).map(part).flatten_ok()
+        };
+        // An error comes first.
+        let is_less = |a: &io::Result<Trace>, b: &io::Result<_>| a.as_ref().ok() < b.as_ref().ok();
+        Ok(Box::new(self.runs.into_iter().map(read).kmerge_by(is_less)))
     }
 }
 

@@ -90,6 +90,10 @@ impl Trace {
         Kind::DeadLetter,
     ];
 
+    pub fn of(partition: usize, offset: i64, kind: Kind, digest: Digest) -> Self {
+        Self { partition: partition as u32, offset, kind, line: 0, flagged: false, digest }
+    }
+
     pub fn write(&self, out: &mut impl BufMut) {
         out.put_u32(self.partition);
         out.put_i64(self.offset);

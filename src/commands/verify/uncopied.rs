@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use crate::commands::Result;
 use crate::commands::kafka::{Kafka, Standing};
 use crate::config::Connector;
-use crate::kafka::{Partition, TopicPartition};
+use crate::kafka::Partition;
+use crate::model::TopicPartition;
 use crate::observe::progress;
 use crate::runtime::restored::is_restored_from_target;
 

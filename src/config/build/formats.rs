@@ -1,11 +1,9 @@
 //! The keys that say what a record is, and what its message carries.
 
 use super::kafka::{KEY_ENCODINGS, PROPERTIES};
-use crate::config::keys::{self, Configs, File, MetadataEntry};
+use crate::config::keys::{Configs, File, MetadataEntry};
 use crate::config::report::ProblemReport;
-use crate::convert::format::{
-    Charset, Endianness, Format, Formats, JsonSchemaType, KeyValueEncoding,
-};
+use crate::convert::format::{Charset, Format, Formats, KeyValueEncoding};
 use crate::model::{HeaderForm, Metadata};
 
 const VALUE_CLASS: &str = "configs/valueDeserializationClass";
@@ -35,26 +33,16 @@ pub fn formats(file: &File, configs: &Configs, report: &mut ProblemReport) -> Op
         value: value?,
         key_value_encoding: match configs.key_value_encoding {
             // That source's schema is STRING whatever the key is.
-            keys::KeyValueEncoding::Auto if is_string_source && key != Some(Format::String) => {
+            KeyValueEncoding::Auto if is_string_source && key != Some(Format::String) => {
                 KeyValueEncoding::None
             }
-            keys::KeyValueEncoding::Auto => KeyValueEncoding::Auto,
-            keys::KeyValueEncoding::Separated => KeyValueEncoding::Separated,
-            keys::KeyValueEncoding::Inline => KeyValueEncoding::Inline,
-            keys::KeyValueEncoding::None => KeyValueEncoding::None,
+            encoding => encoding,
         },
         key_charset: key_charset?,
         value_charset: value_charset?,
         line_delimiter: configs.line_delimiter.as_deref().map(unescape),
-        endianness: match configs.endianness {
-            keys::Endianness::BigEndian => Endianness::Big,
-            keys::Endianness::LittleEndian => Endianness::Little,
-        },
-        json_schema_type: match configs.json_schema_type {
-            keys::JsonSchemaType::Json => JsonSchemaType::Json,
-            keys::JsonSchemaType::String => JsonSchemaType::String,
-            keys::JsonSchemaType::Bytes => JsonSchemaType::Bytes,
-        },
+        endianness: configs.endianness,
+        json_schema_type: configs.json_schema_type,
     })
 }
 

@@ -7,10 +7,10 @@ use regex::Regex;
 
 use super::report_finding;
 use crate::config::Source;
-use crate::config::keys::{Configs, OffsetReset};
+use crate::config::keys::Configs;
 use crate::config::report::ProblemReport;
 use crate::kafka::settings::KafkaClientSettings;
-use crate::model::{Start, Topics};
+use crate::model::Topics;
 use crate::registry::RegistrySettings;
 
 pub const PROPERTIES: &str = "configs/consumerConfigProperties";
@@ -51,11 +51,7 @@ pub fn source(
     }
     let commit_interval = commit_interval(configs, report);
     let client = client(configs, allows_clear_login, report);
-    let start = match configs.auto_offset_reset {
-        OffsetReset::Earliest => Start::Earliest,
-        OffsetReset::Latest => Start::Latest,
-        OffsetReset::None => Start::Committed,
-    };
+    let start = configs.auto_offset_reset;
     Some(Source { client, group_id: group_id?, topics: topics?, start, commit_interval })
 }
 

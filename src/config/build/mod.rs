@@ -8,26 +8,22 @@ mod pulsar;
 mod table;
 
 use super::Connector;
-use super::keys::{self, File};
+use super::keys::File;
 use super::problem::Severity;
 use super::report::ProblemReport;
 use crate::convert::format::Format;
 use crate::model::Guarantee;
 use crate::security::Finding;
-use crate::wire::Routing;
+use crate::table::Plan;
 
 pub fn connector(
     file: &File,
     file_stem: Option<&str>,
     report: &mut ProblemReport,
 ) -> Option<Connector> {
-    let guarantee = match file.processing_guarantees {
-        // A repeated retraction spoils a sum for good.
-        None if file.is_table() => Guarantee::EffectivelyOnce,
-        None | Some(keys::Guarantee::AtleastOnce) => Guarantee::AtLeastOnce,
-        Some(keys::Guarantee::EffectivelyOnce) => Guarantee::EffectivelyOnce,
-        Some(keys::Guarantee::AtmostOnce) => Guarantee::AtMostOnce,
-    };
+    // A repeated retraction spoils a sum for good.
+    let usual = if file.is_table() { Guarantee::EffectivelyOnce } else { Guarantee::AtLeastOnce };
+    let guarantee = file.processing_guarantees.unwrap_or(usual);
     let pulsar = pulsar::settings(file, report);
     let create_topic = pulsar::create_topic(file, report);
     let configs = file.configs.as_ref();
@@ -46,6 +42,9 @@ pub fn connector(
     let registry = kafka::registry(configs, needs_registry, file.allow_clear_login, report);
     let source = kafka::source(configs, topics, file.allow_clear_login, report)?;
     let name = file.name.as_deref().or(file_stem).unwrap_or(&source.group_id).to_owned();
+    let (formats, errors) = (formats?, errors?);
+    let read = (&*source.group_id, source.topics.names());
+    let table = table.map(|it| Plan::new(it, read, (&formats, metadata), errors.clone()));
     Some(Connector {
         producer: pulsar::producer(file, &name),
         tenant: file.tenant.clone(),
@@ -54,18 +53,15 @@ pub fn connector(
         parallelism: file.parallelism as usize,
         guarantee,
         source,
-        formats: formats?,
+        formats,
         registry,
         metadata,
         target: target?,
-        routing: match configs.routing {
-            keys::Routing::Key => Routing::Key,
-            keys::Routing::Partition => Routing::Partition,
-        },
+        routing: configs.routing,
         pulsar: pulsar?,
         create_topic,
         keep_messages: file.keep_messages,
-        errors: errors?,
+        errors,
         table,
     })
 }

@@ -7,30 +7,16 @@ use super::report_finding;
 use crate::config::keys::{self, BatchBuilder, File, Policy};
 use crate::config::report::ProblemReport;
 use crate::config::units::{parse_size, parse_whole};
-use crate::config::{CreateTopic, ErrorPolicy, NewPartitions, ProducerSettings, TopicTemplate};
-use crate::model::{Batching, Guarantee, Retention, TopicName, Topics};
-use crate::pulsar::settings::{PulsarOptions, PulsarSettings};
+use crate::config::{CreateTopic, NewPartitions, ProducerSettings};
+use crate::model::{Batching, ErrorPolicy, Guarantee, Retention, TopicName, TopicTemplate, Topics};
+use crate::pulsar::settings::PulsarSettings;
 use crate::security::Finding;
 use crate::wire::Compression;
 
 const MAX_NEW_PARTITIONS: u32 = 10_000;
 
 pub fn settings(file: &File, report: &mut ProblemReport) -> Option<PulsarSettings> {
-    let keys = &file.pulsar;
-    let options = PulsarOptions {
-        service_url: keys.service_url.clone(),
-        use_tls: keys.use_tls,
-        admin_url: keys.admin_url.clone(),
-        auth_plugin: keys.auth_plugin.clone(),
-        auth_params: keys.auth_params.clone(),
-        tls_trust_certs_file_path: keys.tls_trust_certs_file_path.clone(),
-        tls_allow_insecure_connection: keys.tls_allow_insecure_connection,
-        tls_hostname_verification_enable: keys.tls_hostname_verification_enable,
-        tls_certificate_file_path: keys.tls_certificate_file_path.clone(),
-        tls_key_file_path: keys.tls_key_file_path.clone(),
-        listener_name: keys.listener_name.clone(),
-    };
-    let (settings, mut findings) = match PulsarSettings::new(options.clone()) {
+    let (settings, mut findings) = match PulsarSettings::new(&file.pulsar) {
         Ok(settings) => (Some(settings), Vec::new()),
         Err(findings) => (None, findings),
     };
@@ -41,7 +27,7 @@ pub fn settings(file: &File, report: &mut ProblemReport) -> Option<PulsarSetting
         }
         findings.extend(settings.tls.host_name_warning("tlsHostnameVerificationEnable"));
         if !file.allow_clear_login {
-            findings.extend(settings.clear_text_findings(&options));
+            findings.extend(settings.clear_text_findings(&file.pulsar));
         }
     }
     for finding in findings {
@@ -135,7 +121,7 @@ pub fn producer(file: &File, name: &str) -> ProducerSettings {
         ("application", "pulsar-source".to_owned()),
         ("id", format!("{}/{}/{name}", file.tenant, file.namespace)),
         ("instance_id", "0".to_owned()),
-        ("instance_hostname", host_name()),
+        ("instance_hostname", gethostname::gethostname().to_string_lossy().into()),
     ];
     // A table's topic is meant to be compacted, which Pulsar 4.0 and 4.1 can fail to do when its
     // batches are compressed.
@@ -155,11 +141,6 @@ pub fn producer(file: &File, name: &str) -> ProducerSettings {
         max_pending_messages: pending.into_iter().find(|cap| *cap > 0).map(|cap| cap as usize),
         properties: BTreeMap::from(properties.map(|(name, value)| (name.to_owned(), value))),
     }
-}
-
-fn host_name() -> String {
-    let name = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
-    name.or_else(|| std::env::var("HOSTNAME").ok()).map_or("unknown".into(), |it| it.trim().into())
 }
 
 fn batching(file: &File) -> Option<Batching> {
@@ -182,7 +163,7 @@ pub fn create_topic(file: &File, report: &mut ProblemReport) -> Option<CreateTop
     report.require("pulsar/adminUrl", file.pulsar.admin_url.as_ref(), what);
     let partitions = report.check("createTopic/partitions", new_partitions(&keys.partitions));
     let retention = keys.retention.as_ref().and_then(|keys| retention(keys, report));
-    let name = |rule| Some(serde_yaml::to_value(rule).ok()?.as_str()?.to_owned());
+    let name = |rule| Some(serde_json::to_value(rule).ok()?.as_str()?.to_owned());
     let schema_compatibility = keys.schema_compatibility.and_then(name);
     Some(CreateTopic { partitions: partitions?, retention, schema_compatibility })
 }

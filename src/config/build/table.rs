@@ -4,11 +4,12 @@ use super::kafka::topic_name;
 use crate::config::keys::{self, Configs, File};
 use crate::config::report::ProblemReport;
 use crate::convert::format::{Format, Formats};
-use crate::model::Topics;
+use crate::model::{Guarantee, Topics};
 use crate::table::{
-    ChangelogProducer, ChangelogSettings, DecimalFormat, Envelope, HeadersFrom, JoinKind,
-    JoinSettings, JoinTable, OperatorSettings, RowSettings, TableSettings,
+    ChangelogSettings, DecimalFormat, JoinSettings, JoinTable, OperatorSettings, RowSettings,
+    TableSettings,
 };
+use crate::wire::Routing;
 
 pub fn settings(
     file: &File,
@@ -57,13 +58,13 @@ pub fn needs_registry(settings: &TableSettings) -> bool {
 }
 
 fn check_delivery(file: &File, configs: &Configs, section: &str, report: &mut ProblemReport) {
-    if matches!(file.processing_guarantees, Some(keys::Guarantee::AtmostOnce)) {
+    if file.processing_guarantees == Some(Guarantee::AtMostOnce) {
         let message = format!(
             "a {section} needs ATLEAST_ONCE or EFFECTIVELY_ONCE: one lost message would leave a wrong row for good"
         );
         report.error("processingGuarantees", message);
     }
-    if matches!(configs.routing, keys::Routing::Partition) {
+    if configs.routing == Routing::Partition {
         let message = format!("a {section} needs `key`, to keep each key's changes in order");
         report.error("configs/routing", message);
     }
@@ -89,13 +90,10 @@ fn input_topics<'a>(
 
 fn changelog(keys: &keys::Changelog, report: &mut ProblemReport) -> ChangelogSettings {
     ChangelogSettings {
-        producer: match keys.changelog_producer {
-            keys::ChangelogProducer::Lookup => ChangelogProducer::Lookup,
-            keys::ChangelogProducer::Input => ChangelogProducer::Input,
-        },
+        producer: keys.changelog_producer,
         primary_key: keys.primary_key.clone(),
         rowkind_field: keys.rowkind_field.clone(),
-        envelope: envelope(keys.envelope),
+        envelope: keys.envelope,
         sequence_fields: keys.sequence_fields.clone(),
         preserve_on_retract: keys.preserve_on_retract.clone(),
         row_deduplicate: keys.row_deduplicate,
@@ -110,7 +108,7 @@ fn changelog(keys: &keys::Changelog, report: &mut ProblemReport) -> ChangelogSet
 fn rows(
     section: &str,
     placeholder: &str,
-    decimals: keys::DecimalFormat,
+    decimals: DecimalFormat,
     report: &mut ProblemReport,
 ) -> RowSettings {
     let placeholder = if placeholder == "none" { "" } else { placeholder };
@@ -120,20 +118,7 @@ fn rows(
         bytes.ok_or("pairs of hexadecimal digits must follow `hex:`".to_owned())
     });
     let path = format!("{section}/unavailable.value.placeholder");
-    RowSettings {
-        placeholder: report.check(&path, bytes).unwrap_or_default(),
-        decimals: match decimals {
-            keys::DecimalFormat::Base64 => DecimalFormat::Base64,
-            keys::DecimalFormat::Numeric => DecimalFormat::Numeric,
-        },
-    }
-}
-
-fn envelope(envelope: keys::Envelope) -> Envelope {
-    match envelope {
-        keys::Envelope::None => Envelope::None,
-        keys::Envelope::Debezium => Envelope::Debezium,
-    }
+    RowSettings { placeholder: report.check(&path, bytes).unwrap_or_default(), decimals }
 }
 
 fn join(
@@ -148,27 +133,17 @@ fn join(
         foreign_key: None,
         key_format: formats.key,
         value_format: formats.value,
-        envelope: envelope(keys.envelope),
+        envelope: keys.envelope,
     };
     let with = keys.with.iter().enumerate();
     let with: Vec<_> = with.map(|(index, keys)| other_table(keys, index, &left, report)).collect();
     Some(JoinSettings {
-        kind: match keys.kind {
-            keys::JoinKind::Inner => JoinKind::Inner,
-            keys::JoinKind::Left => JoinKind::Left,
-            keys::JoinKind::Right => JoinKind::Right,
-            keys::JoinKind::Full => JoinKind::Full,
-        },
+        kind: keys.kind,
         left,
         allows_incomplete: keys.allow_incomplete,
         rows: rows("join", &keys.placeholder, keys.decimal_format, report),
         with: with.into_iter().collect::<Option<_>>()?,
-        headers_from: keys.headers_from.map(|from| match from {
-            keys::HeadersFrom::Trigger => HeadersFrom::Trigger,
-            keys::HeadersFrom::Left => HeadersFrom::Left,
-            keys::HeadersFrom::Right => HeadersFrom::Right,
-            keys::HeadersFrom::All => HeadersFrom::All,
-        }),
+        headers_from: keys.headers_from,
     })
 }
 
@@ -194,6 +169,6 @@ fn other_table(
         foreign_key: keys.foreign_key.clone(),
         key_format: key_format?,
         value_format: value_format?,
-        envelope: keys.envelope.map_or(left.envelope, envelope),
+        envelope: keys.envelope.unwrap_or(left.envelope),
     })
 }

@@ -12,7 +12,11 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use tables::*;
+pub use self::tables::*;
+use crate::convert::format::{Endianness, JsonSchemaType, KeyValueEncoding};
+use crate::model::{Guarantee, Start};
+use crate::pulsar::settings::PulsarOptions;
+use crate::wire::Routing;
 
 /// A value that is never looked at.
 type Unused = Option<serde_json::Value>;
@@ -56,7 +60,7 @@ pub struct File {
     pub configs: Option<Configs>,
     /// Where Pulsar is, and how to log in.
     #[serde(default)]
-    pub pulsar: Pulsar,
+    pub pulsar: PulsarOptions,
     /// Lets a login go unencrypted to a system that the file has TLS settings for, and silences the
     /// warnings about such connections.
     #[serde(default)]
@@ -105,34 +109,19 @@ impl File {
 
 /// Keys that matter only to a Pulsar Functions worker, or to an editor.
 #[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[expect(dead_code, reason = "they are only accepted")]
 struct WorkerKeys {
     #[serde(rename = "$schema")]
-    _schema: Unused,
-    #[serde(rename = "archive")]
-    _archive: Unused,
-    #[serde(rename = "sourceType")]
-    _source_type: Unused,
-    #[serde(rename = "schemaType")]
-    _schema_type: Unused,
-    #[serde(rename = "serdeClassName")]
-    _serde_class_name: Unused,
-    #[serde(rename = "resources")]
-    _resources: Unused,
-    #[serde(rename = "runtimeFlags")]
-    _runtime_flags: Unused,
-    #[serde(rename = "customRuntimeOptions")]
-    _custom_runtime_options: Unused,
-    #[serde(rename = "logTopic")]
-    _log_topic: Unused,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-#[expect(clippy::enum_variant_names, reason = "the names are Pulsar's")]
-pub enum Guarantee {
-    AtleastOnce,
-    EffectivelyOnce,
-    AtmostOnce,
+    schema: Unused,
+    archive: Unused,
+    source_type: Unused,
+    schema_type: Unused,
+    serde_class_name: Unused,
+    resources: Unused,
+    runtime_flags: Unused,
+    custom_runtime_options: Unused,
+    log_topic: Unused,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -152,7 +141,7 @@ pub struct Configs {
     /// Where a group with no offsets at all starts. With `none` it stops. Later topics, later
     /// partitions and offsets out of range always start at the earliest.
     #[serde(default)]
-    pub auto_offset_reset: OffsetReset,
+    pub auto_offset_reset: Start,
     /// The format of keys: a deserializer's class, or a short name such as `long`.
     #[serde(default = "Configs::key_format")]
     pub key_deserialization_class: String,
@@ -239,42 +228,6 @@ impl Configs {
     }
 }
 
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum OffsetReset {
-    #[default]
-    Earliest,
-    Latest,
-    None,
-}
-
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum KeyValueEncoding {
-    #[default]
-    Auto,
-    Separated,
-    Inline,
-    None,
-}
-
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum JsonSchemaType {
-    #[default]
-    Json,
-    String,
-    Bytes,
-}
-
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Endianness {
-    #[default]
-    BigEndian,
-    LittleEndian,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum MetadataEntry {
@@ -286,44 +239,6 @@ pub enum MetadataEntry {
     HeaderList,
     MultiHeaders,
     Headers,
-}
-
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Routing {
-    #[default]
-    Key,
-    Partition,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Pulsar {
-    /// `pulsar://` or `pulsar+ssl://`, then hosts separated by commas. Defaults to
-    /// `pulsar://localhost:6650`.
-    pub service_url: Option<String>,
-    /// The admin API, as `http://` or `https://`.
-    pub admin_url: Option<String>,
-    /// The class of a Java plugin for token, basic, OAuth2 or TLS logins.
-    pub auth_plugin: Option<String>,
-    /// The plugin's parameters: text in any form that Java takes, or a map.
-    #[schemars(extend("type" = ["string", "object"]))]
-    pub auth_params: Option<String>,
-    /// Uses TLS even though `serviceUrl` starts with `pulsar://`.
-    #[serde(default)]
-    pub use_tls: bool,
-    /// A PEM file of the authorities to trust, in place of the system's.
-    pub tls_trust_certs_file_path: Option<String>,
-    /// Accepts any certificate. Defaults to false.
-    pub tls_allow_insecure_connection: Option<bool>,
-    /// Checks that the certificate names the host. Defaults to true.
-    pub tls_hostname_verification_enable: Option<bool>,
-    /// A client certificate in PEM, for brokers that demand one beside another kind of login.
-    pub tls_certificate_file_path: Option<String>,
-    /// That certificate's private key.
-    pub tls_key_file_path: Option<String>,
-    /// Which of the brokers' advertised listeners to use.
-    pub listener_name: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -1,9 +1,10 @@
 //! The keys of `changelog` and `join`.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::number;
+use crate::table::{ChangelogProducer, DecimalFormat, Envelope, HeadersFrom, JoinKind};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -57,30 +58,6 @@ pub struct Changelog {
     pub tasks: u32,
 }
 
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum ChangelogProducer {
-    #[default]
-    Lookup,
-    Input,
-}
-
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Envelope {
-    #[default]
-    None,
-    Debezium,
-}
-
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum DecimalFormat {
-    #[default]
-    Base64,
-    Numeric,
-}
-
 fn placeholder() -> String {
     crate::table::DEFAULT_PLACEHOLDER.into()
 }
@@ -118,25 +95,6 @@ pub struct Join {
     /// Required. The other tables.
     #[serde(default)]
     pub with: Vec<JoinTable>,
-}
-
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum JoinKind {
-    #[default]
-    Inner,
-    Left,
-    Right,
-    Full,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum HeadersFrom {
-    Trigger,
-    Left,
-    Right,
-    All,
 }
 
 #[derive(Deserialize, JsonSchema)]

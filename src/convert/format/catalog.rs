@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::thread::Thread;
 
 use super::{ConvertError, Format, Side};
 use crate::model::{
@@ -16,7 +15,6 @@ pub struct Catalog<T> {
     side: Side,
     format: Format,
     subject: String,
-    wake: Thread,
     made: Vec<T>,
     places: HashMap<SchemaId, usize>,
     /// Most records have the schema of the one before.
@@ -29,10 +27,9 @@ impl<T> Catalog<T> {
         topic: &str,
         side: Side,
         format: Format,
-        wake: Thread,
     ) -> Self {
         let (made, places, subject) = (Vec::new(), HashMap::new(), side.subject(topic));
-        Self { registry, side, format, subject, wake, made, places, recent: None }
+        Self { registry, side, format, subject, made, places, recent: None }
     }
 
     /// `make` is called once an id, with a schema of the format's type. Its failure is fatal.
@@ -106,7 +103,7 @@ impl<T> Catalog<T> {
                 self.format.name()
             ))
         })?;
-        match registry.lookup(&Query { subject: self.subject.clone(), id }, &self.wake) {
+        match registry.lookup(&Query { subject: self.subject.clone(), id }) {
             Answer::Found(schema) => Ok(Some(schema)),
             Answer::Unknown => Ok(None),
             Answer::Pending { waiting_for } => Err(ConvertError::Pending { waiting_for }),

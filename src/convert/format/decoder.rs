@@ -1,7 +1,6 @@
 //! One side of a topic's records, key or value, to a payload and its schema.
 
 use std::sync::Arc;
-use std::thread::Thread;
 
 use super::framing::unframe;
 use super::layout::Layout;
@@ -81,7 +80,6 @@ impl Decoder {
         side: Side,
         registry: Option<Arc<dyn SchemaLookup>>,
         topic: &str,
-        wake: Thread,
     ) -> Self {
         let format = formats.of(side);
         Self {
@@ -91,7 +89,7 @@ impl Decoder {
             declared: Declared::of(formats, side),
             text: TextReader::new(formats, side),
             number: [0; 8],
-            catalog: Catalog::new(registry, topic, side, format, wake),
+            catalog: Catalog::new(registry, topic, side, format),
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::error::Error;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use prost_reflect::{DynamicMessage, SerializeOptions};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -14,8 +13,10 @@ use crate::model::{Schema, SchemaKind};
 
 /// Text as a string, and other bytes as `{"base64": ...}`.
 fn bytes_as_json(bytes: &[u8]) -> Value {
-    str::from_utf8(bytes)
-        .map_or_else(|_| json!({"base64": BASE64_STANDARD.encode(bytes)}), Value::from)
+    str::from_utf8(bytes).map_or_else(
+        |_| json!({"base64": base64_simd::STANDARD.encode_to_string(bytes)}),
+        Value::from,
+    )
 }
 
 /// A payload that does not fit its schema is `{"base64": ..., "error": ...}`.
@@ -23,7 +24,7 @@ pub fn payload_as_json(payload: Option<&[u8]>, schema: Option<&Schema>) -> Box<R
     let Some(payload) = payload else { return Box::default() };
     let undecoded = |error: Box<dyn Error>| {
         to_raw_value(
-            &json!({"base64": BASE64_STANDARD.encode(payload), "error": error.to_string()}),
+            &json!({"base64": base64_simd::STANDARD.encode_to_string(payload), "error": error.to_string()}),
         )
     };
     decode(payload, schema).or_else(undecoded).unwrap_or_default()

@@ -1,7 +1,6 @@
 //! The way back: one side's payload to the bytes that Kafka had.
 
 use std::sync::Arc;
-use std::thread;
 
 use super::framing::{unframe_header, write_prefix};
 use super::layout::Layout;
@@ -27,7 +26,7 @@ impl Encoder {
         topic: &str,
     ) -> Self {
         let format = formats.of(side);
-        let catalog = Catalog::new(registry, topic, side, format, thread::current());
+        let catalog = Catalog::new(registry, topic, side, format);
         Self {
             side,
             format,

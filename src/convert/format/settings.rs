@@ -1,5 +1,8 @@
 //! Which formats a connector reads, and how.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::Charset;
 use crate::model::text::near_miss;
 
@@ -197,23 +200,30 @@ fn reader_of(class: &str) -> Option<&'static str> {
     CLASSES.iter().find(reads).map(|known| known.1)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
 pub enum KeyValueEncoding {
+    #[default]
     Auto,
     Separated,
     Inline,
     None,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 pub enum Endianness {
+    #[default]
+    #[serde(rename = "big-endian")]
     Big,
+    #[serde(rename = "little-endian")]
     Little,
 }
 
-/// The Pulsar schema that the JSON formats declare.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// The Pulsar schema that the JSON formats declare.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
 pub enum JsonSchemaType {
+    #[default]
     Json,
     String,
     Bytes,

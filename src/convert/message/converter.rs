@@ -1,15 +1,14 @@
 //! A Kafka record to the Pulsar messages that carry it.
 
 use std::sync::Arc;
-use std::thread::Thread;
 
 use super::headers::HeaderWriter;
 use super::key_value::{self, KeyPlace, PairSchemas};
 use super::{ConvertError, property};
 use crate::convert::format::{Charset, Declared, Decoder, Formats, Side};
 use crate::model::{
-    BadRecord, HeaderForm, Key, Message, Metadata, Properties, Record, Schema, SchemaKind,
-    SchemaLookup, TimestampKind,
+    BadRecord, HeaderForm, Key, Message, Messages, Metadata, Properties, Record, Schema,
+    SchemaKind, SchemaLookup, TimestampKind,
 };
 
 const DEAD_LETTER_METADATA: Metadata = Metadata {
@@ -39,16 +38,14 @@ pub struct Converter {
 }
 
 impl Converter {
-    /// `wake` is unparked when a [`ConvertError::Pending`] record is worth another try.
+    /// The calling thread is unparked when a [`ConvertError::Pending`] record is worth another try.
     pub fn new(
         formats: &Formats,
         metadata: Metadata,
         registry: Option<Arc<dyn SchemaLookup>>,
         kafka_topic: &str,
-        wake: Thread,
     ) -> Self {
-        let decoder =
-            |side| Decoder::new(formats, side, registry.clone(), kafka_topic, wake.clone());
+        let decoder = |side| Decoder::new(formats, side, registry.clone(), kafka_topic);
         Self {
             metadata,
             key_place: formats.key_place(),
@@ -77,7 +74,7 @@ impl Converter {
 
     /// Checks the whole record, so that taking its messages cannot fail.
     #[inline(always)]
-    pub fn convert<'a>(&'a mut self, record: &Record<'a>) -> Result<Messages<'a>, ConvertError> {
+    pub fn convert<'a>(&'a mut self, record: &Record<'a>) -> Result<Converted<'a>, ConvertError> {
         let value = self.value.read(record.value, record.headers)?;
         let mut schema = value.declared.schema();
         let mut key_schema_id = None;
@@ -104,7 +101,7 @@ impl Converter {
         if let Some(form) = self.metadata.headers {
             self.header_writer.write(form, record.headers, properties);
         }
-        Ok(Messages {
+        Ok(Converted {
             key: self.key_place.message_key(key_bytes, self.text_key, &mut self.key_text),
             key_place: self.key_place,
             key_bytes,
@@ -135,7 +132,7 @@ impl Converter {
 
 /// The messages of one record: one, or one a line.
 #[derive(Debug)]
-pub struct Messages<'a> {
+pub struct Converted<'a> {
     key: Key<'a>,
     key_place: KeyPlace,
     key_bytes: Option<&'a [u8]>,
@@ -149,16 +146,15 @@ pub struct Messages<'a> {
     schema: Option<&'a Arc<Schema>>,
 }
 
-impl Messages<'_> {
+impl Messages for Converted<'_> {
     /// Zero for a value of only blank lines.
     #[inline]
-    pub fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.line_ends.map_or(1, <[usize]>::len)
     }
 
-    /// `index` must be below [`Self::len`].
     #[inline(always)]
-    pub fn get(&mut self, index: usize) -> Message<'_> {
+    fn get(&mut self, index: usize) -> Message<'_> {
         let mut payload = self.value;
         if let (Some(lines), Some(ends)) = (self.value, self.line_ends) {
             let start = index.checked_sub(1).map_or(0, |previous| ends[previous]);

@@ -9,7 +9,7 @@ mod restorer;
 #[cfg(test)]
 mod tests;
 
-pub use converter::{Converter, Messages, event_time, write_origin};
+pub use converter::{Converted, Converter, event_time, write_origin};
 pub use headers::{HeaderWriter, HeadersError, KafkaHeader, kafka_headers};
 pub use key_value::{KeyPlace, PairSchemas};
 pub use restorer::{OwnedRecord, Restorer};

@@ -9,9 +9,8 @@ use rdkafka::TopicPartitionList;
 use rdkafka::consumer::ConsumerContext;
 
 use super::{Handle, Owned, c, check, slice, text};
-use crate::kafka::{
-    Committed, ErrorCode, GroupMember, Position, TopicInfo, TopicLayout, TopicPartition,
-};
+use crate::kafka::{ErrorCode, GroupMember, TopicLayout};
+use crate::model::{Committed, Position, TopicInfo, TopicPartition};
 
 type Described = Result<TopicLayout, (String, ErrorCode)>;
 type Configs = Result<HashMap<String, String>, ErrorCode>;

@@ -9,7 +9,8 @@ use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 
 use super::{Owned, WakingQueue, c, check, text};
-use crate::kafka::{ErrorCode, TopicPartition};
+use crate::kafka::ErrorCode;
+use crate::model::TopicPartition;
 
 /// A consumer whose events wake a thread.
 pub struct Handle<C: ConsumerContext> {

@@ -5,9 +5,9 @@ use std::ptr::NonNull;
 
 use smallvec::SmallVec;
 
-use super::{Code, bytes, c, slice};
-use crate::kafka::{ErrorCode, TopicPartition, headers};
-use crate::model::{Header, Record, Timestamp, TimestampKind};
+use super::{Code, bytes, c, slice, text};
+use crate::kafka::{Error, ErrorCode, headers};
+use crate::model::{Header, Record, Timestamp, TimestampKind, TopicPartition};
 
 /// A record, the end of a partition, or an error in reading one.
 pub struct Item(pub(super) NonNull<c::rd_kafka_message_t>);
@@ -15,12 +15,12 @@ pub struct Item(pub(super) NonNull<c::rd_kafka_message_t>);
 // SAFETY: a message is not tied to a thread.
 unsafe impl Send for Item {}
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ItemKind {
     Record,
     /// The item's offset is that of the next record to be written.
     End,
-    Error(ErrorCode, String),
+    Error,
 }
 
 /// The start of librdkafka's `rd_kafka_msg_t` (`rdkafka_msg.h`), as a consumer fills it.
@@ -65,12 +65,20 @@ impl Item {
         match self.message().err {
             Code::RD_KAFKA_RESP_ERR_NO_ERROR => ItemKind::Record,
             Code::RD_KAFKA_RESP_ERR__PARTITION_EOF => ItemKind::End,
-            code => {
-                // SAFETY: a message with an error has a text, which lives as long as it does.
-                let text = unsafe { bytes(c::rd_kafka_message_errstr(self.message())) };
-                ItemKind::Error(code.into(), String::from_utf8_lossy(text).into_owned())
-            }
+            _ => ItemKind::Error,
         }
+    }
+
+    /// What an item of [`ItemKind::Error`] says, or one whose headers cannot be read.
+    #[cold]
+    pub fn error(&self, servers: &str) -> Error {
+        let action = format!("read {} at offset {}", self.topic_partition(), self.offset());
+        if self.kind() != ItemKind::Error {
+            return Error::cannot(&action, servers, ErrorCode::BadMessage, "malformed headers");
+        }
+        // SAFETY: a message with an error has a text, which lives as long as it does.
+        let why = unsafe { text(c::rd_kafka_message_errstr(self.message())) }.unwrap_or_default();
+        Error::cannot(&action, servers, self.message().err.into(), why)
     }
 
     /// Kafka's topic names are ASCII. Empty for an error that belongs to no topic.
@@ -108,14 +116,11 @@ impl Item {
         (epoch >= 0).then_some(epoch)
     }
 
-    /// Appends the record's headers. librdkafka's own call for this allocates and copies for each,
-    /// and cuts a name at a NUL.
+    /// Appends the record's headers, and says whether they could be read. librdkafka's own call
+    /// allocates and copies for each, and cuts a name at a NUL.
     #[inline]
-    pub fn headers<'a>(
-        &'a self,
-        headers: &mut SmallVec<[Header<'a>; 16]>,
-    ) -> Result<(), ErrorCode> {
-        headers::read(self.encoded_headers(), headers).ok_or(ErrorCode::BadMessage)
+    pub fn headers<'a>(&'a self, headers: &mut SmallVec<[Header<'a>; 16]>) -> bool {
+        headers::read(self.encoded_headers(), headers).is_some()
     }
 
     #[inline]

@@ -144,7 +144,7 @@ impl Context {
                 }
                 refused("refused the login")
             }
-            _ if crate::kafka::is_denial(code) => refused("denied a right"),
+            _ if crate::kafka::error::is_denial(code) => refused("denied a right"),
             _ => AccessError::Unreachable(format!("Kafka at {server}: {cause}")),
         })
     }

@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use rdkafka::ClientConfig;
 use serde_json::{Map, Value};
 use url::Url;
@@ -290,7 +288,7 @@ impl Bearer {
                 claims.insert("exp".into(), (now + UNSECURED_LIFETIME).as_secs().into());
                 let [header, claims] =
                     [r#"{"alg":"none"}"#.into(), Value::from(claims).to_string()]
-                        .map(|part: String| BASE64_URL_SAFE_NO_PAD.encode(part));
+                        .map(|part: String| base64_simd::URL_SAFE_NO_PAD.encode_to_string(part));
                 Ok(Token::new(Secret::new(format!("{header}.{claims}.")), None))
             }
         }

@@ -7,8 +7,6 @@ mod policies;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{CONTENT_TYPE, LOCATION};
@@ -158,7 +156,9 @@ fn log_in(request: reqwest::RequestBuilder, credentials: &Credentials) -> reqwes
     match method.as_str() {
         "token" => request.bearer_auth(String::from_utf8_lossy(data)),
         "basic" => {
-            request.header("Authorization", format!("Basic {}", BASE64_STANDARD.encode(data)))
+            let login = String::from_utf8_lossy(data);
+            let (user, password) = login.split_once(':').unwrap_or_default();
+            request.basic_auth(user, Some(password))
         }
         _ => request,
     }

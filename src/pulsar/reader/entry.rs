@@ -30,11 +30,11 @@ impl Position {
         Self { entry: self.entry + 1, ..self }
     }
 
-    pub(super) fn from_wire(id: &MessageIdData) -> Self {
+    pub fn from_wire(id: &MessageIdData) -> Self {
         Self { ledger: id.ledger_id.cast_signed(), entry: id.entry_id.cast_signed() }
     }
 
-    pub(super) fn wire(self) -> MessageIdData {
+    pub fn wire(self) -> MessageIdData {
         let (ledger_id, entry_id) = (self.ledger.cast_unsigned(), self.entry.cast_unsigned());
         MessageIdData { ledger_id, entry_id, ..Default::default() }
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::consumer::Consumer;
+use super::consumer::BlockingConsumer;
 use super::{Position, RawEntry, ReadOptions, Session, unreadable};
 use crate::model::TopicName;
 use crate::pulsar::Error;
@@ -41,7 +41,7 @@ struct Queued {
 }
 
 pub(super) struct Link {
-    pub consumer: Consumer,
+    pub consumer: BlockingConsumer,
     pub last: Position,
     /// The last entry that the cursor had behind it at the start, if the broker says.
     pub done: Option<Position>,
@@ -60,8 +60,8 @@ pub(super) struct Link {
 
 impl Link {
     pub fn open(session: &Session, topic: &TopicName, options: ReadOptions) -> Result<Self, Error> {
-        let ReadOptions { from, compacted, buffer_bytes } = options;
-        let consumer = Consumer::for_reader(session, topic, from, compacted)?;
+        let ReadOptions { compacted, buffer_bytes, .. } = options;
+        let consumer = session.subscribe_reader(topic, options)?;
         let (last, done) = consumer.last_and_done()?;
         // The cursor does not count what compaction keeps.
         let is_exhausted = !compacted && done.is_some_and(|done| done >= last);
@@ -69,16 +69,14 @@ impl Link {
         let (sender, deliveries) = mpsc::channel();
         let queued = Arc::<Queued>::default();
         let (shared, mut sender) = (queued.clone(), Some(sender));
-        consumer.listen(Box::new(move |frame| {
+        let listener = move |frame| {
             let Some(delivery) = delivery(frame, &shared, 4 * buffer_bytes) else { return };
             // After anything but an entry, what follows would have a gap before it.
-            let sender = if matches!(delivery, Delivery::Entry(..)) {
-                sender.clone()
-            } else {
-                sender.take()
-            };
+            let is_entry = matches!(delivery, Delivery::Entry(..));
+            let sender = if is_entry { sender.clone() } else { sender.take() };
             sender.map(|sender| sender.send(delivery));
-        }))?;
+        };
+        consumer.inner.connection.listen(consumer.inner.id, Box::new(listener))?;
         Ok(Self {
             consumer,
             last,

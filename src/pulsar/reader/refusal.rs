@@ -26,8 +26,3 @@ pub(super) fn is_subscribe_rate_limit(error: &Error) -> bool {
 pub(super) fn is_name_taken(error: &Error) -> bool {
     is_not_allowed(error, "same name already exists")
 }
-
-/// Whether the subscription has a consumer. A topic's limit on consumers gives the same code.
-pub(super) fn is_in_use(error: &Error) -> bool {
-    error.code() == Some(ServerError::ConsumerBusy) && !error.says("max consumers")
-}

@@ -1,12 +1,14 @@
 //! Durable subscriptions: whether one exists, and putting one in a given place.
 
+use itertools::Itertools;
 use pulsar::proto;
 use pulsar::proto::command_ack::AckType;
 
-use super::consumer::{Consumer, Kind};
+use super::consumer::BlockingConsumer;
 use super::{Position, Session, refusal, retrying};
 use crate::model::TopicName;
 use crate::pulsar::Error;
+use crate::pulsar::consumer::{durable, is_in_use, passing};
 use crate::wire::frame::command;
 
 const ACKS_AT_ONCE: usize = 10_000;
@@ -29,17 +31,16 @@ pub struct Placement {
 impl Session {
     /// Needs no admin rights: a broker refuses a reader the name of a durable subscription.
     pub fn has_subscription(&self, topic: &TopicName, name: &str) -> Result<bool, Error> {
-        let kind = Kind::Passing { from: Position::EARLIEST, compacted: false };
-        match retrying(|| Consumer::subscribe(self, topic, name, kind)) {
+        match retrying(|| self.subscribe(topic, &passing(name, Position::EARLIEST))) {
             Ok(_) => Ok(false),
-            Err(error) if refusal::is_name_taken(&error) || refusal::is_in_use(&error) => Ok(true),
+            Err(error) if refusal::is_name_taken(&error) || is_in_use(&error) => Ok(true),
             Err(error) => Err(error),
         }
     }
 
     /// Fails with `ConsumerBusy` while anyone consumes the subscription, which must exist.
     pub fn ensure_idle(&self, topic: &TopicName, name: &str) -> Result<(), Error> {
-        retrying(|| Consumer::subscribe(self, topic, name, Kind::Durable)).map(drop)
+        retrying(|| self.subscribe(topic, &durable(name))).map(drop)
     }
 
     /// Creates the subscription or takes it back to the start, then acknowledges what it is not to
@@ -53,10 +54,9 @@ impl Session {
     ) -> Result<(), Error> {
         if exists {
             retrying(|| {
-                let consumer = self.durable(topic, name)?;
-                consumer.request(|request_id| {
+                self.durable(topic, name)?.request(|consumer_id, request_id| {
                     command!(Seek, seek: proto::CommandSeek {
-                        consumer_id: consumer.id,
+                        consumer_id,
                         request_id,
                         message_id: Some(Position::EARLIEST.wire()),
                         message_publish_time: None,
@@ -66,24 +66,26 @@ impl Session {
         }
         retrying(|| {
             let consumer = self.durable(topic, name)?;
+            let acknowledge = |how, entries: &[_]| {
+                self.runtime.block_on(consumer.inner.acknowledge(how, entries))
+            };
             if let Some(through) = placement.through {
-                consumer.acknowledge(AckType::Cumulative, [through])?;
+                acknowledge(AckType::Cumulative, &[through])?;
             }
             let each = |run: &Run| {
                 let ledger = run.first.ledger;
                 (run.first.entry..=run.last.entry).map(move |entry| Position { ledger, entry })
             };
-            let mut entries = placement.beyond.iter().flat_map(each).peekable();
-            while entries.peek().is_some() {
-                consumer.acknowledge(AckType::Individual, entries.by_ref().take(ACKS_AT_ONCE))?;
-            }
-            Ok(())
+            let entries = placement.beyond.iter().flat_map(each).chunks(ACKS_AT_ONCE);
+            entries
+                .into_iter()
+                .try_for_each(|some| acknowledge(AckType::Individual, &some.collect_vec()))
         })
     }
 
-    fn durable(&self, topic: &TopicName, name: &str) -> Result<Consumer, Error> {
+    fn durable(&self, topic: &TopicName, name: &str) -> Result<BlockingConsumer, Error> {
         // The broker forgets the reader of `has_subscription` a moment after it says so.
-        Consumer::subscribe(self, topic, name, Kind::Durable).map_err(|error| {
+        self.subscribe(topic, &durable(name)).map_err(|error| {
             match refusal::is_name_taken(&error) {
                 true => Error::Unreachable(error.to_string()),
                 false => error,

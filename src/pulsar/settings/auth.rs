@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use pulsar::authentication::Authentication;
@@ -222,9 +220,13 @@ impl OAuth {
         let key = params.need("privateKey")?;
         let key = match key.strip_prefix("data:").and_then(|rest| rest.split_once(',')) {
             Some((kind, data)) if kind.ends_with(";base64") => {
-                let json =
-                    BASE64_STANDARD.decode(data).map_err(|_| "its privateKey is not base64")?;
+                let json = base64_simd::STANDARD
+                    .decode_to_vec(data)
+                    .map_err(|_| "its privateKey is not base64")?;
                 Source::Text(Secret::new(String::from_utf8_lossy(&json)))
+            }
+            Some((_, json)) if json.starts_with('%') => {
+                Source::Text(Secret::new(percent_decode_str(json).decode_utf8_lossy()))
             }
             Some((_, json)) => Source::Text(Secret::new(json)),
             None if key.starts_with('{') => Source::Text(Secret::new(key)),

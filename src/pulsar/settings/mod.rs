@@ -4,6 +4,8 @@ mod address;
 mod auth;
 mod link;
 
+use schemars::JsonSchema;
+use serde::Deserialize;
 use url::Url;
 
 use crate::security::{
@@ -16,21 +18,34 @@ pub use link::link_failure;
 
 const DEFAULT_SERVICE_URL: &str = "pulsar://localhost";
 
-/// The keys under `pulsar:`.
-#[derive(Clone, Default)]
+// The keys under `pulsar:`. Their comments are the manual's.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct PulsarOptions {
+    /// `pulsar://` or `pulsar+ssl://`, then hosts separated by commas. Defaults to
+    /// `pulsar://localhost:6650`.
     pub service_url: Option<String>,
-    pub use_tls: bool,
+    /// The admin API, as `http://` or `https://`.
     pub admin_url: Option<String>,
+    /// The class of a Java plugin for token, basic, OAuth2 or TLS logins.
     pub auth_plugin: Option<String>,
-    /// A map is passed as JSON.
+    /// The plugin's parameters: text in any form that Java takes, or a map.
+    #[schemars(extend("type" = ["string", "object"]))]
     pub auth_params: Option<String>,
+    /// Uses TLS even though `serviceUrl` starts with `pulsar://`.
+    #[serde(default)]
+    pub use_tls: bool,
+    /// A PEM file of the authorities to trust, in place of the system's.
     pub tls_trust_certs_file_path: Option<String>,
+    /// Accepts any certificate. Defaults to false.
     pub tls_allow_insecure_connection: Option<bool>,
+    /// Checks that the certificate names the host. Defaults to true.
     pub tls_hostname_verification_enable: Option<bool>,
-    /// With the next, a client certificate for the link when the login is of another kind.
+    /// A client certificate in PEM, for brokers that demand one beside another kind of login.
     pub tls_certificate_file_path: Option<String>,
+    /// That certificate's private key.
     pub tls_key_file_path: Option<String>,
+    /// Which of the brokers' advertised listeners to use.
     pub listener_name: Option<String>,
 }
 
@@ -46,7 +61,7 @@ pub struct PulsarSettings {
 
 impl PulsarSettings {
     /// Opens the certificate files if a URL uses TLS, and no socket. Findings name their key.
-    pub fn new(options: PulsarOptions) -> Result<Self, Vec<Finding>> {
+    pub fn new(options: &PulsarOptions) -> Result<Self, Vec<Finding>> {
         let mut findings = Vec::new();
         let mut report = |key: &str, message: String| findings.push(Finding::error(key, message));
         let url = given(&options.service_url).unwrap_or(DEFAULT_SERVICE_URL);

@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::Worker;
 use super::refresh::MetadataRefresh;
-use super::waits::Operation;
 use crate::bridge::Checkpoint;
-use crate::kafka::{Log, TopicPartition};
-use crate::runtime::stall;
+use crate::model::{Log, TopicPartition};
+use crate::runtime::waits::{Operation, STALL_TIMEOUT, gave_up};
 
 /// A bridge that has just joined can look like a stranger until its first commit.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -117,12 +116,12 @@ impl Worker<'_> {
         if catch_up.stranger_since.is_some_and(|since| since.elapsed() > STRANGER_TIMEOUT) {
             return self.waits.cause_of(Operation::Group).map(String::from);
         }
-        let is_unserved = catch_up.served_at.elapsed() > stall::TIMEOUT;
-        let is_held_up = catch_up.advanced_at.elapsed() > stall::TIMEOUT
-            && self.waits.longer_than(stall::TIMEOUT).is_some();
+        let is_unserved = catch_up.served_at.elapsed() > STALL_TIMEOUT;
+        let is_held_up = catch_up.advanced_at.elapsed() > STALL_TIMEOUT
+            && self.waits.longer_than(STALL_TIMEOUT).is_some();
         (is_unserved || is_held_up).then(|| {
             let stuck = format!("group {} makes no progress", self.run.source.group_id);
-            stall::gave_up(self.waits.latest().unwrap_or(&stuck))
+            gave_up(self.waits.latest().unwrap_or(&stuck))
         })
     }
 

@@ -9,6 +9,7 @@ use super::events::Event;
 use super::inputs::Steer;
 use super::read_back::try_to_read;
 use crate::bridge::{self, Command, Notice, PartitionId};
+use crate::model::Position;
 use crate::model::text::shell_word;
 
 impl Worker<'_> {
@@ -28,7 +29,7 @@ impl Worker<'_> {
             Command::Load(partition) => self.group.to_load.push(partition),
             Command::Pause(partition) => self.inputs.steer(partition, Steer::Pause),
             Command::Read { partition, offset, leader_epoch } => {
-                self.inputs.steer(partition, Steer::Read { offset, leader_epoch });
+                self.inputs.steer(partition, Steer::Read(Position { offset, leader_epoch }));
             }
             Command::Commit(checkpoints) => self.commit(checkpoints),
             Command::Released(partition) => {

@@ -7,13 +7,11 @@ use tracing::{debug, info, warn};
 use super::Worker;
 use super::events::Event;
 use super::inputs::{Input, Steer};
-use super::waits::Operation;
 use crate::bridge::{self, Assignment, Checkpoint, Destination, Output, PartitionId, Stored};
-use crate::kafka::{
-    self, CommitError, Committed, GroupEvent, Log, StandaloneConsumer, TopicPartition,
-};
-use crate::runtime::group_check::{is_ours, taking_over};
-use crate::runtime::tables;
+use crate::kafka::{self, CommitError, GroupEvent, StandaloneConsumer};
+use crate::model::{Committed, Log, TopicPartition};
+use crate::runtime::group_check::taking_over;
+use crate::runtime::waits::Operation;
 
 const RETRY: Duration = Duration::from_millis(250);
 const SLOW_COMMIT: Duration = Duration::from_secs(5);
@@ -63,7 +61,8 @@ impl Worker<'_> {
                 // An outage shows in the questions and commits that fail.
                 GroupEvent::Error(error) if !error.is_retriable() => self.fail(error.with_hint()),
                 GroupEvent::Error(error) if self.member.is_spent() => {
-                    self.replace_spent_client(&error.with_hint());
+                    self.inputs.ids().for_each(|id| self.bridge.lose(id));
+                    self.restart(error.with_hint());
                 }
                 GroupEvent::Error(error) => debug!("{error}"),
             }
@@ -96,8 +95,7 @@ impl Worker<'_> {
 
     fn assignment_of(&mut self, at: &TopicPartition) -> Result<Assignment, String> {
         let connector = &self.run.connector;
-        let is_table = connector.table.is_some();
-        let topic = if is_table { tables::target_topic(connector) } else { &at.topic };
+        let topic = connector.named_after(&at.topic);
         let (name, dead_letters) =
             (connector.target_of(topic)?, connector.dead_letter_topic_of(topic)?);
         let fingerprint = connector.fingerprint(&name);
@@ -254,7 +252,7 @@ impl Worker<'_> {
             Err(later) => return self.fail(format!("cannot go on with {at}: {later}")),
         };
         if self.bridge.position(id).is_none() && connector.table.is_none() {
-            warn_of_start(at, log.start, committed.as_ref());
+            warn_of_start(at, &log, committed.as_ref());
         }
         self.inputs.by_id[id].was_target_written |= Destination::parse(metadata).was_written();
         let stored = Stored {
@@ -298,9 +296,7 @@ impl Worker<'_> {
 
         let inputs = &mut self.inputs.by_id;
         let seek = |id: &PartitionId| match inputs[*id].wanted {
-            Some(Steer::Read { offset, leader_epoch }) => {
-                Some((&inputs[*id].at, kafka::Position { offset, leader_epoch }))
-            }
+            Some(Steer::Read(position)) => Some((&inputs[*id].at, position)),
             _ => None,
         };
         let seeks: Vec<_> = ids.iter().filter_map(seek).collect();
@@ -313,7 +309,7 @@ impl Worker<'_> {
             });
         }
         for id in ids {
-            inputs[*id].is_paused = !matches!(inputs[*id].wanted.take(), Some(Steer::Read { .. }));
+            inputs[*id].is_paused = !matches!(inputs[*id].wanted.take(), Some(Steer::Read(_)));
         }
         Ok(())
     }
@@ -332,13 +328,11 @@ fn find(
     Ok(places.iter().zip(logs).map(found).collect())
 }
 
-fn warn_of_start(at: &TopicPartition, log_start: i64, committed: Option<&Committed>) {
-    match committed {
-        Some(it) if it.offset > log_start && !is_ours(it) => warn!("{}", taking_over(at, it)),
-        None if log_start > 0 => {
-            warn!("{at} has no committed offset, and starts at {log_start}: all before is gone");
-        }
-        _ => {}
+fn warn_of_start(at: &TopicPartition, log: &Log, committed: Option<&Committed>) {
+    if let Some(warning) = committed.and_then(|it| taking_over(at, it, log)) {
+        warn!("{warning}");
+    } else if committed.is_none() && log.start > 0 {
+        warn!("{at} has no committed offset, and starts at {}: all before is gone", log.start);
     }
 }
 

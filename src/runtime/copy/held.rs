@@ -4,13 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Worker;
-use super::waits::Operation;
 use crate::bridge::{Offered, PartitionId, TargetId};
-use crate::config::ErrorPolicy;
 use crate::convert::message::ConvertError;
-use crate::kafka::ErrorCode;
-use crate::model::{Backoff, ErrorClass, Schema};
-use crate::runtime::error::CopyError;
+use crate::model::{Backoff, ErrorClass, ErrorPolicy, RunError, Schema};
+use crate::runtime::waits::Operation;
 
 const PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
 
@@ -19,7 +16,7 @@ pub enum Hold {
     Wait,
     Full,
     UnknownSchema(TargetId, Arc<Schema>),
-    Unreadable(ErrorCode, String),
+    Unreadable(RunError),
     Error(ConvertError),
 }
 
@@ -41,16 +38,12 @@ impl Worker<'_> {
                 Some(refusal) => (ConvertError::Fatal(refusal), true),
                 None => return Offered::Waits,
             },
-            Hold::Unreadable(code, why) => {
-                let input = &mut self.inputs.by_id[id];
-                let error = self.member.fetch_error(&input.at, offset, code, &why);
-                if error.is_retriable() {
-                    // librdkafka fetches again by itself.
-                    input.motion.fetch_error = Some(error.with_hint());
-                    return Offered::Done;
-                }
-                (ConvertError::Fatal(error.with_hint()), false)
+            // librdkafka fetches again by itself.
+            Hold::Unreadable(RunError { class: ErrorClass::Retry, text }) => {
+                self.inputs.by_id[id].motion.fetch_error = Some(text);
+                return Offered::Done;
             }
+            Hold::Unreadable(error) => (ConvertError::Fatal(error.text), false),
             Hold::Error(error) => {
                 let is_bad = error.class() == ErrorClass::BadRecord;
                 (error, is_bad)
@@ -94,7 +87,7 @@ impl Worker<'_> {
         &mut self,
         target: TargetId,
         schema: Option<Arc<Schema>>,
-        refusal: &CopyError,
+        refusal: &RunError,
     ) {
         // With the topic's own schema, only the records that need the refused one will wait.
         if let Some(schema) = schema.filter(|_| self.learns_schemas()) {

@@ -11,9 +11,10 @@ use super::lag::Motion;
 use crate::bridge::{Assignment, PartitionId, TargetId};
 use crate::config::Connector;
 use crate::convert::message::Converter;
-use crate::kafka::{Cursor, Item, TopicPartition};
+use crate::kafka::Item;
+use crate::model::{Cursor, Position, TopicPartition};
 use crate::registry::Registry;
-use crate::runtime::tables::Outbox;
+use crate::table::Outbox;
 
 pub struct Inputs {
     connector: Arc<Connector>,
@@ -54,7 +55,7 @@ pub struct Input {
 #[derive(Clone, Copy, Debug)]
 pub enum Steer {
     Pause,
-    Read { offset: i64, leader_epoch: Option<i32> },
+    Read(Position),
 }
 
 pub enum Reader {
@@ -78,13 +79,10 @@ impl Inputs {
 
     pub fn insert(&mut self, id: PartitionId, at: TopicPartition, assignment: Assignment) {
         let reader = *self.reader_of.entry(at.topic.clone()).or_insert_with(|| {
-            let Connector { formats, metadata, table, .. } = &*self.connector;
-            let (registry, wake) =
-                (self.registry.as_ref().map(Registry::lookups), std::thread::current());
-            self.readers.push(match table {
-                Some(_) => Reader::Outbox(Outbox::new(&self.connector)),
+            self.readers.push(match &self.connector.table {
+                Some(plan) => Reader::Outbox(Outbox::new(plan.owner_mark())),
                 None => Reader::Records(
-                    Converter::new(formats, *metadata, registry, &at.topic, wake).into(),
+                    self.connector.converter(self.registry.as_ref(), &at.topic).into(),
                 ),
             });
             self.readers.len() - 1

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::Worker;
 use super::refresh::MetadataRefresh;
-use super::waits::Operation;
-use crate::kafka::{Log, TopicPartition};
+use crate::model::{Log, TopicPartition};
+use crate::runtime::waits::Operation;
 
 /// librdkafka retries most failed fetches without a word, so only time shows them.
 const FETCH_STANDSTILL: Duration = Duration::from_secs(20);

@@ -17,18 +17,15 @@ mod records;
 mod refresh;
 mod target;
 mod targets;
-mod waits;
 
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use tracing::{info, warn};
-
-use super::connector_run::{ConnectorRun, PANICKED};
-use super::error::CopyError;
+use super::supervisor::{ConnectorRun, PANICKED, keep_running};
+use super::waits::{Operation, Waits};
 use crate::bridge::{self, Amount, Bridge, Limits, Queue};
-use crate::kafka::{Buffers, Fetched, Member, TopicPartition};
-use crate::model::ErrorClass;
+use crate::kafka::{Fetched, Member};
+use crate::model::{ErrorClass, RunError, TopicPartition};
 use crate::observe::WorkerMonitor;
 use crate::pulsar;
 use crate::pulsar::reader::Session;
@@ -41,26 +38,24 @@ use inputs::Inputs;
 use producers::Producers;
 use refresh::Refresher;
 use target::Target;
-use waits::{Operation, Waits};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long a worker that is ending waits for receipts, and then for its last commit.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(22);
 const LAST_COMMIT_TIMEOUT: Duration = Duration::from_secs(2);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
-const REJOIN_DELAY: Duration = Duration::from_secs(2);
 const UNFINISHED: &str =
     "stopped before all was delivered, and committed only what Pulsar confirmed";
 
 /// Returns once the run stops or the connector cannot go on, with all that was read settled.
-pub fn run(run: &ConnectorRun, member: usize, registry: Option<Registry>) -> Result<(), String> {
-    let monitor = run.monitor.worker();
-    let mut catch_up = CatchUpTarget::default();
-    // A worker ends early when it needs a new Kafka client.
-    while !run.is_stopping() {
-        Worker::new(run, member, registry.clone(), &monitor, &mut catch_up)?.run()?;
-    }
-    Ok(())
+pub fn run(run: &ConnectorRun, member: usize, registry: Option<Registry>) -> Result<(), RunError> {
+    let (monitor, mut catch_up) = (run.monitor.worker(), CatchUpTarget::default());
+    let work = |_| Worker::new(run, member, registry.clone(), &monitor, &mut catch_up)?.run();
+    let goes_on = |cause: &str| {
+        monitor.waiting_for(Some(cause.into()));
+        Ok(!run.is_stopping())
+    };
+    keep_running(work, goes_on).map(drop)
 }
 
 fn limits(run: &ConnectorRun, memory: usize) -> Limits {
@@ -107,6 +102,8 @@ struct Worker<'a> {
     /// Whether all that it had read was committed by then.
     ended_idle: bool,
     failure: Option<String>,
+    /// Why another worker must take its place.
+    restart: Option<String>,
 }
 
 impl<'a> Worker<'a> {
@@ -116,14 +113,10 @@ impl<'a> Worker<'a> {
         registry: Option<Registry>,
         monitor: &'a WorkerMonitor,
         catch_up: &'a mut CatchUpTarget,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, RunError> {
         let (source, memory) = (&run.source, run.memory_a_thread());
         let refresher = Refresher::new(source);
-        let client = match source.client.instance_id(number) {
-            Some(id) => source.client.with(&[("group.instance.id", &id)]),
-            None => source.client.clone(),
-        };
-        let member = Member::new(&client, &source.group_id, Buffers::within(memory));
+        let member = Member::new(&source.client, (&source.group_id, number), memory)?;
         let (sender, events) = EventSender::new(run.process.tokio.clone());
         let session = Session::new(&run.connector.pulsar, run.process.tokio.clone());
         Ok(Self {
@@ -131,7 +124,7 @@ impl<'a> Worker<'a> {
             monitor,
             number,
             watched_from_outside: Vec::new(),
-            member: member.map_err(|error| error.to_string())?,
+            member,
             group: Group::new(),
             refresher,
             queue: Queue::new(memory / 16),
@@ -153,10 +146,11 @@ impl<'a> Worker<'a> {
             ending_since: None,
             ended_idle: false,
             failure: None,
+            restart: None,
         })
     }
 
-    fn run(mut self) -> Result<(), String> {
+    fn run(mut self) -> Result<(), RunError> {
         let mut next_tick = Instant::now();
         while !self.has_ended(Instant::now()) {
             while let Ok(event) = self.events.try_recv() {
@@ -193,7 +187,7 @@ impl<'a> Worker<'a> {
         }
         drop((self.producers, self.targets, self.queue));
         self.member.leave(LEAVE_TIMEOUT);
-        self.failure.map_or(Ok(()), Err)
+        self.failure.map(RunError::stop).or(self.restart.map(RunError::retry)).map_or(Ok(()), Err)
     }
 
     fn on_event(&mut self, event: Event) {
@@ -237,10 +231,10 @@ impl<'a> Worker<'a> {
         self.inputs.ids().all(|id| self.bridge.is_running(id))
     }
 
-    fn on_error(&mut self, operation: Operation, error: impl Into<CopyError>) {
+    fn on_error(&mut self, operation: Operation, error: impl Into<RunError>) {
         match error.into() {
-            CopyError { class: ErrorClass::Retry, text } => self.waits.set(operation, text),
-            CopyError { text, .. } => self.fail(text),
+            RunError { class: ErrorClass::Retry, text } => self.waits.set(operation, text),
+            RunError { text, .. } => self.fail(text),
         }
     }
 
@@ -261,19 +255,10 @@ impl<'a> Worker<'a> {
         self.inputs.ids().for_each(|id| self.bridge.release(id, timeouts));
     }
 
-    /// librdkafka reads key stores once.
-    fn renew_client(&mut self) {
-        info!("a Kafka key store has changed: connecting again");
+    /// For a Kafka client that has an old key store, or that librdkafka has given up.
+    fn restart(&mut self, cause: String) {
+        self.restart.get_or_insert(cause);
         self.end();
-    }
-
-    /// librdkafka has given up on something that may pass.
-    fn replace_spent_client(&mut self, cause: &str) {
-        warn!("waiting: {cause}");
-        self.monitor.waiting_for(Some(cause.into()));
-        self.inputs.ids().for_each(|id| self.bridge.lose(id));
-        self.end();
-        std::thread::sleep(REJOIN_DELAY);
     }
 
     fn watch_ending(&mut self) {

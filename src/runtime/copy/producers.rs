@@ -9,13 +9,11 @@ use tokio::time::sleep;
 
 use super::events::{Event, Task};
 use super::read_back::read_back;
-use super::waits::Operation;
 use super::{UNFINISHED, Worker};
 use crate::bridge::{self, Failure, Opened, Output, ProducerId, ProducerName, Receipt, TargetId};
-use crate::config::ErrorPolicy;
-use crate::model::{Backoff, ErrorClass, Schema, TopicName};
+use crate::model::{Backoff, ErrorClass, ErrorPolicy, RunError, Schema, TopicName};
 use crate::pulsar::{self, Client, Producer, ProducerOptions, Reply, ServerError};
-use crate::runtime::error::CopyError;
+use crate::runtime::waits::Operation;
 use crate::wire::SchemaVersion;
 
 /// A frame that the broker has not read yet is worth a word after this long.
@@ -107,7 +105,7 @@ impl Worker<'_> {
             }
             Err(refusal) => refusal,
         };
-        let mut error = CopyError::pulsar(&refusal, &target.topic, schema.as_deref());
+        let mut error = RunError::pulsar(&refusal, &target.topic, schema.as_deref());
         if refusal.is_about_schema() && matches!(self.run.connector.errors, ErrorPolicy::Pause) {
             error.class = ErrorClass::Retry;
             self.pause_at_schema(target_id, schema, &error);
@@ -147,7 +145,7 @@ impl Worker<'_> {
         if self.ending_since.is_some() && self.bridge.has_unconfirmed(id) && !self.catch_up.is_met {
             self.failure.get_or_insert_with(|| format!("{UNFINISHED}: {error}"));
         }
-        let error = CopyError::pulsar(&error, &target.topic, None);
+        let error = RunError::pulsar(&error, &target.topic, None);
         self.monitor.reconnected();
         self.tell(bridge::Event::Failed(id, failure));
         self.on_error(Operation::Producers(target_id), error);
@@ -179,13 +177,13 @@ impl Worker<'_> {
         if target.registering.take().is_none() {
             return;
         }
-        match version.map_err(|error| CopyError::pulsar(&error, &target.topic, Some(&schema))) {
+        match version.map_err(|error| RunError::pulsar(&error, &target.topic, Some(&schema))) {
             Ok(version) => {
                 (target.schema_failures, target.opening_schema) = (0, Some(schema.clone()));
                 self.waits.clear(Operation::Schema(id));
                 self.tell(bridge::Event::Registered(id, schema, version));
             }
-            Err(CopyError { class: ErrorClass::Stop, text }) => {
+            Err(RunError { class: ErrorClass::Stop, text }) => {
                 target.refused_schemas.push((schema, text));
                 self.waits.clear(Operation::Schema(id));
             }

@@ -11,15 +11,15 @@ use super::held::Hold;
 use super::inputs::{Input, Reader};
 use super::target::Target;
 use crate::bridge::{
-    Admission, Bridge, MAX_MESSAGES_A_RECORD, Messages, Offered, Output, PartitionId, Refusal,
+    Admission, Bridge, MAX_MESSAGES_A_RECORD, Offered, Output, PartitionId, Refusal,
 };
-use crate::config::{Connector, ErrorPolicy};
+use crate::config::Connector;
 use crate::convert::message::{ConvertError, Converter, property};
-use crate::kafka::{Continuity, ErrorCode, Fetched, Item, ItemKind};
-use crate::model::{BadRecord, Record, TopicName};
+use crate::kafka::{Fetched, Item, ItemKind};
+use crate::model::{BadRecord, Continuity, ErrorPolicy, Messages, Record, TopicName};
 use crate::observe::WorkerMonitor;
 use crate::runtime::restored::is_restored_from_target;
-use crate::runtime::tables::Outbox;
+use crate::table::Outbox;
 
 impl Worker<'_> {
     /// Takes a few hundred records at most, so that receipts and the group never wait long.
@@ -86,10 +86,10 @@ impl Offer<'_> {
         let is_end = match item.kind() {
             ItemKind::Record => false,
             ItemKind::End => true,
-            ItemKind::Error(code, why) => return Err(Hold::Unreadable(code, why)),
+            ItemKind::Error => return Err(self.unreadable(item)),
         };
         self.input.cursor.next_offset = self.bridge.position(id).unwrap_or(offset);
-        if self.input.cursor.check(item) == Continuity::Doubted {
+        if self.input.cursor.check(item.fetch_version(), offset) == Continuity::Doubted {
             self.bridge.interrupt(id);
             return Ok(false);
         }
@@ -112,8 +112,8 @@ impl Offer<'_> {
             return Err(stop("the offset is too high for a sequence id of a split record"));
         }
         let mut headers = SmallVec::new();
-        if item.headers(&mut headers).is_err() {
-            return Err(Hold::Unreadable(ErrorCode::BadMessage, "malformed headers".into()));
+        if !item.headers(&mut headers) {
+            return Err(self.unreadable(item));
         }
         let Self { connector, monitor, is_peek, .. } = *self;
         let (bridge, targets, input) = (&mut *self.bridge, &mut *self.targets, &*self.input);
@@ -140,6 +140,10 @@ impl Offer<'_> {
         let is_new = offset >= self.input.counted_until && matches!(reader, Reader::Records(_));
         self.input.counted_until = self.input.counted_until.max(offset + 1);
         Ok(is_new)
+    }
+
+    fn unreadable(&self, item: &Item) -> Hold {
+        Hold::Unreadable(item.error(self.connector.source.client.bootstrap_servers()).into())
     }
 }
 
@@ -202,8 +206,8 @@ impl RecordOutput<'_> {
     }
 
     fn pack(&mut self, record: &Record<'_>, outbox: &mut Outbox) -> Result<(), Hold> {
-        let mut pack = outbox.read(record).map_err(|error| stop(error.to_string()))?;
-        let output = if pack.is_dead_letter() { Output::DeadLetters } else { Output::Target };
+        let mut pack = outbox.read(record).map_err(stop)?;
+        let output = if pack.is_dead_letter { Output::DeadLetters } else { Output::Target };
         if output == Output::DeadLetters && self.input.assignment.dead_letters.is_none() {
             return Err(stop(
                 "the outbox still holds dead letters. Set errors.policy back to dead-letter until \
@@ -215,7 +219,7 @@ impl RecordOutput<'_> {
             // pack to itself.
             Err(Hold::Error(ConvertError::Bad(why))) => {
                 let names = [property::TOPIC, property::PARTITION, property::OFFSET];
-                let origin = pack.message(0).properties.iter().filter(|it| names.contains(&it.0));
+                let origin = pack.get(0).properties.iter().filter(|it| names.contains(&it.0));
                 let origin: String =
                     origin.map(|(name, value)| format!(" {name}={value}")).collect();
                 Err(stop(format!("the result{origin} cannot be sent: {why}")))
@@ -228,7 +232,7 @@ impl RecordOutput<'_> {
     fn send(&mut self, output: Output, messages: &mut impl Messages) -> Result<(), Hold> {
         let target = self.input.assignment.target_of(output);
         if self.is_peek {
-            let first = (messages.count() > 0).then(|| messages.message(0).schema.map(Arc::clone));
+            let first = (messages.len() > 0).then(|| messages.get(0).schema.map(Arc::clone));
             self.targets[target.0].suggest_schema(first.flatten());
             return Ok(());
         }

@@ -8,12 +8,12 @@ use tracing::warn;
 
 use super::Worker;
 use super::events::Event;
-use super::waits::Operation;
 use crate::bridge;
 use crate::config::Source;
-use crate::kafka::{Committed, Error, Log, TopicInfo, TopicPartition};
-use crate::model::Topics;
+use crate::kafka::Error;
+use crate::model::{Committed, Log, TopicInfo, TopicPartition, Topics};
 use crate::runtime::group_check::{Commits, GroupCheck, Objection, is_ours};
+use crate::runtime::waits::Operation;
 
 const INTERVAL: Duration = Duration::from_secs(3);
 /// While something is waited for.
@@ -97,7 +97,7 @@ impl Worker<'_> {
             return;
         }
         if self.run.source.client.files_stamp() != self.refresher.files_stamp {
-            return self.renew_client();
+            return self.restart("new connections, because a key store has changed".into());
         }
         let question = Question {
             held: self.inputs.by_id.values().map(|input| input.at.clone()).collect(),

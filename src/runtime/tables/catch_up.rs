@@ -1,59 +1,46 @@
 //! `--until-caught-up`: what is left to wait for once a member's own tasks have caught up.
 
-use std::time::Instant;
-
-use super::error::TaskError;
 use super::inputs::{Logs, logs_of};
+use super::member::Table;
 use super::placement::Placement;
-use super::plan::Plan;
-use super::status::TaskReport;
-use crate::kafka::{StandaloneConsumer, TopicInfo, TopicPartition};
+use crate::kafka::StandaloneConsumer;
+use crate::model::{ErrorClass, RunError, TopicPartition, Topics};
+use crate::runtime::waits::Operation;
+use crate::table::Plan;
 
 pub(super) struct CatchUp {
     /// The inputs as they were at the start, or when their leaders first answered.
     inputs: Logs,
     /// Where the state topic ended when all tasks had caught up.
     state_ends: Option<Vec<i64>>,
-    wait: Option<Wait>,
-}
-
-struct Wait {
-    cause: String,
     offsets_left: i64,
-    /// The last progress.
-    since: Instant,
 }
 
 impl CatchUp {
-    pub fn new(consumer: &StandaloneConsumer, inputs: &[TopicInfo]) -> Result<Self, TaskError> {
-        let partitions: Vec<_> = inputs.iter().flat_map(TopicInfo::each_partition).collect();
-        Ok(Self { inputs: logs_of(consumer, &partitions)?, state_ends: None, wait: None })
+    pub fn new(plan: &Plan, consumer: &StandaloneConsumer) -> Result<Self, RunError> {
+        let partitions = consumer.partitions(&Topics::Named(plan.input_topics()))?;
+        Ok(Self { inputs: logs_of(consumer, &partitions)?, state_ends: None, offsets_left: 0 })
     }
 
     /// Whether other instances' tasks have got as far too, and all of their keys are checked.
     pub fn is_done(
         &mut self,
-        plan: &Plan,
+        table: &Table,
         consumer: &StandaloneConsumer,
         is_here: impl Fn(i32) -> bool,
         placement: Option<&Placement>,
-    ) -> Result<bool, TaskError> {
-        let (cause, offsets_left) = match self.left(plan, consumer, is_here, placement) {
-            Ok(None) => return Ok(true),
-            Ok(Some(left)) => left,
-            Err(TaskError::Retry(cause)) => (cause, i64::MAX),
-            Err(task_error) => return Err(task_error),
+    ) -> Result<bool, RunError> {
+        let left = match self.left(&table.plan, consumer, is_here, placement) {
+            Err(RunError { class: ErrorClass::Retry, text }) => Some((text, i64::MAX)),
+            left => left?,
         };
-        let unchanged = self.wait.take().filter(|wait| wait.offsets_left == offsets_left);
-        let since = unchanged.map_or_else(Instant::now, |wait| wait.since);
-        self.wait = Some(Wait { cause, offsets_left, since });
-        Ok(false)
-    }
-
-    pub fn add_wait(&self, report: &mut TaskReport) {
-        if let Some(Wait { cause, since, .. }) = &self.wait {
-            report.also_waits(*since, || cause.clone());
+        let Some((cause, offsets_left)) = left else { return Ok(true) };
+        let waits = &mut table.status.lock().waits;
+        if std::mem::replace(&mut self.offsets_left, offsets_left) != offsets_left {
+            waits.clear(Operation::CatchUp);
         }
+        waits.set_quietly(Operation::CatchUp, cause);
+        Ok(false)
     }
 
     /// What is waited for, and how many offsets that is.
@@ -63,7 +50,7 @@ impl CatchUp {
         consumer: &StandaloneConsumer,
         is_here: impl Fn(i32) -> bool,
         placement: Option<&Placement>,
-    ) -> Result<Option<(String, i64)>, TaskError> {
+    ) -> Result<Option<(String, i64)>, RunError> {
         let theirs = self.inputs.keys().filter(|at| !is_here(plan.task_of(at.partition)));
         let theirs: Vec<TopicPartition> = theirs.cloned().collect();
         let unknown = logs_of(consumer, theirs.iter().filter(|at| self.inputs[*at].is_err()))?;
@@ -74,10 +61,8 @@ impl CatchUp {
             left += (end - group.get(at).map_or(-1, |committed| committed.offset)).max(0);
         }
         if left > 0 {
-            return Ok(Some((
-                format!("the tasks of group {} in other instances", plan.group()),
-                left,
-            )));
+            let cause = format!("the tasks of group {} in other instances", plan.group);
+            return Ok(Some((cause, left)));
         }
         let Some(placement) = placement else { return Ok(None) };
         let ends = match &self.state_ends {

@@ -4,13 +4,11 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-use super::context::TaskContext;
-use super::error::TaskError;
-use super::obstacles::check_may_lack;
-use crate::kafka::{
-    self, Continuity, Cursor, Fetched, Item, ItemKind, Log, StandaloneConsumer, TopicPartition,
-    WakingQueue,
-};
+use super::completeness::{check_may_lack, removed_unread};
+use super::member::Table;
+use crate::kafka::{self, Fetched, Item, ItemKind, StandaloneConsumer, WakingQueue};
+use crate::model::{Continuity, Cursor, Log, TopicPartition};
+use crate::table::TaskError;
 
 /// How long a record may wait, with nothing read of its partition, before that is reported.
 const STALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -21,8 +19,6 @@ pub(super) struct InputPartition {
     /// This task speaks for the partition: it copies its offset, and counts its records.
     pub is_own: bool,
     pub cursor: Cursor,
-    /// The offset that this task last gave the group.
-    pub group_offset: Option<i64>,
     /// It holds back no other input.
     pub is_at_end: bool,
     fetched: Fetched,
@@ -39,19 +35,16 @@ pub(super) struct InputPartition {
 
 impl InputPartition {
     pub fn new(
-        task: &TaskContext,
-        feed: usize,
-        at: TopicPartition,
+        (feed, at, is_own): (usize, TopicPartition, bool),
         cursor: Cursor,
         log: &Log,
         queue: WakingQueue,
     ) -> Self {
         Self {
-            is_own: task.speaks_for(feed, &at),
+            is_own,
             feed,
             at,
             cursor,
-            group_offset: None,
             is_at_end: false,
             fetched: Fetched::default(),
             queue,
@@ -70,7 +63,7 @@ impl InputPartition {
     /// The timestamp of the next record, if one has been fetched.
     pub fn refill(
         &mut self,
-        task: &TaskContext,
+        table: &Table,
         consumer: &StandaloneConsumer,
     ) -> Result<Option<i64>, TaskError> {
         loop {
@@ -79,9 +72,8 @@ impl InputPartition {
             }
             let Some(item) = self.fetched.front() else { return Ok(None) };
             let (offset, kind, next) = (item.offset(), item.kind(), self.cursor.next_offset);
-            if let ItemKind::Error(code, why) = kind {
-                let error =
-                    task.plan.cannot(&format!("read {} at offset {next}", self.at), code, why);
+            if kind == ItemKind::Error {
+                let error = item.error(consumer.settings().bootstrap_servers());
                 if !error.is_retriable() {
                     return Err(error.into());
                 }
@@ -90,7 +82,7 @@ impl InputPartition {
                 self.fetched.advance();
                 continue;
             }
-            let continuity = self.cursor.check(item);
+            let continuity = self.cursor.check(item.fetch_version(), offset);
             if continuity == Continuity::Doubted {
                 self.fetched.retain(|_| false);
                 self.is_at_end = false;
@@ -99,7 +91,7 @@ impl InputPartition {
             }
             let timestamp = item.record("", &[]).timestamp.map_or(-1, |time| time.unix_ms);
             if offset != next {
-                self.jump(offset, continuity, task, consumer)?;
+                self.jump(offset, continuity, table, consumer)?;
             }
             (self.is_verified, self.fetch_error) = (true, None);
             self.is_at_end = kind == ItemKind::End;
@@ -115,7 +107,7 @@ impl InputPartition {
         &mut self,
         offset: i64,
         continuity: Continuity,
-        task: &TaskContext,
+        table: &Table,
         consumer: &StandaloneConsumer,
     ) -> Result<(), TaskError> {
         let (at, next) = (&self.at, self.cursor.next_offset);
@@ -123,8 +115,8 @@ impl InputPartition {
             let change = format!(
                 "{at} was re-created or cut back from offset {next}, as by an unclean leader election"
             );
-            if task.plan.settings.keeps_rows() {
-                return Err(TaskError::unfollowable(change));
+            if table.plan.settings.keeps_rows() {
+                return Err(TaskError::Unfollowable(change));
             }
             warn!("{change}, so it is read again from offset {offset}");
             self.cursor.last_record = None;
@@ -132,12 +124,12 @@ impl InputPartition {
         let start = consumer.log_start(at).unwrap_or(0);
         if let Ok(lost @ 1..) = u64::try_from(start.min(offset) - next) {
             let loss = removed_unread(at, next, lost);
-            check_may_lack(task.plan, consumer, &at.topic, &loss)?;
+            check_may_lack(&table.plan, consumer, &at.topic, &loss)?;
             if self.is_own {
                 warn!("{loss}");
-                task.monitor.lost_to_retention(lost);
+                table.monitor.lost_to_retention(lost);
             }
-            task.loss.get_or_init(|| loss);
+            table.run.fall_short(format!("{loss}. Raise the topic's retention to outlast a stop"));
             self.cursor.last_record = None;
         }
         self.cursor.next_offset = offset;
@@ -146,7 +138,10 @@ impl InputPartition {
 
     /// Moves past the record that `refill` found.
     pub fn advance(&mut self) {
-        self.fetched.front().into_iter().for_each(|record| self.cursor.pass(record));
+        self.fetched
+            .front()
+            .into_iter()
+            .for_each(|it| self.cursor.pass(it.offset(), it.leader_epoch()));
         self.fetched.advance();
     }
 
@@ -179,8 +174,4 @@ impl InputPartition {
             None => format!("Kafka sends nothing of {at} from offset {next}"),
         })
     }
-}
-
-pub(super) fn removed_unread(at: &TopicPartition, from: i64, lost: u64) -> String {
-    format!("Kafka's retention removed {lost} offsets of {at}, from {from}, before they were read")
 }

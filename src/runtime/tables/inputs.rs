@@ -3,14 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, HashMap};
 
-use super::checkpoint::TaskCheckpoint;
-use super::context::TaskContext;
-use super::error::TaskError;
+use crate::model::{Cursor, Log, Record, TopicPartition};
+use smallvec::SmallVec;
+
+use super::FETCH_PROMPTLY;
+use super::completeness::check_start;
 use super::input_partition::InputPartition;
-use super::obstacles::check_start;
-use super::plan::fetching_promptly;
-use crate::kafka::Cursor;
-use crate::kafka::{self, Buffers, Item, Log, StandaloneConsumer, TopicPartition};
+use super::member::Table;
+use super::task::TaskThread;
+use crate::kafka::{self, StandaloneConsumer};
+use crate::table::{Inputs, Step, Task, TaskError};
 
 /// How many records are taken between looks at the partitions that had reached their end.
 const RECORDS_BETWEEN_LOOKS: u32 = 256;
@@ -21,17 +23,17 @@ pub(super) type Logs = HashMap<TopicPartition, Result<Log, kafka::Error>>;
 pub(super) fn logs_of<'a>(
     consumer: &StandaloneConsumer,
     partitions: impl IntoIterator<Item = &'a TopicPartition>,
-) -> Result<Logs, TaskError> {
+) -> Result<Logs, kafka::Error> {
     let partitions = Vec::from_iter(BTreeSet::from_iter(partitions.into_iter().cloned()));
     let logs = consumer.logs(&partitions)?;
     match logs.iter().find_map(|log| log.as_ref().err().filter(|error| !error.is_retriable())) {
-        Some(error) => Err(error.clone().into()),
+        Some(error) => Err(error.clone()),
         None => Ok(partitions.into_iter().zip(logs).collect()),
     }
 }
 
-pub(super) struct Inputs<'a> {
-    task: &'a TaskContext<'a>,
+pub(super) struct MergedInputs<'a> {
+    table: &'a Table<'a>,
     /// In the order of the feeds, which settles ties.
     inputs: Vec<InputPartition>,
     /// Partitions whose leader did not answer when the task started. They have no input.
@@ -44,40 +46,37 @@ pub(super) struct Inputs<'a> {
     behind: Vec<usize>,
     at_end: Vec<usize>,
     taken_since_look: u32,
-    /// A position has changed since the last checkpoint.
-    pub has_moved: bool,
+    has_moved: bool,
     /// Why some partition could not be read at the last metadata refresh.
     pub waiting_for: Option<String>,
 }
 
-impl<'a> Inputs<'a> {
-    /// `is_new`: the task has no state yet.
+impl<'a> MergedInputs<'a> {
     pub fn open(
-        task: &'a TaskContext<'a>,
-        from: &TaskCheckpoint,
-        is_new: bool,
+        thread: &TaskThread<'a>,
+        beside: &StandaloneConsumer,
+        Task { checkpoint: from, is_new, .. }: &Task,
     ) -> Result<Self, TaskError> {
-        let plan = task.plan;
+        let (table @ Table { plan, .. }, number) = (thread.table, thread.number);
         let partitions = |feed: usize| -> Vec<_> {
             let is_read = |at: &TopicPartition| {
-                plan.feeds[feed].is_shared || plan.task_of(at.partition) == task.number
+                plan.feeds[feed].is_shared || plan.task_of(at.partition) == number
             };
             from.feeds[feed].topic.each_partition().filter(is_read).collect()
         };
         // librdkafka applies its limits to each queue, and each partition has its own.
         let count: usize = (0..plan.feeds.len()).map(|feed| partitions(feed).len()).sum();
-        let buffers = Buffers::within(task.budget.kafka * 2 / count.max(2));
-        let client = fetching_promptly(plan.client());
+        let memory = thread.budget().kafka * 2 / count.max(2);
         let (mut inputs, mut consumers, mut unserved) = (Vec::new(), Vec::new(), Vec::new());
         for (feed, progress) in from.feeds.iter().enumerate() {
             let (consumer, partitions) =
-                (StandaloneConsumer::new(&client, plan.group(), buffers)?, partitions(feed));
+                (beside.sibling(memory, &[FETCH_PROMPTLY])?, partitions(feed));
             let mut served = Vec::new();
             for (log, at) in consumer.logs(&partitions)?.into_iter().zip(partitions) {
                 let known = progress.cursors.get(&at.partition).copied();
                 match log {
                     Ok(log) => {
-                        if is_new || known.is_none() {
+                        if *is_new || known.is_none() {
                             check_start(plan, &consumer, &at, &log)?;
                         }
                         let mut cursor = known.unwrap_or(Cursor::from(log.start));
@@ -85,19 +84,20 @@ impl<'a> Inputs<'a> {
                         served.push((at, cursor, log));
                     }
                     // A join's first checkpoint says that it has seen where each input starts.
-                    Err(error) if is_new && plan.needs_whole_inputs() => return Err(error.into()),
+                    Err(error) if *is_new && plan.needs_whole_inputs() => return Err(error.into()),
                     Err(_) => unserved.push(at),
                 }
             }
             let positions = served.iter().map(|(at, cursor, _)| (at.clone(), cursor.position()));
             let queues = consumer.read_apart(&positions.collect::<Vec<_>>())?;
             for ((at, cursor, log), queue) in served.into_iter().zip(queues) {
-                inputs.push(InputPartition::new(task, feed, at, cursor, &log, queue));
+                let is_own = plan.speaks_for(number, feed, at.partition);
+                inputs.push(InputPartition::new((feed, at, is_own), cursor, &log, queue));
             }
             consumers.push(consumer);
         }
         Ok(Self {
-            task,
+            table,
             behind: (0..inputs.len()).collect(),
             inputs,
             unserved,
@@ -105,14 +105,14 @@ impl<'a> Inputs<'a> {
             ready: BinaryHeap::new(),
             at_end: Vec::new(),
             taken_since_look: 0,
-            has_moved: true,
+            has_moved: false,
             waiting_for: None,
         })
     }
 
-    /// The earliest record, unless there is none or an earlier one may still come.
-    pub fn peek(&mut self) -> Result<Option<(&InputPartition, &Item)>, TaskError> {
-        if !self.unserved.is_empty() && self.task.plan.orders_partitions() {
+    /// The input with the earliest record, unless there is none or an earlier one may still come.
+    fn earliest(&mut self) -> Result<Option<usize>, TaskError> {
+        if !self.unserved.is_empty() && self.table.plan.orders_partitions() {
             return Ok(None);
         }
         if self.ready.is_empty() || self.taken_since_look >= RECORDS_BETWEEN_LOOKS {
@@ -123,7 +123,7 @@ impl<'a> Inputs<'a> {
         while let Some(&index) = self.behind.get(next) {
             let input = &mut self.inputs[index];
             let before = input.cursor.next_offset;
-            let timestamp = input.refill(self.task, &self.consumers[input.feed])?;
+            let timestamp = input.refill(self.table, &self.consumers[input.feed])?;
             self.has_moved |= input.cursor.next_offset != before;
             match timestamp {
                 Some(timestamp) => self.ready.push(Reverse((timestamp, index))),
@@ -135,24 +135,7 @@ impl<'a> Inputs<'a> {
             }
             self.behind.swap_remove(next);
         }
-        let first = self.ready.peek().filter(|_| self.behind.is_empty());
-        Ok(first
-            .map(|&Reverse((_, index))| &self.inputs[index])
-            .and_then(|input| Some((input, input.front()?))))
-    }
-
-    /// Moves past the record that `peek` gave.
-    pub fn advance(&mut self) {
-        let Some(Reverse((_, index))) = self.ready.pop() else { return };
-        self.inputs[index].advance();
-        self.behind.push(index);
-        self.taken_since_look += 1;
-        self.has_moved = true;
-    }
-
-    /// Whether nothing more is known to be on its way.
-    pub fn is_drained(&self) -> bool {
-        self.ready.is_empty() && self.behind.is_empty()
+        Ok(self.ready.peek().filter(|_| self.behind.is_empty()).map(|&Reverse((_, index))| index))
     }
 
     pub fn offsets_to_ends(&self) -> i64 {
@@ -161,27 +144,6 @@ impl<'a> Inputs<'a> {
 
     pub fn is_caught_up(&self) -> bool {
         self.unserved.is_empty() && self.inputs.iter().all(InputPartition::is_caught_up)
-    }
-
-    /// Writes the positions into `checkpoint`, and gives the offsets that the group lacks.
-    pub fn note_positions(
-        &mut self,
-        checkpoint: &mut TaskCheckpoint,
-    ) -> Vec<(TopicPartition, i64)> {
-        self.has_moved = false;
-        let mut offsets = Vec::new();
-        for InputPartition { feed, at, cursor, is_own, group_offset, .. } in &mut self.inputs {
-            checkpoint.feeds[*feed].cursors.insert(at.partition, *cursor);
-            if *is_own && group_offset.replace(cursor.next_offset) != Some(cursor.next_offset) {
-                offsets.push((at.clone(), cursor.next_offset));
-            }
-        }
-        offsets
-    }
-
-    /// The next transaction gives the group every offset, changed or not.
-    pub fn renew_offsets(&mut self) {
-        self.inputs.iter_mut().for_each(|input| input.group_offset = None);
     }
 
     /// Serves logs and tokens.
@@ -200,7 +162,7 @@ impl<'a> Inputs<'a> {
 
     /// Reports lag, and notes what stands still. `logs` has all of [`Self::partitions`].
     pub fn refresh(&mut self, logs: &Logs) {
-        let TaskContext { plan, monitor, until_caught_up, .. } = *self.task;
+        let Table { run, plan, monitor, .. } = self.table;
         let unserved = self.unserved.iter().find_map(|at| logs[at].as_ref().err());
         self.waiting_for = unserved.map(kafka::Error::with_hint);
         for input in &mut self.inputs {
@@ -215,14 +177,50 @@ impl<'a> Inputs<'a> {
                 Err(error) => Some(error.with_hint()),
             };
             input.is_at_end |= cause.is_some() && !plan.orders_partitions();
-            if self.waiting_for.is_none() && !(until_caught_up && input.is_caught_up()) {
+            if self.waiting_for.is_none() && !(run.process.until_caught_up && input.is_caught_up())
+            {
                 self.waiting_for = cause;
             }
         }
     }
 }
 
-impl Drop for Inputs<'_> {
+impl Inputs for MergedInputs<'_> {
+    fn next(
+        &mut self,
+        take: impl FnOnce(usize, &Record) -> Result<Step, TaskError>,
+    ) -> Result<Step, TaskError> {
+        let Some(index) = self.earliest()? else { return Ok(Step::Waits(None)) };
+        let (input, mut headers) = (&self.inputs[index], SmallVec::new());
+        let Some(item) = input.front() else { return Ok(Step::Waits(None)) };
+        if !item.headers(&mut headers) {
+            return Err(item.error(self.consumers[0].settings().bootstrap_servers()).into());
+        }
+        let step = take(input.feed, &item.record(&input.at.topic, &headers))?;
+        drop(headers);
+        if step == Step::Taken {
+            self.ready.pop();
+            self.inputs[index].advance();
+            self.behind.push(index);
+            (self.taken_since_look, self.has_moved) = (self.taken_since_look + 1, true);
+        }
+        Ok(step)
+    }
+
+    fn cursors(&self) -> impl Iterator<Item = (usize, i32, Cursor)> {
+        self.inputs.iter().map(|input| (input.feed, input.at.partition, input.cursor))
+    }
+
+    fn take_moved(&mut self) -> bool {
+        std::mem::take(&mut self.has_moved)
+    }
+
+    fn is_drained(&self) -> bool {
+        self.ready.is_empty() && self.behind.is_empty()
+    }
+}
+
+impl Drop for MergedInputs<'_> {
     fn drop(&mut self) {
         // Closing a client waits for brokers that may never answer.
         let clients = (std::mem::take(&mut self.inputs), std::mem::take(&mut self.consumers));

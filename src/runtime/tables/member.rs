@@ -1,331 +1,232 @@
 //! The group member that Kafka hands tasks to. It runs each on a thread of its own, so that a long
-//! restore or commit never keeps it from answering the group.
+//! replay or commit never keeps it from answering the group.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
-use tracing::Span;
+use parking_lot::Mutex;
 
-use super::admin;
 use super::catch_up::CatchUp;
-use super::context::{Budget, TaskContext};
-use super::error::TaskError;
-use super::own_topics::{OwnTopics, outbox_consumer, trim};
 use super::placement::Placement;
-use super::plan::Names;
-use super::plan::Plan;
-use super::start::{Prepared, prepare};
-use super::status::{Status, TaskReport, hopeless_wait};
-use crate::config::Connector;
-use crate::kafka::{Buffers, GroupEvent, Member, StandaloneConsumer};
+use super::status::{Status, publish};
+use super::task::TaskThread;
+use super::{own_topics, start};
+use crate::kafka::{self, GroupEvent, Member, StandaloneConsumer};
+use crate::model::{ErrorClass, RunError};
 use crate::observe::WorkerMonitor;
 use crate::registry::Registry;
-use crate::runtime::stall;
+use crate::runtime::supervisor::{ConnectorRun, PANICKED, keep_running, supervised};
+use crate::runtime::waits::Operation;
+use crate::table::{OwnTopics, Plan};
 
 const TICK: Duration = Duration::from_millis(50);
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
-const TRIM_INTERVAL: Duration = Duration::from_secs(10);
-/// A task that is silent for longer is stuck.
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+const TENDING_INTERVAL: Duration = Duration::from_secs(10);
+const TENDING_RETRY: Duration = Duration::from_millis(500);
 
-pub struct MemberOptions {
-    pub memory_limit: usize,
-    pub state_dir: Option<PathBuf>,
-    pub until_caught_up: bool,
-    /// Which of the connector's members in this process it is.
-    pub member: usize,
+/// What a member's tasks share, and what outlasts its place in the group.
+pub(super) struct Table<'a> {
+    pub run: &'a ConnectorRun,
+    pub plan: Plan,
+    pub topics: OwnTopics,
     pub registry: Option<Registry>,
-    pub monitor: WorkerMonitor,
-    pub stop: Arc<AtomicBool>,
+    pub monitor: &'a WorkerMonitor,
+    /// The member's own.
+    pub status: &'a Mutex<Status>,
 }
 
-/// Blocks until `stop` is set or, under `until_caught_up`, until all that the inputs held at the
-/// start is committed to the outbox. That is an error too if Kafka had removed unread records.
-pub fn run(connector: &Connector, options: MemberOptions) -> Result<(), String> {
+/// Returns once the run stops or, under `--until-caught-up`, once all that the inputs held at the
+/// start is committed to the outbox.
+pub fn run(
+    run: &ConnectorRun,
+    plan: &Plan,
+    number: usize,
+    registry: Option<Registry>,
+) -> Result<(), RunError> {
     // One member runs all tasks at once. More would only pass them around as each one leaves.
-    if options.until_caught_up && options.member > 0 {
+    if run.process.until_caught_up && number > 0 {
         return Ok(());
     }
-    let plan = Plan::of(connector)?;
-    let (status, loss) = (Status::new(), OnceLock::new());
-    let serve = || {
-        let consumer = admin::consumer(&plan)?;
-        let Prepared { topics, mut catch_up, sends_tombstones } =
-            persist(&options, &status, || prepare(&plan, &consumer, options.until_caught_up))?;
-        drop(consumer);
-        let (plan, options, topics, status, loss) = (&plan, &options, &topics, &status, &loss);
-        let table = TableMember { plan, options, topics, sends_tombstones, status, loss };
-        let task_error = loop {
-            match take_part(table, catch_up.as_mut()) {
-                Ok(()) => status.pause(RETRY_PAUSE)?,
-                Err(task_error) => break task_error,
-            }
-        };
-        // The bridge is about to empty the outbox and end.
-        let is_readable = match options.stop.load(Ordering::Relaxed) {
-            true => Ok(()),
-            false => topics.await_outbox(plan),
-        };
-        if matches!(task_error, TaskError::Stopped) { is_readable } else { Err(task_error) }
+    let (monitor, status, mut plan) = (&run.monitor.worker(), &Status::new(), plan.clone());
+    let goes_on = |cause: &str| {
+        status.lock().waits.set_quietly(Operation::Restart, cause.into());
+        status.lock().beat();
+        publish((run, monitor), [status].into_iter())
     };
-    match (serve(), loss.into_inner().filter(|_| options.until_caught_up)) {
-        (Ok(()) | Err(TaskError::Stopped), None) => Ok(()),
-        (Ok(()) | Err(TaskError::Stopped), Some(loss)) => {
-            Err(format!("{loss}. Raise the topic's retention to outlast a stop"))
-        }
-        (Err(task_error), _) => Err(task_error.into_message()),
+    let consumer = run.connector.source.consumer(0)?;
+    let prepare = |_| {
+        let topics = start::prepare(&run.connector, &mut plan, &consumer)?;
+        Ok((
+            topics,
+            run.process.until_caught_up.then(|| CatchUp::new(&plan, &consumer)).transpose()?,
+        ))
+    };
+    let Some((topics, mut catch_up)) = keep_running(prepare, goes_on)? else { return Ok(()) };
+    drop(consumer);
+    status.lock().waits.clear(Operation::Restart);
+    let table = Table { run, plan, topics, registry, monitor, status };
+    let outcome = keep_running(|_| take_part(&table, number, catch_up.as_mut()), goes_on);
+    if run.are_tables_stopping() {
+        return outcome.map(drop);
     }
+    // The bridge is about to empty the outbox and end.
+    outcome.and(own_topics::await_outbox(&run.source.consumer(0)?, &table.topics.outbox))
 }
 
-/// The life of one member. `Ok` asks for another.
-fn take_part(table: TableMember, catch_up: Option<&mut CatchUp>) -> Result<(), TaskError> {
-    let TableMember { plan, options, status, .. } = table;
-    let files_stamp = plan.client().files_stamp();
-    let client = match plan.client().instance_id(options.member) {
-        Some(id) => plan.client().with(&[("group.instance.id", &id)]),
-        None => plan.client().clone(),
-    };
-    let mut member = Member::new(&client, plan.group(), Buffers::within(0))?;
-    let (consumer, bridge) = (member.consumer(), outbox_consumer(plan)?);
-    persist(options, status, || {
-        stranger(&consumer, plan.group())?.map_or(Ok(()), |why| Err(TaskError::Retry(why)))
-    })?;
-    member.subscribe(&[&plan.names.state])?;
+/// One stay in the group.
+fn take_part(table: &Table, number: usize, catch_up: Option<&mut CatchUp>) -> Result<(), RunError> {
+    let client = &table.run.connector.source.client;
+    let files_stamp = client.files_stamp();
+    let mut member = Member::new(client, (&table.plan.group, number), 0)?;
     let outcome = std::thread::scope(|scope| {
-        let mut tasks = RunningTasks {
-            table,
-            member: &consumer,
-            bridge: &bridge,
-            scope,
-            tasks: BTreeMap::new(),
-            placement: None,
-            unassigned_since: Some(Instant::now()),
-            trimmed: None,
-        };
+        let (consumer, running) = (member.consumer(), BTreeMap::new());
+        let mut tasks = Tasks { table, consumer, scope, running, placement: None };
         let outcome = tasks.serve(&mut member, catch_up, files_stamp);
-        tasks.stop(|_| true).and(outcome)
+        tasks.stop(|_, _| true).and(outcome)
     });
-    drop(consumer);
     member.leave(Duration::from_secs(3));
     outcome
 }
 
 /// Why the table must stay out of its group, if it must. Its own members hold only the state topic.
 pub fn stranger(
+    plan: &Plan,
     consumer: &StandaloneConsumer,
-    group: &str,
-) -> Result<Option<String>, crate::kafka::Error> {
-    let (members, state) = (consumer.other_members()?, Names::of(group).state);
-    Ok(consumer.stranger_among(&members, |at| Some(at.topic == state)))
+) -> Result<Option<String>, kafka::Error> {
+    Ok(consumer.stranger_among(&consumer.other_members()?, |at| Some(at.topic == plan.names.state)))
 }
 
-/// Repeats `attempt` while it fails in a way that may pass, and says meanwhile what is waited for.
-fn persist<T>(
-    options: &MemberOptions,
-    status: &Status,
-    attempt: impl Fn() -> Result<T, TaskError>,
-) -> Result<T, TaskError> {
-    loop {
-        match attempt() {
-            Err(TaskError::Retry(cause)) => status.wait_for(Some(cause))?,
-            outcome => return status.wait_for(None).and(outcome),
-        }
-        publish(&[status.report()], options)?;
-        std::thread::park_timeout(RETRY_PAUSE);
-    }
-}
-
-/// Tells the monitor how things stand, and whether to go on.
-fn publish(reports: &[TaskReport], options: &MemberOptions) -> Result<(), TaskError> {
-    if reports.iter().all(|report| report.beat.elapsed() < LONGEST_SILENCE) {
-        options.monitor.beat();
-    }
-    options.monitor.waiting_for(reports.iter().find_map(|report| report.waiting_for.clone()));
-    if options.until_caught_up
-        && let Some(cause) = hopeless_wait(reports)
-    {
-        return Err(TaskError::Fatal(stall::gave_up(cause)));
-    }
-    if options.stop.load(Ordering::Relaxed) { Err(TaskError::Stopped) } else { Ok(()) }
-}
-
-/// What outlasts a member.
-#[derive(Clone, Copy)]
-struct TableMember<'a> {
-    plan: &'a Plan<'a>,
-    options: &'a MemberOptions,
-    topics: &'a OwnTopics,
-    sends_tombstones: bool,
-    /// The member's own.
-    status: &'a Status,
-    loss: &'a OnceLock<String>,
-}
-
-struct RunningTasks<'scope, 'a> {
-    table: TableMember<'a>,
-    member: &'a StandaloneConsumer,
-    /// Of the group that reads the outbox.
-    bridge: &'a StandaloneConsumer,
+struct Tasks<'scope, 'a> {
+    table: &'a Table<'a>,
+    /// Asks for the member.
+    consumer: StandaloneConsumer,
     scope: &'scope Scope<'scope, 'a>,
-    tasks: BTreeMap<i32, Running<'scope>>,
+    running: BTreeMap<i32, Running<'scope>>,
     placement: Option<Placement<'a>>,
-    unassigned_since: Option<Instant>,
-    trimmed: Option<Instant>,
 }
 
 struct Running<'scope> {
-    thread: ScopedJoinHandle<'scope, Result<(), String>>,
-    status: Arc<Status>,
+    thread: ScopedJoinHandle<'scope, Result<(), RunError>>,
+    status: Arc<Mutex<Status>>,
 }
 
-impl RunningTasks<'_, '_> {
-    /// Returns `Ok` when the member must be replaced: a key store has changed, librdkafka has
-    /// given it up, or a stranger has joined the group.
+impl Tasks<'_, '_> {
     fn serve(
         &mut self,
         member: &mut Member,
         mut catch_up: Option<&mut CatchUp>,
         files_stamp: u64,
-    ) -> Result<(), TaskError> {
-        let TableMember { plan, options, status, .. } = self.table;
+    ) -> Result<(), RunError> {
+        let Table { run, plan, monitor, status, .. } = self.table;
+        if let Some(why) = stranger(plan, &self.consumer)? {
+            return Err(RunError::retry(why));
+        }
+        member.subscribe(&[&plan.names.state])?;
+        self.await_place();
+        let mut tend_at = Instant::now();
         loop {
-            for event in member.events() {
-                self.handle(event, member)?;
-            }
-            self.stop(|(_, task)| task.thread.is_finished())?;
-            if member.is_spent() {
-                return publish(&[status.report()], options);
-            }
-            if self.trimmed.is_none_or(|time| time.elapsed() > TRIM_INTERVAL) {
-                if plan.client().files_stamp() != files_stamp {
-                    return Ok(());
+            member.events().into_iter().try_for_each(|event| self.handle(event, member))?;
+            self.stop(|_, task| task.thread.is_finished())?;
+            if tend_at <= Instant::now() {
+                if run.connector.source.client.files_stamp() != files_stamp {
+                    return Err(RunError::retry(
+                        "new connections, because a key store has changed",
+                    ));
                 }
-                match self.tend_topics().and_then(|()| Ok(stranger(self.member, plan.group())?)) {
-                    Ok(Some(why)) => return status.wait_for(Some(why)),
-                    Err(TaskError::Retry(cause)) => status.wait_for(Some(cause))?,
-                    outcome => _ = status.wait_for(None).and(outcome)?,
-                }
-                self.trimmed = status.report().waiting_for.is_none().then(Instant::now);
+                tend_at = Instant::now() + self.tend()?;
             }
             let has_more_keys = self.check_placement()?;
-            status.beat()?;
-            let mut own = status.report();
-            if let Some(since) = self.unassigned_since {
-                own.also_waits(since, || format!("a place in group {}", plan.group()));
-            }
-            let mut reports: Vec<_> =
-                self.tasks.values().map(|task| task.status.report()).collect();
-            let is_caught_up =
-                self.unassigned_since.is_none() && reports.iter().all(|report| report.is_caught_up);
+            let is_caught_up = !status.lock().waits.has(Operation::Group)
+                && self.running.values().all(|task| task.status.lock().is_caught_up);
             if let Some(catch_up) = catch_up.as_mut().filter(|_| is_caught_up) {
-                let is_here = |task| self.tasks.contains_key(&task);
-                if catch_up.is_done(plan, self.member, is_here, self.placement.as_ref())? {
-                    return Err(TaskError::Stopped);
+                let is_here = |task| self.running.contains_key(&task);
+                if catch_up.is_done(self.table, &self.consumer, is_here, self.placement.as_ref())? {
+                    return Ok(());
                 }
-                catch_up.add_wait(&mut own);
             }
-            reports.push(own);
-            publish(&reports, options)?;
-            if !has_more_keys {
-                std::thread::park_timeout(if self.trimmed.is_some() { TICK } else { RETRY_PAUSE });
+            status.lock().beat();
+            let tasks = self.running.values().map(|task| &*task.status);
+            if !publish((run, monitor), tasks.chain([*status]))? {
+                return Ok(());
+            } else if !has_more_keys {
+                std::thread::park_timeout(TICK);
             }
         }
     }
 
-    fn handle(&mut self, event: GroupEvent, member: &mut Member) -> Result<(), TaskError> {
+    fn await_place(&self) {
+        let (mut status, group) = (self.table.status.lock(), &self.table.plan.group);
+        status.waits.set_quietly(Operation::Group, format!("a place in group {group}"));
+        status.starting = None;
+    }
+
+    fn handle(&mut self, event: GroupEvent, member: &mut Member) -> Result<(), RunError> {
         match event {
             GroupEvent::Assigned(partitions) => {
-                self.unassigned_since = None;
-                self.table.status.progressed();
+                self.table.status.lock().waits.retain(|it| it == Operation::MetadataRefresh);
                 partitions.iter().try_for_each(|at| self.start(at.partition))
             }
             GroupEvent::Revoked { partitions, .. } => {
-                self.unassigned_since.get_or_insert_with(Instant::now);
-                self.stop(|(number, _)| partitions.iter().any(|at| at.partition == *number))?;
+                self.await_place();
+                self.stop(|number, _| partitions.iter().any(|at| at.partition == number))?;
                 Ok(member.release()?)
             }
-            GroupEvent::Error(error) => match error.into() {
-                TaskError::Retry(cause) if member.is_spent() => self.table.status.failed(cause),
-                // An outage shows in the requests that fail.
-                TaskError::Retry(_) => Ok(()),
-                task_error => Err(task_error),
-            },
-            GroupEvent::Committed(_) => Ok(()),
+            GroupEvent::Error(error) if !error.is_retriable() || member.is_spent() => {
+                Err(error.into())
+            }
+            // An outage shows in the requests that fail.
+            GroupEvent::Error(_) | GroupEvent::Committed(_) => Ok(()),
         }
     }
 
-    fn start(&mut self, number: i32) -> Result<(), TaskError> {
-        self.stop(|(running, _)| *running == number)?;
-        let (TableMember { plan, options, topics, sends_tombstones, loss, .. }, member) =
-            (self.table, self.member);
-        let status = Arc::new(Status::new());
-        let (told, span) = (status.clone(), Span::current());
-        let work = move || {
-            let _entered = span.enter();
-            TaskContext {
-                number,
-                plan,
-                topics,
-                member,
-                registry: options.registry.as_ref(),
-                state_dir: options.state_dir.as_deref(),
-                budget: Budget::of(options.memory_limit, plan.settings.tasks),
-                monitor: &options.monitor,
-                status: &told,
-                until_caught_up: options.until_caught_up,
-                sends_tombstones,
-                loss,
-            }
-            .run()
-        };
-        let thread = std::thread::Builder::new()
-            .name(format!("task-{number}"))
-            .spawn_scoped(self.scope, work);
-        let thread = thread
-            .map_err(|error| TaskError::Fatal(format!("cannot start task {number}: {error}")))?;
-        self.tasks.insert(number, Running { thread, status });
+    fn start(&mut self, number: i32) -> Result<(), RunError> {
+        self.stop(|running, _| running == number)?;
+        let (table, member, status) = (self.table, self.consumer.clone(), Arc::new(Status::new()));
+        let task = TaskThread { table, number, member, status: status.clone() };
+        let thread = std::thread::Builder::new().name(format!("task-{number}"));
+        let thread = thread.spawn_scoped(self.scope, supervised(move || task.run()));
+        let thread =
+            thread.map_err(|it| RunError::stop(format!("cannot start task {number}: {it}")))?;
+        self.running.insert(number, Running { thread, status });
         Ok(())
     }
 
     /// Waits for the chosen tasks to commit and end, and gives the first failure among them.
-    fn stop(&mut self, is_chosen: impl Fn((&i32, &Running)) -> bool) -> Result<(), TaskError> {
-        let (chosen, others): (BTreeMap<_, _>, _) = std::mem::take(&mut self.tasks)
-            .into_iter()
-            .partition(|(number, task)| is_chosen((number, task)));
-        self.tasks = others;
+    fn stop(&mut self, is_chosen: impl Fn(i32, &Running) -> bool) -> Result<(), RunError> {
+        let all = std::mem::take(&mut self.running).into_iter();
+        let chosen: BTreeMap<_, _>;
+        (chosen, self.running) = all.partition(|(number, task)| is_chosen(*number, task));
         for task in chosen.values() {
-            task.status.ask_to_stop();
+            task.status.lock().is_stopping = true;
             task.thread.thread().unpark();
         }
-        let outcomes = chosen.into_iter().map(|(number, task)| {
-            task.thread.join().unwrap_or_else(|_| Err(format!("task {number} panicked")))
-        });
-        outcomes
-            .collect::<Vec<_>>()
-            .into_iter()
-            .collect::<Result<(), _>>()
-            .map_err(TaskError::Fatal)
+        let outcomes = chosen.into_values().map(|task| task.thread.join());
+        outcomes.fold(Ok(()), |first, it| first.and(it.unwrap_or(Err(RunError::stop(PANICKED)))))
     }
 
-    fn tend_topics(&self) -> Result<(), TaskError> {
-        let TableMember { plan, topics, .. } = self.table;
-        topics.check_again(plan, self.bridge)?;
-        trim(plan, self.bridge, |task| self.tasks.contains_key(&task))
+    /// Checks the table's topics and group. Returns when to do so again.
+    fn tend(&self) -> Result<Duration, RunError> {
+        let Table { plan, topics, status, .. } = self.table;
+        let tended = own_topics::check_again(plan, &self.consumer, topics)
+            .and_then(|()| Ok(stranger(plan, &self.consumer)?));
+        let cause = match tended {
+            Err(RunError { class: ErrorClass::Retry, text }) => Some(text),
+            tended => tended?.map_or(Ok(None), |stranger| Err(RunError::retry(stranger)))?,
+        };
+        let interval = if cause.is_some() { TENDING_RETRY } else { TENDING_INTERVAL };
+        status.lock().waits.set_or_clear(Operation::MetadataRefresh, cause);
+        Ok(interval)
     }
 
     /// One member looks at all tasks' keys: that of task 0, or one that must vouch for the whole
     /// job. Says whether more keys may be waiting.
-    fn check_placement(&mut self) -> Result<bool, TaskError> {
-        let TableMember { plan, options, .. } = self.table;
-        if !options.until_caught_up && !self.tasks.contains_key(&0) {
+    fn check_placement(&mut self) -> Result<bool, RunError> {
+        if !self.table.run.process.until_caught_up && !self.running.contains_key(&0) {
             self.placement = None;
         } else if self.placement.is_none() {
-            self.placement = Placement::watch(plan)?;
+            self.placement = Placement::watch(&self.table.plan, &self.consumer)?;
         }
-        self.placement.as_mut().map_or(Ok(false), |placement| placement.poll(Duration::ZERO))
+        self.placement.as_mut().map_or(Ok(false), Placement::poll)
     }
 }

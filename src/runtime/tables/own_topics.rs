@@ -1,118 +1,148 @@
 //! The state and outbox topics: making sure that they would lose nothing, and trimming the outbox.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use super::admin::{self, Admin, eventually};
-use super::error::TaskError;
-use super::outbox::delivered_below;
-use super::plan::{Plan, committed_only};
+use super::own_reader;
+use crate::bridge::Checkpoint;
 use crate::config::Connector;
-use crate::kafka::{Buffers, ErrorCode, StandaloneConsumer, TopicInfo, TopicLayout, TopicSettings};
+use crate::kafka::{
+    self, Admin, ErrorCode, NewTopic, StandaloneConsumer, TopicLayout, TopicSettings, most_replicas,
+};
 use crate::model::text::shell_word;
+use crate::model::{Committed, RunError, TopicInfo, TopicPartition, is_recreated};
+use crate::table::{OwnTopics, Plan, TaskError};
 
-#[derive(Clone, Debug)]
-pub(super) struct OwnTopics {
-    pub state: TopicInfo,
-    pub outbox: TopicInfo,
-    /// How long the state topic remembers a delete.
-    pub delete_retention: Duration,
-}
+/// How long a change takes to reach every broker, at most.
+const PROPAGATION: Duration = Duration::from_secs(20);
 
-impl OwnTopics {
-    /// Creates those that are missing, with at least the replicas of `inputs`.
-    pub fn prepare(
-        plan: &Plan,
-        consumer: &StandaloneConsumer,
-        inputs: &[TopicLayout],
-    ) -> Result<Self, TaskError> {
-        let prepare = |name| -> Result<_, TaskError> {
-            let (topic, settings) = ensure(plan, consumer, name, most_replicas(inputs))?;
-            check(plan, &topic.info, &settings)?;
-            if let Some((risk, hint)) = lacks_replicas(&topic, inputs) {
-                warn!("{risk}: {hint}");
-            }
-            Ok((topic.info, settings))
-        };
-        let (state, settings) = prepare(&plan.names.state)?;
-        let (outbox, _) = prepare(&plan.names.outbox)?;
-        let retention = settings.get("delete.retention.ms").and_then(|text| text.parse().ok());
-        Ok(Self { state, outbox, delete_retention: Duration::from_millis(retention.unwrap_or(0)) })
-    }
+const STATE: &[(&str, &str)] =
+    &[("cleanup.policy", "compact"), ("delete.retention.ms", "604800000")];
+const OUTBOX: &[(&str, &str)] =
+    &[("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
 
-    /// Somebody may change a topic's settings while the table runs.
-    pub fn check_again(&self, plan: &Plan, consumer: &StandaloneConsumer) -> Result<(), TaskError> {
-        let topics = [&self.state, &self.outbox];
-        let found = consumer.topic_settings(&topics.map(|topic| &topic.name))?;
-        // A topic that has gone is for the tasks to report.
-        let found = topics.into_iter().zip(found).filter_map(|(topic, it)| Some((topic, it.ok()?)));
-        found.into_iter().try_for_each(|(topic, settings)| check(plan, topic, &settings))
-    }
-
-    /// Kafka confirms a commit before readers can see it. The bridge would take the outbox for
-    /// delivered, were it to look for its end in between.
-    pub fn await_outbox(&self, plan: &Plan) -> Result<(), TaskError> {
-        let partitions: Vec<_> = self.outbox.each_partition().collect();
-        let consumer = StandaloneConsumer::new(
-            &committed_only(plan.client()),
-            plan.group(),
-            Buffers::within(0),
-        )?;
-        let written = consumer.all_logs(&partitions)?;
-        let is_readable =
-            |ends: Vec<i64>| ends.iter().zip(&written).all(|(end, log)| *end >= log.end);
-        eventually(|| Ok(is_readable(consumer.ends(&partitions)?).then_some(())))?.ok_or_else(
-            || {
-                let name = &self.outbox.name;
-                TaskError::Retry(format!(
-                    "Kafka has not closed the last transaction in topic {name}"
-                ))
-            },
-        )
-    }
-}
-
-pub(super) fn most_replicas(topics: &[TopicLayout]) -> usize {
-    topics.iter().map(|topic| topic.replicas).max().unwrap_or(1)
-}
-
-fn ensure(
+/// Creates those that are missing, with at least the replicas of `inputs`.
+pub fn prepare(
     plan: &Plan,
     consumer: &StandaloneConsumer,
-    name: &str,
-    replicas: usize,
-) -> Result<(TopicLayout, TopicSettings), TaskError> {
-    if consumer.describe(&[name])?.is_empty() {
-        let admin = Admin::new(plan)?;
-        let created = admin.create(name, replicas, false);
-        created.map_err(|code| admin.task_error(&format!("create topic {name}"), code))?;
-        info!("created topic {name}");
-    }
-    let found = eventually(|| {
-        let Some(topic) = consumer.layouts(&[name])?.pop() else { return Ok(None) };
-        match consumer.topic_settings(&[name])?.remove(0) {
-            Err(error) if error.code() == Some(ErrorCode::UnknownTopicOrPartition) => Ok(None),
-            settings => Ok(Some((topic, settings?))),
+    inputs: &[TopicLayout],
+) -> Result<OwnTopics, RunError> {
+    let prepare = |name: &str| -> Result<_, RunError> {
+        if consumer.describe(&[name])?.is_empty() {
+            create(plan, &Admin::new(consumer.settings())?, (name, inputs), false)?;
+            info!("created topic {name}");
         }
-    })?;
-    found.ok_or_else(|| TaskError::Retry(format!("Kafka does not show topic {name} yet")))
+        let (topic, settings) =
+            eventually(&format!("Kafka does not show topic {name} yet"), || {
+                let Some(topic) = consumer.layouts(&[name])?.pop() else { return Ok(None) };
+                match consumer.topic_settings(&[name])?.remove(0) {
+                    Err(error) if error.code() == Some(ErrorCode::UnknownTopicOrPartition) => {
+                        Ok(None)
+                    }
+                    settings => Ok(Some((topic, settings?))),
+                }
+            })?;
+        check(plan, consumer, &topic.info, &settings)?;
+        if let Some((risk, hint)) = lacks_replicas(&topic, inputs) {
+            warn!("{risk}: {hint}");
+        }
+        Ok((topic.info, settings))
+    };
+    let (state, settings) = prepare(&plan.names.state)?;
+    let (outbox, _) = prepare(&plan.names.outbox)?;
+    let retention = settings.get("delete.retention.ms").and_then(|text| text.parse().ok());
+    Ok(OwnTopics { state, outbox, delete_retention: Duration::from_millis(retention.unwrap_or(0)) })
+}
+
+/// With `is_trial` it only asks whether it may.
+pub fn create(
+    plan: &Plan,
+    admin: &Admin,
+    (name, like): (&str, &[TopicLayout]),
+    is_trial: bool,
+) -> Result<(), kafka::Error> {
+    let purpose = if name == plan.names.state { STATE } else { OUTBOX };
+    let create = |sizes: &[_]| {
+        let (partitions, settings) = (plan.settings.tasks as i32, [purpose, sizes].concat());
+        admin.create(&NewTopic { name, partitions, like, settings }, is_trial)
+    };
+    // Hosted brokers limit what a topic may ask for.
+    let or_with = |error: kafka::Error, sizes| match error.code() {
+        Some(ErrorCode::PolicyViolation | ErrorCode::InvalidConfig) => create(sizes),
+        _ => Err(error),
+    };
+    create(&[("max.message.bytes", "67108864"), ("segment.bytes", "134217728")])
+        .or_else(|error| or_with(error, &[("max.message.bytes", "8388608")]))
+        .or_else(|error| or_with(error, &[]))
+}
+
+/// Waits for a change to show. `cause` is the error if it does not.
+pub fn eventually<T>(
+    cause: &str,
+    look: impl Fn() -> Result<Option<T>, kafka::Error>,
+) -> Result<T, RunError> {
+    let deadline = Instant::now() + PROPAGATION;
+    loop {
+        match look()? {
+            None if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
+            found => return found.ok_or_else(|| RunError::retry(cause)),
+        }
+    }
+}
+
+/// A write to a topic that has been replaced would land beside state that is not there.
+pub fn check_same(topics: &OwnTopics, consumer: &StandaloneConsumer) -> Result<(), TaskError> {
+    let OwnTopics { state, outbox, .. } = topics;
+    let found = consumer.describe(&[&state.name, &outbox.name])?;
+    let is_same = |old: &TopicInfo, new: &TopicInfo| {
+        (&old.name, old.partitions) == (&new.name, new.partitions) && !is_recreated(old.id, new.id)
+    };
+    let gone = [state, outbox].into_iter().find(|old| !found.iter().any(|new| is_same(old, new)));
+    let change = gone.map(|topic| format!("topic {} was deleted or changed", topic.name));
+    change.map_or(Ok(()), |change| Err(TaskError::Unfollowable(change)))
+}
+
+/// Somebody may change a topic's settings while the table runs.
+pub fn check_again(
+    plan: &Plan,
+    consumer: &StandaloneConsumer,
+    topics: &OwnTopics,
+) -> Result<(), RunError> {
+    let topics = [&topics.state, &topics.outbox];
+    let found = consumer.topic_settings(&topics.map(|topic| &topic.name))?;
+    // A topic that has gone is for the tasks to report.
+    let mut found = topics.into_iter().zip(found).filter_map(|(topic, it)| Some((topic, it.ok()?)));
+    found.try_for_each(|(topic, settings)| check(plan, consumer, topic, &settings))
+}
+
+/// Kafka confirms a commit before readers can see it. The bridge would take the outbox for
+/// delivered, were it to look for its end in between.
+pub fn await_outbox(consumer: &StandaloneConsumer, outbox: &TopicInfo) -> Result<(), RunError> {
+    let (partitions, consumer) =
+        (Vec::from_iter(outbox.each_partition()), own_reader(consumer, 0)?);
+    let written = consumer.all_logs(&partitions)?;
+    let is_readable = |ends: Vec<i64>| ends.iter().zip(&written).all(|(end, log)| *end >= log.end);
+    let cause = format!("Kafka has not closed the last transaction in topic {}", outbox.name);
+    eventually(&cause, || Ok(is_readable(consumer.ends(&partitions)?).then_some(())))
 }
 
 /// Stops at one of the two topics that has the wrong size, or could lose data.
-pub(super) fn check(
+pub fn check(
     plan: &Plan,
+    consumer: &StandaloneConsumer,
     topic: &TopicInfo,
     settings: &TopicSettings,
-) -> Result<(), TaskError> {
+) -> Result<(), RunError> {
     let (name, tasks, before) = (&topic.name, plan.settings.tasks, topic.partitions);
     if before != tasks as i32 {
         let change = format!("`tasks` is {tasks}, but was {before} when topic {name} was made");
-        return Err(TaskError::unfollowable(change));
+        return Err(TaskError::Unfollowable(change).into());
     }
     // Some hosted brokers spell "for ever" as the largest number.
     let is_unlimited = |text: &str| text.parse().is_ok_and(|it: i64| it < 0 || it == i64::MAX);
-    let wrong = admin::vital_settings(plan, name).iter().filter_map(|&(key, wanted)| {
+    let vital = if *name == plan.names.state { &STATE[..1] } else { OUTBOX };
+    let wrong = vital.iter().filter_map(|&(key, wanted)| {
         let found = settings.get(key).filter(|it| *it != wanted && !is_unlimited(it))?;
         Some((format!("{key}={found}"), format!("{key}={wanted}")))
     });
@@ -120,21 +150,18 @@ pub(super) fn check(
     if found.is_empty() {
         return Ok(());
     }
-    Err(TaskError::Fatal(format!(
+    Err(RunError::stop(format!(
         "topic {name} has {}, and so can lose data. Run `kafka-configs --bootstrap-server {} \
          --alter --topic {} --add-config {}`",
         found.join(" and "),
-        shell_word(plan.client().bootstrap_servers()),
+        shell_word(consumer.settings().bootstrap_servers()),
         shell_word(name),
         wanted.join(","),
     )))
 }
 
 /// The risk and its cure, if one of the two topics has fewer replicas than an input.
-pub(super) fn lacks_replicas(
-    topic: &TopicLayout,
-    inputs: &[TopicLayout],
-) -> Option<(String, String)> {
+pub fn lacks_replicas(topic: &TopicLayout, inputs: &[TopicLayout]) -> Option<(String, String)> {
     let (name, has, wanted) = (&topic.info.name, topic.replicas, most_replicas(inputs));
     (has < wanted).then(|| {
         let risk = format!("topic {name} has {has} replicas, and the table's inputs have {wanted}");
@@ -142,40 +169,57 @@ pub(super) fn lacks_replicas(
     })
 }
 
-/// A client of the group that reads the outbox.
-pub(super) fn outbox_consumer(plan: &Plan) -> Result<StandaloneConsumer, TaskError> {
-    Ok(StandaloneConsumer::new(plan.client(), &plan.names.outbox_group, Buffers::within(0))?)
+/// The offset below which the bridge needs no pack. A commit can outlive its topic, and then says
+/// nothing of a new outbox with the same name.
+pub fn delivered_below(committed: &Committed, outbox: &TopicInfo) -> Option<i64> {
+    let checkpoint = Checkpoint::parse(&committed.metadata).ok()??;
+    (checkpoint.topic_id == outbox.id).then_some(committed.offset)
 }
 
-/// Removes from the chosen tasks' outboxes what the bridge has delivered and committed.
-pub(super) fn trim(
+/// Removes from partitions of the outbox what the bridge has delivered and committed, or as much of
+/// it as is `allowed`.
+pub fn trim(
     plan: &Plan,
-    bridge: &StandaloneConsumer,
-    is_chosen: impl Fn(i32) -> bool,
-) -> Result<(), TaskError> {
-    let Some(outbox) = bridge.describe(&[&plan.names.outbox])?.pop() else { return Ok(()) };
-    let chosen: Vec<_> = outbox.each_partition().filter(|at| is_chosen(at.partition)).collect();
-    let (delivered, logs) = (bridge.own_committed(&chosen)?, bridge.logs(&chosen)?);
-    let below = chosen.into_iter().zip(logs).filter_map(|(at, log)| {
-        let (offset, log) = (delivered_below(delivered.get(&at)?, &outbox)?, log.ok()?);
-        (log.start < offset && offset <= log.end).then_some((at, offset))
+    consumer: &StandaloneConsumer,
+    (outbox, chosen): (&TopicInfo, &[TopicPartition]),
+    allowed: impl Fn(i64) -> i64,
+) -> Result<(), kafka::Error> {
+    let (delivered, logs) = (consumer.committed(&plan.names.outbox_group)?, consumer.logs(chosen)?);
+    let below = chosen.iter().zip(logs).filter_map(|(at, log)| {
+        let (offset, log) = (allowed(delivered_below(delivered.get(at)?, outbox)?), log.ok()?);
+        (log.start < offset && offset <= log.end).then(|| (at.clone(), offset))
     });
     let below: Vec<_> = below.collect();
     if !below.is_empty()
-        && let Err(code) = Admin::new(plan)?.trim(&below)
+        && let Err(error) = Admin::new(consumer.settings())?.trim(&below)
     {
-        warn!("cannot trim topic {}, which will grow: {code}", outbox.name);
+        warn!("the outbox will grow: {error}");
     }
     Ok(())
 }
 
 /// For the end of a run. What stayed in the outbox would be sent again once the offsets of its
 /// group had expired.
-pub fn trim_outbox(connector: &Connector) {
-    let Ok(plan) = Plan::of(connector) else { return };
-    if let Err(task_error) =
-        outbox_consumer(&plan).and_then(|bridge| trim(&plan, &bridge, |_| true))
-    {
-        warn!("cannot trim topic {}: {}", plan.names.outbox, task_error.into_message());
+pub fn trim_outbox(connector: &Connector) -> Result<(), kafka::Error> {
+    let (Some(plan), consumer) = (&connector.table, connector.source.consumer(0)?) else {
+        return Ok(());
+    };
+    let Some(outbox) = consumer.describe(&[&plan.names.outbox])?.pop() else { return Ok(()) };
+    trim(plan, &consumer, (&outbox, &Vec::from_iter(outbox.each_partition())), |offset| offset)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outbox_is_trimmed_only_by_the_bridges_commit_for_that_very_topic() {
+        let below = |metadata: &str, id| {
+            let outbox = TopicInfo { name: "outbox".into(), id, partitions: 1 };
+            delivered_below(&Committed { offset: 5, metadata: metadata.into() }, &outbox)
+        };
+        let ours =
+            "kafka2pulsar/1 offset=5 generation=1 topic=9 epoch=0 partitions=1 fingerprint=1";
+        assert_eq!([below(ours, 9), below(ours, 8), below("", 9)], [Some(5), None, None]);
     }
 }

@@ -4,25 +4,21 @@
 //! task's keys, so one reader of it finds them, at a cost that does not grow with the tasks.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::ops::ControlFlow;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::error::TaskError;
-use super::plan::{HINT, Plan};
-use super::reader::own_reader;
-use crate::kafka::{Fetched, ItemKind, StandaloneConsumer, TopicPartition};
-use crate::table::{OperatorSettings, StateKey};
+use super::own_reader;
+use crate::kafka::{Found, OffsetRange, Reader, StandaloneConsumer};
+use crate::model::{RunError, TopicInfo, TopicPartition};
+use crate::table::{OperatorSettings, Plan, START_AFRESH, StateKey};
 
 const MOST_KEYS: usize = 200_000;
 
-pub(super) struct Placement<'a> {
-    plan: &'a Plan<'a>,
-    consumer: StandaloneConsumer,
-    fetched: Fetched,
+pub struct Placement<'a> {
+    plan: &'a Plan,
+    reader: Reader,
     partitions: Vec<TopicPartition>,
-    /// The next offset in each task's partition.
-    offsets: Vec<i64>,
     sample: Sample,
 }
 
@@ -59,74 +55,81 @@ impl Sample {
 
 impl<'a> Placement<'a> {
     /// `None` for a table that has nothing to misplace. The state topic must exist.
-    pub fn watch(plan: &'a Plan<'a>) -> Result<Option<Self>, TaskError> {
+    pub fn watch(plan: &'a Plan, consumer: &StandaloneConsumer) -> Result<Option<Self>, RunError> {
         let tasks = plan.settings.tasks as i32;
         if tasks == 1 || !plan.settings.keeps_rows() {
             return Ok(None);
         }
         let of_task = |partition| TopicPartition { topic: plan.names.state.clone(), partition };
         let partitions: Vec<_> = (0..tasks).map(of_task).collect();
-        let consumer = own_reader(plan, 16 << 20)?;
-        consumer.read(&partitions.iter().map(|at| (at.clone(), 0)).collect::<Vec<_>>())?;
-        let (fetched, sample, offsets) =
-            (Fetched::default(), Sample::default(), vec![0; tasks as usize]);
-        Ok(Some(Self { plan, consumer, fetched, partitions, offsets, sample }))
+        let ranges = Vec::from_iter(partitions.iter().map(|at| OffsetRange::new(at, 0, i64::MAX)));
+        let reader = Reader::open(&own_reader(consumer, 16 << 20)?, &ranges)?;
+        Ok(Some(Self { plan, reader, partitions, sample: Sample::default() }))
     }
 
     /// Looks at what has arrived, and says whether anything had.
-    pub fn poll(&mut self, timeout: Duration) -> Result<bool, TaskError> {
-        self.consumer.fetch(&mut self.fetched, timeout)?;
-        let has_news = self.fetched.front().is_some();
-        while let Some(item) = self.fetched.front() {
-            let (task, kind) = (item.partition(), item.kind());
-            // The tasks meet the same errors, and report them.
-            if let (ItemKind::Record | ItemKind::End, Some(offset)) =
-                (&kind, self.offsets.get_mut(task as usize))
-            {
-                *offset = item.offset() + i64::from(kind == ItemKind::Record);
-            }
-            let key = item.record("", &[]).key.filter(|_| kind == ItemKind::Record);
-            let is_shared =
-                |table| self.plan.feeds.iter().any(|it| it.table == table && it.is_shared);
-            if let Some((table, id)) = key.and_then(StateKey::row_in).filter(|it| !is_shared(it.0))
-            {
-                let holder = Holder { task, table: table as u8 };
-                if let Some(first) = self.sample.add(id, holder) {
-                    return Err(self.misplaced([first, holder]));
-                }
-            }
-            self.fetched.advance();
-        }
-        Ok(has_news)
+    pub fn poll(&mut self) -> Result<bool, RunError> {
+        let is_shared = |table| self.plan.feeds.iter().any(|it| it.table == table && it.is_shared);
+        let has_news = self.reader.poll(|Found { record, .. }| {
+            let row = record.key.and_then(StateKey::row_in).filter(|it| !is_shared(it.0));
+            let Some((table, id)) = row else { return Ok(ControlFlow::Continue(())) };
+            let holder = Holder { task: record.partition, table: table as u8 };
+            let first = self.sample.add(id, holder);
+            first
+                .map_or(Ok(ControlFlow::Continue(())), |it| Err(misplaced(self.plan, [it, holder])))
+        })?;
+        self.reader.failures.pop().map_or(Ok(has_news), |(_, error)| Err(error.into()))
     }
 
     /// Where each task's partition of the state topic ends now.
-    pub fn ends(&self, consumer: &StandaloneConsumer) -> Result<Vec<i64>, TaskError> {
+    pub fn ends(&self, consumer: &StandaloneConsumer) -> Result<Vec<i64>, RunError> {
         Ok(consumer.all_logs(&self.partitions)?.into_iter().map(|log| log.end).collect())
     }
 
     /// How many offsets are still to be looked at.
     pub fn offsets_below(&self, ends: &[i64]) -> i64 {
-        ends.iter().zip(&self.offsets).map(|(end, offset)| (end - offset).max(0)).sum()
+        (0..).zip(ends).map(|(task, end)| (end - self.reader.next_offset(task)).max(0)).sum()
     }
+}
 
-    fn misplaced(&self, holders: [Holder; 2]) -> TaskError {
-        let [first, second] = holders.map(|Holder { task, table }| {
-            let feeds = self.plan.feeds.iter().filter(|feed| feed.table == usize::from(table));
-            let topics: Vec<_> = feeds.map(|feed| feed.topic.as_str()).collect();
-            format!("task {task} from topic {}", topics.join(" or "))
-        });
-        let hint = match &self.plan.settings.operator {
-            OperatorSettings::Changelog(it) if !it.primary_key.is_empty() => {
-                "partition the input by `primary-key`"
-            }
-            _ => "write all inputs with one partitioner, key format and number of partitions",
-        };
-        TaskError::Fatal(format!(
-            "equal keys lie in different partitions: one key came to {first}, and to {second}. Rows \
+fn misplaced(plan: &Plan, holders: [Holder; 2]) -> RunError {
+    let [first, second] = holders.map(|Holder { task, table }| {
+        let feeds = plan.feeds.iter().filter(|feed| feed.table == usize::from(table));
+        let topics: Vec<_> = feeds.map(|feed| feed.topic.as_str()).collect();
+        format!("task {task} from topic {}", topics.join(" or "))
+    });
+    let hint = match &plan.settings.operator {
+        OperatorSettings::Changelog(it) if !it.primary_key.is_empty() => {
+            "partition the input by `primary-key`"
+        }
+        _ => "write all inputs with one partitioner, key format and number of partitions",
+    };
+    RunError::stop(format!(
+        "equal keys lie in different partitions: one key came to {first}, and to {second}. Rows \
              in different tasks never meet, so the results are wrong. Set `tasks` to 1, or {hint}. \
-             {HINT}"
-        ))
+             {START_AFRESH}"
+    ))
+}
+
+/// A partitioner that hashes gives equal keys to one task only if the topics have as many
+/// partitions, or each has a multiple of `tasks`.
+pub fn check_partition_counts(plan: &Plan, inputs: &[TopicInfo]) -> Result<(), RunError> {
+    if !matches!(plan.settings.operator, OperatorSettings::Join(_)) {
+        return Ok(());
+    }
+    let tasks = plan.settings.tasks as i32;
+    let by_key = plan.feeds.iter().zip(inputs).filter(|(feed, _)| !feed.is_shared);
+    let by_key: Vec<_> = by_key.map(|(_, topic)| topic).collect();
+    let Some((left, others)) = by_key.split_last() else { return Ok(()) };
+    let agree = |[a, b]: [i32; 2]| a == b || (a % tasks == 0 && b % tasks == 0);
+    match others.iter().find(|other| !agree([left.partitions, other.partitions])) {
+        None => Ok(()),
+        Some(other) => Err(RunError::stop(format!(
+            "equal keys lie in different partitions, because topic {} has {} partitions and topic \
+             {} has {}, and rows in different tasks never meet. Set `tasks` to 1, or give the \
+             topics as many partitions",
+            left.name, left.partitions, other.name, other.partitions
+        ))),
     }
 }
 

@@ -1,77 +1,87 @@
 //! What a member settles before it asks for tasks.
 
-use super::catch_up::CatchUp;
-use super::error::TaskError;
-use super::obstacles::check_partition_counts;
-use super::own_topics::OwnTopics;
-use super::plan::{Plan, target_topic};
-use crate::kafka::{StandaloneConsumer, TopicInfo};
-use crate::model::Start;
+use std::collections::BTreeSet;
+
+use tracing::warn;
+
+use super::own_topics;
+use super::placement::check_partition_counts;
+use crate::config::Connector;
+use crate::kafka::{StandaloneConsumer, TopicLayout};
+use crate::model::{RunError, Start, TopicInfo};
 use crate::pulsar::admin::is_known_compacted;
+use crate::runtime::group_check::{first_takeover, trial_run};
 use crate::security::AccessError;
-use crate::table::OperatorSettings;
+use crate::table::{OperatorSettings, OwnTopics, Plan};
 
-pub(super) struct Prepared {
-    pub topics: OwnTopics,
-    pub catch_up: Option<CatchUp>,
-    /// Whether a tombstone follows each delete of a changelog whose file does not say.
-    pub sends_tombstones: bool,
-}
-
-/// One attempt. It creates the table's topics once the inputs exist.
-pub(super) fn prepare(
+/// The topic of each feed, and their layouts. One that is missing is waited for.
+pub fn describe_inputs(
     plan: &Plan,
     consumer: &StandaloneConsumer,
-    until_caught_up: bool,
-) -> Result<Prepared, TaskError> {
-    let layouts = consumer.layouts(&plan.input_topics())?;
-    let inputs = plan.topic_of_each_feed(&layouts)?;
+) -> Result<(Vec<TopicInfo>, Vec<TopicLayout>), RunError> {
+    let (found, servers) =
+        (consumer.layouts(&plan.input_topics())?, consumer.settings().bootstrap_servers());
+    let pick = |name: &String| {
+        let topic = found.iter().find(|it| it.info.name == *name).map(|it| it.info.clone());
+        topic.ok_or_else(|| RunError::retry(format!("Kafka at {servers} has no topic {name}")))
+    };
+    Ok((plan.feeds.iter().map(|feed| pick(&feed.topic)).collect::<Result<_, _>>()?, found))
+}
+
+/// One attempt. It creates the table's topics once the inputs exist, and completes the plan.
+pub(super) fn prepare(
+    connector: &Connector,
+    plan: &mut Plan,
+    consumer: &StandaloneConsumer,
+) -> Result<OwnTopics, RunError> {
+    let (inputs, layouts) = describe_inputs(plan, consumer)?;
     check_partition_counts(plan, &inputs)?;
-    let catch_up = until_caught_up.then(|| CatchUp::new(consumer, &inputs)).transpose()?;
-    let topics = OwnTopics::prepare(plan, consumer, &layouts)?;
-    settle_start(plan, consumer, &inputs, &topics.state)?;
-    Ok(Prepared { topics, catch_up, sends_tombstones: needs_tombstones(plan)? })
+    let topics = own_topics::prepare(plan, consumer, &layouts)?;
+    settle_start(connector, plan, consumer, (&inputs, &topics.state))?;
+    if let OperatorSettings::Changelog(changelog) = &mut plan.settings.operator
+        && changelog.tombstone_on_delete.is_none()
+    {
+        changelog.tombstone_on_delete = Some(is_target_compacted(connector)?);
+    }
+    Ok(topics)
 }
 
 /// No task could decide this, as it would see the offsets of those that started before it.
 fn settle_start(
+    connector: &Connector,
     plan: &Plan,
     consumer: &StandaloneConsumer,
-    inputs: &[TopicInfo],
-    state: &TopicInfo,
-) -> Result<(), TaskError> {
-    let policy = plan.connector.source.start;
-    if policy == Start::Earliest || !consumer.committed(plan.group())?.is_empty() {
+    (inputs, state): (&[TopicInfo], &TopicInfo),
+) -> Result<(), RunError> {
+    let by_key = plan.feeds.iter().zip(inputs).filter(|(feed, _)| !feed.is_shared);
+    let partitions = BTreeSet::from_iter(by_key.flat_map(|(_, topic)| topic.each_partition()));
+    let partitions = Vec::from_iter(partitions);
+    let commits = consumer.own_committed(&partitions)?;
+    if let Some(why) = commits.iter().find_map(|(at, it)| trial_run(connector, at, it)) {
+        return Err(RunError::stop(why));
+    }
+    first_takeover(consumer, &commits)?.inspect(|warning| warn!("{warning}"));
+    if connector.source.start == Start::Earliest || !commits.is_empty() {
         return Ok(());
     }
     // A table that has state is not new: its group's offsets have expired.
-    if consumer.all_logs(&state.each_partition().collect::<Vec<_>>())?.iter().any(|log| log.end > 0)
-    {
-        return Ok(());
+    if consumer.all_logs(&Vec::from_iter(state.each_partition()))?.iter().all(|log| log.end == 0) {
+        consumer.settle_start(connector.source.start, &partitions)?;
     }
-    let by_key = plan.feeds.iter().zip(inputs).filter(|(feed, _)| !feed.is_shared);
-    let mut partitions: Vec<_> = by_key.flat_map(|(_, topic)| topic.each_partition()).collect();
-    partitions.sort();
-    partitions.dedup();
-    Ok(consumer.settle_start(policy, &partitions)?)
+    Ok(())
 }
 
 /// A delete that got no tombstone never gets one, so this waits for Pulsar's answer.
-fn needs_tombstones(plan: &Plan) -> Result<bool, TaskError> {
-    let connector = plan.connector;
-    if !matches!(&plan.settings.operator, OperatorSettings::Changelog(it) if it.tombstone_on_delete.is_none())
-    {
-        return Ok(false);
-    }
-    let target = connector.target_of(target_topic(connector)).map_err(TaskError::Fatal)?;
+fn is_target_compacted(connector: &Connector) -> Result<bool, RunError> {
+    let target = connector.target_of("").map_err(RunError::stop)?;
     is_known_compacted(&connector.pulsar, &target).map_err(|error| {
         let cause = format!(
             "cannot learn whether {target} is compacted: {error}. To do without, set \
              `tombstone-on-delete`"
         );
         match error {
-            AccessError::Unreachable(_) => TaskError::Retry(cause),
-            AccessError::Refused(_) => TaskError::Fatal(cause),
+            AccessError::Unreachable(_) => RunError::retry(cause),
+            AccessError::Refused(_) => RunError::stop(cause),
         }
     })
 }

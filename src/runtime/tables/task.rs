@@ -1,437 +1,217 @@
-//! One task: it takes over its state, then turns records into transactions until it is stopped.
+//! One task's thread: it gives the [`Task`] its clients, its disk and the time.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use smallvec::SmallVec;
-use tracing::{info, warn};
+use parking_lot::Mutex;
+use tracing::info;
 
-use super::admin;
-use super::checkpoint::{TaskCheckpoint, outbox_truncated};
-use super::context::TaskContext;
-use super::directory::Directory;
-use super::error::TaskError;
-use super::inputs::{Inputs, logs_of};
-use super::outbox::Packer;
-use super::pipeline::{Pipeline, PushError};
-use super::replay::{StorePosition, TRUNCATED, replay_state};
-use super::transaction::{OwnTopic, Transactions};
-use crate::config::ErrorPolicy;
-use crate::convert::message::{ConvertError, Converter};
-use crate::kafka::{Log, Position, StandaloneConsumer, TopicInfo, TopicPartition};
-use crate::model::BadRecord;
-use crate::model::text::printable;
-use crate::table::Applied;
+use super::inputs::{MergedInputs, logs_of};
+use super::member::Table;
+use super::own_topics;
+use super::start::describe_inputs;
+use super::status::Status;
+use super::transaction::TaskClients;
+use crate::kafka::StandaloneConsumer;
+use crate::model::{ErrorClass, RunError, TopicInfo, TopicPartition};
+use crate::registry::Registry;
+use crate::runtime::supervisor::keep_running;
+use crate::runtime::waits::Operation;
+use crate::store::{Directory, FjallDisk};
+use crate::table::{Budget, Inputs, OwnTopic, Step, Store, Task, TaskError, TaskSetup};
 
-/// While records keep coming, a transaction takes this long. Its commit costs a few round trips.
-const TRANSACTION_TIME: Duration = Duration::from_millis(200);
-/// When they do not, a transaction is still given this long to fill.
-const SHORTEST_TRANSACTION: Duration = Duration::from_millis(10);
-const STEPS_BETWEEN_CLOCKS: usize = 256;
+const TICK: Duration = Duration::from_millis(200);
 const REFRESH_INTERVAL: Duration = Duration::from_secs(3);
-/// Kafka expires the offsets of topics that a group does not subscribe to, unless they are
-/// committed again. The local store's age is renewed at the same time.
-const RENEWAL_INTERVAL: Duration = Duration::from_secs(600);
+const TRIM_INTERVAL: Duration = Duration::from_secs(10);
+const REFRESH_RETRY: Duration = Duration::from_millis(500);
+/// A store that fails this often in a row has a bad or full disk.
+const MAX_DISCARDS: u32 = 3;
 
-pub(super) struct Task<'a> {
-    /// A record at which the task is paused is counted once.
-    last_bad: Option<String>,
-    context: &'a TaskContext<'a>,
-    keeps_store: bool,
-    consumer: StandaloneConsumer,
+pub(super) struct TaskThread<'a> {
+    pub table: &'a Table<'a>,
+    pub number: i32,
+    /// Asks for the group member. Commits fail once that has lost its place.
+    pub member: StandaloneConsumer,
+    pub status: Arc<Mutex<Status>>,
+}
+
+/// One start of a task, from what was committed.
+struct Attempt<'a> {
+    thread: &'a TaskThread<'a>,
+    task: Task<'a>,
+    inputs: MergedInputs<'a>,
+    kafka: TaskClients<'a>,
+    trim_at: Instant,
     files_stamp: u64,
-    inputs: Inputs<'a>,
-    pipeline: Pipeline,
-    dead_letters: Converter,
-    packer: Packer,
-    transactions: Transactions,
-    checkpoint: TaskCheckpoint,
-    /// The task's partition of the state topic, as last seen.
-    state_log: Log,
-    open: Option<Open>,
     /// How far the inputs were from their ends at the last commit.
     offsets_to_ends: i64,
-    refreshed: Instant,
-    renewed: Instant,
 }
 
-/// The transaction in progress. Its counts are reported once it is committed.
-struct Open {
-    since: Instant,
-    outbox_bytes: usize,
-    received: u64,
-    stale: u64,
-    rowless: u64,
-    bad: Vec<&'static str>,
-}
-
-impl Default for Open {
-    fn default() -> Self {
-        Self {
-            since: Instant::now(),
-            outbox_bytes: 0,
-            received: 0,
-            stale: 0,
-            rowless: 0,
-            bad: Vec::new(),
-        }
+impl TaskThread<'_> {
+    pub fn run(&self) -> Result<(), RunError> {
+        let Table { run, plan, monitor, .. } = self.table;
+        let of_task = |all: &PathBuf| all.join(&plan.names.state).join(self.number.to_string());
+        let directory = Directory::claim(run.process.state_dir.as_ref().map(of_task));
+        let directory = directory.map_err(RunError::stop)?;
+        let (mut held, mut discards, mut compresses) = (BTreeSet::new(), 0, true);
+        let attempt = |failures: u32| {
+            let store = directory.store().display().to_string();
+            discards = discards.min(failures);
+            Err(match self.attempt(&directory, &mut held, compresses) {
+                Ok(()) => return Ok(()),
+                Err(TaskError::CompressionRefused(cause)) if std::mem::take(&mut compresses) => {
+                    RunError::retry(format!("{cause}. Trying without compression"))
+                }
+                Err(TaskError::StaleStore(cause)) if discards == MAX_DISCARDS => {
+                    RunError::stop(format!("cannot keep state in {store}: {cause}"))
+                }
+                Err(TaskError::StaleStore(cause)) => {
+                    discards += 1;
+                    directory.clear().map_err(RunError::stop)?;
+                    RunError::retry(format!(
+                        "discarding the local state in {store}, to rebuild it from Kafka: {cause}"
+                    ))
+                }
+                Err(error) if error.class() == ErrorClass::Retry => {
+                    monitor.reconnected();
+                    error.into()
+                }
+                Err(error) => error.into(),
+            })
+        };
+        keep_running(attempt, |cause| {
+            self.status.lock().waits.set_quietly(Operation::Restart, cause.into());
+            Ok(self.wait_for(None))
+        })?;
+        // The lag of a task that has failed is still the last that is known.
+        held.iter().for_each(|at| monitor.lag(&at.topic, at.partition, None));
+        Ok(())
     }
-}
 
-enum Step {
-    Taken,
-    /// Nothing can be done until Kafka or the registry answers.
-    Waiting {
-        cause: Option<String>,
-    },
-    /// The next record cannot be passed. All before it can still be committed.
-    Blocked(String),
-}
+    pub fn budget(&self) -> Budget {
+        Budget::of(self.table.run.memory_a_thread(), self.table.plan.settings.tasks)
+    }
 
-impl<'a> Task<'a> {
+    /// `None`: servers answer. Says whether the task is to go on.
+    pub fn wait_for(&self, cause: Option<String>) -> bool {
+        let mut status = self.status.lock();
+        status.waits.set_or_clear(Operation::Task, cause);
+        status.beat()
+    }
+
     /// Adds to `held` the partitions whose lag it reports.
-    pub fn open(
-        context: &'a TaskContext<'a>,
+    fn attempt(
+        &self,
         directory: &Directory,
         held: &mut BTreeSet<TopicPartition>,
         compresses: bool,
-    ) -> Result<Self, TaskError> {
-        let TaskContext { plan, number, topics, status, monitor, .. } = *context;
-        let files_stamp = plan.client().files_stamp();
-        let consumer = admin::consumer(plan)?;
-        let input_topics = context.describe_inputs(&consumer)?;
-        let partitions = input_topics.iter().flat_map(TopicInfo::each_partition);
-        for at in partitions.filter(|at| plan.task_of(at.partition) == number) {
-            if held.insert(at.clone()) {
+    ) -> Result<(), TaskError> {
+        let (Table { run, plan, topics, registry, monitor, .. }, number) =
+            (self.table, self.number);
+        let files_stamp = run.connector.source.client.files_stamp();
+        let mut kafka = TaskClients::new(self, compresses)?;
+        let (input_topics, _) = describe_inputs(plan, &kafka.consumer)?;
+        for at in input_topics.iter().flat_map(TopicInfo::each_partition) {
+            if plan.task_of(at.partition) == number && held.insert(at.clone()) {
                 monitor.lag_unknown(&at.topic, at.partition);
             }
         }
-        // Fencing would wait for these partitions' leaders too, and not say so.
-        consumer.all_logs(&context.own_partitions())?;
-        let transactions = Transactions::new(plan, number, number, compresses)?;
-        transactions.fence(&|cause| status.wait_for(cause))?;
-        context.check_own_topics(&consumer)?;
-        let own_logs = consumer.all_logs(&context.own_partitions())?;
-        let (state_log, outbox_log) = (own_logs[0], own_logs[1]);
-        transactions.follow(OwnTopic::State, state_log.end);
-        let store = replay_state(context, directory, state_log.end)?;
-
-        let own = input_topics.iter().flat_map(TopicInfo::each_partition);
-        let own: BTreeSet<_> = own.filter(|at| held.contains(at)).collect();
-        let group = consumer.own_committed(&Vec::from_iter(own))?;
-        let stored = TaskCheckpoint::load(&store)?;
-        let is_new = stored.is_none();
-        let checkpoint =
-            TaskCheckpoint::resume(plan, number, stored, input_topics, topics.outbox.id, &group)?;
-        checkpoint.check_outbox(plan, &outbox_log)?;
-        transactions.follow(OwnTopic::Outbox, outbox_log.end);
-        let (formats, metadata) = (&plan.connector.formats, plan.connector.metadata);
-        let mut task = Self {
-            last_bad: None,
-            context,
-            keeps_store: !directory.is_temporary,
-            consumer,
-            files_stamp,
-            inputs: Inputs::open(context, &checkpoint, is_new)?,
-            pipeline: Pipeline::new(plan, context.registry, store, context.sends_tombstones)?,
-            dead_letters: Converter::new(formats, metadata, None, "", std::thread::current()),
-            packer: Packer::new(plan.owner_mark()),
-            transactions,
-            checkpoint,
-            state_log,
-            open: None,
-            offsets_to_ends: 0,
-            refreshed: Instant::now(),
-            renewed: Instant::now(),
-        };
-        // Where it starts is settled before anything is read.
-        task.commit()?;
-        task.refresh_logs()?;
+        let (registry, budget) = (registry.as_ref().map(Registry::lookups), self.budget());
+        let store = Store::on(FjallDisk::open(&directory.store(), budget.block_cache)?);
+        let setup = TaskSetup { plan, number, topics, registry, budget };
+        let now = (Instant::now(), UNIX_EPOCH.elapsed().unwrap_or_default());
+        let task = Task::start(setup, input_topics, store, &mut kafka, now)?;
+        let inputs = MergedInputs::open(self, &kafka.consumer, &task)?;
+        let (thread, trim_at) = (self, Instant::now());
+        let mut it =
+            Attempt { thread, task, inputs, kafka, trim_at, files_stamp, offsets_to_ends: 0 };
         info!("task {number} is running");
-        Ok(task)
+        let (ended, outlasts) = (it.run(), !directory.is_temporary());
+        let ended = it.task.close(Instant::now(), (&mut it.inputs, &mut it.kafka), ended, outlasts);
+        it.count();
+        ended
     }
+}
 
-    pub fn run(mut self) -> TaskError {
+impl Attempt<'_> {
+    /// Returns `Ok` once it is asked to stop.
+    fn run(&mut self) -> Result<(), TaskError> {
+        let (mut refresh_at, mut outage) = (Instant::now(), None);
         loop {
-            if let Err(task_error) = self.turn() {
-                return task_error;
+            let step = self.task.turn(Instant::now(), &mut self.inputs, &mut self.kafka)?;
+            self.inputs.serve()?;
+            self.kafka.writer.producer.serve(Duration::ZERO);
+            let (has_committed, due) = (self.count(), self.task.poll_timeout(&self.inputs));
+            if due.is_none() && refresh_at <= Instant::now() {
+                outage = match self.refresh() {
+                    Err(TaskError::Kafka(it)) if it.class == ErrorClass::Retry => Some(it.text),
+                    refreshed => refreshed.map(|()| None)?,
+                };
+                refresh_at =
+                    Instant::now() + outage.as_ref().map_or(REFRESH_INTERVAL, |_| REFRESH_RETRY);
+            }
+            let is_settled = due.is_none() && !self.task.is_busy();
+            let mut status = self.thread.status.lock();
+            status.starting = None;
+            status.is_caught_up |= is_settled && self.inputs.is_caught_up();
+            if has_committed || is_settled && self.inputs.is_drained() {
+                status.waits.clear(Operation::Restart);
+            }
+            drop(status);
+            let (is_waiting, cause) = match step {
+                Step::Taken => (false, None),
+                Step::Waits(cause) => (true, cause),
+            };
+            let cause = cause.or_else(|| outage.clone().or(self.inputs.waiting_for.clone()));
+            if !self.thread.wait_for(cause) {
+                return Ok(());
+            } else if is_waiting && !has_committed {
+                let wait = due.map_or(TICK, |due| due.saturating_duration_since(Instant::now()));
+                std::thread::park_timeout(wait);
             }
         }
     }
 
-    fn turn(&mut self) -> Result<(), TaskError> {
-        let TaskContext { status, budget, .. } = *self.context;
-        let mut step = Step::Taken;
-        for _ in 0..STEPS_BETWEEN_CLOCKS {
-            step = self.step()?;
-            self.send_packs()?;
-            if !matches!(step, Step::Taken) || self.transaction_bytes() > budget.transaction {
-                break;
+    /// Reports what has been committed, and says whether that was any work.
+    fn count(&mut self) -> bool {
+        let (monitor, has_committed) = (self.thread.table.monitor, !self.task.committed.is_empty());
+        for counts in self.task.committed.drain(..) {
+            monitor.received(counts.received);
+            monitor.stale_rows(counts.stale);
+            monitor.rowless_events(counts.rowless);
+            counts.bad.into_iter().for_each(|kind| monitor.bad(kind));
+            let left = self.inputs.offsets_to_ends();
+            if left < std::mem::replace(&mut self.offsets_to_ends, left) {
+                self.thread.status.lock().gained_at = Some(Instant::now());
             }
         }
-        if self.inputs.has_moved || self.pipeline.store.unlogged_bytes() > 0 {
-            self.open.get_or_insert_default();
-        }
-        let cause = match step {
-            Step::Blocked(cause) => return self.close(TaskError::Fatal(cause)),
-            Step::Waiting { ref cause } => cause.clone(),
-            Step::Taken => None,
-        };
-        if status.wait_for(cause.or_else(|| self.inputs.waiting_for.clone())).is_err() {
-            return self.close(TaskError::Stopped);
-        }
-        self.inputs.serve()?;
-        self.transactions.serve();
-
-        let is_idle = !self.pipeline.is_busy() && self.inputs.is_drained();
-        let lifetime = if is_idle { SHORTEST_TRANSACTION } else { TRANSACTION_TIME };
-        let time_left =
-            self.open.as_ref().map(|open| lifetime.saturating_sub(open.since.elapsed()));
-        if time_left == Some(Duration::ZERO) || self.transaction_bytes() > budget.transaction {
-            self.commit()?;
-            status.progressed();
-        } else if !matches!(step, Step::Taken) {
-            std::thread::park_timeout(time_left.unwrap_or(TRANSACTION_TIME));
-        }
-        if self.open.is_none() {
-            if is_idle {
-                status.progressed();
-            }
-            self.between_transactions()?;
-        }
-        Ok(())
+        has_committed
     }
 
-    fn step(&mut self) -> Result<Step, TaskError> {
-        let packer = &mut self.packer;
-        if self.pipeline.is_busy() {
-            self.open.get_or_insert_default();
-            self.pipeline.resume(&mut |message| packer.push(message, false))?;
-            return Ok(Step::Taken);
+    /// Fails if the task must start again.
+    fn refresh(&mut self) -> Result<(), TaskError> {
+        let Table { run, plan, topics, .. } = self.thread.table;
+        let TaskClients { consumer, partitions: own @ [state, outbox], .. } = &self.kafka;
+        if run.connector.source.client.files_stamp() != self.files_stamp {
+            return Err(TaskError::Outdated("a key store has changed"));
         }
-        let Some((input, item)) = self.inputs.peek()? else {
-            return Ok(Step::Waiting { cause: None });
-        };
-        let mut headers = SmallVec::new();
-        let headers_read = item.headers(&mut headers);
-        let record = item.record(&input.at.topic, &headers);
-        let outcome = match headers_read {
-            Ok(()) => {
-                self.pipeline.push(input.feed, &record, &mut |message| packer.push(message, false))
-            }
-            Err(code) => Err(ConvertError::from(BadRecord::new(
-                "invalid_headers",
-                format!("the headers cannot be read: {code}"),
-            ))
-            .into()),
-        };
-        match outcome {
-            Ok(Applied::Stale) => {
-                warn!(
-                    "dropping a late row at {} offset {}: its `sequence.field` is lower than the \
-                     stored row's",
-                    input.at, record.offset
-                );
-                self.open.get_or_insert_default().stale += 1;
-            }
-            Ok(Applied::Done) => {}
-            Ok(Applied::NoRow) => {
-                self.open.get_or_insert_default().rowless += u64::from(input.is_own)
-            }
-            Err(PushError::Store(error)) => return Err(error.into()),
-            Err(PushError::Convert(ConvertError::Fatal(cause))) => return Ok(Step::Blocked(cause)),
-            Err(PushError::Convert(ConvertError::Pending { waiting_for })) => {
-                return Ok(Step::Waiting { cause: waiting_for });
-            }
-            Err(PushError::Convert(ConvertError::Bad(bad))) => {
-                let what = format!(
-                    "bad record at {} offset {}: {}",
-                    input.at,
-                    record.offset,
-                    printable(&bad.cause)
-                );
-                let TaskContext { plan, number, .. } = *self.context;
-                let is_ours = plan.feeds[input.feed].reports_bad_records
-                    && plan.task_of(input.at.partition) == number;
-                if self.last_bad.replace(what.clone()).as_ref() != Some(&what) {
-                    self.open.get_or_insert_default().bad.extend(is_ours.then_some(bad.kind));
-                }
-                match plan.connector.errors {
-                    ErrorPolicy::Pause => {
-                        return Ok(Step::Waiting { cause: Some(format!("paused at a {what}")) });
-                    }
-                    ErrorPolicy::Stop => {
-                        let hint = "To pass it, set errors.policy to skip or dead-letter";
-                        return Ok(Step::Blocked(format!("{what}. {hint}")));
-                    }
-                    _ if !is_ours => {}
-                    ErrorPolicy::Skip => warn!("skipping a {what}"),
-                    ErrorPolicy::DeadLetter(_) => {
-                        warn!("dead-lettering a {what}");
-                        packer.push(self.dead_letters.dead_letter(&record, &bad), true);
-                    }
-                }
-            }
+        own_topics::check_same(topics, consumer)?;
+        let known = self.task.checkpoint.feeds.iter().map(|feed| &feed.topic);
+        if !describe_inputs(plan, consumer)?.0.iter().eq(known) {
+            return Err(TaskError::Outdated("an input topic has changed"));
         }
-        self.open.get_or_insert_default().received += u64::from(input.is_own);
-        drop(headers);
-        self.inputs.advance();
-        Ok(Step::Taken)
-    }
-
-    fn transaction_bytes(&self) -> usize {
-        self.open
-            .as_ref()
-            .map_or(0, |open| open.outbox_bytes + self.pipeline.store.unlogged_bytes())
-    }
-
-    fn send_packs(&mut self) -> Result<(), TaskError> {
-        for pack in self.packer.take_sealed() {
-            self.open.get_or_insert_default().outbox_bytes += pack.len();
-            self.transactions.send(OwnTopic::Outbox, None, Some(&pack))?;
-        }
-        Ok(())
-    }
-
-    fn send_changes(&mut self) -> Result<(), TaskError> {
-        let transactions = &mut self.transactions;
-        self.pipeline
-            .store
-            .log_changes(|key, value| transactions.send(OwnTopic::State, Some(key), value))
-    }
-
-    fn commit(&mut self) -> Result<(), TaskError> {
-        let TaskContext { plan, member, monitor, status, .. } = *self.context;
-        let on_wait = &|cause| status.wait_for(cause);
-        self.packer.seal();
-        self.send_packs()?;
-        self.send_changes()?;
-        let group = member.group_metadata();
-        let group = group
-            .ok_or_else(|| TaskError::Retry(format!("not a member of group {}", plan.group())))?;
-        let offsets = self.inputs.note_positions(&mut self.checkpoint);
-        self.transactions.send_group_offsets(&offsets, group, on_wait)?;
-        self.transactions.flush(on_wait)?;
-
-        // The outbox is growing over its hole, so only the checkpoint can remember that it has one.
-        let outbox = self.transactions.tail(OwnTopic::Outbox);
-        self.checkpoint.outbox_end = if outbox.is_truncated { i64::MAX } else { outbox.end };
-        // Logged last, so the state topic's end is the store's place.
-        self.checkpoint.save(&mut self.pipeline.store);
-        self.send_changes()?;
-        self.transactions.flush(on_wait)?;
-        if self.transactions.tail(OwnTopic::State).is_truncated && !outbox.is_truncated {
-            return Err(TaskError::Discard(TRUNCATED.into()));
-        }
-        self.transactions.commit(on_wait)?;
-        if outbox.is_truncated {
-            return Err(outbox_truncated(plan));
-        }
-
-        let left = self.inputs.offsets_to_ends();
-        if left < std::mem::replace(&mut self.offsets_to_ends, left) {
-            status.gained();
-        }
-        let open = self.open.take().unwrap_or_default();
-        monitor.received(open.received);
-        monitor.stale_rows(open.stale);
-        monitor.rowless_events(open.rowless);
-        open.bad.into_iter().for_each(|kind| monitor.bad(kind));
-        Ok(())
-    }
-
-    /// A receipt names no leader epoch, so the place takes that of a later look at the log.
-    fn save_store(&mut self) -> Result<(), TaskError> {
-        let offset = self.transactions.tail(OwnTopic::State).end;
-        if self.state_log.end < offset {
-            let [state, _] = self.context.own_partitions();
-            self.see_state(self.consumer.all_logs(&[state])?[0])?;
-        }
-        let position = Position { offset, leader_epoch: self.state_log.leader_epoch };
-        Ok(StorePosition::now(self.context.topics.state.id, position)
-            .save(&mut self.pipeline.store)?)
-    }
-
-    fn see_state(&mut self, log: Log) -> Result<(), TaskError> {
-        if log.end < self.transactions.tail(OwnTopic::State).end {
-            return Err(TaskError::Discard(TRUNCATED.into()));
-        }
-        self.state_log = log;
-        Ok(())
-    }
-
-    fn between_transactions(&mut self) -> Result<(), TaskError> {
-        let TaskContext { plan, status, budget, .. } = *self.context;
-        if self.renewed.elapsed() > RENEWAL_INTERVAL {
-            self.inputs.renew_offsets();
-            self.commit()?;
-            self.save_store()?;
-            self.renewed = Instant::now();
-        } else if self.pipeline.store.recent_bytes() > budget.recent {
-            self.save_store()?;
-        }
-        if !self.pipeline.is_busy() && self.inputs.is_caught_up() {
-            status.caught_up();
-        }
-        // While Kafka is down there is nothing else to do, and nothing is lost by waiting here.
-        while self.refreshed.elapsed() > REFRESH_INTERVAL {
-            if plan.client().files_stamp() != self.files_stamp {
-                return self.close(TaskError::Retry(
-                    "new connections, because a key store has changed".into(),
-                ));
-            }
-            match self.refresh() {
-                Ok(None) => self.refreshed = Instant::now(),
-                Ok(Some(change)) => {
-                    return self
-                        .close(TaskError::Retry(format!("a restart of the task, as {change}")));
-                }
-                Err(TaskError::Retry(cause)) => {
-                    let waited = status
-                        .wait_for(Some(cause))
-                        .and_then(|()| status.pause(Duration::from_millis(500)));
-                    waited.or_else(|stopped| self.close(stopped))?;
-                    self.inputs.serve()?;
-                    self.transactions.serve();
-                }
-                Err(task_error) => return Err(task_error),
-            }
-        }
-        Ok(())
-    }
-
-    /// Gives the change that the task must start again for, if there is one.
-    fn refresh(&mut self) -> Result<Option<&'static str>, TaskError> {
-        self.context.check_own_topics(&self.consumer)?;
-        let topics = self.context.describe_inputs(&self.consumer)?;
-        if !topics.iter().eq(self.checkpoint.feeds.iter().map(|feed| &feed.topic)) {
-            return Ok(Some("an input topic has changed"));
-        }
-        self.refresh_logs()
-    }
-
-    fn refresh_logs(&mut self) -> Result<Option<&'static str>, TaskError> {
-        let own @ [state, outbox] = &self.context.own_partitions();
-        let logs = logs_of(&self.consumer, self.inputs.partitions().chain(own))?;
+        let logs = logs_of(consumer, self.inputs.partitions().chain(own))?;
         self.inputs.refresh(&logs);
-        self.see_state(logs[state].clone()?)?;
-        // A broker that does not know yet that it was deposed says so too. New clients will tell.
-        if logs[outbox].clone()?.end < self.checkpoint.outbox_end {
-            return Ok(Some("its outbox seems to have lost its end"));
+        self.task.see_log(OwnTopic::State, logs[state].clone()?)?;
+        self.task.see_log(OwnTopic::Outbox, logs[outbox].clone()?)?;
+        if self.trim_at <= Instant::now() {
+            let chosen = (&topics.outbox, std::slice::from_ref(outbox));
+            own_topics::trim(plan, consumer, chosen, |it| self.task.may_trim_below(it))?;
+            self.trim_at = Instant::now() + TRIM_INTERVAL;
         }
-        Ok(self.inputs.can_read_more(&logs).then_some("a partition has a leader again"))
-    }
-
-    /// Commits what is done, and leaves the store ready for the next start.
-    fn close(&mut self, task_error: TaskError) -> Result<(), TaskError> {
-        if self.open.is_some() {
-            self.commit()?;
-        }
-        let is_store_wanted = self.keeps_store || matches!(task_error, TaskError::Retry(_));
-        match is_store_wanted.then(|| self.save_store()) {
-            // Without Kafka's word the store stays at its last place, which is still true.
-            None | Some(Ok(()) | Err(TaskError::Retry(_))) => Err(task_error),
-            Some(Err(other)) => Err(other),
-        }
+        let has_leader = self.inputs.can_read_more(&logs);
+        if has_leader { Err(TaskError::Outdated("a partition has a leader again")) } else { Ok(()) }
     }
 }

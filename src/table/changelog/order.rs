@@ -1,11 +1,14 @@
 //! The order of two values of a sequence field, by what they mean.
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Ordering;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use bigdecimal::BigDecimal;
 use jiff::{Timestamp, civil};
 
 use crate::table::{connect, json};
+
+/// Parsing takes more than linear time. PostgreSQL's longest number is shorter.
+const MAX_DIGITS: usize = 160_000;
 
 /// What a schema says of a value, beyond what its JSON shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,14 +49,14 @@ pub enum Order {
 #[derive(Debug)]
 pub enum Rank {
     Null,
-    Number(Number),
+    Number(BigDecimal),
     Text(String),
 }
 
 impl Rank {
     /// `None` if the JSON `value` has no place in an order.
     pub fn of(value: &[u8], unit: Unit) -> Option<Self> {
-        let number = |text: &[u8]| Number::parse(text).map(Self::Number);
+        let number = |text: &[u8]| parse_number(text, 0).map(Self::Number);
         match (value.first()?, unit) {
             (b'n', _) => Some(Self::Null),
             (b'"', Unit::Decimal(scale)) => number(&connect::decimal_number(value, scale)?),
@@ -64,7 +67,7 @@ impl Rank {
                 (name, digits) if name.starts_with(b"\"$number") => number(&json::unquote(digits)),
                 _ => number(&connect::variable_scale_number(value)?),
             },
-            (_, Unit::Seconds(places)) => Number::parse(value)?.shifted(-places).map(Self::Number),
+            (_, Unit::Seconds(places)) => parse_number(value, places).map(Self::Number),
             _ => number(value),
         }
     }
@@ -91,7 +94,7 @@ fn compare_texts(one: &str, other: &str) -> Order {
     }
     let by_bytes = one.cmp(other);
     let is_padded = one.ends_with('=') || other.ends_with('=');
-    let by_meaning = match [one, other].map(|text| BASE64_STANDARD.decode(text)) {
+    let by_meaning = match [one, other].map(|text| base64_simd::STANDARD.decode_to_vec(text)) {
         [Ok(one), Ok(other)] if is_padded => (one.len(), one).cmp(&(other.len(), other)),
         _ if one.len() == other.len() => by_bytes,
         _ => with_numbers_whole(one).cmp(with_numbers_whole(other)).then(by_bytes),
@@ -112,7 +115,7 @@ fn with_numbers_whole(text: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
 /// What a string spells.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Meaning {
-    Number(Number),
+    Number(BigDecimal),
     Instant(Timestamp),
     LocalTime(civil::DateTime),
     /// PostgreSQL's `16/B374D848`, or Debezium's `["24023119","24023255"]`.
@@ -127,7 +130,7 @@ impl Meaning {
         match text.as_bytes() {
             // As Java writes a decimal. Without the sign it may as well be hexadecimal.
             bytes if text.contains("E+") || text.contains("E-") => {
-                Number::parse(bytes).map(Self::Number)
+                parse_number(bytes, 0).map(Self::Number)
             }
             [b'0'..=b'9', _, _, _, b'-', ..] => time(text),
             [b'0'..=b'9', _, b':', ..] => time(&format!("1970-01-01T{text}")),
@@ -142,61 +145,26 @@ impl Meaning {
                     Some(Self::LogPosition(vec![half(high)?, half(low)?]))
                 }
                 None if text.contains(['e', 'E']) => None,
-                None => Number::parse(bytes).map(Self::Number),
+                None => parse_number(bytes, 0).map(Self::Number),
             },
         }
     }
 }
 
-/// A decimal number, exactly: log positions and nanoseconds do not fit a double.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Number {
-    Negative(Reverse<Magnitude>),
-    Zero,
-    Positive(Magnitude),
-}
-
-/// The power of ten of the first digit, and the digits from the first to the last that is not 0.
-type Magnitude = (i64, Vec<u8>);
-
-impl Number {
-    fn parse(text: &[u8]) -> Option<Self> {
-        let text = std::str::from_utf8(text).ok()?;
-        let unsigned = text.strip_prefix('-').unwrap_or(text);
-        let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let mut digits: Vec<u8> = whole.bytes().chain(fraction.bytes()).collect();
-        if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
-            return None;
-        }
-        let Some(first) = digits.iter().position(|&digit| digit != b'0') else {
-            return Some(Self::Zero);
-        };
-        digits.truncate(digits.iter().rposition(|&digit| digit != b'0')? + 1);
-        digits.drain(..first);
-        let power = exponent.parse::<i64>().ok()?.checked_add(whole.len() as i64 - first as i64)?;
-        Some(if text.starts_with('-') {
-            Self::Negative(Reverse((power, digits)))
-        } else {
-            Self::Positive((power, digits))
-        })
-    }
-
-    /// Times ten to the power of `places`.
-    fn shifted(mut self, places: i64) -> Option<Self> {
-        if let Self::Negative(Reverse((power, _))) | Self::Positive((power, _)) = &mut self {
-            *power = power.checked_add(places)?;
-        }
-        Some(self)
-    }
+/// Exactly: log positions and nanoseconds do not fit a double. It is divided by ten `places` times.
+fn parse_number(text: &[u8], places: i64) -> Option<BigDecimal> {
+    let is_plain = text.iter().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(byte));
+    let text = str::from_utf8(text).ok().filter(|_| is_plain && text.len() <= MAX_DIGITS)?;
+    let (digits, scale) = text.parse::<BigDecimal>().ok()?.into_bigint_and_scale();
+    Some(BigDecimal::new(digits, i64::from(i32::try_from(scale).ok()?) + places))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn number(text: &str) -> Number {
-        Number::parse(text.as_bytes()).unwrap()
+    fn number(text: &str) -> BigDecimal {
+        parse_number(text.as_bytes(), 0).unwrap()
     }
 
     #[test]
@@ -206,8 +174,8 @@ mod tests {
         assert!(ascending.split(' ').map(number).is_sorted_by(|a, b| a < b));
         assert_eq!(number("1.50e2"), number("150"));
         assert_eq!(number("-0.0"), number("0"));
-        assert_eq!(Number::parse(b"true"), None);
-        assert_eq!(Number::parse(b"[1]"), None);
+        assert_eq!(parse_number(b"true", 0), None);
+        assert_eq!(parse_number(b"[1]", 0), None);
     }
 
     #[test]

@@ -3,17 +3,12 @@
 //! The store is a cache of a log that the caller keeps. Changes are handed out for that log
 //! first, and reach the disk only when the caller can say how far into the log they go.
 
-mod checksums;
-mod disk;
 mod keys;
-#[cfg(test)]
-mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::ops::Bound;
 
-pub use disk::Disk;
 use fjall::Slice;
 pub use keys::{RowId, StateKey};
 
@@ -38,7 +33,7 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    fn damaged() -> Self {
+    pub fn damaged() -> Self {
         Self::Disk("its files are damaged".into())
     }
 }
@@ -53,6 +48,16 @@ impl From<io::Error> for StoreError {
             _ => Self::Disk(error.to_string()),
         }
     }
+}
+
+pub type Keys<'a> = Box<dyn Iterator<Item = Result<Slice, StoreError>> + 'a>;
+
+pub trait Disk {
+    fn get(&self, key: &[u8]) -> Result<Option<Slice>, StoreError>;
+    /// Those that start with `prefix` and follow `after`, in order.
+    fn keys(&self, prefix: &[u8], after: &[u8]) -> Keys<'_>;
+    /// All or nothing. `changes` ascend by key.
+    fn write(&self, changes: Vec<(Slice, Option<Slice>)>) -> Result<(), StoreError>;
 }
 
 /// A value of the known version.
@@ -74,7 +79,7 @@ struct Change {
 
 #[derive(Default)]
 pub struct Store {
-    disk: Option<Disk>,
+    disk: Option<Box<dyn Disk>>,
     recent: HashMap<Slice, Change>,
     /// The live index keys of `recent`, in order.
     recent_index: BTreeSet<Slice>,
@@ -87,8 +92,8 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn on(disk: Disk) -> Self {
-        Self { disk: Some(disk), ..Self::default() }
+    pub fn on(disk: impl Disk + 'static) -> Self {
+        Self { disk: Some(Box::new(disk)), ..Self::default() }
     }
 
     pub fn get(&self, key: &StateKey) -> Result<Option<Stored>, StoreError> {

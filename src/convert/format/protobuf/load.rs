@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use prost_reflect::prost::Message;
 use prost_reflect::prost_types::FileDescriptorProto;
 use protox::file::{File, FileResolver, GoogleFileResolver};
@@ -127,5 +126,6 @@ impl<'a> Sources<'a> {
 
 /// Clients other than Java's register a descriptor in base64, and some registries give that back.
 fn descriptor_in(text: &str) -> Option<FileDescriptorProto> {
-    FileDescriptorProto::decode(BASE64_STANDARD.decode(text.trim()).ok()?.as_slice()).ok()
+    FileDescriptorProto::decode(base64_simd::STANDARD.decode_to_vec(text.trim()).ok()?.as_slice())
+        .ok()
 }

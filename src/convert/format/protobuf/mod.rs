@@ -10,7 +10,6 @@ mod tests;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use prost_reflect::prost::Message;
 use prost_reflect::prost_types::field_descriptor_proto::Type;
 use prost_reflect::prost_types::{DescriptorProto, FieldDescriptorProto};
@@ -54,7 +53,8 @@ impl ProtobufLayout {
         let loaded = load(registered)?;
         let mut layout = Self {
             types: Vec::new(),
-            descriptor_set: BASE64_STANDARD.encode(link(&loaded.files)?.encode_to_vec()),
+            descriptor_set: base64_simd::STANDARD
+                .encode_to_string(link(&loaded.files)?.encode_to_vec()),
             origin: origin.into(),
         };
         if let Some(root) = loaded.files.last() {
@@ -135,7 +135,9 @@ fn counted<'a>(
 /// The message type that a PROTOBUF_NATIVE schema describes.
 pub(super) fn descriptor_of(schema: &Schema) -> Result<MessageDescriptor, String> {
     let native: NativeSchema = serde_json::from_slice(&schema.data).map_err(|e| e.to_string())?;
-    let set = BASE64_STANDARD.decode(native.file_descriptor_set).map_err(|e| e.to_string())?;
+    let set = base64_simd::STANDARD
+        .decode_to_vec(native.file_descriptor_set)
+        .map_err(|e| e.to_string())?;
     let pool = DescriptorPool::decode(set.as_slice()).map_err(|e| e.to_string())?;
     let name = native.root_message_type_name;
     pool.get_message_by_name(&name).ok_or_else(|| format!("the schema lacks the message {name:?}"))
@@ -149,7 +151,7 @@ pub fn fuzz(input: &[u8]) {
 
     let text = String::from_utf8_lossy(input);
     let (root, import) = text.split_once('\0').unwrap_or((&text, ""));
-    for text in [root.to_owned(), BASE64_STANDARD.encode(input)] {
+    for text in [root.to_owned(), base64_simd::STANDARD.encode_to_string(input)] {
         let references = vec![Reference { name: "a.proto".into(), text: import.into() }];
         let registered =
             RegisteredSchema { kind: SchemaType::Protobuf, text, references, opaque_rule: None };

@@ -43,7 +43,8 @@ fn a_map_entry_counts_where_it_is_spelt_out() {
 fn indexes_count_every_message_of_a_descriptor() {
     let registered = RegisteredSchema::new(SchemaType::Protobuf, NESTED, &[]);
     let file = link(&load(&registered).unwrap().files).unwrap().file.remove(0);
-    let layout = &mut layout(&BASE64_STANDARD.encode(file.encode_to_vec()), &[]).unwrap();
+    let layout =
+        &mut layout(&base64_simd::STANDARD.encode_to_string(file.encode_to_vec()), &[]).unwrap();
     assert_eq!(name_at(layout, &[1, 2]).unwrap(), "p.B.C");
 }
 
@@ -132,7 +133,7 @@ fn editions_are_refused_by_name() {
             syntax: Some(syntax.into()),
             ..Default::default()
         };
-        BASE64_STANDARD.encode(file.encode_to_vec())
+        base64_simd::STANDARD.encode_to_string(file.encode_to_vec())
     };
     for text in [descriptor("editions"), "edition = '2023'; message M {}".into()] {
         assert!(layout(&text, &[]).unwrap_err().contains("Protobuf editions"));

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
 use crate::convert::message::property;
@@ -118,5 +117,5 @@ fn is_added_to_java_form(name: &str, text: &str) -> bool {
 
 fn decode(name: &str, text: &str) -> Result<Vec<u8>, HeadersError> {
     let malformed = |_| HeadersError(format!("the value of {name:?} is not base64"));
-    BASE64_STANDARD.decode(text).map_err(malformed)
+    base64_simd::STANDARD.decode_to_vec(text).map_err(malformed)
 }

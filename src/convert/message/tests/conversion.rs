@@ -58,8 +58,8 @@ fn a_tombstone_has_the_schema_last_used_and_none_before_that() {
 #[test]
 fn a_null_key_that_comes_first_takes_its_subjects_latest_schema_or_bytes() {
     for (topic, key_type) in [("t", "INT64"), ("keyless", "BYTES")] {
-        let (formats, wake) = (Formats::new(Format::Avro, Format::String), std::thread::current());
-        let converter = &mut Converter::new(&formats, ALL_METADATA, Some(registry()), topic, wake);
+        let formats = Formats::new(Format::Avro, Format::String);
+        let converter = &mut Converter::new(&formats, ALL_METADATA, Some(registry()), topic);
         let stored = one(converter, None, Some(b"v"));
         assert_eq!(stored.message().key, Key::Null);
         assert_eq!(stored.schema.unwrap().properties["key.schema.type"], key_type);
@@ -104,7 +104,7 @@ fn in_the_java_form_a_header_takes_the_place_of_an_origin_property() {
     let metadata =
         Metadata { timestamp_type: false, headers: Some(HeaderForm::Java), ..ALL_METADATA };
     let formats = Formats::new(Format::String, Format::Bytes);
-    let converter = &mut Converter::new(&formats, metadata, None, "t", std::thread::current());
+    let converter = &mut Converter::new(&formats, metadata, None, "t");
     let headers = &[Header { name: b"__kafka_topic", value: Some(b"v1") }];
     let stored = convert(converter, &Record { headers, ..record(None, None) }).unwrap();
     let expected =

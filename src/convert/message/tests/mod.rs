@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::*;
 use crate::convert::format::{Formats, framing};
 use crate::model::{
-    Answer, HeaderForm, Key, Message, Metadata, Properties, Query, Record, RegisteredSchema,
-    Schema, SchemaId, SchemaLookup, SchemaType, Timestamp, TimestampKind,
+    Answer, HeaderForm, Key, Message, Messages, Metadata, Properties, Query, Record,
+    RegisteredSchema, Schema, SchemaId, SchemaLookup, SchemaType, Timestamp, TimestampKind,
 };
 
 const RECORD: i32 = 1;
@@ -36,7 +36,7 @@ const ALL_METADATA: Metadata = Metadata {
 struct Answers(Vec<(Query, Answer)>);
 
 impl SchemaLookup for Answers {
-    fn lookup(&self, query: &Query, _: &std::thread::Thread) -> Answer {
+    fn lookup(&self, query: &Query) -> Answer {
         let given = self.0.iter().find(|(asked, _)| asked == query);
         given.map_or(Answer::Pending { waiting_for: None }, |(_, answer)| answer.clone())
     }
@@ -82,7 +82,7 @@ fn registry() -> Arc<dyn SchemaLookup> {
 }
 
 fn converter(formats: &Formats) -> Converter {
-    Converter::new(formats, ALL_METADATA, Some(registry()), "t", std::thread::current())
+    Converter::new(formats, ALL_METADATA, Some(registry()), "t")
 }
 
 fn framed(id: i32, indexes: &[u32], body: &[u8]) -> Vec<u8> {

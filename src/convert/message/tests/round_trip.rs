@@ -99,8 +99,7 @@ fn every_record_is_restored_from_its_messages_and_from_its_dead_letter() {
     for seed in 0..1500 {
         let rng = &mut Rng::with_seed(seed);
         let formats = random_formats(rng);
-        let wake = std::thread::current();
-        let mut converter = Converter::new(&formats, ALL_METADATA, registry.clone(), "t", wake);
+        let mut converter = Converter::new(&formats, ALL_METADATA, registry.clone(), "t");
         let mut restorer = Restorer::new(&formats, ALL_METADATA, registry.clone());
         for count in 0..8 {
             // A tombstone before any value has no schema to tell its key's branch or message by.

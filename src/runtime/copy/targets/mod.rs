@@ -11,13 +11,12 @@ pub use self::setup::Setup;
 use super::Worker;
 use super::events::Event;
 use super::target::Target;
-use super::waits::Operation;
 use crate::bridge::{self, Output, Settings, TargetId};
 use crate::config::Connector;
 use crate::convert::format;
-use crate::model::TopicName;
+use crate::model::{RunError, TopicName};
 use crate::pulsar;
-use crate::runtime::error::CopyError;
+use crate::runtime::waits::Operation;
 
 const COUNT_INTERVAL: Duration = Duration::from_secs(10);
 const COUNT_RETRY: Duration = Duration::from_secs(1);
@@ -88,7 +87,7 @@ impl Worker<'_> {
                 self.tell(bridge::Event::Counted(id, count, traits));
             }
             Err(error) => {
-                let error = CopyError::pulsar(&error, &target.topic, None);
+                let error = RunError::pulsar(&error, &target.topic, None);
                 self.on_error(Operation::Target(id), error);
             }
         }

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use crate::bridge::Output;
 use crate::config::Connector;
-use crate::kafka::{Buffers, Error, StandaloneConsumer, TopicInfo, TopicSettings};
-use crate::model::{Retention, TopicName};
-use crate::runtime::tables;
+use crate::kafka::{Error, StandaloneConsumer, TopicSettings};
+use crate::model::{Retention, TopicInfo, TopicName};
 
 /// The default keeps for ever, as is safe while Kafka's settings are not known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,11 +58,7 @@ impl SourceRetention {
 
     /// Blocks. Keeps messages for as long as `other`, which writes to `target` too, needs them.
     pub fn shared_with(self, other: &Connector, target: &TopicName) -> Result<Self, Error> {
-        let consumer = StandaloneConsumer::new(
-            &other.source.client,
-            &other.source.group_id,
-            Buffers::within(0),
-        )?;
+        let consumer = other.source.consumer(0)?;
         let theirs =
             Self::of(&consumer, other, &sources_of(&consumer, other, (target, Output::Target))?)?;
         Ok(Self {
@@ -92,10 +87,7 @@ fn sources_of(
     connector: &Connector,
     (target, output): (&TopicName, Output),
 ) -> Result<Vec<TopicInfo>, Error> {
-    if connector.table.is_some() {
-        return consumer.describe(&tables::input_topics(connector));
-    }
-    let mut topics = consumer.describe_matching(&connector.source.topics)?;
+    let mut topics = consumer.describe_matching(&connector.inputs())?;
     topics.retain(|topic| {
         let written = match output {
             Output::Target => connector.target_of(&topic.name).ok(),

@@ -2,9 +2,6 @@
 
 use std::io::Write;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-
 use super::schema::{AvroSchema, Kind, Node, NodeId};
 use super::walker::{Invalid, Walker};
 use crate::convert::format::decimal;
@@ -140,7 +137,7 @@ impl<'a> AvroValue<'a> {
         {
             quote(&id.to_string(), out);
         } else {
-            quote(&BASE64_STANDARD.encode(content), out);
+            quote(&base64_simd::STANDARD.encode_to_string(content), out);
         }
     }
 }

@@ -1,0 +1,205 @@
+//! One run of one connector: its threads, and what they share. One that fails ends them all.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+use tracing::{Span, warn};
+
+use super::supervised;
+use crate::config::{Connector, Source};
+use crate::model::{ErrorClass, RunError, TopicPartition};
+use crate::observe::ConnectorMonitor;
+use crate::registry::Registry;
+use crate::runtime::{copy, tables};
+
+/// How long the outbox is still delivered after its table has failed.
+const OUTBOX_TIMEOUT: Duration = Duration::from_secs(20);
+const TRIM_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// What the process gives every connector.
+#[derive(Clone)]
+pub struct ProcessOptions {
+    /// All that the process runs.
+    pub connectors: Arc<[Arc<Connector>]>,
+    pub until_caught_up: bool,
+    pub memory_a_member: usize,
+    pub state_dir: Option<PathBuf>,
+    pub tokio: Handle,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Worker,
+    Table,
+}
+
+pub struct ConnectorRun {
+    pub connector: Arc<Connector>,
+    /// What the workers read: the user's topics, or the outbox of a table.
+    pub source: Source,
+    pub process: ProcessOptions,
+    pub monitor: ConnectorMonitor,
+    stop: AtomicBool,
+    stop_tables: AtomicBool,
+    tables_running: AtomicUsize,
+    workers_behind: AtomicUsize,
+    progress: Mutex<(u64, u64)>,
+    /// Why the job is not whole, though it went on.
+    shortfall: Mutex<Option<String>>,
+    /// The partitions that `errors.policy: pause` holds, and why.
+    paused: Mutex<HashMap<TopicPartition, String>>,
+}
+
+impl ConnectorRun {
+    pub fn new(
+        connector: Arc<Connector>,
+        process: ProcessOptions,
+        monitor: ConnectorMonitor,
+    ) -> Self {
+        let tables = if connector.table.is_some() { connector.parallelism } else { 0 };
+        Self {
+            source: connector.copied(),
+            process,
+            monitor,
+            stop: false.into(),
+            stop_tables: false.into(),
+            tables_running: tables.into(),
+            workers_behind: connector.parallelism.into(),
+            progress: Mutex::default(),
+            shortfall: Mutex::default(),
+            paused: Mutex::default(),
+            connector,
+        }
+    }
+
+    pub async fn run(self: Arc<Self>, span: Span) -> Result<(), String> {
+        let registry = self.connector.registry.as_ref();
+        let registry =
+            registry.map(|it| Registry::new(it, self.process.tokio.clone())).transpose()?;
+        let (ended, mut endings) = mpsc::unbounded_channel();
+        let has_table = self.connector.table.is_some();
+        for member in 0..self.connector.parallelism {
+            for role in [Role::Worker].into_iter().chain(has_table.then_some(Role::Table)) {
+                let (run, registry, report) = (self.clone(), registry.clone(), ended.clone());
+                let work = move || match (role, &run.connector.table) {
+                    (Role::Table, Some(plan)) => tables::run(&run, plan, member, registry),
+                    _ => copy::run(&run, member, registry),
+                };
+                let work = span.in_scope(|| supervised(work));
+                let thread = std::thread::Builder::new().name(format!("{role:?}-{member}"));
+                if let Err(error) = thread.spawn(move || drop(report.send((role, work())))) {
+                    let error = RunError::stop(format!("cannot start a thread: {error}"));
+                    let _ = ended.send((Role::Worker, Err(error)));
+                }
+            }
+        }
+        drop(ended);
+        let (mut first_failure, mut may_trim) = (Ok(()), has_table);
+        while let Some((role, outcome)) = endings.recv().await {
+            match (role, &outcome) {
+                (Role::Worker, Err(_)) => self.stop(),
+                // The outbox holds what came before the failure, so the workers first empty it.
+                (Role::Table, Err(cause)) => {
+                    self.stop_tables.store(true, Ordering::Relaxed);
+                    // An outbox that was cut back must still show that at the next start.
+                    may_trim &= cause.class == ErrorClass::BadRecord;
+                    warn!(parent: &span, "stopping: {cause}");
+                    // A worker that is catching up gives up by itself.
+                    let run = (!self.process.until_caught_up).then(|| self.clone());
+                    tokio::spawn(async move {
+                        tokio::time::sleep(OUTBOX_TIMEOUT).await;
+                        run.inspect(|run| run.stop());
+                    });
+                }
+                (_, Ok(())) => {}
+            }
+            if role == Role::Table {
+                self.tables_running.fetch_sub(1, Ordering::Relaxed);
+            }
+            first_failure = first_failure.and(outcome.map_err(|error| error.text));
+        }
+        if may_trim {
+            let (connector, span) = (self.connector.clone(), span.clone());
+            let warn = |error| warn!("cannot trim the outbox: {error}");
+            let trim =
+                move || span.in_scope(|| tables::trim_outbox(&connector).unwrap_or_else(warn));
+            let _ = tokio::time::timeout(TRIM_TIMEOUT, spawn_blocking(trim)).await;
+        }
+        let shortfall = self.shortfall.lock().take().filter(|_| self.process.until_caught_up);
+        first_failure.and(shortfall.map_or(Ok(()), Err))
+    }
+
+    /// Makes `--until-caught-up` fail once the rest is done.
+    pub fn fall_short(&self, cause: String) {
+        self.shortfall.lock().get_or_insert(cause);
+    }
+
+    /// `None`: the partition goes on.
+    pub fn pause(&self, at: &TopicPartition, cause: Option<String>) {
+        match cause {
+            Some(cause) => self.paused.lock().insert(at.clone(), cause),
+            None => self.paused.lock().remove(at),
+        };
+    }
+
+    pub fn why_paused(&self, at: &TopicPartition) -> Option<String> {
+        self.paused.lock().get(at).cloned()
+    }
+
+    pub fn stop_on_signal(&self) {
+        if self.workers_behind.load(Ordering::Relaxed) > 0 {
+            self.fall_short("stopped by a signal before it had caught up".into());
+        }
+        self.stop();
+    }
+
+    pub fn memory_a_thread(&self) -> usize {
+        self.process.memory_a_member / if self.connector.table.is_some() { 2 } else { 1 }
+    }
+
+    fn stop(&self) {
+        self.stop_tables.store(true, Ordering::Relaxed);
+        self.stop.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+
+    pub fn are_tables_stopping(&self) -> bool {
+        self.stop_tables.load(Ordering::Relaxed)
+    }
+
+    /// Whether the source holds all that the workers must deliver before they end.
+    pub fn is_source_complete(&self) -> bool {
+        match self.connector.table {
+            Some(_) => self.tables_running.load(Ordering::Relaxed) == 0,
+            None => self.process.until_caught_up,
+        }
+    }
+
+    /// Workers leave together: each that left early would start a rebalance for nothing.
+    pub fn caught_up(&self) {
+        if self.workers_behind.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.stop();
+        }
+    }
+
+    /// Offsets done, and offsets to do in all.
+    pub fn progress(&self) -> (u64, u64) {
+        *self.progress.lock()
+    }
+
+    pub fn set_remaining(&self, offsets: u64) {
+        let (done, total) = &mut *self.progress.lock();
+        *total = offsets.max(*total);
+        *done = (*total - offsets).max(*done);
+    }
+}

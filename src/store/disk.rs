@@ -1,0 +1,92 @@
+//! The local copy of a task's state, in `fjall`.
+//!
+//! Changes arrive as whole sorted files, and there is no journal to replay. Every file is checked on
+//! opening, so a damaged directory gives an error, and never a state with a hole in it.
+
+use std::ops::Bound;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use fjall::config::{
+    BloomConstructionPolicy, CompressionPolicy, FilterPolicy, FilterPolicyEntry, PinningPolicy,
+};
+use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, Slice};
+
+use super::checksums;
+use crate::table::{Disk, Keys, StoreError};
+
+pub struct FjallDisk {
+    state: Keyspace,
+    _database: Database,
+}
+
+impl From<fjall::Error> for StoreError {
+    fn from(error: fjall::Error) -> Self {
+        match error {
+            fjall::Error::Io(error) | fjall::Error::Storage(fjall::LsmError::Io(error)) => {
+                error.into()
+            }
+            fjall::Error::Unrecoverable | fjall::Error::Storage(fjall::LsmError::Unrecoverable) => {
+                Self::damaged()
+            }
+            other => Self::Disk(format!("{other:?}")),
+        }
+    }
+}
+
+impl FjallDisk {
+    pub fn open(directory: &Path, cache_bytes: usize) -> Result<Self, StoreError> {
+        checksums::verify(directory)?;
+        guarded(|| {
+            let database = Database::builder(directory)
+                .cache_size(cache_bytes as u64)
+                .worker_threads(1)
+                .max_cached_files(Some(64))
+                .open()?;
+            let state = database.keyspace("state", options)?;
+            Ok(Self { state, _database: database })
+        })
+    }
+}
+
+impl Disk for FjallDisk {
+    fn get(&self, key: &[u8]) -> Result<Option<Slice>, StoreError> {
+        guarded(|| self.state.get(key))
+    }
+
+    fn keys(&self, prefix: &[u8], after: &[u8]) -> Keys<'_> {
+        let (_, end) = fjall::util::prefix_to_range(prefix);
+        let mut entries = self.state.range((Bound::Excluded(Slice::new(after)), end));
+        Box::new(std::iter::from_fn(move || {
+            guarded(|| entries.next().map(|entry| entry.key()).transpose()).transpose()
+        }))
+    }
+
+    fn write(&self, changes: Vec<(Slice, Option<Slice>)>) -> Result<(), StoreError> {
+        guarded(|| {
+            let mut file = self.state.start_ingestion()?;
+            for (key, value) in changes {
+                match value {
+                    Some(value) => file.write(key, value)?,
+                    None => file.write_tombstone(key)?,
+                }
+            }
+            file.finish()
+        })
+    }
+}
+
+fn options() -> KeyspaceCreateOptions {
+    let bloom = FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(12.0));
+    KeyspaceCreateOptions::default()
+        .filter_policy(FilterPolicy::all(bloom))
+        .filter_block_pinning_policy(PinningPolicy::new([true, true, true, false]))
+        .index_block_pinning_policy(PinningPolicy::new([true, true, true, false]))
+        .data_block_compression_policy(CompressionPolicy::all(CompressionType::None))
+}
+
+/// `fjall` answers some kinds of damage with a panic.
+fn guarded<T>(work: impl FnOnce() -> fjall::Result<T>) -> Result<T, StoreError> {
+    let result = catch_unwind(AssertUnwindSafe(work));
+    Ok(result.map_err(|_| StoreError::damaged())??)
+}

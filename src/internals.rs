@@ -53,15 +53,7 @@ pub mod fuzz {
         });
         let headers: Vec<_> = headers.collect();
         let (topic, headers) = ("fuzz", &headers[..]);
-        let record = Record {
-            topic,
-            partition: 0,
-            offset: 0,
-            timestamp: None,
-            key: None,
-            value: None,
-            headers,
-        };
+        let record = Record { topic, headers, ..Record::default() };
         let metadata =
             Metadata { topic: true, headers: Some(HeaderForm::List), ..Metadata::default() };
         let formats = Formats::new(Format::String, Format::Bytes);

@@ -1,8 +1,6 @@
 //! Batches into frames. One large batch at a time is compressed on another thread, and the others
 //! in place.
 
-use std::fmt;
-
 use smallvec::{SmallVec, smallvec};
 
 use super::producer::Identity;
@@ -42,7 +40,8 @@ impl Framer {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("CompressionJob")]
 pub struct CompressionJob {
     batch: Batch,
     compressors: Compressors,
@@ -55,12 +54,6 @@ impl CompressionJob {
         self.frame = self.order.take().map(|(codec, identity, version)| {
             self.batch.seal(identity.envelope(version.as_ref()), self.compressors.of(codec))
         });
-    }
-}
-
-impl fmt::Debug for CompressionJob {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("CompressionJob")
     }
 }
 

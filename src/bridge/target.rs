@@ -1,9 +1,10 @@
 //! A Pulsar topic: its settings, size limits and schema versions, and its share of the budget.
 
 use std::collections::HashMap;
-use std::ops::{AddAssign, SubAssign};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use derive_more::{AddAssign, SubAssign};
 
 use super::{Bridge, PartitionId, ProducerId, TargetId};
 use crate::model::rules::Rule;
@@ -39,25 +40,10 @@ pub struct TargetTraits {
     pub has_key_shared: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, AddAssign, SubAssign)]
 pub struct Amount {
     pub messages: usize,
     pub bytes: usize,
-}
-
-impl AddAssign for Amount {
-    #[inline]
-    fn add_assign(&mut self, other: Self) {
-        self.messages += other.messages;
-        self.bytes += other.bytes;
-    }
-}
-
-impl SubAssign for Amount {
-    fn sub_assign(&mut self, other: Self) {
-        self.messages -= other.messages;
-        self.bytes -= other.bytes;
-    }
 }
 
 /// Whether a target is known to deduplicate.

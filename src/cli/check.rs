@@ -90,11 +90,6 @@ impl Summary<'_> {
         let result = if self.is_ok() { "ok" } else { "failed" };
         output::text(format!("{file}: {result}: {source} -> {target}"))?;
         for Outcome { level, subject, message, hint } in &self.servers {
-            let level = match level {
-                Level::Ok => "ok",
-                Level::Warning => "warning",
-                Level::Error => "error",
-            };
             output::text(format!("  {level:<7}  {subject}: {message}"))?;
             hint.iter().try_for_each(|hint| output::text(format!("           {hint}")))?;
         }

@@ -16,9 +16,13 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub fn of(connector: &Connector) -> Result<Self> {
+    pub fn runtime() -> Result<Runtime> {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        let runtime = runtime.map_err(|error| format!("cannot start a thread: {error}"))?;
+        Ok(runtime.map_err(|error| format!("cannot start a thread: {error}"))?)
+    }
+
+    pub fn of(connector: &Connector) -> Result<Self> {
+        let runtime = Self::runtime()?;
         let registry =
             connector.registry.as_ref().map(|it| Registry::new(it, runtime.handle().clone()));
         let pulsar = Session::new(&connector.pulsar, runtime.handle().clone());

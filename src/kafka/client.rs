@@ -2,21 +2,18 @@
 //! Its owner can then stop taking records and still answer the group.
 
 use std::collections::VecDeque;
-use std::error::Error as StdError;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::client::OAuthToken;
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 
 use super::buffers::{self, Buffers, FetchSize, SMALLEST_FETCH};
 use super::ffi::{self, Fetched, Handle, WakingQueue};
-use super::settings::{self, KafkaClientSettings};
+use super::settings::{self, KafkaClientSettings, OnError};
 use super::strangers::CLIENT_ID;
 use super::{Error, ErrorCode};
 use crate::model::{Position, TopicPartition};
@@ -29,8 +26,10 @@ pub(super) enum Notice {
     Error(ErrorCode, String),
 }
 
-pub struct Context {
-    base: settings::Context,
+pub type Context = settings::Context<Notices>;
+
+#[derive(Default)]
+pub struct Notices {
     notices: Mutex<VecDeque<Notice>>,
     /// While set, a rebalance waits for the owner's answer.
     pub defers_rebalances: AtomicBool,
@@ -98,11 +97,6 @@ impl Client {
             .set("enable.auto.offset.store", "false")
             .set("enable.partition.eof", "true")
             .set("auto.offset.reset", "earliest");
-        let context = Context {
-            base: settings.context(),
-            notices: Mutex::default(),
-            defers_rebalances: AtomicBool::new(false),
-        };
         // The user may have lowered these.
         let number = |name| config.get(name).and_then(|text| text.parse::<usize>().ok());
         let largest_fetch = number("fetch.max.bytes").unwrap_or(buffers.largest_fetch);
@@ -113,7 +107,7 @@ impl Client {
             queued_records: 1,
         };
         let servers = settings.bootstrap_servers().to_owned();
-        let consumer = config.create_with_context(context);
+        let consumer = config.create_with_context(settings.context());
         let consumer = consumer.map_err(|error| Error::unusable_client(&servers, error))?;
         let handle = Handle::new(consumer, std::thread::current());
         handle.set_fetch_bytes(prefetch.fetch_size.bytes());
@@ -182,16 +176,16 @@ impl Client {
     }
 
     pub fn next_notice(&self) -> Option<Notice> {
-        self.context().notices.lock().pop_front()
+        self.context().own.notices.lock().pop_front()
     }
 
     pub fn take_refusal(&self) -> Option<Error> {
-        self.context().base.take_refusal().map(Error::Refused)
+        self.context().take_refusal().map(Error::Refused)
     }
 
     /// The error for a failure to do `action`, which follows the word "cannot".
     pub fn error(&self, action: &str, code: ErrorCode) -> Error {
-        let why = self.context().base.last_error().filter(|_| super::is_silence(code));
+        let why = self.context().last_error().filter(|_| super::is_silence(code));
         Error::cannot(action, &self.servers, code, why.unwrap_or_else(|| code.to_string()))
     }
 
@@ -235,29 +229,13 @@ pub(super) fn assign(
     }
 }
 
-impl Context {
-    /// Errors that nobody collects must not pile up.
-    const MAX_ERRORS_KEPT: usize = 64;
-}
-
-impl ClientContext for Context {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = settings::Context::ENABLE_REFRESH_OAUTH_TOKEN;
-
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.base.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
+impl OnError for Notices {
+    fn on_error(&self, error: &KafkaError, reason: &str) {
         let mut notices = self.notices.lock();
-        if notices.len() < Self::MAX_ERRORS_KEPT {
-            notices.push_back(Notice::Error(code_of(&error), reason.to_owned()));
+        // Errors that nobody collects must not pile up.
+        if notices.len() < 64 {
+            notices.push_back(Notice::Error(code_of(error), reason.to_owned()));
         }
-        drop(notices);
-        self.base.error(error, reason);
-    }
-
-    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn StdError>> {
-        self.base.generate_oauth_token(config)
     }
 }
 
@@ -269,7 +247,7 @@ impl ConsumerContext for Context {
         list: &mut TopicPartitionList,
     ) {
         let is_assignment = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-        if !self.defers_rebalances.load(Ordering::Relaxed) {
+        if !self.own.defers_rebalances.load(Ordering::Relaxed) {
             // The member is leaving: it takes nothing more, and lets go of the rest.
             let _ = match is_assignment {
                 true => assign(consumer, &TopicPartitionList::new()),
@@ -279,7 +257,7 @@ impl ConsumerContext for Context {
         }
         let partitions = list.elements().iter().map(TopicPartition::of).collect();
         let notice = if is_assignment { Notice::Assign } else { Notice::Revoke };
-        self.notices.lock().push_back(notice(partitions));
+        self.own.notices.lock().push_back(notice(partitions));
     }
 
     fn commit_callback(&self, result: KafkaResult<()>, list: &TopicPartitionList) {
@@ -289,7 +267,7 @@ impl ConsumerContext for Context {
             failures.map(|(entry, error)| (TopicPartition::of(entry), code_of(&error))).collect()
         };
         let result = result.map(|()| failed()).map_err(|error| code_of(&error));
-        self.notices.lock().push_back(Notice::Committed(result));
+        self.own.notices.lock().push_back(Notice::Committed(result));
     }
 }
 

@@ -62,7 +62,7 @@ impl Member {
         let id = settings.instance_id(number);
         let settings = settings.with(id.as_deref().map(|id| ("group.instance.id", id)).as_slice());
         let client = Arc::new(Client::new(&settings, group_id, memory)?);
-        client.context().defers_rebalances.store(true, Ordering::Relaxed);
+        client.context().own.defers_rebalances.store(true, Ordering::Relaxed);
         Ok(Self {
             consumer: StandaloneConsumer::beside(&client)?,
             client,
@@ -237,7 +237,7 @@ impl Member {
     pub fn leave(mut self, timeout: Duration) {
         let deadline = Instant::now() + timeout;
         self.events();
-        self.client.context().defers_rebalances.store(false, Ordering::Relaxed);
+        self.client.context().own.defers_rebalances.store(false, Ordering::Relaxed);
         let _ = self.release();
         let consumer = self.client.consumer();
         if consumer.close_queue().is_ok() {
@@ -253,7 +253,7 @@ impl Member {
 impl Drop for Member {
     /// A rebalance left unanswered would keep the client from closing.
     fn drop(&mut self) {
-        self.client.context().defers_rebalances.store(false, Ordering::Relaxed);
+        self.client.context().own.defers_rebalances.store(false, Ordering::Relaxed);
         let _ = self.release();
     }
 }

@@ -18,8 +18,6 @@ mod strangers;
 mod topics;
 mod transaction;
 
-use std::fmt;
-
 use crate::model::TopicPartition;
 
 pub use admin::{Admin, NewTopic};
@@ -34,7 +32,8 @@ pub use topics::{TopicLayout, TopicSettings, most_replicas};
 pub use transaction::Transactional;
 
 /// A member of a consumer group, as its coordinator describes it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{id} (client.id {client_id}, at {host})")]
 pub struct GroupMember {
     pub id: String,
     pub client_id: String,
@@ -42,10 +41,4 @@ pub struct GroupMember {
     /// Set for a static member, which stays in its group after it stops, until its session ends.
     pub instance_id: Option<String>,
     pub partitions: Vec<TopicPartition>,
-}
-
-impl fmt::Display for GroupMember {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (client.id {}, at {})", self.id, self.client_id, self.host)
-    }
 }

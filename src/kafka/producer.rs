@@ -1,16 +1,13 @@
 //! A producer that keeps order, and tells where each record was stored.
 
-use std::error::Error as StdError;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::client::OAuthToken;
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::Message;
 use rdkafka::error::KafkaError;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
-use rdkafka::{ClientContext, Message};
 
 use super::client::code_of;
 use super::settings::{self, KafkaClientSettings};
@@ -36,8 +33,10 @@ pub struct Outgoing<'a> {
     pub tag: usize,
 }
 
-pub(super) struct Context {
-    pub base: settings::Context,
+pub(super) type Context = settings::Context<Deliveries>;
+
+#[derive(Default)]
+pub(super) struct Deliveries {
     receipts: Mutex<Vec<(usize, Option<i64>)>>,
     /// Of the first record that was not stored.
     pub failure: Mutex<Option<ErrorCode>>,
@@ -65,9 +64,8 @@ impl Producer {
             .set("queue.buffering.max.messages", "0")
             .set("queue.buffering.max.kbytes", "2097151")
             .extend(properties.iter().map(|&(name, value)| (name.into(), value.into())));
-        let (base, servers) = (settings.context(), settings.bootstrap_servers().to_owned());
-        let context = Context { base, receipts: Mutex::default(), failure: Mutex::default() };
-        let client = config.create_with_context(context);
+        let servers = settings.bootstrap_servers().to_owned();
+        let client = config.create_with_context(settings.context());
         let client = client.map_err(|error| Error::unusable_client(&servers, error))?;
         Ok(Self { client: Arc::new(client), servers })
     }
@@ -103,23 +101,26 @@ impl Producer {
     /// The tag and offset of each record stored since the last call. One that was sent twice may
     /// get no offset.
     pub fn take_receipts(&self) -> Vec<(usize, Option<i64>)> {
-        std::mem::take(&mut self.client.context().receipts.lock())
+        std::mem::take(&mut self.client.context().own.receipts.lock())
     }
 
     /// Fails once a record has not been stored.
     pub fn check(&self, topic: &str) -> Result<(), Error> {
-        let failure = self.client.context().failure.lock().map(KafkaError::MessageProduction);
+        let failure = self.client.context().own.failure.lock().map(KafkaError::MessageProduction);
         failure.map_or(Ok(()), |it| Err(self.error(&format!("write to topic {topic}"), &it)))
     }
 
     pub(super) fn error(&self, action: &str, error: &KafkaError) -> Error {
-        let Context { base, failure, .. } = &**self.client.context();
-        let (code, why) = match (self.client.client().fatal_error(), *failure.lock(), error) {
-            (Some(fatal), ..) => fatal,
-            (_, Some(code), _) => (code, base.take_refusal().unwrap_or_else(|| code.to_string())),
-            (_, _, KafkaError::Transaction(error)) => (error.code(), error.string()),
-            _ => (code_of(error), error.to_string()),
-        };
+        let context = self.client.context();
+        let (code, why) =
+            match (self.client.client().fatal_error(), *context.own.failure.lock(), error) {
+                (Some(fatal), ..) => fatal,
+                (_, Some(code), _) => {
+                    (code, context.take_refusal().unwrap_or_else(|| code.to_string()))
+                }
+                (_, _, KafkaError::Transaction(error)) => (error.code(), error.string()),
+                _ => (code_of(error), error.to_string()),
+            };
         Error::cannot(action, &self.servers, code, why)
     }
 }
@@ -129,25 +130,11 @@ impl ProducerContext for Context {
 
     fn delivery(&self, result: &DeliveryResult<'_>, tag: usize) {
         match result.as_ref().map(Message::offset).map_err(|(error, _)| code_of(error)) {
-            Ok(offset) => self.receipts.lock().push((tag, (offset >= 0).then_some(offset))),
+            Ok(offset) => self.own.receipts.lock().push((tag, (offset >= 0).then_some(offset))),
             Err(ErrorCode::PurgeQueue | ErrorCode::PurgeInflight) => {}
-            Err(code) => _ = self.failure.lock().get_or_insert(code),
+            Err(code) => _ = self.own.failure.lock().get_or_insert(code),
         }
     }
 }
 
-impl ClientContext for Context {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = settings::Context::ENABLE_REFRESH_OAUTH_TOKEN;
-
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.base.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.base.error(error, reason);
-    }
-
-    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn StdError>> {
-        self.base.generate_oauth_token(config)
-    }
-}
+impl settings::OnError for Deliveries {}

@@ -128,10 +128,10 @@ impl<'a> Transactional<'a> {
     fn report_wait(&self, action: &str, cause: String) -> Result<(), Error> {
         self.producer.serve(Duration::ZERO);
         let Producer { client, servers } = &self.producer;
-        if let Some(refusal) = client.context().base.take_refusal() {
+        if let Some(refusal) = client.context().take_refusal() {
             return Err(Error::Refused(refusal));
         }
-        let cause = client.context().base.last_error().unwrap_or(cause);
+        let cause = client.context().last_error().unwrap_or(cause);
         let error = Error::cannot(action, servers, ErrorCode::OperationTimedOut, cause);
         if (self.on_wait)(&error) { Ok(()) } else { Err(error) }
     }

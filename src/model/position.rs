@@ -1,17 +1,10 @@
 //! Kafka's topics and partitions, and places in them.
 
-use std::fmt;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Display)]
+#[display("topic {topic} partition {partition}")]
 pub struct TopicPartition {
     pub topic: String,
     pub partition: i32,
-}
-
-impl fmt::Display for TopicPartition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "topic {} partition {}", self.topic, self.partition)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

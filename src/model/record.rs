@@ -1,7 +1,7 @@
 //! A Kafka record, borrowed from whatever buffer holds it.
 
 /// One record of a Kafka partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default)]
 pub struct Record<'a> {
     pub topic: &'a str,
     pub partition: i32,
@@ -33,7 +33,7 @@ pub struct Timestamp {
     pub kind: TimestampKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum TimestampKind {
     CreateTime,
     LogAppendTime,

@@ -8,19 +8,10 @@ use uuid::Uuid;
 
 use super::SchemaType;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub enum SchemaId {
     Number(i32),
     Guid(Uuid),
-}
-
-impl fmt::Display for SchemaId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Number(number) => number.fmt(f),
-            Self::Guid(guid) => guid.fmt(f),
-        }
-    }
 }
 
 impl FromStr for SchemaId {

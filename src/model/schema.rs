@@ -1,6 +1,7 @@
 //! A Pulsar schema, as formats produce it and the broker stores it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Schema {
@@ -12,8 +13,17 @@ pub struct Schema {
     pub origin: String,
 }
 
+impl Schema {
+    /// With no properties.
+    pub fn new(kind: SchemaKind, name: &str, data: impl Into<Vec<u8>>, origin: &str) -> Arc<Self> {
+        let (name, data, origin) = (name.into(), data.into(), origin.into());
+        Arc::new(Self { kind, name, data, properties: BTreeMap::new(), origin })
+    }
+}
+
 /// The discriminants are Pulsar's wire numbers. BYTES is absent: it is the lack of a schema.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::FromRepr, strum::IntoStaticStr)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum SchemaKind {
     String = 1,
     Json = 2,
@@ -29,38 +39,12 @@ pub enum SchemaKind {
 }
 
 impl SchemaKind {
-    const ALL: [Self; 11] = [
-        Self::String,
-        Self::Json,
-        Self::Avro,
-        Self::Boolean,
-        Self::Int16,
-        Self::Int32,
-        Self::Int64,
-        Self::Float,
-        Self::Double,
-        Self::KeyValue,
-        Self::ProtobufNative,
-    ];
-
     pub fn from_wire(number: i32) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| *kind as i32 == number)
+        Self::from_repr(number.try_into().ok()?)
     }
 
     /// The name in Pulsar's Java `SchemaType`, its admin API and KeyValue properties.
     pub fn java_name(self) -> &'static str {
-        match self {
-            Self::String => "STRING",
-            Self::Json => "JSON",
-            Self::Avro => "AVRO",
-            Self::Boolean => "BOOLEAN",
-            Self::Int16 => "INT16",
-            Self::Int32 => "INT32",
-            Self::Int64 => "INT64",
-            Self::Float => "FLOAT",
-            Self::Double => "DOUBLE",
-            Self::KeyValue => "KEY_VALUE",
-            Self::ProtobufNative => "PROTOBUF_NATIVE",
-        }
+        self.into()
     }
 }

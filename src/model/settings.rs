@@ -56,25 +56,15 @@ pub enum Start {
     Committed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, smart_default::SmartDefault)]
 pub struct Batching {
+    #[default(Duration::from_millis(5))]
     pub max_delay: Duration,
     pub max_messages: Option<usize>,
     pub max_bytes: Option<usize>,
     /// A batch holds only consecutive messages of one key. `None`: if the target's consumers need
     /// it.
     pub key_based: Option<bool>,
-}
-
-impl Default for Batching {
-    fn default() -> Self {
-        Self {
-            max_delay: Duration::from_millis(5),
-            max_messages: None,
-            max_bytes: None,
-            key_based: None,
-        }
-    }
 }
 
 /// In Pulsar's units, where -1 is no limit.

@@ -1,10 +1,10 @@
 //! Topic names.
 
-use std::fmt;
 use std::str::FromStr;
 
 /// A topic in full: `persistent://tenant/namespace/name`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Display)]
+#[display("{}://{tenant}/{namespace}/{name}", self.domain())]
 pub struct TopicName {
     pub persistent: bool,
     pub tenant: String,
@@ -73,12 +73,6 @@ impl FromStr for TopicName {
             namespace: namespace.into(),
             name: name.into(),
         })
-    }
-}
-
-impl fmt::Display for TopicName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}/{}/{}", self.domain(), self.tenant, self.namespace, self.name)
     }
 }
 

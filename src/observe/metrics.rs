@@ -176,7 +176,7 @@ mod tests {
 
     #[test]
     fn names_stay_text_in_labels() {
-        let monitor = Monitor::new();
+        let monitor = Monitor::default();
         let worker = monitor.watch("t", "n", "a\"\\\nb").worker();
         worker.bad("json");
         let text = render(&monitor).unwrap();

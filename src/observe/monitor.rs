@@ -65,12 +65,14 @@ pub(super) struct Instance {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Counts {
+pub struct Counts {
     pub received: u64,
     pub written: u64,
     pub written_bytes: u64,
     pub lost_to_retention: u64,
+    /// Given up on, under `ATMOST_ONCE`.
     pub dropped: u64,
+    /// Skipped, because Pulsar had them already.
     pub replayed: u64,
     pub stale_rows: u64,
     pub rowless_events: u64,
@@ -85,10 +87,6 @@ pub(super) struct Worker {
 }
 
 impl Monitor {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     pub fn watch(&self, tenant: &str, namespace: &str, name: &str) -> ConnectorMonitor {
         let monitor = ConnectorMonitor(Arc::new(Watched {
             tenant: tenant.into(),
@@ -178,30 +176,9 @@ impl WorkerMonitor {
         *self.instance.lock().bad.entry(kind).or_default() += 1;
     }
 
-    pub fn lost_to_retention(&self, records: u64) {
-        self.instance.lock().counts.lost_to_retention += records;
-    }
-
-    /// Given up on, under `ATMOST_ONCE`.
-    pub fn dropped(&self, messages: u64) {
-        self.instance.lock().counts.dropped += messages;
-    }
-
-    /// Skipped, because Pulsar had them already.
-    pub fn replayed(&self, messages: u64) {
-        self.instance.lock().counts.replayed += messages;
-    }
-
-    pub fn stale_rows(&self, rows: u64) {
-        self.instance.lock().counts.stale_rows += rows;
-    }
-
-    pub fn rowless_events(&self, events: u64) {
-        self.instance.lock().counts.rowless_events += events;
-    }
-
-    pub fn reconnected(&self) {
-        self.instance.lock().counts.reconnects += 1;
+    /// Adds to one of the counters.
+    pub fn count(&self, add: impl FnOnce(&mut Counts)) {
+        add(&mut self.instance.lock().counts);
     }
 
     pub fn in_flight(&self, bytes: u64) {

@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn readiness_follows_the_connector_and_each_worker() {
-        let monitor = Monitor::new();
+        let monitor = Monitor::default();
         let connector = monitor.watch("t", "n", "c");
         let why_not_ready = || Snapshot::of_all(&monitor)[0].why_not_ready();
         connector.started();
@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn a_worker_leaves_its_counts_and_its_last_lag() {
-        let monitor = Monitor::new();
+        let monitor = Monitor::default();
         let connector = monitor.watch("t", "n", "c");
         let later = Instant::now() + STUCK_AFTER * 2;
         for _ in 0..2 {
@@ -166,7 +166,7 @@ mod tests {
 
     #[test]
     fn only_a_fresh_measurement_of_every_partition_gives_lag_0() {
-        let monitor = Monitor::new();
+        let monitor = Monitor::default();
         let connector = monitor.watch("t", "n", "c");
         let lag_after = |seconds| {
             let mut snapshot = Snapshot::of_all(&monitor).remove(0);

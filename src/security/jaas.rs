@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 /// One login module and its options.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct Jaas {
     pub module: String,
+    #[debug(skip)]
     options: BTreeMap<String, String>,
 }
 
@@ -56,12 +57,6 @@ impl Jaas {
 
     pub fn options(&self) -> impl Iterator<Item = (&str, &str)> {
         self.options.iter().map(|(name, value)| (name.as_str(), value.as_str()))
-    }
-}
-
-impl std::fmt::Debug for Jaas {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Jaas").field("module", &self.module).finish_non_exhaustive()
     }
 }
 

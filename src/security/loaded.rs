@@ -34,12 +34,8 @@ impl Tls {
         let digest = self.digest();
         let read = || {
             let (trust, identity) = (self.trust_pem()?, self.identity_pem()?);
-            Ok::<_, String>(Arc::new(Loaded {
-                trust,
-                identity,
-                digest,
-                connector: OnceLock::new(),
-            }))
+            let connector = OnceLock::new();
+            Ok::<_, String>(Arc::new(Loaded { trust, identity, digest, connector }))
         };
         let mut entries = ENTRIES.lock();
         let Some(entry) = entries.iter_mut().find(|entry| entry.tls == *self) else {

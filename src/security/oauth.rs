@@ -30,10 +30,12 @@ pub struct OAuthSettings {
     pub tls: Tls,
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
 pub enum TokenEndpoint {
+    #[debug("{}", without_login(_0))]
     Known(Url),
     /// Named by this issuer's `.well-known/openid-configuration`.
+    #[debug("{}", without_login(_0))]
     OfIssuer(Url),
 }
 
@@ -63,12 +65,6 @@ impl TokenEndpoint {
     pub fn url(&self) -> &Url {
         let (Self::Known(url) | Self::OfIssuer(url)) = self;
         url
-    }
-}
-
-impl std::fmt::Debug for TokenEndpoint {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&without_login(self.url()))
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -20,7 +19,9 @@ static FOR_GOOD: Mutex<Vec<Secret>> = Mutex::new(Vec::new());
 static OF_FILES: Mutex<BTreeMap<PathBuf, [Secret; 2]>> = Mutex::new(BTreeMap::new());
 
 /// Text that neither `Debug` nor `Display` shows.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, derive_more::Debug, derive_more::Display)]
+#[debug("{HIDDEN}")]
+#[display("{HIDDEN}")]
 pub struct Secret(Arc<str>);
 
 impl Secret {
@@ -36,18 +37,6 @@ impl Secret {
 
     pub fn expose(&self) -> &str {
         &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(HIDDEN)
-    }
-}
-
-impl fmt::Display for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(HIDDEN)
     }
 }
 

@@ -8,14 +8,17 @@ use url::Url;
 
 use super::{Finding, Secret, Store};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, smart_default::SmartDefault)]
 pub struct Tls {
     /// `None` trusts the system's authorities.
     pub trust: Option<Store>,
     pub identity: Option<Identity>,
+    #[default(true)]
     pub verify_certificate: bool,
+    #[default(true)]
     pub verify_host_name: bool,
     /// TLS 1.3 is always allowed, and nothing older than 1.2.
+    #[default(true)]
     pub allows_1_2: bool,
 }
 
@@ -30,18 +33,6 @@ pub struct IdentityPem {
     /// Our own certificate first.
     pub chain: String,
     pub key: Secret,
-}
-
-impl Default for Tls {
-    fn default() -> Self {
-        Self {
-            trust: None,
-            identity: None,
-            verify_certificate: true,
-            verify_host_name: true,
-            allows_1_2: true,
-        }
-    }
 }
 
 impl Tls {

@@ -71,29 +71,13 @@ pub enum Applied {
     NoRow,
 }
 
-#[derive(Debug)]
+#[derive(Debug, derive_more::From)]
 pub enum TableError {
     /// Nothing was emitted, and no row has changed.
+    #[from]
     Bad(BadRecord),
+    #[from(StoreError, Malformed)]
     Store(StoreError),
-}
-
-impl From<BadRecord> for TableError {
-    fn from(bad: BadRecord) -> Self {
-        Self::Bad(bad)
-    }
-}
-
-impl From<StoreError> for TableError {
-    fn from(error: StoreError) -> Self {
-        Self::Store(error)
-    }
-}
-
-impl From<Malformed> for TableError {
-    fn from(error: Malformed) -> Self {
-        Self::Store(error.into())
-    }
 }
 
 pub type TableResult<T> = Result<T, TableError>;

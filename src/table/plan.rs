@@ -178,10 +178,10 @@ impl Plan {
                     },
                 );
                 add("the value format", rows(formats.value));
-                add("the envelope", changelog.envelope.name());
+                add("the envelope", &changelog.envelope.to_string());
             }
             OperatorSettings::Join(join) => {
-                add("the operator", &format!("{} join", join.kind.name()));
+                add("the operator", &format!("{} join", join.kind));
                 let is_raw = formats.key_value_encoding == KeyValueEncoding::None;
                 add("the message key", if is_raw { "Kafka's bytes" } else { "decoded" });
                 for (index, table) in join.tables().enumerate() {
@@ -190,7 +190,7 @@ impl Plan {
                     add("foreign key", table.foreign_key.as_deref().unwrap_or_default());
                     add("key format", table.key_format.name());
                     add("value format", rows(table.value_format));
-                    add("envelope", table.envelope.name());
+                    add("envelope", &table.envelope.to_string());
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use crate::convert::format::Format;
 
@@ -41,17 +42,12 @@ pub struct ChangelogSettings {
 }
 
 /// How the rows of Kafka Connect and Debezium are read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, smart_default::SmartDefault)]
 pub struct RowSettings {
     /// What stands for a value that an update left alone. Empty: nothing does.
+    #[default(DEFAULT_PLACEHOLDER.into())]
     pub placeholder: Vec<u8>,
     pub decimals: DecimalFormat,
-}
-
-impl Default for RowSettings {
-    fn default() -> Self {
-        Self { placeholder: DEFAULT_PLACEHOLDER.into(), decimals: DecimalFormat::Base64 }
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -70,8 +66,11 @@ pub enum ChangelogProducer {
     Input,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema, Display,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Envelope {
     #[default]
     None,
@@ -102,8 +101,11 @@ pub struct JoinTable {
     pub envelope: Envelope,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema, Display,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum JoinKind {
     #[default]
     Inner,
@@ -148,25 +150,5 @@ impl JoinSettings {
 
     pub fn is_avro(&self) -> bool {
         self.tables().all(|table| table.value_format == Format::Avro)
-    }
-}
-
-impl JoinKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Inner => "inner",
-            Self::Left => "left",
-            Self::Right => "right",
-            Self::Full => "full",
-        }
-    }
-}
-
-impl Envelope {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Debezium => "debezium",
-        }
     }
 }

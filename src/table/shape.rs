@@ -96,13 +96,12 @@ impl Shapes {
 }
 
 pub fn avro_schema(json: &Json, origin: String) -> Arc<Schema> {
-    Arc::new(Schema {
-        kind: SchemaKind::Avro,
-        name: json["name"].as_str().unwrap_or_default().to_owned(),
-        data: json.to_string().into_bytes(),
-        properties: Default::default(),
-        origin,
-    })
+    Schema::new(
+        SchemaKind::Avro,
+        json["name"].as_str().unwrap_or_default(),
+        json.to_string(),
+        &origin,
+    )
 }
 
 pub fn put_shape_id(id: Option<u64>, out: &mut Vec<u8>) {

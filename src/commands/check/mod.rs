@@ -12,13 +12,15 @@ mod target;
 
 use serde::Serialize;
 
+use super::servers::Servers;
 use crate::config::Connector;
 use crate::pulsar::Client;
 use crate::registry::Registry;
 use crate::security::redact;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Level {
     Ok,
     Warning,
@@ -38,15 +40,9 @@ pub struct Outcome {
 /// Blocks until every server has answered or timed out.
 pub fn check(connector: &Connector) -> Vec<Outcome> {
     let mut outcomes = Vec::new();
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let runtime = match runtime {
-        Ok(runtime) => runtime,
-        Err(error) => {
-            Findings::on("process", &mut outcomes).error(error);
-            return outcomes;
-        }
-    };
+    let started =
+        Servers::runtime().map_err(|error| Findings::on("process", &mut outcomes).error(error));
+    let Ok(runtime) = started else { return outcomes };
     let registry = runtime.block_on(registry(connector, Findings::on("registry", &mut outcomes)));
     let pulsar = Client::new(&connector.pulsar);
     let report = Findings::on("kafka", &mut outcomes);

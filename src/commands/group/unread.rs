@@ -1,7 +1,9 @@
 //! The records that a group has yet to read, and which of them are still to be found in Pulsar.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::ControlFlow;
+
+use roaring::RoaringTreemap;
 
 use crate::commands::Result;
 use crate::commands::convert::{Converters, SizeLimit};
@@ -13,15 +15,12 @@ use crate::model::{Log, Messages, TopicPartition};
 use crate::observe::progress;
 use crate::runtime::restored::published_to_target;
 
-/// A bit a record, by offset divided by 64.
-type Offsets = BTreeMap<i64, u64>;
-
 pub struct Unread {
     /// The group's offset in each of the target's partitions, and then in each of its others.
     stands: Vec<i64>,
-    sought: Vec<Offsets>,
+    sought: Vec<RoaringTreemap>,
     /// Records that are bad now, or may be too large. Pulsar may hold them, but need not.
-    excused: Vec<Offsets>,
+    excused: Vec<RoaringTreemap>,
     /// Records that `restore --native` wrote, by the publish time of their originals.
     restored: Vec<(u64, usize, i64)>,
     /// Offsets from an open transaction on. The bridge copies them once it ends.
@@ -50,8 +49,8 @@ impl Unread {
         let ours = partitions.iter().map(|it| stand(&it.at, it.end));
         let mut unread = Self {
             stands: ours.chain(others.iter().map(|(at, log)| stand(at, log.end))).collect(),
-            sought: vec![BTreeMap::new(); partitions.len()],
-            excused: vec![BTreeMap::new(); partitions.len()],
+            sought: vec![RoaringTreemap::new(); partitions.len()],
+            excused: vec![RoaringTreemap::new(); partitions.len()],
             restored: Vec::new(),
             held_back: partitions
                 .iter()
@@ -70,10 +69,10 @@ impl Unread {
             // What is bad now may have been good when it was copied.
             let (is_sought, is_excused) = converted.unwrap_or((true, true));
             if is_sought {
-                insert(&mut unread.sought[partition], record.offset);
+                unread.sought[partition].insert(record.offset.cast_unsigned());
             }
             if is_excused {
-                insert(&mut unread.excused[partition], record.offset);
+                unread.excused[partition].insert(record.offset.cast_unsigned());
             }
             if let Some(published_ms) = published_to_target(connector, record) {
                 unread.restored.push((published_ms, partition, record.offset));
@@ -89,9 +88,8 @@ impl Unread {
     }
 
     pub fn find(&mut self, partition: usize, offset: i64) {
-        let word = self.sought.get_mut(partition).and_then(|words| words.get_mut(&(offset / 64)));
-        if let Some(word) = word {
-            *word &= !bit(offset);
+        if let Some(sought) = self.sought.get_mut(partition) {
+            sought.remove(offset.cast_unsigned());
         }
     }
 
@@ -105,16 +103,16 @@ impl Unread {
     }
 
     pub fn sought(&self) -> u64 {
-        self.sought.iter().flat_map(BTreeMap::values).map(|word| u64::from(word.count_ones())).sum()
+        self.sought.iter().map(RoaringTreemap::len).sum()
     }
 
     /// How many of those still sought the error policy accounts for.
     pub fn bad(&self) -> u64 {
-        let in_both = |(sought, excused): (&Offsets, &Offsets)| {
-            let both = |(index, word): (&i64, &u64)| word & sought.get(index).unwrap_or(&0);
-            excused.iter().map(both).map(|word| u64::from(word.count_ones())).sum::<u64>()
-        };
-        self.sought.iter().zip(&self.excused).map(in_both).sum()
+        self.sought
+            .iter()
+            .zip(&self.excused)
+            .map(|(it, excused)| it.intersection_len(excused))
+            .sum()
     }
 
     /// Those still sought that the bridge has passed, and so will not send.
@@ -123,22 +121,9 @@ impl Unread {
         partitions: &'a [Partition],
     ) -> impl Iterator<Item = (&'a TopicPartition, i64)> {
         let each = self.sought.iter().zip(&self.excused).zip(partitions);
-        each.flat_map(|((words, excused), partition)| {
-            let offsets = words.iter().flat_map(move |(index, word)| {
-                let word = word & !excused.get(index).unwrap_or(&0);
-                (index * 64..(index + 1) * 64).filter(move |offset| word & bit(*offset) != 0)
-            });
-            offsets
-                .take_while(|offset| *offset < partition.resume)
-                .map(|offset| (&partition.at, offset))
+        each.flat_map(|((sought, excused), Partition { at, resume, .. })| {
+            let offsets = (sought - excused).into_iter().map(u64::cast_signed);
+            offsets.take_while(move |offset| offset < resume).map(move |offset| (at, offset))
         })
     }
-}
-
-fn insert(offsets: &mut Offsets, offset: i64) {
-    *offsets.entry(offset / 64).or_default() |= bit(offset);
-}
-
-fn bit(offset: i64) -> u64 {
-    1 << (offset % 64)
 }

@@ -18,7 +18,7 @@ use crate::runtime::restored::is_restored_from_target;
 use crate::table::{OperatorSettings, Preview};
 
 /// One Kafka record, and what comes of it.
-#[derive(Serialize)]
+#[derive(Serialize, Default)]
 pub struct Previewed {
     pub topic: String,
     pub partition: i32,
@@ -71,29 +71,21 @@ pub fn preview(connector: &Connector, from: Place, count: usize) -> Result<Vec<P
     let mut targets = Targets::new(connector, &servers.pulsar, &partitions);
     let mut preview = |record: &Record| {
         let (topic, partition, offset) = (record.topic.to_owned(), record.partition, record.offset);
-        let restored = is_restored_from_target(connector, record);
-        if restored {
-            return Ok(Previewed {
-                topic,
-                partition,
-                offset,
-                messages: Vec::new(),
-                bad: None,
-                restored,
-            });
+        let blank = Previewed { topic, partition, offset, ..Previewed::default() };
+        if is_restored_from_target(connector, record) {
+            return Ok(Previewed { restored: true, ..blank });
         }
         let mut shown = Vec::new();
         let made = maker.make(record, |message| shown.push(show(&mut targets, record, message)))?;
         let shown: Vec<_> = shown.into_iter().collect::<Result<_>>()?;
         let is_unsendable_result = made.is_ok() && is_join(connector);
-        let (messages, bad) = match made.and_then(|()| shown.into_iter().collect()) {
-            Ok(messages) => (messages, None),
+        Ok(match made.and_then(|()| shown.into_iter().collect()) {
+            Ok(messages) => Previewed { messages, ..blank },
             Err(BadRecord { cause, .. }) => {
                 let fate = fate(connector, record, is_unsendable_result)?;
-                (Vec::new(), Some(Bad { cause, fate }))
+                Previewed { bad: Some(Bad { cause, fate }), ..blank }
             }
-        };
-        Ok(Previewed { topic, partition, offset, messages, bad, restored })
+        })
     };
     let sample = sample::oldest(&kafka, &partitions, from, count)?;
     sample.iter().map(|sampled| sampled.with_record(&mut preview)).collect()

@@ -254,12 +254,8 @@ impl Job<'_> {
             restored.map_err(|why| format!("cannot restore {}: {why}", describe(lines)))?;
         record.timestamp_ms.get_or_insert(lines.publish_time_ms.cast_signed());
         if let Request { native: true, to, .. } = self.request {
-            record.headers.push(restored::header(
-                self.connector,
-                self.from,
-                to,
-                lines.publish_time_ms,
-            ));
+            let header = restored::header(self.connector, self.from, to, lines.publish_time_ms);
+            record.headers.push(header);
         }
         Ok(record)
     }

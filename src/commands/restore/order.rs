@@ -57,6 +57,7 @@ impl Source {
     }
 }
 
+#[derive(Default)]
 pub struct Order {
     limit_bytes: usize,
     bytes: usize,
@@ -73,17 +74,7 @@ pub struct Order {
 
 impl Order {
     pub fn new(limit_bytes: usize) -> Self {
-        let (indexes, sources, turns) = Default::default();
-        Self {
-            limit_bytes,
-            bytes: 0,
-            arrivals: 0,
-            indexes,
-            sources,
-            turns,
-            newest: None,
-            cut_short: 0,
-        }
+        Self { limit_bytes, ..Self::default() }
     }
 
     pub fn push(&mut self, pulsar_partition: usize, publish_time_ms: u64, message: Stored) {

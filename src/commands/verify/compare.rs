@@ -1,7 +1,5 @@
 //! What the traces of one record say about it.
 
-use std::ops::AddAssign;
-
 use serde::Serialize;
 
 use super::trace::{Kind, Trace};
@@ -9,7 +7,7 @@ use super::trace::{Kind, Trace};
 const EXAMPLES_OF_EACH_FAULT: u64 = 5;
 
 /// Counts of records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, derive_more::AddAssign)]
 pub struct Tally {
     pub compared: u64,
     pub missing: u64,
@@ -44,24 +42,6 @@ impl Tally {
         let is_vacuous = self.compared == 0 && self.before_pulsar + self.skipped > 0;
         let left_out = if strict { self.dead_letters + self.skipped } else { 0 };
         self.differences() + self.uncompared + self.uncopied + left_out == 0 && !is_vacuous
-    }
-}
-
-impl AddAssign for Tally {
-    fn add_assign(&mut self, other: Self) {
-        self.compared += other.compared;
-        self.missing += other.missing;
-        self.repeated += other.repeated;
-        self.reordered += other.reordered;
-        self.altered += other.altered;
-        self.uncompared += other.uncompared;
-        self.dead_letters += other.dead_letters;
-        self.skipped += other.skipped;
-        self.before_pulsar += other.before_pulsar;
-        self.gone_from_kafka += other.gone_from_kafka;
-        self.restored += other.restored;
-        self.uncopied += other.uncopied;
-        self.held_back += other.held_back;
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Trace {
     pub digest: Digest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::FromRepr)]
 pub enum Kind {
     /// What a Kafka record gives when it is converted now.
     DueMessage,
@@ -80,16 +80,6 @@ impl Digest {
 
 impl Trace {
     pub const BYTES: usize = 38;
-    const KINDS: [Kind; 7] = [
-        Kind::DueMessage,
-        Kind::DueDeadLetter,
-        Kind::DueNothing,
-        Kind::DueUnknown,
-        Kind::Restored,
-        Kind::Message,
-        Kind::DeadLetter,
-    ];
-
     pub fn of(partition: usize, offset: i64, kind: Kind, digest: Digest) -> Self {
         Self { partition: partition as u32, offset, kind, line: 0, flagged: false, digest }
     }
@@ -110,7 +100,7 @@ impl Trace {
         Self {
             partition: bytes.get_u32(),
             offset: bytes.get_i64(),
-            kind: Self::KINDS[usize::from(bytes.get_u8())],
+            kind: Kind::from_repr(bytes.get_u8().into()).expect("we wrote this kind"),
             line: bytes.get_u32(),
             flagged: bytes.get_u8() != 0,
             digest: Digest {

@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::report_finding;
 use crate::config::Source;
-use crate::config::keys::Configs;
+use crate::config::keys::{COMMIT_INTERVAL_MS, Configs};
 use crate::config::report::ProblemReport;
 use crate::kafka::settings::KafkaClientSettings;
 use crate::model::Topics;
@@ -61,7 +61,7 @@ fn commit_interval(configs: &Configs, report: &mut ProblemReport) -> Duration {
     if given <= 0 && configs.auto_commit_enabled != Some(false) {
         report.error("configs/autoCommitIntervalMs", "must be above 0");
     }
-    let milliseconds = if given > 0 { given } else { Configs::commit_interval_ms() };
+    let milliseconds = if given > 0 { given } else { COMMIT_INTERVAL_MS };
     Duration::from_millis(milliseconds.unsigned_abs().into())
 }
 

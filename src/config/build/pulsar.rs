@@ -125,15 +125,10 @@ pub fn producer(file: &File, name: &str) -> ProducerSettings {
     ];
     // A table's topic is meant to be compacted, which Pulsar 4.0 and 4.1 can fail to do when its
     // batches are compressed.
-    let usual = if file.is_table() { keys::Compression::None } else { keys::Compression::Lz4 };
+    let usual = if file.is_table() { Compression::None } else { Compression::Lz4 };
+    let named = |codec: keys::Compression| Compression::from_str_name(codec.into());
     ProducerSettings {
-        compression: match keys.compression_type.unwrap_or(usual) {
-            keys::Compression::None => Compression::None,
-            keys::Compression::Lz4 => Compression::Lz4,
-            keys::Compression::Zlib => Compression::Zlib,
-            keys::Compression::Zstd => Compression::Zstd,
-            keys::Compression::Snappy => Compression::Snappy,
-        },
+        compression: keys.compression_type.and_then(named).unwrap_or(usual),
         is_compression_chosen: keys.compression_type.is_some(),
         batching: batching(file),
         chunking: keys.chunking_enabled,
@@ -163,8 +158,7 @@ pub fn create_topic(file: &File, report: &mut ProblemReport) -> Option<CreateTop
     report.require("pulsar/adminUrl", file.pulsar.admin_url.as_ref(), what);
     let partitions = report.check("createTopic/partitions", new_partitions(&keys.partitions));
     let retention = keys.retention.as_ref().and_then(|keys| retention(keys, report));
-    let name = |rule| Some(serde_json::to_value(rule).ok()?.as_str()?.to_owned());
-    let schema_compatibility = keys.schema_compatibility.and_then(name);
+    let schema_compatibility = keys.schema_compatibility.map(|rule| rule.to_string());
     Some(CreateTopic { partitions: partitions?, retention, schema_compatibility })
 }
 

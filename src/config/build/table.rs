@@ -6,8 +6,7 @@ use crate::config::report::ProblemReport;
 use crate::convert::format::{Format, Formats};
 use crate::model::{Guarantee, Topics};
 use crate::table::{
-    ChangelogSettings, DecimalFormat, JoinSettings, JoinTable, OperatorSettings, RowSettings,
-    TableSettings,
+    ChangelogSettings, JoinSettings, JoinTable, OperatorSettings, RowSettings, TableSettings,
 };
 use crate::wire::Routing;
 
@@ -32,13 +31,13 @@ pub fn settings(
     let formats = formats?;
     let settings = match (&file.changelog, &file.join) {
         (Some(keys), _) => TableSettings {
-            tasks: keys.tasks,
+            tasks: keys.table.tasks,
             operator: OperatorSettings::Changelog(changelog(keys, report)),
         },
         (_, keys) => {
             let keys = keys.as_ref()?;
             let operator = OperatorSettings::Join(join(keys, names.first()?, formats, report)?);
-            TableSettings { tasks: keys.tasks, operator }
+            TableSettings { tasks: keys.table.tasks, operator }
         }
     };
     for mistake in settings.mistakes(formats) {
@@ -101,24 +100,20 @@ fn changelog(keys: &keys::Changelog, report: &mut ProblemReport) -> ChangelogSet
         ignore_update_before: keys.ignore_update_before,
         unique_kafka_key: keys.unique_kafka_key,
         tombstone_on_delete: keys.tombstone_on_delete,
-        rows: rows("changelog", &keys.placeholder, keys.decimal_format, report),
+        rows: rows("changelog", &keys.table, report),
     }
 }
 
-fn rows(
-    section: &str,
-    placeholder: &str,
-    decimals: DecimalFormat,
-    report: &mut ProblemReport,
-) -> RowSettings {
-    let placeholder = if placeholder == "none" { "" } else { placeholder };
+fn rows(section: &str, keys: &keys::Table, report: &mut ProblemReport) -> RowSettings {
+    let placeholder = if keys.placeholder == "none" { "" } else { &keys.placeholder };
     let bytes = placeholder.strip_prefix("hex:").map_or(Ok(placeholder.into()), |digits| {
         let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
         let bytes: Option<Vec<_>> = (0..digits.len()).step_by(2).map(byte).collect();
         bytes.ok_or("pairs of hexadecimal digits must follow `hex:`".to_owned())
     });
     let path = format!("{section}/unavailable.value.placeholder");
-    RowSettings { placeholder: report.check(&path, bytes).unwrap_or_default(), decimals }
+    let placeholder = report.check(&path, bytes).unwrap_or_default();
+    RowSettings { placeholder, decimals: keys.decimal_format }
 }
 
 fn join(
@@ -141,7 +136,7 @@ fn join(
         kind: keys.kind,
         left,
         allows_incomplete: keys.allow_incomplete,
-        rows: rows("join", &keys.placeholder, keys.decimal_format, report),
+        rows: rows("join", &keys.table, report),
         with: with.into_iter().collect::<Option<_>>()?,
         headers_from: keys.headers_from,
     })

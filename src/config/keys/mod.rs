@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
 
 pub use self::tables::*;
 use crate::convert::format::{Endianness, JsonSchemaType, KeyValueEncoding};
@@ -18,23 +19,22 @@ use crate::model::{Guarantee, Start};
 use crate::pulsar::settings::PulsarOptions;
 use crate::wire::Routing;
 
+pub const COMMIT_INTERVAL_MS: i32 = 1000;
+
 /// A value that is never looked at.
 type Unused = Option<serde_json::Value>;
 
-fn number<const N: u32>() -> u32 {
-    N
-}
-
+#[serde_inline_default]
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct File {
     /// Names the connector in logs and metrics. Defaults to the file's name without its ending.
     pub name: Option<String>,
     /// A label of the metrics. It does not qualify `topicName`.
-    #[serde(default = "File::tenant")]
+    #[serde_inline_default("public".into())]
     pub tenant: String,
     /// A label of the metrics. It does not qualify `topicName`.
-    #[serde(default = "File::namespace")]
+    #[serde_inline_default("default".into())]
     pub namespace: String,
     /// Required. The Pulsar topic to write. `{topic}` stands for the Kafka topic, and `{1}` for the
     /// first group of `topicPattern`.
@@ -43,7 +43,7 @@ pub struct File {
     /// `changelog` or `join`. A `non-persistent://` target allows only `ATMOST_ONCE`.
     pub processing_guarantees: Option<Guarantee>,
     /// How many members of the Kafka group this process runs, a thread each.
-    #[serde(default = "number::<1>")]
+    #[serde_inline_default(1)]
     #[schemars(range(min = 1, max = 256))]
     pub parallelism: u32,
     /// The Java connector that the file was written for: `KafkaBytesSource`, the default, or
@@ -73,7 +73,7 @@ pub struct File {
     pub create_topic: Option<CreateTopic>,
     /// Holds the subscription `kafka2pulsar` on a target whose messages nothing else would keep, and
     /// on the dead-letter topic. False removes it.
-    #[serde(default = "File::keep_messages")]
+    #[serde_inline_default(true)]
     pub keep_messages: bool,
     /// What becomes of a record that can never be sent.
     #[serde(default)]
@@ -90,18 +90,6 @@ pub struct File {
 }
 
 impl File {
-    fn tenant() -> String {
-        "public".into()
-    }
-
-    fn namespace() -> String {
-        "default".into()
-    }
-
-    fn keep_messages() -> bool {
-        true
-    }
-
     pub fn is_table(&self) -> bool {
         self.changelog.is_some() || self.join.is_some()
     }
@@ -124,6 +112,7 @@ struct WorkerKeys {
     log_topic: Unused,
 }
 
+#[serde_inline_default]
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Configs {
@@ -143,10 +132,10 @@ pub struct Configs {
     #[serde(default)]
     pub auto_offset_reset: Start,
     /// The format of keys: a deserializer's class, or a short name such as `long`.
-    #[serde(default = "Configs::key_format")]
+    #[serde_inline_default("string".into())]
     pub key_deserialization_class: String,
     /// The format of values: a deserializer's class, or a short name such as `avro`.
-    #[serde(default = "Configs::value_format")]
+    #[serde_inline_default("bytes".into())]
     pub value_deserialization_class: String,
     /// How key and value are combined. `AUTO` makes a `string` key the message key, and any other
     /// a `SEPARATED` KeyValue. `NONE` makes the key's bytes a binary message key.
@@ -180,14 +169,14 @@ pub struct Configs {
     pub auto_commit_enabled: Option<bool>,
     /// The longest that a confirmed record waits for its offset to be committed. More than 1000
     /// acts as 1000.
-    #[serde(default = "Configs::commit_interval_ms")]
+    #[serde_inline_default(COMMIT_INTERVAL_MS)]
     pub auto_commit_interval_ms: i32,
     /// How long Kafka waits for a silent member before it hands its partitions on.
-    #[serde(default = "number::<30000>")]
+    #[serde_inline_default(30000)]
     #[schemars(range(min = 1))]
     pub session_timeout_ms: u32,
     /// Must be below `sessionTimeoutMs`.
-    #[serde(default = "number::<3000>")]
+    #[serde_inline_default(3000)]
     #[schemars(range(min = 1))]
     pub heartbeat_interval_ms: u32,
     /// Kafka's `fetch.min.bytes`.
@@ -212,20 +201,6 @@ pub struct Configs {
     /// registry's client. The keys above beat them.
     #[serde(default)]
     pub consumer_config_properties: BTreeMap<String, String>,
-}
-
-impl Configs {
-    fn key_format() -> String {
-        "string".into()
-    }
-
-    fn value_format() -> String {
-        "bytes".into()
-    }
-
-    pub fn commit_interval_ms() -> i32 {
-        1000
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -272,8 +247,9 @@ pub struct Producer {
     _use_thread_local_producers: Unused,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize, JsonSchema, strum::IntoStaticStr)]
 #[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum Compression {
     Lz4,
     None,
@@ -289,12 +265,14 @@ pub enum BatchBuilder {
     KeyBased,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, smart_default::SmartDefault)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Batching {
     /// False sends each message alone.
+    #[default(true)]
     pub enabled: bool,
     /// The longest that a message waits for its batch to fill.
+    #[default(crate::model::Batching::default().max_delay.as_millis() as i32)]
     pub batching_max_publish_delay_ms: i32,
     /// The most messages in a batch. With this and `batchingMaxBytes` unset, a batch is full at
     /// 2,000 messages or 512 KiB, and under `EFFECTIVELY_ONCE` grows on while it waits for a
@@ -308,26 +286,13 @@ pub struct Batching {
     _switch_frequency: Unused,
 }
 
-impl Default for Batching {
-    fn default() -> Self {
-        let tuned = crate::model::Batching::default();
-        Self {
-            enabled: true,
-            batching_max_publish_delay_ms: tuned.max_delay.as_millis() as i32,
-            batching_max_messages: 0,
-            batching_max_bytes: 0,
-            batch_builder: None,
-            _switch_frequency: None,
-        }
-    }
-}
-
+#[serde_inline_default]
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CreateTopic {
     /// A number up to 10,000, or `kafka` for as many as the Kafka topic has. 0 makes a topic without
     /// partitions.
-    #[serde(default = "CreateTopic::partitions")]
+    #[serde_inline_default("kafka".into())]
     pub partitions: String,
     /// The topic's own rule for new versions of its schema.
     pub schema_compatibility: Option<Compatibility>,
@@ -337,14 +302,9 @@ pub struct CreateTopic {
     pub retention: Option<Retention>,
 }
 
-impl CreateTopic {
-    fn partitions() -> String {
-        "kafka".into()
-    }
-}
-
-#[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Compatibility {
     AlwaysCompatible,
     AlwaysIncompatible,

@@ -2,8 +2,8 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_inline_default::serde_inline_default;
 
-use super::number;
 use crate::table::{ChangelogProducer, DecimalFormat, Envelope, HeadersFrom, JoinKind};
 
 #[derive(Deserialize, JsonSchema)]
@@ -45,21 +45,25 @@ pub struct Changelog {
     /// Sends a tombstone after each `-D`, so that compaction removes the key. Defaults to whether
     /// the target is known to be compacted.
     pub tombstone_on_delete: Option<bool>,
+    #[serde(flatten)]
+    pub table: Table,
+}
+
+#[serde_inline_default]
+#[derive(Deserialize, JsonSchema)]
+pub struct Table {
     /// What Debezium writes for a large value that an update left alone. The stored row's value
     /// takes its place. `hex:` starts one in hexadecimal, and `none` turns this off.
-    #[serde(default = "placeholder", rename = "unavailable.value.placeholder")]
+    #[serde_inline_default(crate::table::DEFAULT_PLACEHOLDER.into())]
+    #[serde(rename = "unavailable.value.placeholder")]
     pub placeholder: String,
     /// `numeric` writes the decimals of rows in Connect's `schema` wrapper as JSON numbers.
     #[serde(default, rename = "decimal.format")]
     pub decimal_format: DecimalFormat,
     /// How many instances can share the work. Above 1, equal keys must be in equal partitions.
-    #[serde(default = "number::<1>")]
+    #[serde_inline_default(1)]
     #[schemars(range(min = 1, max = 1024))]
     pub tasks: u32,
-}
-
-fn placeholder() -> String {
-    crate::table::DEFAULT_PLACEHOLDER.into()
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -77,17 +81,8 @@ pub struct Join {
     /// Whose headers a result carries. Defaults to `left` or `right` for those types, and else to
     /// `trigger`.
     pub headers_from: Option<HeadersFrom>,
-    /// What Debezium writes for a large value that an update left alone. The stored row's value
-    /// takes its place. `hex:` starts one in hexadecimal, and `none` turns this off.
-    #[serde(default = "placeholder", rename = "unavailable.value.placeholder")]
-    pub placeholder: String,
-    /// `numeric` writes the decimals of rows in Connect's `schema` wrapper as JSON numbers.
-    #[serde(default, rename = "decimal.format")]
-    pub decimal_format: DecimalFormat,
-    /// How many instances can share the work. Above 1, equal keys must be in equal partitions.
-    #[serde(default = "number::<1>")]
-    #[schemars(range(min = 1, max = 1024))]
-    pub tasks: u32,
+    #[serde(flatten)]
+    pub table: Table,
     /// Goes on although an input that is not compacted has lost records, whose rows are then
     /// missing.
     #[serde(default)]

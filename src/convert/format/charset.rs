@@ -4,8 +4,9 @@ use encoding_rs::{DecoderResult, Encoding};
 
 use super::Endianness;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default)]
 pub enum Charset {
+    #[default]
     Utf8,
     /// With no stated order, a byte order mark decides, and else it is big-endian.
     Utf16(Option<Endianness>),

@@ -18,14 +18,7 @@ pub(super) fn schema(kind: SchemaKind, origin: &str) -> Arc<Schema> {
         SchemaKind::Json => ("Json", ANY_JSON),
         _ => (kind.java_name(), ""),
     };
-    let properties = Default::default();
-    Arc::new(Schema {
-        kind,
-        name: name.into(),
-        data: data.into(),
-        properties,
-        origin: origin.into(),
-    })
+    Schema::new(kind, name, data, origin)
 }
 
 /// What `format` declares, unless its records tell. BYTES is no kind.

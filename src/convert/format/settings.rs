@@ -1,12 +1,14 @@
 //! Which formats a connector reads, and how.
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use super::Charset;
 use crate::model::text::near_miss;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Default)]
 pub struct Formats {
     pub key: Format,
     pub value: Format,
@@ -22,16 +24,7 @@ impl Formats {
     /// These two formats, with every other setting at its default.
     #[cfg(any(test, feature = "internals"))]
     pub fn new(key: Format, value: Format) -> Self {
-        Self {
-            key,
-            value,
-            key_value_encoding: KeyValueEncoding::Auto,
-            key_charset: Charset::Utf8,
-            value_charset: Charset::Utf8,
-            line_delimiter: None,
-            endianness: Endianness::Big,
-            json_schema_type: JsonSchemaType::Json,
-        }
+        Self { key, value, ..Self::default() }
     }
 
     pub fn of(&self, side: Side) -> Format {
@@ -57,7 +50,8 @@ impl Formats {
 }
 
 /// Which half of a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Side {
     Key,
     Value,
@@ -78,20 +72,14 @@ impl Side {
     }
 }
 
-impl std::fmt::Display for Side {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Key => "key",
-            Self::Value => "value",
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, VariantArray, Default)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Format {
+    #[default]
     Bytes,
     String,
     /// The value of Java's `KafkaStringSource`: what is not UTF-8 becomes U+FFFD.
+    #[strum(serialize = "string")]
     LossyString,
     Uuid,
     Short,
@@ -108,23 +96,6 @@ pub enum Format {
 }
 
 const KAFKA: &str = "org.apache.kafka.common.serialization";
-
-const SHORT_NAMES: [(&str, Format); 14] = [
-    ("bytes", Format::Bytes),
-    ("string", Format::String),
-    ("uuid", Format::Uuid),
-    ("short", Format::Short),
-    ("int", Format::Int),
-    ("long", Format::Long),
-    ("float", Format::Float),
-    ("double", Format::Double),
-    ("boolean", Format::Boolean),
-    ("avro", Format::Avro),
-    ("protobuf", Format::Protobuf),
-    ("json-schema", Format::JsonSchema),
-    ("json", Format::Json),
-    ("variant", Format::Variant),
-];
 
 /// Package, class and format.
 const CLASSES: [(&str, &str, Format); 18] = [
@@ -153,11 +124,11 @@ impl Format {
     /// another package is refused: it may frame its bytes in another way.
     pub fn from_name(name: &str) -> Result<Self, String> {
         let (package, class) = name.rsplit_once('.').map_or((None, name), |(p, c)| (Some(p), c));
-        let by_short_name = SHORT_NAMES.iter().find(|(short, _)| short.eq_ignore_ascii_case(name));
+        let by_short_name = Self::VARIANTS.iter().find(|it| it.name().eq_ignore_ascii_case(name));
         let by_class = CLASSES.iter().find(|known| {
             known.1.eq_ignore_ascii_case(class) && package.is_none_or(|package| package == known.0)
         });
-        by_short_name.map(|known| known.1).or(by_class.map(|known| known.2)).ok_or_else(|| {
+        by_short_name.copied().or(by_class.map(|known| known.2)).ok_or_else(|| {
             let known = Self::names().into_iter().chain(CLASSES.map(|known| known.1));
             let meant = reader_of(class).or_else(|| near_miss(class, known, 2));
             let nearest = meant.map_or(String::new(), |meant| {
@@ -175,11 +146,11 @@ impl Format {
 
     /// The short names.
     pub fn names() -> Vec<&'static str> {
-        SHORT_NAMES.iter().map(|known| known.0).collect()
+        Self::VARIANTS.iter().map(|format| format.name()).dedup().collect()
     }
 
     pub fn name(self) -> &'static str {
-        SHORT_NAMES.iter().find(|known| known.1 == self).map_or("string", |known| known.0)
+        self.into()
     }
 
     pub fn needs_registry(self) -> bool {

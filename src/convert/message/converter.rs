@@ -8,7 +8,7 @@ use super::{ConvertError, property};
 use crate::convert::format::{Charset, Declared, Decoder, Formats, Side};
 use crate::model::{
     BadRecord, HeaderForm, Key, Message, Messages, Metadata, Properties, Record, Schema,
-    SchemaKind, SchemaLookup, TimestampKind,
+    SchemaKind, SchemaLookup,
 };
 
 const DEAD_LETTER_METADATA: Metadata = Metadata {
@@ -191,11 +191,7 @@ pub fn write_origin(metadata: Metadata, record: &Record<'_>, properties: &mut Pr
         properties.push(property::OFFSET, itoa::Buffer::new().format(record.offset));
     }
     if let (true, Some(timestamp)) = (metadata.timestamp_type, record.timestamp) {
-        let kind = match timestamp.kind {
-            TimestampKind::CreateTime => "CreateTime",
-            TimestampKind::LogAppendTime => "LogAppendTime",
-        };
-        properties.push(property::TIMESTAMP_TYPE, kind);
+        properties.push(property::TIMESTAMP_TYPE, timestamp.kind.into());
     }
 }
 

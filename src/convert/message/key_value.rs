@@ -209,13 +209,9 @@ pub(super) fn split_pair_schema(pair: &Schema) -> Result<(Encoding, [Declared; 2
                 .find(|kind| kind.java_name() == name)
                 .ok_or_else(|| format!("the {side} has a schema of type {name:?}"))?,
         };
-        Ok::<_, String>(Declared::Schema(Arc::new(Schema {
-            kind,
-            name: property(&format!("{side}.schema.name")).unwrap_or_default().into(),
-            data: wrapper::unwrap(data.unwrap_or_default()).into_owned(),
-            properties: BTreeMap::new(),
-            origin: pair.origin.clone(),
-        })))
+        let name = property(&format!("{side}.schema.name")).unwrap_or_default();
+        let data = wrapper::unwrap(data.unwrap_or_default());
+        Ok::<_, String>(Declared::Schema(Schema::new(kind, name, data, &pair.origin)))
     };
     let [key, value] = read_halves(&pair.data)?;
     let encoding = match property("kv.encoding.type") {

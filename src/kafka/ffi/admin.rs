@@ -13,7 +13,12 @@ use crate::kafka::{ErrorCode, GroupMember, TopicLayout};
 use crate::model::{Committed, Position, TopicInfo, TopicPartition};
 
 type Described = Result<TopicLayout, (String, ErrorCode)>;
+type Outcome = Result<Owned<c::rd_kafka_event_t>, ErrorCode>;
 type Configs = Result<HashMap<String, String>, ErrorCode>;
+
+/// Sends a request with these options, whose result is to go to this queue.
+trait Start: FnOnce(*const c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t) {}
+impl<F: FnOnce(*const c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t)> Start for F {}
 
 /// # Safety
 /// `entry` is one that librdkafka made.
@@ -30,23 +35,25 @@ unsafe fn entries<'a>(
     unsafe { list.as_ref().and_then(|list| slice(list.elems, list.cnt as usize)) }.unwrap_or(&[])
 }
 
+/// # Safety
+/// `list` gives an array of `owner`'s, which lives for `'a`, and its length.
+unsafe fn items<'a, O, T>(
+    owner: *const O,
+    list: unsafe extern "C" fn(*const O, *mut usize) -> *mut T,
+) -> &'a [T] {
+    let mut count = 0;
+    unsafe { slice(list(owner, &mut count), count) }.unwrap_or_default()
+}
+
 impl<C: ConsumerContext + 'static> Handle<C> {
     /// Runs one admin request, and returns the event that holds its result.
-    fn admin(
-        &self,
-        timeout: Duration,
-        start: impl FnOnce(*const c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
-    ) -> Result<Owned<c::rd_kafka_event_t>, ErrorCode> {
+    fn admin(&self, timeout: Duration, start: impl Start) -> Outcome {
         self.admin_within(timeout, timeout + Duration::from_secs(1), start)
     }
 
     /// librdkafka must never time such a request out itself: see
     /// `StandaloneConsumer::ask_coordinator`.
-    fn admin_to_coordinator(
-        &self,
-        timeout: Duration,
-        start: impl FnOnce(*const c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
-    ) -> Result<Owned<c::rd_kafka_event_t>, ErrorCode> {
+    fn admin_to_coordinator(&self, timeout: Duration, start: impl Start) -> Outcome {
         self.admin_within(Duration::from_secs(3600), timeout, start)
     }
 
@@ -54,8 +61,8 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         &self,
         request_timeout: Duration,
         wait: Duration,
-        start: impl FnOnce(*const c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
-    ) -> Result<Owned<c::rd_kafka_event_t>, ErrorCode> {
+        start: impl Start,
+    ) -> Outcome {
         let millis = |time: Duration| i32::try_from(time.as_millis()).unwrap_or(i32::MAX);
         let any = c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY;
         // SAFETY: the client is alive, and we are given the queue, the options and the event.
@@ -65,12 +72,8 @@ impl<C: ConsumerContext + 'static> Handle<C> {
             let options = Owned::new(options, c::rd_kafka_AdminOptions_destroy);
             let (queue, options) = queue.zip(options).ok_or(ErrorCode::Fail)?;
             let mut why = [0; 256];
-            check(c::rd_kafka_AdminOptions_set_request_timeout(
-                options.get(),
-                millis(request_timeout),
-                why.as_mut_ptr(),
-                why.len(),
-            ))?;
+            let (limit, why) = (millis(request_timeout), why.as_mut_ptr());
+            check(c::rd_kafka_AdminOptions_set_request_timeout(options.get(), limit, why, 256))?;
             start(options.get(), queue.get());
             let event = c::rd_kafka_queue_poll(queue.get(), millis(wait));
             let event =
@@ -98,10 +101,9 @@ impl<C: ConsumerContext + 'static> Handle<C> {
             let event = self.admin(timeout, |options, queue| {
                 c::rd_kafka_DescribeTopics(self.client(), topics.get(), options, queue);
             })?;
-            let mut count = 0;
             let result = c::rd_kafka_event_DescribeTopics_result(event.get());
-            let described = c::rd_kafka_DescribeTopics_result_topics(result, &mut count);
-            let described = slice(described, count).unwrap_or_default().iter().map(|&topic| {
+            let described = items(result, c::rd_kafka_DescribeTopics_result_topics);
+            let described = described.iter().map(|&topic| {
                 let name = text(c::rd_kafka_TopicDescription_name(topic)).unwrap_or_default();
                 if let Err(code) =
                     check(c::rd_kafka_error_code(c::rd_kafka_TopicDescription_error(topic)))
@@ -111,10 +113,9 @@ impl<C: ConsumerContext + 'static> Handle<C> {
                 let id = c::rd_kafka_TopicDescription_topic_id(topic);
                 let high = c::rd_kafka_Uuid_most_significant_bits(id) as u64;
                 let low = c::rd_kafka_Uuid_least_significant_bits(id) as u64;
-                let mut count = 0;
-                let partitions = c::rd_kafka_TopicDescription_partitions(topic, &mut count);
-                let (mut leaders, mut replicas) = (vec![None; count], 0);
-                for &partition in slice(partitions, count).unwrap_or_default() {
+                let partitions = items(topic, c::rd_kafka_TopicDescription_partitions);
+                let (mut leaders, mut replicas) = (vec![None; partitions.len()], 0);
+                for &partition in partitions {
                     let number = c::rd_kafka_TopicPartitionInfo_partition(partition);
                     let leader = c::rd_kafka_TopicPartitionInfo_leader(partition);
                     if let Some(known) =
@@ -122,16 +123,12 @@ impl<C: ConsumerContext + 'static> Handle<C> {
                     {
                         *known = Some(c::rd_kafka_Node_id(leader)).filter(|id| *id >= 0);
                     }
-                    let mut count = 0;
-                    c::rd_kafka_TopicPartitionInfo_replicas(partition, &mut count);
-                    replicas = replicas.max(count);
+                    let held = items(partition, c::rd_kafka_TopicPartitionInfo_replicas);
+                    replicas = replicas.max(held.len());
                 }
                 let id = u128::from(high) << 64 | u128::from(low);
-                Ok(TopicLayout {
-                    info: TopicInfo { name, id, partitions: count as i32 },
-                    leaders,
-                    replicas,
-                })
+                let info = TopicInfo { name, id, partitions: leaders.len() as i32 };
+                Ok(TopicLayout { info, leaders, replicas })
             });
             Ok(described.collect())
         }
@@ -159,22 +156,19 @@ impl<C: ConsumerContext + 'static> Handle<C> {
                 let (first, count) = (pointers.as_mut_ptr(), pointers.len());
                 c::rd_kafka_DescribeConfigs(self.client(), first, count, options, queue);
             })?;
-            let mut count = 0;
             let result = c::rd_kafka_event_DescribeConfigs_result(event.get());
-            let found = c::rd_kafka_DescribeConfigs_result_resources(result, &mut count);
+            let found = items(result, c::rd_kafka_DescribeConfigs_result_resources);
             let configs = |resource| {
                 check(c::rd_kafka_ConfigResource_error(resource))?;
-                let mut count = 0;
-                let entries = c::rd_kafka_ConfigResource_configs(resource, &mut count);
-                let entries = slice(entries, count).unwrap_or_default().iter();
+                let entries = items(resource, c::rd_kafka_ConfigResource_configs);
                 let pair = |&entry| {
                     let name = text(c::rd_kafka_ConfigEntry_name(entry));
                     name.zip(text(c::rd_kafka_ConfigEntry_value(entry)))
                 };
-                Ok(entries.filter_map(pair).collect())
+                Ok(entries.iter().filter_map(pair).collect())
             };
             let named = |&it| Some((text(c::rd_kafka_ConfigResource_name(it))?, configs(it)));
-            Ok(slice(found, count).unwrap_or_default().iter().filter_map(named).collect())
+            Ok(found.iter().filter_map(named).collect())
         }
     }
 
@@ -190,10 +184,9 @@ impl<C: ConsumerContext + 'static> Handle<C> {
             let event = self.admin(timeout, |options, queue| {
                 c::rd_kafka_ListOffsets(self.client(), partitions.ptr(), options, queue);
             })?;
-            let mut count = 0;
             let result = c::rd_kafka_event_ListOffsets_result(event.get());
-            let infos = c::rd_kafka_ListOffsets_result_infos(result, &mut count);
-            let answers = slice(infos, count).unwrap_or_default().iter().filter_map(|&info| {
+            let infos = items(result, c::rd_kafka_ListOffsets_result_infos);
+            let answers = infos.iter().filter_map(|&info| {
                 let entry = c::rd_kafka_ListOffsetsResultInfo_topic_partition(info).as_ref()?;
                 let epoch = c::rd_kafka_topic_partition_get_leader_epoch(entry);
                 let leader_epoch = (epoch >= 0).then_some(epoch);
@@ -218,10 +211,9 @@ impl<C: ConsumerContext + 'static> Handle<C> {
                 let names = &mut group.as_ptr();
                 c::rd_kafka_DescribeConsumerGroups(self.client(), names, 1, options, queue);
             })?;
-            let mut count = 0;
             let result = c::rd_kafka_event_DescribeConsumerGroups_result(event.get());
-            let groups = c::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
-            let group = *slice(groups, count).and_then(<[_]>::first).ok_or(ErrorCode::Fail)?;
+            let groups = items(result, c::rd_kafka_DescribeConsumerGroups_result_groups);
+            let group = *groups.first().ok_or(ErrorCode::Fail)?;
             check(c::rd_kafka_error_code(c::rd_kafka_ConsumerGroupDescription_error(group)))?;
             let member = |index| {
                 let member = c::rd_kafka_ConsumerGroupDescription_member(group, index);
@@ -253,18 +245,12 @@ impl<C: ConsumerContext + 'static> Handle<C> {
             let request = Owned::new(request, c::rd_kafka_ListConsumerGroupOffsets_destroy)
                 .ok_or(ErrorCode::Fail)?;
             let event = self.admin_to_coordinator(timeout, |options, queue| {
-                c::rd_kafka_ListConsumerGroupOffsets(
-                    self.client(),
-                    &mut request.get(),
-                    1,
-                    options,
-                    queue,
-                );
+                let requests = &mut request.get();
+                c::rd_kafka_ListConsumerGroupOffsets(self.client(), requests, 1, options, queue);
             })?;
-            let mut count = 0;
             let result = c::rd_kafka_event_ListConsumerGroupOffsets_result(event.get());
-            let groups = c::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
-            let group = *slice(groups, count).and_then(<[_]>::first).ok_or(ErrorCode::Fail)?;
+            let groups = items(result, c::rd_kafka_ListConsumerGroupOffsets_result_groups);
+            let group = *groups.first().ok_or(ErrorCode::Fail)?;
             check(c::rd_kafka_error_code(c::rd_kafka_group_result_error(group)))?;
             let mut offsets = Vec::new();
             for entry in entries(c::rd_kafka_group_result_partitions(group)) {

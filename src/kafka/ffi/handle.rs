@@ -99,16 +99,10 @@ impl<C: ConsumerContext + 'static> Handle<C> {
     /// The start of the partition's log, as of the last fetch.
     pub fn cached_log_start(&self, at: &TopicPartition) -> Option<i64> {
         let topic = CString::new(at.topic.as_str()).ok()?;
-        let (mut low, mut high) = (-1, -1);
+        let (client, name, mut low, mut high) = (self.client(), topic.as_ptr(), -1, -1);
         // SAFETY: the client is alive, and the pointers are to locals.
         let code = unsafe {
-            c::rd_kafka_get_watermark_offsets(
-                self.client(),
-                topic.as_ptr(),
-                at.partition,
-                &mut low,
-                &mut high,
-            )
+            c::rd_kafka_get_watermark_offsets(client, name, at.partition, &mut low, &mut high)
         };
         (check(code).is_ok() && low >= 0).then_some(low)
     }

@@ -18,11 +18,19 @@ const REPORT_DELAY: Duration = Duration::from_secs(5);
 
 /// Clones share what has been seen. librdkafka calls back only while its client is polled.
 #[derive(Clone)]
-pub struct Context {
+pub struct Context<T = ()> {
+    /// What a consumer or a producer keeps for its own callbacks.
+    pub own: T,
     servers: Arc<str>,
     bearer: Option<Bearer>,
     seen: Arc<Mutex<Seen>>,
 }
+
+pub trait OnError: Send + Sync {
+    fn on_error(&self, _: &KafkaError, _reason: &str) {}
+}
+
+impl OnError for () {}
 
 #[derive(Default)]
 struct Seen {
@@ -40,9 +48,9 @@ impl Seen {
     }
 }
 
-impl Context {
+impl<T: Default> Context<T> {
     pub(super) fn new(servers: &str, bearer: Option<Bearer>) -> Self {
-        Self { servers: servers.into(), bearer, seen: Arc::default() }
+        Self { own: T::default(), servers: servers.into(), bearer, seen: Arc::default() }
     }
 
     /// A refused login, certificate or right, as one line. It is the caller's to report.
@@ -150,7 +158,7 @@ impl Context {
     }
 }
 
-impl ClientContext for Context {
+impl<T: Default + OnError> ClientContext for Context<T> {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -174,10 +182,11 @@ impl ClientContext for Context {
 
     fn error(&self, error: KafkaError, reason: &str) {
         debug!(target: "librdkafka", "{error}: {reason}");
-        if let Some(error) = error.rdkafka_error_code().and_then(|code| self.classify(code, reason))
-        {
-            self.note(&error);
-        }
+        self.own.on_error(&error, reason);
+        error
+            .rdkafka_error_code()
+            .and_then(|it| self.classify(it, reason))
+            .inspect(|it| self.note(it));
     }
 
     fn generate_oauth_token(

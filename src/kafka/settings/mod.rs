@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
-pub use context::Context;
+pub use context::{Context, OnError};
 pub use login::{Bearer, Login};
 use transport::Encryption;
 use tuning::Tuning;
@@ -132,7 +132,7 @@ impl KafkaClientSettings {
         Ok(config)
     }
 
-    pub fn context(&self) -> Context {
+    pub fn context<T: Default>(&self) -> Context<T> {
         let bearer = match &self.login {
             Some(Login::Bearer(bearer)) => Some(bearer.clone()),
             _ => None,

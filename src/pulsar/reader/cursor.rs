@@ -9,20 +9,16 @@ use super::{Content, Entry, Position, RawEntry, Session, retrying, unreadable};
 use crate::model::TopicName;
 use crate::pulsar::Error;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, smart_default::SmartDefault)]
 pub struct ReadOptions {
     /// The first entry to read, or any position before it.
+    #[default(Position::EARLIEST)]
     pub from: Position,
     /// Reads what compaction left, in place of what it has gone over.
     pub compacted: bool,
     /// About how much is fetched ahead.
+    #[default(4 << 20)]
     pub buffer_bytes: usize,
-}
-
-impl Default for ReadOptions {
-    fn default() -> Self {
-        Self { from: Position::EARLIEST, compacted: false, buffer_bytes: 4 << 20 }
-    }
 }
 
 /// Leaves nothing behind on the broker, and takes up where it was when the connection breaks.

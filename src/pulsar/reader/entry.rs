@@ -1,6 +1,5 @@
 //! What a broker stores in one place: a message, a batch or a chunk.
 
-use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -17,7 +16,8 @@ use crate::wire::frame::{Malformed, take_sized};
 const MAX_MESSAGES_A_BATCH: i32 = 1_000_000;
 
 /// An entry's place in one partition. Ledgers ascend with gaps; entries count from 0 in each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{ledger}:{entry}")]
 pub struct Position {
     pub ledger: i64,
     pub entry: i64,
@@ -37,12 +37,6 @@ impl Position {
     pub fn wire(self) -> MessageIdData {
         let (ledger_id, entry_id) = (self.ledger.cast_unsigned(), self.entry.cast_unsigned());
         MessageIdData { ledger_id, entry_id, ..Default::default() }
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.ledger, self.entry)
     }
 }
 

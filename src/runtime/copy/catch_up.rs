@@ -14,6 +14,7 @@ const STRANGER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A check looks at every partition, so the more there are, the more seldom it is made.
 const CHECK_GAP_A_PARTITION: Duration = Duration::from_micros(20);
 
+#[derive(smart_default::SmartDefault)]
 pub struct CatchUpTarget {
     /// `None` until the source is complete and has been looked at.
     places: Option<HashMap<TopicPartition, PartitionEnd>>,
@@ -21,11 +22,15 @@ pub struct CatchUpTarget {
     /// Something has happened that may have met the catch-up target.
     pub has_news: bool,
     /// When a server last took something, which may have been a repeat.
+    #[default(Instant::now())]
     pub served_at: Instant,
     /// When an offset last moved on.
+    #[default(Instant::now())]
     pub advanced_at: Instant,
     stranger_since: Option<Instant>,
+    #[default(Instant::now())]
     checked_at: Instant,
+    #[default(u64::MAX)]
     remaining: u64,
     pub is_met: bool,
 }
@@ -36,22 +41,6 @@ struct PartitionEnd {
     end: Option<i64>,
     /// By whichever member, as of the last metadata refresh.
     delivered: i64,
-}
-
-impl Default for CatchUpTarget {
-    fn default() -> Self {
-        Self {
-            places: None,
-            lacks_topics: false,
-            has_news: false,
-            served_at: Instant::now(),
-            advanced_at: Instant::now(),
-            stranger_since: None,
-            checked_at: Instant::now(),
-            remaining: u64::MAX,
-            is_met: false,
-        }
-    }
 }
 
 impl CatchUpTarget {

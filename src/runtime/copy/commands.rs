@@ -93,7 +93,7 @@ impl Worker<'_> {
         let Some(at) = self.inputs.by_id.get(partition).map(|input| &input.at) else { return };
         let lose = |from: i64, to: i64| {
             if from < to {
-                self.monitor.lost_to_retention(from.abs_diff(to));
+                self.monitor.count(|it| it.lost_to_retention += from.abs_diff(to));
                 let loss = format!(
                     "Kafka's retention removed offsets {from} to {} of {at} before they were read: \
                      up to {} records are lost",
@@ -125,7 +125,7 @@ impl Worker<'_> {
                 info!("routing {at} over {} Pulsar partitions now", pulsar_partitions.max(1));
             }
             Notice::Dropped { messages } => {
-                self.monitor.dropped(messages as u64);
+                self.monitor.count(|it| it.dropped += messages as u64);
                 warn!(
                     "up to {messages} messages of {at} got no receipt, and ATMOST_ONCE gives them up"
                 );

@@ -18,10 +18,12 @@ const SLOW_COMMIT: Duration = Duration::from_secs(5);
 /// How long a revoked partition waits for its receipts, and then for its last commit.
 const REVOCATION_TIMEOUT: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(15)];
 
+#[derive(smart_default::SmartDefault)]
 pub struct Group {
     pub has_joined: bool,
     pub to_load: Vec<PartitionId>,
     /// `None` while a question is under way.
+    #[default(Some(Instant::now()))]
     load_at: Option<Instant>,
     revoked: Option<Vec<PartitionId>>,
     /// The partitions of the commit under way, and whether it moves an offset on.
@@ -37,18 +39,6 @@ pub struct Loaded {
 struct Found {
     log: Log,
     committed: Option<Committed>,
-}
-
-impl Group {
-    pub fn new() -> Self {
-        Self {
-            has_joined: false,
-            to_load: Vec::new(),
-            load_at: Some(Instant::now()),
-            revoked: None,
-            committing: Default::default(),
-        }
-    }
 }
 
 impl Worker<'_> {

@@ -44,10 +44,8 @@ impl Worker<'_> {
                 return Offered::Done;
             }
             Hold::Unreadable(error) => (ConvertError::Fatal(error.text), false),
-            Hold::Error(error) => {
-                let is_bad = error.class() == ErrorClass::BadRecord;
-                (error, is_bad)
-            }
+            Hold::Error(bad @ ConvertError::Bad(_)) => (bad, true),
+            Hold::Error(error) => (error, false),
         };
         let input = &mut self.inputs.by_id[id];
         let held = input.held.get_or_insert(Held { retry_at: Instant::now(), pauses: 0 });

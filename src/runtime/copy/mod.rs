@@ -115,7 +115,7 @@ impl<'a> Worker<'a> {
         catch_up: &'a mut CatchUpTarget,
     ) -> Result<Self, RunError> {
         let (source, memory) = (&run.source, run.memory_a_thread());
-        let refresher = Refresher::new(source);
+        let (refresher, seed) = (Refresher::new(source), uuid::Uuid::new_v4().as_u64_pair().1);
         let member = Member::new(&source.client, (&source.group_id, number), memory)?;
         let (sender, events) = EventSender::new(run.process.tokio.clone());
         let session = Session::new(&run.connector.pulsar, run.process.tokio.clone());
@@ -125,15 +125,11 @@ impl<'a> Worker<'a> {
             number,
             watched_from_outside: Vec::new(),
             member,
-            group: Group::new(),
+            group: Group::default(),
             refresher,
             queue: Queue::new(memory / 16),
             inputs: Inputs::new(&run.connector, registry),
-            bridge: Bridge::new(
-                Instant::now(),
-                limits(run, memory),
-                uuid::Uuid::new_v4().as_u64_pair().1,
-            ),
+            bridge: Bridge::new(Instant::now(), limits(run, memory), seed),
             targets: Vec::new(),
             producers: Producers::default(),
             compressing: None,

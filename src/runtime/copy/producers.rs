@@ -146,7 +146,7 @@ impl Worker<'_> {
             self.failure.get_or_insert_with(|| format!("{UNFINISHED}: {error}"));
         }
         let error = RunError::pulsar(&error, &target.topic, None);
-        self.monitor.reconnected();
+        self.monitor.count(|it| it.reconnects += 1);
         self.tell(bridge::Event::Failed(id, failure));
         self.on_error(Operation::Producers(target_id), error);
     }
@@ -195,7 +195,7 @@ impl Worker<'_> {
     }
 
     pub(super) fn watch_producers(&mut self) {
-        self.monitor.replayed(self.bridge.take_replayed());
+        self.monitor.count(|it| it.replayed += self.bridge.take_replayed());
         let Self { waits, inputs, bridge, producers, targets, .. } = self;
         let is_late = producers.late_at.is_some_and(|at| at.elapsed() < Duration::from_millis(500));
         waits.retain(|operation| match operation {

@@ -53,7 +53,7 @@ pub fn run(connectors: Vec<Connector>, options: RunOptions) -> Result<(), String
         tokio: tokio.handle().clone(),
     };
     let outcome = tokio.block_on(async {
-        let monitor = Monitor::new();
+        let monitor = Monitor::default();
         let supervised =
             process.connectors.iter().map(|it| Supervised::new(it.clone(), &monitor)).collect();
         if let Some(listener) = http {

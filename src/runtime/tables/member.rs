@@ -48,7 +48,8 @@ pub fn run(
     if run.process.until_caught_up && number > 0 {
         return Ok(());
     }
-    let (monitor, status, mut plan) = (&run.monitor.worker(), &Status::new(), plan.clone());
+    let (monitor, status, mut plan) =
+        (&run.monitor.worker(), &Mutex::<Status>::default(), plan.clone());
     let goes_on = |cause: &str| {
         status.lock().waits.set_quietly(Operation::Restart, cause.into());
         status.lock().beat();
@@ -182,7 +183,8 @@ impl Tasks<'_, '_> {
 
     fn start(&mut self, number: i32) -> Result<(), RunError> {
         self.stop(|running, _| running == number)?;
-        let (table, member, status) = (self.table, self.consumer.clone(), Arc::new(Status::new()));
+        let (table, member, status) =
+            (self.table, self.consumer.clone(), Arc::new(Mutex::<Status>::default()));
         let task = TaskThread { table, number, member, status: status.clone() };
         let thread = std::thread::Builder::new().name(format!("task-{number}"));
         let thread = thread.spawn_scoped(self.scope, supervised(move || task.run()));

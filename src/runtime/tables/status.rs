@@ -15,11 +15,14 @@ const LULL: Duration = Duration::from_secs(10);
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 /// Of one thread.
+#[derive(smart_default::SmartDefault)]
 pub struct Status {
     pub is_stopping: bool,
+    #[default(Instant::now())]
     beat: Instant,
     pub waits: Waits,
     /// What it is doing before it can read records.
+    #[default(Some("its state".into()))]
     pub starting: Option<String>,
     /// When it last came nearer to being caught up.
     pub gained_at: Option<Instant>,
@@ -28,17 +31,6 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn new() -> Mutex<Self> {
-        Mutex::new(Self {
-            is_stopping: false,
-            beat: Instant::now(),
-            waits: Waits::default(),
-            starting: Some("its state".into()),
-            gained_at: None,
-            is_caught_up: false,
-        })
-    }
-
     /// Shows that the thread is alive, and says whether it is to go on.
     pub fn beat(&mut self) -> bool {
         self.beat = Instant::now();

@@ -75,7 +75,7 @@ impl TaskThread<'_> {
                     ))
                 }
                 Err(error) if error.class() == ErrorClass::Retry => {
-                    monitor.reconnected();
+                    monitor.count(|it| it.reconnects += 1);
                     error.into()
                 }
                 Err(error) => error.into(),
@@ -179,8 +179,8 @@ impl Attempt<'_> {
         let (monitor, has_committed) = (self.thread.table.monitor, !self.task.committed.is_empty());
         for counts in self.task.committed.drain(..) {
             monitor.received(counts.received);
-            monitor.stale_rows(counts.stale);
-            monitor.rowless_events(counts.rowless);
+            monitor.count(|it| it.stale_rows += counts.stale);
+            monitor.count(|it| it.rowless_events += counts.rowless);
             counts.bad.into_iter().for_each(|kind| monitor.bad(kind));
             let left = self.inputs.offsets_to_ends();
             if left < std::mem::replace(&mut self.offsets_to_ends, left) {

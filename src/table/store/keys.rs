@@ -38,7 +38,8 @@ impl RowId {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Deref)]
+#[deref(forward)]
 pub struct StateKey(SmallVec<[u8; 64]>);
 
 impl StateKey {
@@ -104,14 +105,6 @@ impl StateKey {
     /// How far into the log the disk goes. It is never logged.
     pub fn place() -> Self {
         Self::of(&[&[META, b'p']])
-    }
-}
-
-impl std::ops::Deref for StateKey {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
     }
 }
 

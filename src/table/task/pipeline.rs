@@ -14,15 +14,11 @@ use crate::table::{
 pub(super) type Sink<'a> = &'a mut dyn FnMut(Message);
 type Lookups = Option<Arc<dyn SchemaLookup>>;
 
+#[derive(derive_more::From)]
 pub(super) enum PushError {
+    #[from]
     Convert(ConvertError),
     Store(StoreError),
-}
-
-impl From<ConvertError> for PushError {
-    fn from(error: ConvertError) -> Self {
-        Self::Convert(error)
-    }
 }
 
 struct Decoders {

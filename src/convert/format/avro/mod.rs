@@ -161,7 +161,7 @@ impl Branch {
             of_type: kind.map(|kind| (kind, None)),
             schema: kind.map(|kind| primitive::schema(kind, origin)).into(),
         };
-        match (type_name, Scalar::from_name(type_name)) {
+        match (type_name, type_name.parse::<Scalar>().ok()) {
             ("null", _) => primitive(Body::Null, None),
             // Confluent writes top-level bytes with no length before them.
             ("bytes", _) if !in_union => primitive(Body::Copied, None),
@@ -177,13 +177,7 @@ impl Branch {
 
 fn pulsar_schema(schema: &Value, origin: &str) -> Arc<Schema> {
     let name = schema["name"].as_str().or(schema["type"].as_str()).unwrap_or("union");
-    Arc::new(Schema {
-        kind: SchemaKind::Avro,
-        name: name::split(name).1.to_owned(),
-        data: schema.to_string().into_bytes(),
-        properties: Default::default(),
-        origin: origin.to_owned(),
-    })
+    Schema::new(SchemaKind::Avro, name::split(name).1, schema.to_string(), origin)
 }
 
 fn type_of(schema: &Schema) -> Type {

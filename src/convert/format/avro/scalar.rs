@@ -2,7 +2,8 @@
 
 use crate::model::{SchemaKind, varint};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Scalar {
     Boolean,
     Int,
@@ -14,19 +15,6 @@ pub(super) enum Scalar {
 }
 
 impl Scalar {
-    pub(super) fn from_name(name: &str) -> Option<Self> {
-        Some(match name {
-            "boolean" => Self::Boolean,
-            "int" => Self::Int,
-            "long" => Self::Long,
-            "float" => Self::Float,
-            "double" => Self::Double,
-            "string" => Self::String,
-            "bytes" => Self::Bytes,
-            _ => return None,
-        })
-    }
-
     pub(super) fn kind(self) -> Option<SchemaKind> {
         Some(match self {
             Self::Boolean => SchemaKind::Boolean,

@@ -1,22 +1,16 @@
 //! RFC 8259's grammar in one pass, with no recursion and no allocation.
 
-use std::fmt;
 use std::ops::Range;
 
 pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 const MAX_DEPTH: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{problem} at byte {position}")]
 pub struct JsonError {
     pub(super) problem: &'static str,
     /// Bytes from the start of the input, counting from 0.
     pub(super) position: usize,
-}
-
-impl fmt::Display for JsonError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at byte {}", self.problem, self.position)
-    }
 }
 
 impl std::error::Error for JsonError {}

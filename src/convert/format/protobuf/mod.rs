@@ -91,13 +91,9 @@ impl ProtobufLayout {
                 root_message_type_name: name.clone(),
                 root_file_descriptor_name: ROOT_FILE.into(),
             };
-            Arc::new(Schema {
-                kind: SchemaKind::ProtobufNative,
-                name: name.rsplit('.').next().unwrap_or_default().into(),
-                data: serde_json::json!(native).to_string().into_bytes(),
-                properties: Default::default(),
-                origin: self.origin.clone(),
-            })
+            let short_name = name.rsplit('.').next().unwrap_or_default();
+            let data = serde_json::json!(native).to_string();
+            Schema::new(SchemaKind::ProtobufNative, short_name, data, &self.origin)
         }))
     }
 

@@ -32,13 +32,8 @@ pub enum Subscription {
 
 impl Keeper<'_> {
     fn keeping(&self) -> Keeping {
-        Keeping::of(
-            self.connector.keeping(),
-            self.topic,
-            self.output == Output::DeadLetters,
-            self.facts,
-            self.is_new,
-        )
+        let (setting, has_letters) = (self.connector.keeping(), self.output == Output::DeadLetters);
+        Keeping::of(setting, self.topic, has_letters, self.facts, self.is_new)
     }
 
     /// For a topic that does not exist. Fails if we would make it and then lose its messages.

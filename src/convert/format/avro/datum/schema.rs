@@ -13,7 +13,7 @@ pub struct AvroSchema {
     pub(super) nodes: Vec<Node>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Node {
     pub kind: Kind,
     pub full_name: Option<String>,
@@ -23,8 +23,9 @@ pub(super) struct Node {
     pub attributes: Map<String, Json>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Default)]
 pub(super) enum Kind {
+    #[default]
     Null,
     Boolean,
     Int,
@@ -109,12 +110,7 @@ impl Parser {
     }
 
     fn reserve(&mut self) -> NodeId {
-        self.nodes.push(Node {
-            kind: Kind::Null,
-            full_name: None,
-            decimal_scale: None,
-            attributes: Map::new(),
-        });
+        self.nodes.push(Node::default());
         self.nodes.len() - 1
     }
 

@@ -42,6 +42,12 @@ fn imports_go_downward() {
 }
 
 #[test]
+fn only_kafka_names_its_client() {
+    let named = offences(r#"[^"\w](rdkafka)::"#, |folder, _| folder != "kafka");
+    assert!(named.is_empty(), "{named:#?}");
+}
+
+#[test]
 fn decisions_have_no_clock_and_no_socket() {
     let impure =
         offences(r"(Instant::now|\.elapsed\(|tokio::|std::net)", |it, _| PURE.contains(&it));

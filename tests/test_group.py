@@ -181,6 +181,20 @@ def test_another_programs_offsets_are_taken_over_with_a_warning(new_route, kafka
     assert route.numbers() == list(range(30, 50))
 
 
+def test_an_applications_offsets_do_not_start_a_new_target(bridge, kafka, pulsar):
+    topic, target = kafka.topic(), pulsar.name()
+    kafka.produce(topic, [b"x"] * 40)
+    connector = bridge.connector(topic, target)
+    kafka.commit(connector.group, topic, [40])
+
+    assert bridge.run("check", connector, "--connect").code == 1
+    assert "another program has used group" in bridge.catch_up(connector, code=1).stderr
+
+    assert bridge.run("offsets", connector, "--to", "earliest").code == 0
+    bridge.catch_up(connector)
+    assert len(pulsar.read(target)) == 40
+
+
 @pytest.mark.parametrize("reset", ["earliest", "latest"])
 def test_expired_offsets_do_not_hide_a_loss(bridge, new_route, kafka, reset):
     route = new_route(configs={"autoOffsetReset": reset})

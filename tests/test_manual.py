@@ -129,7 +129,7 @@ def test_each_command_has_a_section_with_exactly_its_flags():
         ("headers.md", r'const \w+: &str = "(__kafka_[a-z][\w.]*|__rowkind)"', set()),
         ("operations.md", r'"(/[a-z]+)" =>', set()),
         ("bad-records.md", r'(?:BadRecord::new|misfit)\(\s*"(\w+)"', {"unknown", "test"}),
-        ("commands.md", r'(?:env = |env::var(?:_os)?\()"(\w+)"', {"HOSTNAME", "UPDATE_GENERATED"}),
+        ("commands.md", r'(?:env = |env::var(?:_os)?\()"(\w+)"', {"UPDATE_GENERATED"}),
     ],
     ids=["properties", "routes", "causes", "variables"],
 )

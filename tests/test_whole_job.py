@@ -111,3 +111,22 @@ def test_a_pattern_does_not_copy_into_another_files_dead_letters(bridge, kafka):
     pattern = bridge.connector(None, "{topic}", configs={"topicPattern": f"{topic}-.*"})
 
     assert "would share it" in bridge.catch_up(named, pattern, code=1).stderr
+
+
+def test_a_target_that_is_deleted_during_the_copy_is_a_failure(new_route, kafka, pulsar):
+    route = new_route()
+    route.feed.send(10)
+    producer = kafka.producer({"transactional.id": unique("open")})
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(route.feed.topic, b"undecided")
+    producer.flush()
+    later = route.feed.send(20)
+    process = route.start("--until-caught-up")
+    process.until(lambda: route.committed() == [10], "the first records")
+
+    pulsar.topic_admin("DELETE", route.target, "?force=true")
+    producer.abort_transaction()
+
+    assert process.wait() == 1
+    assert "was deleted during the copy" in process.log and route.numbers() == later

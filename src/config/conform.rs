@@ -4,12 +4,12 @@
 
 use serde_json::{Map, Value as Json, json};
 
-use super::problem::{folded, nearest};
 use super::report::ProblemReport;
 use super::shape::{FILE, Shape};
 use super::tree::{Node, Value, shown_key};
 use super::units::parse_whole;
 use super::variables::{Environment, substitute, substitute_verbatim};
+use crate::model::text::{folded, near_miss};
 
 pub fn conform(document: &Node, environment: Environment, report: &mut ProblemReport) -> Json {
     Conformer { environment, report }.section(document.entries(), &FILE, "")
@@ -74,20 +74,22 @@ impl Conformer<'_, '_> {
     fn unknown_key(&mut self, name: &str, node: &Node, section: &Shape, path: &str) {
         let flat =
             node.entries().iter().find_map(|(inner, _)| section.key(&format!("{name}.{inner}")));
-        let hint = match (flat, FILE.search(name), nearest(name, section.names())) {
+        let meant = near_miss(name, section.names(), name.len() / 3);
+        let like = section.names().find(|known| is_part(name, known) || is_part(known, name));
+        let hint = match (flat, FILE.search(name), meant, like) {
             (Some(key), ..) => format!("Write it as one key with a dot: `{}`", key.name),
-            (_, Some(home), _) => {
+            (_, Some(home), ..) => {
                 self.report.excuse(&home);
                 format!("It belongs at `{}`", home.replace('/', "."))
             }
-            (.., Some((meant, true))) => {
+            (.., Some(meant), _) => {
                 self.report.excuse(&child(path, meant));
                 format!("Did you mean `{meant}`?")
             }
             _ if path == "configs" && name.contains('.') => {
                 "Kafka's own properties go under `consumerConfigProperties`".to_owned()
             }
-            (.., Some((near, _))) if is_part(name, near) || is_part(near, name) => {
+            (.., Some(near)) => {
                 format!("The nearest is `{near}`")
             }
             _ => "docs/configuration.md lists the keys".to_owned(),
@@ -174,10 +176,8 @@ fn scalar(text: &str, shape: &Shape) -> Result<Json, String> {
 fn choice<'a>(word: &str, choices: &'a [String]) -> Result<&'a str, String> {
     let known = || choices.iter().map(String::as_str);
     known().find(|choice| folded(choice) == folded(word)).ok_or_else(|| {
-        let hint = match nearest(word, known()) {
-            Some((meant, true)) => format!("Did you mean {meant}? "),
-            _ => String::new(),
-        };
+        let meant = near_miss(word, known(), word.len() / 3);
+        let hint = meant.map(|meant| format!("Did you mean {meant}? ")).unwrap_or_default();
         format!("{word:?} is not supported. {hint}The values are {}", choices.join(", "))
     })
 }

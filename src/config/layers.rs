@@ -1,9 +1,10 @@
 //! A file, its flags and its secrets, laid on one another to make one document.
 
-use super::problem::{Place, Problem, nearest};
+use super::problem::{Place, Problem};
 use super::shape::{self, FILE};
 use super::tree::{Node, Value, shown_key};
 use super::{foreign, yaml};
+use crate::model::text::near_miss;
 
 /// A flag that replaces one key of the file.
 pub struct Override {
@@ -58,7 +59,7 @@ fn wrap_bare_configs(document: &mut Node) {
     let Value::Map(entries) = &mut document.value else { return };
     let belongs_inside = |(name, _): &mut (String, Node)| {
         let known = FILE.names().chain(shape::configs().names());
-        nearest(name, known).is_none_or(|(meant, _)| FILE.key(meant).is_none())
+        near_miss(name, known, name.len() / 2).is_none_or(|meant| FILE.key(meant).is_none())
     };
     let configs = Value::Map(entries.extract_if(.., belongs_inside).collect());
     entries.push(("configs".into(), Node { place: document.place.clone(), value: configs }));
@@ -86,8 +87,8 @@ fn apply_secrets(document: &mut Node, problems: &mut Vec<Problem>) {
             continue;
         }
         let unused = format!("secrets: `{}` is not a key of `configs`", shown_key(&name));
-        problems.push(match nearest(&name, shape::configs().names()) {
-            Some((meant, true)) => {
+        problems.push(match near_miss(&name, shape::configs().names(), name.len() / 3) {
+            Some(meant) => {
                 Problem::error(&node.place, format!("{unused}. Did you mean `{meant}`?"))
             }
             _ => Problem::warning(&node.place, format!("{unused}, and no value refers to it")),

@@ -60,23 +60,3 @@ impl Problem {
         self.severity == Severity::Error
     }
 }
-
-/// A name without what people vary: letter case and separators.
-pub fn folded(name: &str) -> String {
-    name.chars().filter(|c| !"-_. ".contains(*c)).flat_map(char::to_lowercase).collect()
-}
-
-/// The known name most like `name`, and whether it is so like it that it was surely meant.
-pub fn nearest<'a>(
-    name: &str,
-    known: impl IntoIterator<Item = &'a str>,
-) -> Option<(&'a str, bool)> {
-    let name: String = folded(name).chars().take(100).collect();
-    let likeness = |known: &str| {
-        let known = folded(known);
-        let edits = strsim::normalized_damerau_levenshtein(&name, &known);
-        (edits + strsim::jaro_winkler(&name, &known)) / 2.0
-    };
-    let scored = known.into_iter().map(|known| (known, likeness(known)));
-    scored.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(known, score)| (known, score > 0.75))
-}

@@ -9,8 +9,8 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::problem::folded;
 use super::shape::{self, FILE, Key, Shape};
+use crate::model::text::folded;
 
 const REFERENCE_STARTS: &str = "<!-- The rest is generated from src/config/keys/. -->\n";
 const VARIABLE: &str = r"\$\{";

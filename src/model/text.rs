@@ -28,13 +28,19 @@ pub fn shell_word(text: impl std::fmt::Display) -> String {
     quoted.expect("only a NUL is ever refused").into_owned()
 }
 
+/// A name without what people vary: letter case and separators.
+pub fn folded(name: &str) -> String {
+    name.chars().filter(|c| !"-_. ".contains(*c)).flat_map(char::to_lowercase).take(200).collect()
+}
+
 /// The known name that is the fewest edits from `name`, unless that is more than `max_edits`.
 pub fn near_miss<'a>(
     name: &str,
     known: impl IntoIterator<Item = &'a str>,
     max_edits: usize,
 ) -> Option<&'a str> {
-    let scored = known.into_iter().map(|known| (strsim::damerau_levenshtein(known, name), known));
+    let (name, edits) = (folded(name), strsim::damerau_levenshtein);
+    let scored = known.into_iter().map(|known| (edits(&folded(known), &name), known));
     scored.min().filter(|(edits, _)| *edits <= max_edits).map(|(_, known)| known)
 }
 

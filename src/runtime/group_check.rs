@@ -188,10 +188,11 @@ impl GroupCheck<'_> {
         Ok(Session::new(&self.connector.pulsar, self.tokio.clone()))
     }
 
-    /// Opening a producer would make a deleted target anew, without what the offsets say it has had.
+    /// Opening a producer would make a missing target anew, without what the offsets say it has had.
+    /// Another program's offsets say that too: if it copied here, the target would exist.
     fn deletion(&self, commits: &Commits) -> Result<Option<Objection>, kafka::Error> {
-        let written =
-            commits.iter().filter(|(_, it)| Destination::parse(&it.metadata).was_written());
+        let was_written = |it: &Committed| Destination::parse(&it.metadata).was_written();
+        let written = commits.iter().filter(|(_, it)| was_written(it) || !is_ours(it));
         let mut sources = BTreeMap::<_, Vec<_>>::new();
         for (at, target) in written.filter_map(|(at, _)| Some((at, self.target_of(at)?))) {
             sources.entry(target).or_default().push(at.clone());
@@ -211,10 +212,14 @@ impl GroupCheck<'_> {
             let logs = partitions.iter().zip(self.consumer.logs(&partitions)?);
             let mut held = logs.map(|(at, log)| log.is_ok_and(|it| it.start < commits[at].offset));
             if self.connector.table.is_some() || held.any(|is_held| is_held) {
+                let group = &self.source.group_id;
+                let why = match is_ours(&commits[&partitions[0]]) {
+                    true => format!("has been deleted since group {group} copied to it"),
+                    false => format!("does not exist, and another program has used group {group}"),
+                };
                 return Ok(Some(Objection::Offsets(format!(
-                    "{target} has been deleted since group {} copied to it, so a new one would \
-                     lack the records before the group's offsets. {CHOOSE}. {GO_ON}",
-                    self.source.group_id
+                    "{target} {why}, so a new one would lack the records before the group's \
+                     offsets. {CHOOSE}. {GO_ON}"
                 ))));
             }
         }

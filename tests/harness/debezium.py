@@ -86,7 +86,8 @@ def capturing(
             "plugin.discovery": "service_load",
         }
     }
-    for number, (prefix, settings) in enumerate(connectors.items()):
+    for prefix, settings in connectors.items():
+        name = prefix.replace("-", "_")
         files[prefix] = {
             "name": prefix,
             "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
@@ -95,8 +96,8 @@ def capturing(
             "database.user": "postgres",
             "database.dbname": "postgres",
             "plugin.name": "pgoutput",
-            "slot.name": f"slot{number}",
-            "publication.name": f"publication{number}",
+            "slot.name": name,
+            "publication.name": name,
             "topic.prefix": prefix,
             "topic.creation.default.partitions": "3",
             "topic.creation.default.replication.factor": "1",

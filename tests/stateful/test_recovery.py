@@ -6,6 +6,7 @@ import shutil
 import signal
 from functools import partial
 
+from confluent_kafka import Consumer, TopicPartition
 from harness.bridge import binary
 from harness.feed import pouring
 
@@ -146,3 +147,20 @@ def test_too_few_file_descriptors_are_named_as_the_cause(new_scene, bridge):
     assert process.wait() == 1
     assert "Too many open files" in process.log
     assert "writable directory" not in process.log
+
+
+def test_a_killed_owners_transaction_is_ended_and_not_waited_for(new_scene, kafka):
+    scene = new_scene(changelog={})
+    scene.send(row("k", 1))
+    scene.catch_up()
+    task = f"__kafka2pulsar-{scene.group}-task-0"
+    owner = kafka.producer({"transactional.id": task, "transaction.timeout.ms": 600_000})
+    owner.init_transactions()
+    owner.begin_transaction()
+    group = Consumer({**kafka.settings, "group.id": scene.group}).consumer_group_metadata()
+    owner.send_offsets_to_transaction([TopicPartition(scene.topic, 0, 2)], group)
+    scene.send(row("k", 2))
+
+    scene.catch_up()
+
+    assert [it[1:] for it in changes(scene.read())] == [("+I", 1), ("-U", 1), ("+U", 2)]

@@ -136,7 +136,7 @@ fn cipher_suites_take_their_openssl_names() {
 
 #[test]
 fn the_cause_of_a_silence_leaves_the_server_to_its_caller() {
-    let context = read(&[]).0.context();
+    let context = read(&[]).0.context::<()>();
     for broker in ["kafka:9092/bootstrap", "GroupCoordinator: kafka:9092"] {
         let error = KafkaError::Global(RDKafkaErrorCode::BrokerTransportFailure);
         context.error(error, &format!("{broker}: Connect failed (after 0ms in state CONNECT)"));
@@ -146,7 +146,7 @@ fn the_cause_of_a_silence_leaves_the_server_to_its_caller() {
 
 #[test]
 fn a_link_that_breaks_during_the_login_is_no_refusal() {
-    let context = read(&[]).0.context();
+    let context = read(&[]).0.context::<()>();
     let fail = |cause: &str| {
         let reason = format!("sasl_ssl://b:1/2: {cause} (after 3ms in state AUTH_REQ)");
         context.error(KafkaError::Global(RDKafkaErrorCode::Authentication), &reason);

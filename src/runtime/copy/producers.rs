@@ -99,6 +99,9 @@ impl Worker<'_> {
         let target = &mut self.targets[target_id.0];
         let refusal = match opened {
             Ok((producer, opened)) => {
+                if target.setup.was_deleted() && self.bridge.has_written(target_id) {
+                    self.run.fall_short(format!("{} was deleted during the copy", target.topic));
+                }
                 target.suggest_schema(schema);
                 self.producers.open.insert(id, (target_id, producer));
                 return self.tell(bridge::Event::Opened(id, opened));

@@ -21,6 +21,7 @@ use crate::runtime::{copy, tables};
 
 /// How long the outbox is still delivered after its table has failed.
 const OUTBOX_TIMEOUT: Duration = Duration::from_secs(20);
+/// A signal leaves little time.
 const TRIM_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What the process gives every connector.
@@ -126,11 +127,14 @@ impl ConnectorRun {
             first_failure = first_failure.and(outcome.map_err(|error| error.text));
         }
         if may_trim {
-            let (connector, span) = (self.connector.clone(), span.clone());
-            let warn = |error| warn!("cannot trim the outbox: {error}");
-            let trim =
-                move || span.in_scope(|| tables::trim_outbox(&connector).unwrap_or_else(warn));
-            let _ = tokio::time::timeout(TRIM_TIMEOUT, spawn_blocking(trim)).await;
+            let connector = self.connector.clone();
+            let trim = spawn_blocking(move || tables::trim_outbox(&connector));
+            let limit = if self.process.until_caught_up { OUTBOX_TIMEOUT } else { TRIM_TIMEOUT };
+            match tokio::time::timeout(limit, trim).await {
+                Ok(Ok(Ok(()))) => {}
+                Ok(Ok(Err(error))) => warn!(parent: &span, "cannot trim the outbox: {error}"),
+                _ => warn!(parent: &span, "cannot trim the outbox: Kafka is slow to answer"),
+            }
         }
         let shortfall = self.shortfall.lock().take().filter(|_| self.process.until_caught_up);
         first_failure.and(shortfall.map_or(Ok(()), Err))

@@ -56,7 +56,9 @@ fn settle_start(
     let by_key = plan.feeds.iter().zip(inputs).filter(|(feed, _)| !feed.is_shared);
     let partitions = BTreeSet::from_iter(by_key.flat_map(|(_, topic)| topic.each_partition()));
     let partitions = Vec::from_iter(partitions);
-    let commits = consumer.own_committed(&partitions)?;
+    // `own_committed` would wait for a killed owner's transaction, which only its task can end.
+    let mut commits = consumer.committed(&plan.group)?;
+    commits.retain(|at, _| partitions.binary_search(at).is_ok());
     if let Some(why) = commits.iter().find_map(|(at, it)| trial_run(connector, at, it)) {
         return Err(RunError::stop(why));
     }

@@ -1,4 +1,4 @@
-<!-- A Kafka Connect worker, with Debezium's connector for PostgreSQL. -->
+<!-- A Kafka Connect worker, with Debezium's connector for PostgreSQL and Apicurio's Avro converter. -->
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>kafka2pulsar.tests</groupId>
@@ -14,6 +14,17 @@
       <groupId>io.debezium</groupId>
       <artifactId>debezium-connector-postgres</artifactId>
       <version>3.3.1.Final</version>
+    </dependency>
+    <dependency>
+      <groupId>io.apicurio</groupId>
+      <artifactId>apicurio-registry-utils-converter</artifactId>
+      <version>2.3.1.Final</version>
+      <exclusions>
+        <exclusion>
+          <groupId>io.apicurio</groupId>
+          <artifactId>apicurio-registry-serdes-jsonschema-serde</artifactId>
+        </exclusion>
+      </exclusions>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>

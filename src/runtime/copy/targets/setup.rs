@@ -89,6 +89,10 @@ impl Setup {
         }
     }
 
+    pub fn was_deleted(&self) -> bool {
+        self.known.lock().deleted_at.is_some()
+    }
+
     /// See [`Client::dialled_owner`].
     pub fn owner(&self) -> Option<String> {
         self.known.lock().owner.clone()

@@ -9,7 +9,8 @@ use crate::model::{Committed, Log, Position, TopicPartition};
 pub struct Entry {
     pub offset: i64,
     pub leader_epoch: i32,
-    written_at: Duration,
+    /// When compaction first went over it.
+    cleaned_at: Option<Duration>,
     pub content: Content,
 }
 
@@ -45,10 +46,10 @@ impl Partition {
         Log { topic_id: 1, start: self.start, stable_end, end: self.end, leader_epoch }
     }
 
-    pub fn append(&mut self, now: Duration, content: Content) -> i64 {
+    pub fn append(&mut self, content: Content) -> i64 {
         let (offset, leader_epoch) = (self.end, self.elections.len() as i32);
         self.is_touched = !matches!(content, Content::Marker { .. });
-        self.entries.push(Entry { offset, leader_epoch, written_at: now, content });
+        self.entries.push(Entry { offset, leader_epoch, cleaned_at: None, content });
         self.end += 1;
         offset
     }
@@ -76,13 +77,18 @@ impl Partition {
         self.end = end;
     }
 
-    /// Keeps each key's last committed record, unless that is a delete from before `horizon`.
-    pub fn compact(&mut self, horizon: Duration) {
+    /// Keeps each key's last committed record, unless that is a delete which an earlier compaction
+    /// met over `retention` ago.
+    pub fn compact(&mut self, now: Duration, retention: Duration) {
         let (mut seen, stable_end) = (HashSet::new(), self.log().stable_end);
+        for entry in self.entries.iter_mut().filter(|it| it.offset < stable_end) {
+            entry.cleaned_at.get_or_insert(now);
+        }
         let newest_first = Vec::from_iter(self.committed()).into_iter().rev();
         let live = newest_first.filter(|entry| match &entry.content {
             Content::Record { key, value } => {
-                seen.insert(key.clone()) && (value.is_some() || entry.written_at >= horizon)
+                seen.insert(key.clone())
+                    && (value.is_some() || entry.cleaned_at >= Some(now - retention))
             }
             Content::Marker { .. } => false,
         });
@@ -114,9 +120,9 @@ pub struct Kafka {
 }
 
 impl Kafka {
-    pub fn end_transaction(&mut self, now: Duration, is_commit: bool) {
+    pub fn end_transaction(&mut self, is_commit: bool) {
         for partition in self.own.iter_mut().filter(|it| it.is_touched) {
-            partition.append(now, Content::Marker { is_commit });
+            partition.append(Content::Marker { is_commit });
         }
         self.group.extend(self.sent_offsets.drain(..).filter(|_| is_commit));
     }

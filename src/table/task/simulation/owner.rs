@@ -138,7 +138,7 @@ impl Transactions for Client<'_, '_> {
     fn fence(&mut self) -> Result<()> {
         self.call()?;
         let kafka = &mut *self.world.kafka.borrow_mut();
-        kafka.end_transaction(self.world.clocks().1, false);
+        kafka.end_transaction(false);
         kafka.producer_epoch += 1;
         self.session.producer_epoch = kafka.producer_epoch;
         Ok(())
@@ -189,8 +189,7 @@ impl Transactions for Client<'_, '_> {
     fn send(&mut self, to: OwnTopic, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
         self.write()?;
         let record = Content::Record { key: key.map(Vec::from), value: value.map(Vec::from) };
-        let offset =
-            self.world.kafka.borrow_mut().own[to as usize].append(self.world.clocks().1, record);
+        let offset = self.world.kafka.borrow_mut().own[to as usize].append(record);
         self.session.receipts.push((to, offset));
         Ok(())
     }
@@ -208,7 +207,7 @@ impl Transactions for Client<'_, '_> {
 
     fn commit(&mut self) -> Result<()> {
         self.write()?;
-        self.world.kafka.borrow_mut().end_transaction(self.world.clocks().1, true);
+        self.world.kafka.borrow_mut().end_transaction(true);
         self.call()
     }
 }

@@ -207,7 +207,7 @@ impl World<'_> {
         // Kafka never compacts the last segment, which is what an election cuts.
         if self.to_cut.get() != Some(OwnTopic::State) {
             let state = &mut self.kafka.borrow_mut().own[OwnTopic::State as usize];
-            state.compact(self.time.get() - DELETE_RETENTION);
+            state.compact(self.time.get(), DELETE_RETENTION);
         }
     }
 }

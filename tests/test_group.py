@@ -181,10 +181,12 @@ def test_another_programs_offsets_are_taken_over_with_a_warning(new_route, kafka
     assert route.numbers() == list(range(30, 50))
 
 
-def test_an_applications_offsets_do_not_start_a_new_target(bridge, kafka, pulsar):
+@pytest.mark.parametrize("table", [{}, {"changelog": {}}], ids=["copy", "table"])
+def test_an_applications_offsets_do_not_start_a_new_target(bridge, kafka, pulsar, table):
     topic, target = kafka.topic(), pulsar.name()
-    kafka.produce(topic, [b"x"] * 40)
-    connector = bridge.connector(topic, target)
+    kafka.produce(topic, [{"value": b"{}", "key": b"%d" % number} for number in range(40)])
+    configs = {"valueDeserializationClass": "json"}
+    connector = bridge.connector(topic, target, configs=configs, **table)
     kafka.commit(connector.group, topic, [40])
 
     assert bridge.run("check", connector, "--connect").code == 1

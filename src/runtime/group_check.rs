@@ -188,6 +188,14 @@ impl GroupCheck<'_> {
         Ok(Session::new(&self.connector.pulsar, self.tokio.clone()))
     }
 
+    /// For the group in which a table reads its inputs, whose own commits say nothing of a target.
+    pub fn takeover(&self) -> Result<Option<Objection>, kafka::Error> {
+        let (mut commits, inputs) =
+            (self.consumer.committed(&self.source.group_id)?, self.connector.inputs());
+        commits.retain(|at, committed| inputs.includes(&at.topic) && !is_ours(committed));
+        self.deletion(&commits)
+    }
+
     /// Opening a producer would make a missing target anew, without what the offsets say it has had.
     /// Another program's offsets say that too: if it copied here, the target would exist.
     fn deletion(&self, commits: &Commits) -> Result<Option<Objection>, kafka::Error> {
@@ -211,7 +219,8 @@ impl GroupCheck<'_> {
             // Pulsar deletes an idle topic whose messages have expired. So, by then, have Kafka's.
             let logs = partitions.iter().zip(self.consumer.logs(&partitions)?);
             let mut held = logs.map(|(at, log)| log.is_ok_and(|it| it.start < commits[at].offset));
-            if self.connector.table.is_some() || held.any(|is_held| is_held) {
+            let is_outbox = self.source.group_id != self.connector.source.group_id;
+            if is_outbox || held.any(|is_held| is_held) {
                 let group = &self.source.group_id;
                 let why = match is_ours(&commits[&partitions[0]]) {
                     true => format!("has been deleted since group {group} copied to it"),

@@ -1,8 +1,8 @@
 //! Workers that wire Kafka, formats and Pulsar together, and what starts and stops them.
 
 mod copy;
-pub mod error;
 pub mod group_check;
+pub mod pulsar_hints;
 pub mod restored;
 mod supervisor;
 pub mod tables;

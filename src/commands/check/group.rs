@@ -21,7 +21,11 @@ pub fn check(
     let partitions = consumer.partitions(&source.topics)?;
     let check = GroupCheck { connector, source, consumer, pulsar, tokio };
     let commits = consumer.own_committed(&partitions)?;
-    match check.objection(&partitions, &commits, false)? {
+    let mut objection = check.objection(&partitions, &commits, false)?;
+    if objection.is_none() && connector.table.is_some() {
+        objection = GroupCheck { source: &connector.source, ..check }.takeover()?;
+    }
+    match objection {
         Some(Objection::Stranger(why) | Objection::Offsets(why)) => report.error(why),
         Some(Objection::Unanswered(why)) => report.warn(
             format!("the offsets of group {} were not checked: {why}", source.group_id),

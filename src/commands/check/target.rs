@@ -14,7 +14,7 @@ use crate::model::{Guarantee, RunError, TopicName, Topics};
 use crate::pulsar::admin::Policy;
 use crate::pulsar::{Client, Error, Producer, ProducerOptions, ServerError};
 use crate::registry::Registry;
-use crate::runtime::error::{PRODUCERS_NEEDED, lift_producer_limit};
+use crate::runtime::pulsar_hints::{PRODUCERS_NEEDED, lift_producer_limit};
 use crate::security::AccessError;
 use crate::wire::Routing;
 

@@ -113,7 +113,15 @@ impl Decoder {
                 (Some(text), line_ends)
             }
             (Some(bytes), Format::Json) => (Some(checked_json(side, bytes)?), None),
-            (Some(bytes), _) => {
+            (
+                Some(bytes),
+                Format::Short
+                | Format::Int
+                | Format::Long
+                | Format::Float
+                | Format::Double
+                | Format::Boolean,
+            ) => {
                 let (order, scratch) = (self.endianness, &mut self.number);
                 (Some(primitive::read_number(side, format, order, bytes, scratch)?), None)
             }

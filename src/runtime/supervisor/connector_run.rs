@@ -14,7 +14,7 @@ use tracing::{Span, warn};
 
 use super::supervised;
 use crate::config::{Connector, Source};
-use crate::model::{ErrorClass, RunError, TopicPartition};
+use crate::model::{RunError, TopicPartition};
 use crate::observe::ConnectorMonitor;
 use crate::registry::Registry;
 use crate::runtime::{copy, tables};
@@ -47,6 +47,8 @@ pub struct ConnectorRun {
     pub source: Source,
     pub process: ProcessOptions,
     pub monitor: ConnectorMonitor,
+    /// Where the outbox ends, for each task that has stopped with all of it accounted for.
+    pub outbox_ends: Mutex<HashMap<i32, i64>>,
     stop: AtomicBool,
     stop_tables: AtomicBool,
     tables_running: AtomicUsize,
@@ -69,6 +71,7 @@ impl ConnectorRun {
             source: connector.copied(),
             process,
             monitor,
+            outbox_ends: Mutex::default(),
             stop: false.into(),
             stop_tables: false.into(),
             tables_running: tables.into(),
@@ -102,15 +105,13 @@ impl ConnectorRun {
             }
         }
         drop(ended);
-        let (mut first_failure, mut may_trim) = (Ok(()), has_table);
+        let mut first_failure = Ok(());
         while let Some((role, outcome)) = endings.recv().await {
             match (role, &outcome) {
                 (Role::Worker, Err(_)) => self.stop(),
                 // The outbox holds what came before the failure, so the workers first empty it.
                 (Role::Table, Err(cause)) => {
                     self.stop_tables.store(true, Ordering::Relaxed);
-                    // An outbox that was cut back must still show that at the next start.
-                    may_trim &= cause.class == ErrorClass::BadRecord;
                     warn!(parent: &span, "stopping: {cause}");
                     // A worker that is catching up gives up by itself.
                     let run = (!self.process.until_caught_up).then(|| self.clone());
@@ -126,9 +127,10 @@ impl ConnectorRun {
             }
             first_failure = first_failure.and(outcome.map_err(|error| error.text));
         }
-        if may_trim {
+        let outbox_ends = self.outbox_ends.lock().clone();
+        if !outbox_ends.is_empty() {
             let connector = self.connector.clone();
-            let trim = spawn_blocking(move || tables::trim_outbox(&connector));
+            let trim = spawn_blocking(move || tables::trim_outbox(&connector, &outbox_ends));
             let limit = if self.process.until_caught_up { OUTBOX_TIMEOUT } else { TRIM_TIMEOUT };
             match tokio::time::timeout(limit, trim).await {
                 Ok(Ok(Ok(()))) => {}

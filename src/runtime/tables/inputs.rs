@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, HashMap};
 
-use crate::model::{Cursor, Log, Record, TopicPartition};
 use smallvec::SmallVec;
 
 use super::FETCH_PROMPTLY;
@@ -12,6 +11,7 @@ use super::input_partition::InputPartition;
 use super::member::Table;
 use super::task::TaskThread;
 use crate::kafka::{self, StandaloneConsumer};
+use crate::model::{BadRecord, Cursor, Log, Record, TopicPartition};
 use crate::table::{Inputs, Step, Task, TaskError};
 
 /// How many records are taken between looks at the partitions that had reached their end.
@@ -188,15 +188,14 @@ impl<'a> MergedInputs<'a> {
 impl Inputs for MergedInputs<'_> {
     fn next(
         &mut self,
-        take: impl FnOnce(usize, &Record) -> Result<Step, TaskError>,
+        take: impl FnOnce(usize, &Record, Option<BadRecord>) -> Result<Step, TaskError>,
     ) -> Result<Step, TaskError> {
         let Some(index) = self.earliest()? else { return Ok(Step::Waits(None)) };
         let (input, mut headers) = (&self.inputs[index], SmallVec::new());
         let Some(item) = input.front() else { return Ok(Step::Waits(None)) };
-        if !item.headers(&mut headers) {
-            return Err(item.error(self.consumers[0].settings().bootstrap_servers()).into());
-        }
-        let step = take(input.feed, &item.record(&input.at.topic, &headers))?;
+        let flaw = (!item.headers(&mut headers))
+            .then(|| BadRecord::new("invalid_headers", "its headers are not in Kafka's encoding"));
+        let step = take(input.feed, &item.record(&input.at.topic, &headers), flaw)?;
         drop(headers);
         if step == Step::Taken {
             self.ready.pop();

@@ -57,7 +57,7 @@ pub fn run(
     };
     let consumer = run.connector.source.consumer(0)?;
     let prepare = |_| {
-        let topics = start::prepare(&run.connector, &mut plan, &consumer)?;
+        let topics = start::prepare(run, &mut plan, &consumer)?;
         Ok((
             topics,
             run.process.until_caught_up.then(|| CatchUp::new(&plan, &consumer)).transpose()?,

@@ -1,5 +1,6 @@
 //! The state and outbox topics: making sure that they would lose nothing, and trimming the outbox.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
@@ -11,8 +12,8 @@ use crate::kafka::{
     self, Admin, ErrorCode, NewTopic, StandaloneConsumer, TopicLayout, TopicSettings, most_replicas,
 };
 use crate::model::text::shell_word;
-use crate::model::{Committed, RunError, TopicInfo, TopicPartition, is_recreated};
-use crate::table::{OwnTopics, Plan, TaskError};
+use crate::model::{Committed, RunError, TopicInfo, is_recreated};
+use crate::table::{OwnTopics, Plan, TaskError, may_trim_below};
 
 /// How long a change takes to reach every broker, at most.
 const PROPAGATION: Duration = Duration::from_secs(20);
@@ -160,7 +161,7 @@ pub fn check(
     )))
 }
 
-/// The risk and its cure, if one of the two topics has fewer replicas than an input.
+/// The risk and a hint, if one of the two topics has fewer replicas than an input.
 pub fn lacks_replicas(topic: &TopicLayout, inputs: &[TopicLayout]) -> Option<(String, String)> {
     let (name, has, wanted) = (&topic.info.name, topic.replicas, most_replicas(inputs));
     (has < wanted).then(|| {
@@ -176,17 +177,21 @@ pub fn delivered_below(committed: &Committed, outbox: &TopicInfo) -> Option<i64>
     (checkpoint.topic_id == outbox.id).then_some(committed.offset)
 }
 
-/// Removes from partitions of the outbox what the bridge has delivered and committed, or as much of
-/// it as is `allowed`.
+/// Removes what the bridge has delivered and committed from the partitions of some tasks.
+/// `outbox_ends` has the end that each knows to be whole, by its number.
 pub fn trim(
     plan: &Plan,
     consumer: &StandaloneConsumer,
-    (outbox, chosen): (&TopicInfo, &[TopicPartition]),
-    allowed: impl Fn(i64) -> i64,
+    outbox: &TopicInfo,
+    outbox_ends: &HashMap<i32, i64>,
 ) -> Result<(), kafka::Error> {
-    let (delivered, logs) = (consumer.committed(&plan.names.outbox_group)?, consumer.logs(chosen)?);
+    let chosen = outbox.each_partition().filter(|at| outbox_ends.contains_key(&at.partition));
+    let chosen = Vec::from_iter(chosen);
+    let (delivered, logs) =
+        (consumer.committed(&plan.names.outbox_group)?, consumer.logs(&chosen)?);
     let below = chosen.iter().zip(logs).filter_map(|(at, log)| {
-        let (offset, log) = (allowed(delivered_below(delivered.get(at)?, outbox)?), log.ok()?);
+        let (delivered, log) = (delivered_below(delivered.get(at)?, outbox)?, log.ok()?);
+        let offset = may_trim_below(outbox_ends[&at.partition], delivered);
         (log.start < offset && offset <= log.end).then(|| (at.clone(), offset))
     });
     let below: Vec<_> = below.collect();
@@ -200,12 +205,15 @@ pub fn trim(
 
 /// For the end of a run. What stayed in the outbox would be sent again once the offsets of its
 /// group had expired.
-pub fn trim_outbox(connector: &Connector) -> Result<(), kafka::Error> {
+pub fn trim_outbox(
+    connector: &Connector,
+    outbox_ends: &HashMap<i32, i64>,
+) -> Result<(), kafka::Error> {
     let (Some(plan), consumer) = (&connector.table, connector.source.consumer(0)?) else {
         return Ok(());
     };
     let Some(outbox) = consumer.describe(&[&plan.names.outbox])?.pop() else { return Ok(()) };
-    trim(plan, &consumer, (&outbox, &Vec::from_iter(outbox.each_partition())), |offset| offset)
+    trim(plan, &consumer, &outbox, outbox_ends)
 }
 
 #[cfg(test)]

@@ -9,8 +9,10 @@ use super::placement::check_partition_counts;
 use crate::config::Connector;
 use crate::kafka::{StandaloneConsumer, TopicLayout};
 use crate::model::{RunError, Start, TopicInfo};
+use crate::pulsar::Client;
 use crate::pulsar::admin::is_known_compacted;
-use crate::runtime::group_check::{first_takeover, trial_run};
+use crate::runtime::group_check::{GroupCheck, Objection, first_takeover, trial_run};
+use crate::runtime::supervisor::ConnectorRun;
 use crate::security::AccessError;
 use crate::table::{OperatorSettings, OwnTopics, Plan};
 
@@ -30,12 +32,22 @@ pub fn describe_inputs(
 
 /// One attempt. It creates the table's topics once the inputs exist, and completes the plan.
 pub(super) fn prepare(
-    connector: &Connector,
+    run: &ConnectorRun,
     plan: &mut Plan,
     consumer: &StandaloneConsumer,
 ) -> Result<OwnTopics, RunError> {
     let (inputs, layouts) = describe_inputs(plan, consumer)?;
     check_partition_counts(plan, &inputs)?;
+    let (connector, tokio) = (&*run.connector, &run.process.tokio);
+    let (source, pulsar) = (&connector.source, &Client::new(&connector.pulsar));
+    // Before there is an outbox, whose worker would create the target.
+    match (GroupCheck { connector, source, consumer, pulsar, tokio }).takeover()? {
+        Some(Objection::Unanswered(why)) => return Err(RunError::retry(why)),
+        Some(Objection::Offsets(why) | Objection::Stranger(why)) => {
+            return Err(RunError::stop(why));
+        }
+        None => {}
+    }
     let topics = own_topics::prepare(plan, consumer, &layouts)?;
     settle_start(connector, plan, consumer, (&inputs, &topics.state))?;
     if let OperatorSettings::Changelog(changelog) = &mut plan.settings.operator

@@ -24,6 +24,8 @@ pub struct Status {
     /// What it is doing before it can read records.
     #[default(Some("its state".into()))]
     pub starting: Option<String>,
+    /// How far attempts that failed have read the state topic and the outbox.
+    pub read_until: [i64; 2],
     /// When it last came nearer to being caught up.
     pub gained_at: Option<Instant>,
     /// All that its inputs held when it started is committed to the outbox.

@@ -69,6 +69,7 @@ impl TaskThread<'_> {
                 }
                 Err(TaskError::StaleStore(cause)) => {
                     discards += 1;
+                    self.status.lock().read_until = [0; 2];
                     directory.clear().map_err(RunError::stop)?;
                     RunError::retry(format!(
                         "discarding the local state in {store}, to rebuild it from Kafka: {cause}"
@@ -110,6 +111,7 @@ impl TaskThread<'_> {
     ) -> Result<(), TaskError> {
         let (Table { run, plan, topics, registry, monitor, .. }, number) =
             (self.table, self.number);
+        run.outbox_ends.lock().remove(&number);
         let files_stamp = run.connector.source.client.files_stamp();
         let mut kafka = TaskClients::new(self, compresses)?;
         let (input_topics, _) = describe_inputs(plan, &kafka.consumer)?;
@@ -131,6 +133,9 @@ impl TaskThread<'_> {
         let (ended, outlasts) = (it.run(), !directory.is_temporary());
         let ended = it.task.close(Instant::now(), (&mut it.inputs, &mut it.kafka), ended, outlasts);
         it.count();
+        if matches!(ended, Ok(()) | Err(TaskError::BadRecord(_))) {
+            run.outbox_ends.lock().insert(number, it.task.checkpoint.outbox_end);
+        }
         ended
     }
 }
@@ -207,8 +212,8 @@ impl Attempt<'_> {
         self.task.see_log(OwnTopic::State, logs[state].clone()?)?;
         self.task.see_log(OwnTopic::Outbox, logs[outbox].clone()?)?;
         if self.trim_at <= Instant::now() {
-            let chosen = (&topics.outbox, std::slice::from_ref(outbox));
-            own_topics::trim(plan, consumer, chosen, |it| self.task.may_trim_below(it))?;
+            let end = [(outbox.partition, self.task.checkpoint.outbox_end)];
+            own_topics::trim(plan, consumer, &topics.outbox, &end.into())?;
             self.trim_at = Instant::now() + TRIM_INTERVAL;
         }
         let has_leader = self.inputs.can_read_more(&logs);

@@ -69,7 +69,9 @@ impl Transactions for TaskClients<'_> {
             let (left, status) = (end - reader.next_offset(0), &mut *task.status.lock());
             status.starting =
                 Some(format!("the state of task {}: {left} offsets to go", task.number));
-            if reader.next_offset(0) > from.offset {
+            let furthest = &mut status.read_until[topic as usize];
+            if reader.next_offset(0) > from.offset.max(*furthest) {
+                *furthest = reader.next_offset(0);
                 status.waits.clear(Operation::Restart);
             }
             if !status.beat() {
@@ -88,6 +90,7 @@ impl Transactions for TaskClients<'_> {
                 );
             }
         }
+        task.status.lock().read_until[topic as usize] = 0;
         Ok(true)
     }
 

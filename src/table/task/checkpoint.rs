@@ -214,6 +214,13 @@ impl TaskCheckpoint {
     }
 }
 
+/// How far an outbox may be trimmed between transactions, once the bridge has `delivered` all below
+/// an offset. Until that includes the marker after `outbox_end`, the marker may stand where a lost
+/// pack did. What follows the marker may be a later owner's, and only that one can vouch for it.
+pub fn may_trim_below(outbox_end: i64, delivered: i64) -> i64 {
+    (delivered - i64::from(delivered == outbox_end)).min(outbox_end + 1)
+}
+
 fn outbox_truncated(plan: &Plan) -> TaskError {
     TaskError::Unfollowable(format!(
         "topic {} has lost its end, as by an unclean leader election, and with it output that may \

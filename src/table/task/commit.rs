@@ -44,12 +44,6 @@ impl Task<'_> {
         Ok(())
     }
 
-    /// How far the outbox may be trimmed between transactions, once the bridge has `delivered` all
-    /// below an offset. Until that includes the marker, the marker may stand where a lost pack did.
-    pub fn may_trim_below(&self, delivered: i64) -> i64 {
-        delivered - i64::from(delivered == self.checkpoint.outbox_end)
-    }
-
     pub(super) fn commit(
         &mut self,
         now: Instant,

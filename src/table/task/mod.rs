@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-pub use self::checkpoint::{Progress, TaskCheckpoint, is_tables};
+pub use self::checkpoint::{Progress, TaskCheckpoint, is_tables, may_trim_below};
 pub use self::error::{START_AFRESH, TaskError};
 pub use self::outbox::Outbox;
 use self::outbox::Packer;
@@ -149,7 +149,7 @@ impl<'a> Task<'a> {
                 self.open.get_or_insert_default();
                 self.pipeline.resume(&mut |message| self.packer.push(message, false))?;
             } else {
-                step = inputs.next(|feed, record| self.take(feed, record))?;
+                step = inputs.next(|feed, record, flaw| self.take(feed, record, flaw))?;
             }
             self.send_packs(kafka)?;
             if step != Step::Taken || self.is_full() {
@@ -201,9 +201,13 @@ impl<'a> Task<'a> {
         &mut self.open.get_or_insert_default().counts
     }
 
-    fn take(&mut self, feed: usize, record: &Record) -> Result<Step> {
+    fn take(&mut self, feed: usize, record: &Record, flaw: Option<BadRecord>) -> Result<Step> {
         let is_own = self.setup.plan.speaks_for(self.setup.number, feed, record.partition);
-        match self.pipeline.push(feed, record, &mut |message| self.packer.push(message, false)) {
+        let applied = match flaw {
+            Some(bad) => Err(PushError::Convert(bad.into())),
+            None => self.pipeline.push(feed, record, &mut |it| self.packer.push(it, false)),
+        };
+        match applied {
             Ok(Applied::Done) => {}
             Ok(Applied::Stale) => {
                 let why = "its `sequence.field` is lower than the stored row's";

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::TaskError;
-use crate::model::{Committed, Cursor, Log, Position, Record, TopicInfo, TopicPartition};
+use crate::model::{
+    BadRecord, Committed, Cursor, Log, Position, Record, TopicInfo, TopicPartition,
+};
 
 pub type Result<T, E = TaskError> = std::result::Result<T, E>;
 
@@ -48,8 +50,12 @@ pub trait Transactions {
 
 /// The partitions that a task reads.
 pub trait Inputs {
-    /// Shows `take` the next record and its feed, and moves past it if it was taken.
-    fn next(&mut self, take: impl FnOnce(usize, &Record) -> Result<Step>) -> Result<Step>;
+    /// Shows `take` the next record, its feed and what of it cannot be read. Moves past it if it was
+    /// taken.
+    fn next(
+        &mut self,
+        take: impl FnOnce(usize, &Record, Option<BadRecord>) -> Result<Step>,
+    ) -> Result<Step>;
     /// Each partition's feed, number and cursor.
     fn cursors(&self) -> impl Iterator<Item = (usize, i32, Cursor)>;
     /// Whether a cursor has moved since the last call.

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use super::kafka::{Content, Entry};
 use super::world::World;
-use crate::model::{Committed, Cursor, Log, Position, Record, RunError, TopicPartition};
+use crate::model::{BadRecord, Committed, Cursor, Log, Position, Record, RunError, TopicPartition};
+use crate::table::may_trim_below;
 use crate::table::task::protocol::Result;
 use crate::table::testing::MemoryDisk;
 use crate::table::{Inputs, OwnTopic, Step, Store, Task, TaskError, Transactions};
@@ -50,7 +51,7 @@ impl<'a> Owner<'a> {
             let mut see = |topic| kafka.log(topic).and_then(|log| task.see_log(topic, log));
             ended = see(OwnTopic::State).and_then(|()| see(OwnTopic::Outbox));
             if ended.is_ok() && world.one_in(2) {
-                let below = task.may_trim_below(world.deliver());
+                let below = may_trim_below(task.checkpoint.outbox_end, world.deliver());
                 world.kafka.borrow_mut().own[OwnTopic::Outbox as usize].trim(below);
             }
         }
@@ -84,7 +85,10 @@ struct Reading<'w, 'a> {
 }
 
 impl Inputs for Reading<'_, '_> {
-    fn next(&mut self, take: impl FnOnce(usize, &Record) -> Result<Step>) -> Result<Step> {
+    fn next(
+        &mut self,
+        take: impl FnOnce(usize, &Record, Option<BadRecord>) -> Result<Step>,
+    ) -> Result<Step> {
         let (world, (cursors, has_moved)) = (self.world, &mut *self.cursors);
         let chosen = world.below(cursors.len());
         let (feed, partition, cursor) = &mut cursors[chosen];
@@ -95,7 +99,7 @@ impl Inputs for Reading<'_, '_> {
         let (topic, value) = (&world.setup.plan.feeds[*feed].topic, row.value.map(|it| it.text()));
         let (key, value) = (Some(row.key.as_bytes()), value.as_deref().map(str::as_bytes));
         let record = Record { topic, partition, offset, timestamp: None, key, value, headers: &[] };
-        let step = take(*feed, &record)?;
+        let step = take(*feed, &record, None)?;
         if step == Step::Taken {
             cursor.pass(offset, Some(0));
             *has_moved = true;

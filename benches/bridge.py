@@ -9,10 +9,11 @@ import os
 import platform
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import chart
 import costs
@@ -138,6 +139,13 @@ def unbatched(stand: Stand) -> Iterator[Figures]:
         yield from races(", 20 ms away", link=link)
 
 
+def rate_limit(stand: Stand) -> Iterator[Figures]:
+    for limit, backlog in {"50000/s": SMALL, "20MB/s": LARGE}.items():
+        yield from Race(f"rateLimit: {limit}", backlog, {"rateLimit": limit}, peer=False)(
+            stand, brief=True
+        )
+
+
 def tls(stand: Stand) -> Iterator[Figures]:
     yield from Race("small, TLS", SMALL, peer=False)(stand, link=stand.tls)
     yield from Race("1k, TLS", LARGE)(stand, link=stand.tls)
@@ -157,6 +165,7 @@ CASES: dict[str, Callable[[Stand], Iterable[Figures]]] = {
     "far": far,
     "unbatched": unbatched,
     "header-list": Race("small, header-list", SMALL, {}, peer=False),
+    "rate-limit": rate_limit,
     "tls": tls,
     "variant": Race("small, variant", SMALL, VARIANT, peer=False),
     "tenfold": Race("small, ten times", TENFOLD, peer=False),
@@ -195,6 +204,15 @@ def median_round(rounds: Iterable[Figures]) -> Figures:
     return ranked[len(ranked) // 2]
 
 
+def one_round(case: str, stand: Stand, against: Path | None) -> list[Figures]:
+    ours = list(CASES[case](stand))
+    if not against:
+        return ours
+    with mock.patch.dict(os.environ, KAFKA2PULSAR_BIN=str(against)):
+        theirs = [it for it in CASES[case](stand) if it.runner == OURS]
+    return ours + [replace(it, runner=against.name) for it in theirs]
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument(
@@ -206,6 +224,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=1, help="the median round is reported")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every record count")
     parser.add_argument("--no-java", action="store_true", help="leaves the Java connector out")
+    parser.add_argument(
+        "--against", type=Path, metavar="BINARY", help="runs another build too, round for round"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="writes the figures")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draws them as SVG")
     options = parser.parse_args()
@@ -225,7 +246,7 @@ def main() -> None:
         print_row("Case", "Bridge", (title for title, _ in COLUMNS.values()))
         print_row("---", "---", ["---:"] * len(COLUMNS))
         for name in options.cases or [name for name in CASES if name not in ONLY_BY_NAME]:
-            rounds = [list(CASES[name](stand)) for _ in range(options.rounds)]
+            rounds = [one_round(name, stand, options.against) for _ in range(options.rounds)]
             for figures in map(median_round, zip(*rounds, strict=True)):
                 print_figures(figures)
                 results.append(figures)

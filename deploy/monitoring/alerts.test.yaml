@@ -20,10 +20,14 @@ tests:
       - {series: 'kafka2pulsar_expired_records_total{name="well"}', values: 4x30}
       - {series: 'pulsar_source_source_exceptions_total{name="dirty"}', values: 0+1x30}
       - {series: 'pulsar_source_system_exceptions_total{name="shaky"}', values: 0+1x30}
+      - {series: 'kafka2pulsar_connector_up{name="paused"}', values: 0x30}
+      - {series: 'kafka2pulsar_connector_paused{name="paused"}', values: 1x30}
+      - {series: kafka2pulsar_reload_failed, values: 1x30}
     promql_expr_test:
       - expr: count by (alertname, name) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples:
+          - {labels: '{alertname="Kafka2PulsarReloadFailed"}', value: 1}
           - {labels: '{alertname="Kafka2PulsarGone", name="gone"}', value: 1}
           - {labels: '{alertname="Kafka2PulsarDown", name="held"}', value: 1}
           - {labels: '{alertname="Kafka2PulsarStalled", name="held"}', value: 1}

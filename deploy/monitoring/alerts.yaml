@@ -13,12 +13,20 @@ groups:
           description: The last lines of its log give the cause.
 
       - alert: Kafka2PulsarDown
-        expr: kafka2pulsar_connector_up == 0
+        expr: kafka2pulsar_connector_up == 0 unless kafka2pulsar_connector_paused == 1
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "Connector {{ $labels.name }} has failed, or waits for a server"
           description: /readyz gives the cause. Records wait in Kafka for as long as its retention.
+
+      - alert: Kafka2PulsarReloadFailed
+        expr: kafka2pulsar_reload_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The connectors' files have a mistake, so the old ones still run"
+          description: /status lists the mistakes. A restart would fail on them.
 
       - alert: Kafka2PulsarStalled
         # `>= 0` leaves out partitions whose lag is unknown, which would make the sum NaN.

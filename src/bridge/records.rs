@@ -25,7 +25,7 @@ pub enum Admission {
 }
 
 /// Which of its two topics a record goes to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Output {
     Target,
     DeadLetters,

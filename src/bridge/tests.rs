@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::*;
 use crate::model::{Guarantee, Key, Message, Properties};
-use crate::wire::{Compression, Routing};
+use crate::wire::{Compression, KeyHash, Routing};
 
 /// One partition under `EFFECTIVELY_ONCE`, whose commits all succeed.
 struct OneLane {
@@ -28,7 +28,7 @@ impl OneLane {
             guarantee: Guarantee::EffectivelyOnce,
             splits_records: false,
             pins_partition_count: false,
-            routing: Routing::Key,
+            routing: Routing::Key(KeyHash::Murmur3),
             batching: None,
             chunking: false,
             compression: Compression::None,

@@ -42,7 +42,7 @@ struct Summary<'a> {
 
 impl Check {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let loaded = common.load(&self.paths, Vec::new());
+        let loaded = common.load(&self.paths);
         let errors: Vec<_> = loaded.problems.iter().filter(|problem| problem.is_error()).collect();
         let is_sound =
             |(place, _): &&(Place, _)| errors.iter().all(|it| it.place.file != place.file);
@@ -72,9 +72,9 @@ impl Check {
             group: &connector.source.group_id,
             source: match &connector.source.topics {
                 Topics::Named(names) => names.join(", "),
-                Topics::Pattern(pattern) => pattern.to_string(),
+                Topics::Pattern(pattern) => pattern.included.to_string(),
             },
-            target: &connector.target.0,
+            target: &connector.settings.target.text,
             servers: if self.connect { check::check(connector) } else { Vec::new() },
         }
     }

@@ -7,7 +7,7 @@ use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 
 use super::Failure;
-use crate::config::{Connector, FlagValue, Loaded, Loader, Override};
+use crate::config::{Connector, Flag, FlagValue, Loaded, Loader};
 use crate::observe::logs::{self, LogFormat};
 use crate::observe::stderr::{self, Queued};
 
@@ -16,7 +16,7 @@ use crate::observe::stderr::{self, Queued};
 pub struct Common {
     /// A file whose keys lie under those of every connector
     #[arg(long, global = true, value_name = "FILE")]
-    defaults: Option<PathBuf>,
+    pub defaults: Option<PathBuf>,
     /// Replaces pulsar.serviceUrl
     #[arg(long, global = true, value_name = "URL")]
     #[arg(visible_alias = "broker-service-url", alias = "brokerServiceUrl")]
@@ -40,12 +40,8 @@ pub struct Common {
     log_format: LogFormat,
 }
 
-pub fn text_flag(
-    flag: &'static str,
-    path: &'static str,
-    value: &Option<String>,
-) -> Option<Override> {
-    Some(Override { flag, path, value: FlagValue::Text(value.clone()?) })
+pub fn text_flag(name: &'static str, path: &'static str, value: &Option<String>) -> Option<Flag> {
+    Some(Flag { name, path, value: FlagValue::Text(value.clone()?) })
 }
 
 impl Common {
@@ -58,21 +54,27 @@ impl Common {
         Ok(is_service.then(|| logs::never_block(format)).transpose()?)
     }
 
-    pub fn load(&self, paths: &[PathBuf], mut overrides: Vec<Override>) -> Loaded {
-        let own = [
+    pub fn flags(&self) -> Vec<Flag> {
+        let flags = [
             text_flag("--pulsar-url", "pulsar/serviceUrl", &self.pulsar_url),
             text_flag("--pulsar-admin-url", "pulsar/adminUrl", &self.pulsar_admin_url),
             text_flag("--destination-topic-name", "topicName", &self.destination_topic_name),
         ];
-        overrides.extend(own.into_iter().flatten());
+        flags.into_iter().flatten().collect()
+    }
+
+    pub fn loader<'a>(&'a self, flags: &'a [Flag]) -> Loader<'a> {
         let environment = &|name: &str| std::env::var(name).ok();
-        Loader { defaults: self.defaults.as_deref(), overrides: &overrides, environment }
-            .load(paths)
+        Loader { defaults: self.defaults.as_deref(), flags, environment }
+    }
+
+    pub fn load(&self, paths: &[PathBuf]) -> Loaded {
+        self.loader(&self.flags()).load(paths)
     }
 
     /// The connectors, unless any file has a mistake. Mistakes and warnings are printed.
     pub(super) fn connectors(&self, paths: &[PathBuf]) -> Result<Vec<Connector>, Failure> {
-        self.accept(self.load(paths, Vec::new()))
+        self.accept(self.load(paths))
     }
 
     pub(super) fn connector(&self, path: &Path) -> Result<Connector, Failure> {

@@ -7,7 +7,7 @@ use clap::Args;
 use super::common::text_flag;
 use super::run::RunFlags;
 use super::{Common, Failure};
-use crate::config::{FlagValue, Override};
+use crate::config::{Flag, FlagValue};
 use crate::observe;
 
 const SECRETS_PROVIDERS: [&str; 2] = [
@@ -101,15 +101,15 @@ impl Localrun {
         if let Some(port) = self.metrics_port_start {
             self.flags.http = Some(observe::everywhere(port));
         }
-        let loaded = common.load(self.source_config_file.as_slice(), self.overrides());
-        self.flags.run(common.accept(loaded)?)
+        let flags = Vec::from_iter(self.keys().into_iter().chain(common.flags()));
+        self.flags.run(common, self.source_config_file.as_slice(), &flags)
     }
 
-    fn overrides(&self) -> Vec<Override> {
-        let document = |flag, path, value: &Option<String>| {
-            Some(Override { flag, path, value: FlagValue::Document(value.clone()?) })
+    fn keys(&self) -> Vec<Flag> {
+        let document = |name, path, value: &Option<String>| {
+            Some(Flag { name, path, value: FlagValue::Document(value.clone()?) })
         };
-        let overrides = [
+        let flags = [
             document("--source-config", "configs", &self.source_config),
             document("--producer-config", "producerConfig", &self.producer_config),
             document("--secrets", "secrets", &self.secrets),
@@ -144,6 +144,6 @@ impl Localrun {
                 &self.tls_trust_cert_path,
             ),
         ];
-        overrides.into_iter().flatten().collect()
+        flags.into_iter().flatten().collect()
     }
 }

@@ -1,8 +1,10 @@
 //! The command line. One file a command.
 
+mod apply;
 mod arguments;
 mod check;
 mod common;
+mod discover;
 mod localrun;
 mod migrate_group;
 mod offsets;
@@ -40,6 +42,10 @@ enum Command {
     Run(run::Run),
     /// Run one connector, with the flags of `pulsar-admin sources localrun`
     Localrun(Box<localrun::Localrun>),
+    /// List a cluster's topics and their formats, and draft the file that copies them
+    Discover(discover::Discover),
+    /// Create the tenants, namespaces, topics and policies that connectors need
+    Apply(apply::Apply),
     /// Report every mistake in connectors' files
     Check(check::Check),
     /// Show the first records as they would reach Pulsar, and change nothing
@@ -94,6 +100,8 @@ pub fn main() -> ExitCode {
     end(match command {
         Command::Run(run) => run.execute(&common),
         Command::Localrun(localrun) => localrun.execute(&common),
+        Command::Discover(discover) => discover.execute(&common),
+        Command::Apply(apply) => apply.execute(&common),
         Command::Check(check) => check.execute(&common),
         Command::Preview(preview) => preview.execute(&common),
         Command::Status(status) => status.execute(&common),

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{Common, Failure};
-use crate::config::{Connector, parse_size};
+use crate::config::{Flag, parse_size};
 use crate::observe;
-use crate::runtime::{self, RunOptions};
+use crate::runtime::{self, Files, RunOptions};
 
 const MIN_MEMORY_LIMIT: usize = 1 << 20;
 
@@ -26,6 +26,9 @@ pub struct RunFlags {
     /// Deliver and commit all that is in Kafka now, then exit
     #[arg(long)]
     until_caught_up: bool,
+    /// Reload the files when they change, as SIGHUP does
+    #[arg(long, conflicts_with = "until_caught_up")]
+    watch: bool,
     /// Serve /healthz, /readyz, /status and /metrics at HOST:PORT, or at :PORT on every interface
     #[arg(long, value_name = "ADDR", value_parser = address)]
     pub http: Option<SocketAddr>,
@@ -39,18 +42,27 @@ pub struct RunFlags {
 
 impl Run {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        self.flags.run(common.connectors(&self.paths)?)
+        self.flags.run(common, &self.paths, &common.flags())
     }
 }
 
 impl RunFlags {
-    pub(super) fn run(self, connectors: Vec<Connector>) -> Result<(), Failure> {
-        let Self { until_caught_up, http, state_dir, memory_limit } = self;
+    pub(super) fn run(
+        self,
+        common: &Common,
+        paths: &[PathBuf],
+        flags: &[Flag],
+    ) -> Result<(), Failure> {
+        let loader = common.loader(flags);
+        let loaded = loader.load(paths);
+        let files = Files::new((loader, paths), self.watch, loaded.problems.clone());
+        let connectors = common.accept(loaded)?;
+        let Self { until_caught_up, http, state_dir, memory_limit, .. } = self;
         let listen = |address| {
             observe::listen(address).map_err(|error| format!("cannot listen on {address}: {error}"))
         };
         let http = http.map(listen).transpose()?;
-        let options = RunOptions { until_caught_up, memory_limit, state_dir, http };
+        let options = RunOptions { files, until_caught_up, memory_limit, state_dir, http };
         Ok(runtime::run(connectors, options)?)
     }
 }

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::Result;
-use super::servers::Servers;
-use crate::config::Connector;
+use crate::config::{Connector, CopySettings};
 use crate::convert::message::{ConvertError, Converted, Converter};
 use crate::model::{BadRecord, ErrorPolicy, Message, Record};
 use crate::registry::Registry;
@@ -51,13 +50,10 @@ impl<'a> Converters<'a> {
 pub struct SizeLimit(usize);
 
 impl SizeLimit {
-    pub fn of(connector: &Connector, servers: &Servers) -> Result<Self> {
-        if connector.producer.chunking
-            || matches!(connector.errors, ErrorPolicy::Stop | ErrorPolicy::Pause)
-        {
-            return Ok(Self(usize::MAX));
-        }
-        Ok(Self(servers.pulsar.max_message_bytes()?))
+    /// `in_pulsar` is the broker's limit.
+    pub fn of(settings: &CopySettings, in_pulsar: usize) -> Self {
+        let passes_over = matches!(settings.errors, ErrorPolicy::Skip | ErrorPolicy::DeadLetter(_));
+        Self(if passes_over && !settings.producer.chunking { in_pulsar } else { usize::MAX })
     }
 
     /// Compression may have made it fit, so either fate is right.

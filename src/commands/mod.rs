@@ -3,9 +3,12 @@
 //!
 //! Each returns a report, and leaves printing it to `cli`.
 
+pub mod apply;
 pub mod check;
 mod convert;
+pub mod discover;
 mod error;
+mod evidence;
 pub mod group;
 mod kafka;
 pub mod offsets;
@@ -14,6 +17,7 @@ mod outages;
 mod place;
 pub mod preview;
 pub mod restore;
+mod sample;
 mod servers;
 mod state;
 pub mod status;

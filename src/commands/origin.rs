@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Error, Result};
-use crate::config::Connector;
+use crate::config::{Connector, CopySettings};
 use crate::convert::message::property;
 use crate::model::{Properties, TopicPartition, Topics};
 
@@ -65,7 +65,7 @@ impl<'a> Tracer<'a> {
         let first = partitions.peek().map(|(_, at)| at.topic.as_str());
         Self {
             indexes: partitions.map(|(index, at)| ((&*at.topic, at.partition), index)).collect(),
-            implied_topic: first.filter(|_| !connector.metadata.topic),
+            implied_topic: first.filter(|it| !connector.settings_of(it).metadata.topic),
         }
     }
 
@@ -94,15 +94,19 @@ pub fn refuse_tables(connector: &Connector, command: &str) -> Result<()> {
 
 pub fn require_origin(connector: &Connector, command: &str) -> Result<()> {
     refuse_tables(connector, command)?;
-    if connector.target.0.starts_with("non-persistent://") {
+    connector.all_settings().try_for_each(|it| require_origin_of(connector, it, command))
+}
+
+fn require_origin_of(connector: &Connector, settings: &CopySettings, command: &str) -> Result<()> {
+    if settings.target.text.starts_with("non-persistent://") {
         return Err(Error::Usage(format!(
             "{command} has nothing to read: {} keeps no messages",
-            connector.target.0
+            settings.target.text
         )));
     }
-    let is_topic_implied = connector.target.0.contains("{topic}")
+    let is_topic_implied = settings.target.text.contains("{topic}")
         || matches!(&connector.source.topics, Topics::Named(names) if names.len() == 1);
-    let metadata = connector.metadata;
+    let metadata = settings.metadata;
     if metadata.partition && metadata.offset && (metadata.topic || is_topic_implied) {
         return Ok(());
     }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::Connector;
 use super::overlap::{TooComplex, common_names};
 use super::problem::{Place, Problem};
-use crate::model::{ErrorPolicy, TopicName, TopicTemplate, Topics};
+use super::{Connector, CopySettings};
+use crate::model::{TopicName, TopicTemplate, Topics};
 use crate::security::is_loopback;
 
 /// A problem for each connector that cannot run beside an earlier one.
@@ -50,15 +50,30 @@ impl Connector {
     /// Whether its file alone shows that it writes `target`.
     pub fn is_known_to_write(&self, target: &TopicName) -> bool {
         let is_target = |topic: &String| self.target_of(topic).is_ok_and(|it| it == *target);
-        self.target.0.parse().is_ok_and(|it: TopicName| it == *target)
+        self.settings.target.fixed().as_ref() == Some(target) && self.named_topics().is_empty()
             || self.named_topics().iter().any(is_target)
     }
 
     fn named_topics(&self) -> &[String] {
+        self.source.topics.names()
+    }
+
+    /// The Pulsar topics that its file names, of the kind that `template` picks.
+    fn known(&self, template: fn(&CopySettings) -> Option<&TopicTemplate>) -> BTreeSet<TopicName> {
+        let expand = |name: &String| template(self.settings_of(name))?.expand(name).ok();
         match &self.source.topics {
-            Topics::Named(names) => names,
-            Topics::Pattern(_) => &[],
+            Topics::Named(names) => names.iter().filter_map(expand).collect(),
+            Topics::Pattern(_) => {
+                let fixed = self.all_settings().filter_map(|it| template(it)?.fixed());
+                fixed.chain(self.overridden().filter_map(expand)).collect()
+            }
         }
+    }
+
+    /// The topics that it reads and that an override names.
+    fn overridden(&self) -> impl Iterator<Item = &String> {
+        let named = self.overrides.iter().flat_map(|(topics, _)| topics.names());
+        named.filter(|name| self.source.topics.includes(name))
     }
 }
 
@@ -90,30 +105,19 @@ impl Server {
 
 impl<'a> Footprint<'a> {
     fn new(place: &'a Place, connector: &'a Connector) -> Self {
-        let Connector { source, pulsar, target, .. } = connector;
-        let known = |template: &TopicTemplate| match &source.topics {
-            topics @ Topics::Named(names) => {
-                names.iter().filter_map(|name| template.expand(name, topics).ok()).collect()
-            }
-            Topics::Pattern(_) if template.0.contains('{') => BTreeSet::new(),
-            Topics::Pattern(_) => template.0.parse().into_iter().collect(),
-        };
+        let Connector { source, pulsar, .. } = connector;
         Self {
             place,
             connector,
             kafka: source.client.brokers().map(|(host, port)| Server::new(host, port)).collect(),
             pulsar: pulsar.service.iter().map(|it| Server::new(&it.host, it.port)).collect(),
-            targets: known(target),
-            dead_letters: match &connector.errors {
-                ErrorPolicy::DeadLetter(template) => known(template),
-                _ => BTreeSet::new(),
-            },
+            targets: connector.known(|it| Some(&it.target)),
+            dead_letters: connector.known(CopySettings::dead_letter_topic),
         }
     }
 
     fn clash(&self, other: &Self) -> Option<String> {
-        let name = |it: &'a Connector| (&it.tenant, &it.namespace, &it.name);
-        if name(self.connector) == name(other.connector) {
+        if self.connector.id() == other.connector.id() {
             let place = other.place;
             return Some(format!("name: {place} has the same name. Give each connector its own"));
         }
@@ -147,13 +151,15 @@ impl<'a> Footprint<'a> {
 
     fn copies_twice(&self, other: &Self) -> Option<String> {
         let (ours, theirs, place) = (self.connector, other.connector, other.place);
-        let are_both_known = !self.targets.is_empty() && !other.targets.is_empty();
-        if are_both_known && self.targets.is_disjoint(&other.targets) {
+        let is_known = |it: &Connector| {
+            !it.named_topics().is_empty() || it.all_settings().all(|it| it.target.fixed().is_some())
+        };
+        if is_known(ours) && is_known(theirs) && self.targets.is_disjoint(&other.targets) {
             return None;
         }
         let hint = "Remove one of the two, or give it another target";
         let Ok(common) = self.common_topics(other) else {
-            return (ours.target == theirs.target).then(|| {
+            return (ours.settings.target.text == theirs.settings.target.text).then(|| {
                 format!(
                     "topicName: {place} has the same target, and the two patterns are too complex \
                      to compare. {hint}"
@@ -176,7 +182,7 @@ impl<'a> Footprint<'a> {
     fn mixes_letters(&self, other: &Self) -> Option<String> {
         let shared = |letters: &Self, data: &Self| {
             letters.dead_letters.intersection(&data.targets).next().cloned().or_else(|| {
-                let ErrorPolicy::DeadLetter(_) = letters.connector.errors else { return None };
+                letters.connector.all_settings().find_map(|it| it.dead_letter_topic())?;
                 letters.common_topics(data).ok()?.iter().find_map(|topic| {
                     let target = data.connector.target_of(topic).ok();
                     target.filter(|target| {
@@ -204,7 +210,8 @@ impl<'a> Footprint<'a> {
             (Topics::Pattern(a), Topics::Pattern(b)) => {
                 // A template meets a fixed target only for a topic of that very name.
                 let fixed = self.targets.iter().chain(&other.targets).map(|it| it.name.clone());
-                [common_names(a, b)?, fixed.collect()].concat()
+                let overridden = self.connector.overridden().chain(other.connector.overridden());
+                [common_names(a, b)?, fixed.chain(overridden.cloned()).collect()].concat()
             }
         };
         names.retain(|name| ours.includes(name) && theirs.includes(name));

@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json, json};
 use super::report::ProblemReport;
 use super::shape::{FILE, Shape};
 use super::tree::{Node, Value, shown_key};
-use super::units::parse_whole;
+use super::units::{parse_boolean, parse_whole};
 use super::variables::{Environment, substitute, substitute_verbatim};
 use crate::model::text::{folded, near_miss};
 
@@ -77,6 +77,17 @@ impl Conformer<'_, '_> {
         let meant = near_miss(name, section.names(), name.len() / 3);
         let like = section.names().find(|known| is_part(name, known) || is_part(known, name));
         let hint = match (flat, FILE.search(name), meant, like) {
+            (None, Some(home), ..) if path.starts_with("overrides/") => {
+                let entry = FILE.key("overrides").and_then(|it| it.shape.item()?.search(name));
+                match entry {
+                    Some(home) => {
+                        format!("It belongs at `{}` of this entry", home.replace('/', "."))
+                    }
+                    None => {
+                        format!("`{}` holds for all of a file's topics", home.replace('/', "."))
+                    }
+                }
+            }
             (Some(key), ..) => format!("Write it as one key with a dot: `{}`", key.name),
             (_, Some(home), ..) => {
                 self.report.excuse(&home);
@@ -158,11 +169,9 @@ fn scalar(text: &str, shape: &Shape) -> Result<Json, String> {
             Some(number) if (*min..=*max).contains(&number) => Ok(number.into()),
             _ => Err(format!("{text:?} is not a whole number from {min} to {max}")),
         },
-        Shape::Boolean => match text.to_lowercase().as_str() {
-            "true" | "yes" | "on" => Ok(true.into()),
-            "false" | "no" | "off" => Ok(false.into()),
-            _ => Err(format!("{text:?} is neither true nor false")),
-        },
+        Shape::Boolean => {
+            parse_boolean(text).map(Json::from).ok_or(format!("{text:?} is neither true nor false"))
+        }
         Shape::Choice(choices) => choice(text, choices).map(Json::from),
         Shape::List(item) if !matches!(**item, Shape::Section { .. }) => {
             let words = text.split(',').map(str::trim).filter(|word| !word.is_empty());

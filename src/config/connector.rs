@@ -1,21 +1,20 @@
 //! What a connector's file means, once it has been checked.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::CopySettings;
 use crate::bridge::{Checkpoint, Destination, LaterFormat};
-use crate::convert::format::{Endianness, Format, Formats, KeyValueEncoding, Side};
+use crate::convert::format::Formats;
 use crate::convert::message::Converter;
 use crate::kafka::settings::KafkaClientSettings;
 use crate::kafka::{self, StandaloneConsumer};
-use crate::model::{
-    Batching, ErrorPolicy, Guarantee, Metadata, Retention, Start, TopicName, TopicTemplate, Topics,
-};
+use crate::model::{Guarantee, RateLimit, Start, TopicName, Topics};
 use crate::pulsar::keeping::KeepMessages;
 use crate::pulsar::settings::PulsarSettings;
 use crate::registry::{Registry, RegistrySettings};
 use crate::table::Plan;
-use crate::wire::{Compression, Routing};
+use crate::wire::{KeyHash, Routing};
 
 #[derive(Clone, Debug)]
 pub struct Connector {
@@ -26,24 +25,45 @@ pub struct Connector {
     pub parallelism: usize,
     pub guarantee: Guarantee,
     pub source: Source,
-    pub formats: Formats,
     pub registry: Option<RegistrySettings>,
-    pub metadata: Metadata,
-    pub target: TopicTemplate,
-    pub routing: Routing,
-    pub producer: ProducerSettings,
     pub pulsar: PulsarSettings,
-    pub create_topic: Option<CreateTopic>,
+    /// Those of the topics that no override is for. A table has no others.
+    pub settings: Arc<CopySettings>,
+    pub overrides: Vec<(Topics, Arc<CopySettings>)>,
     /// Whether the bridge holds a subscription where nothing else would keep its messages.
     pub keep_messages: bool,
-    pub errors: ErrorPolicy,
     pub table: Option<Plan>,
+    pub rate_limit: Option<RateLimit>,
+    pub is_paused: bool,
+    /// Of all its keys and values. A reload leaves a connector alone while this stays the same.
+    pub digest: u128,
 }
 
 impl Connector {
+    /// What tells it from the others of a process.
+    pub fn id(&self) -> [&str; 3] {
+        [&self.tenant, &self.namespace, &self.name]
+    }
+
+    pub fn settings_of(&self, kafka_topic: &str) -> &Arc<CopySettings> {
+        let first = self.overrides.iter().find(|(topics, _)| topics.includes(kafka_topic));
+        first.map_or(&self.settings, |(_, settings)| settings)
+    }
+
+    /// The file's, and then each override's.
+    pub fn all_settings(&self) -> impl Iterator<Item = &Arc<CopySettings>> {
+        [&self.settings].into_iter().chain(self.overrides.iter().map(|(_, settings)| settings))
+    }
+
     /// The Pulsar topic that `kafka_topic` is copied to.
     pub fn target_of(&self, kafka_topic: &str) -> Result<TopicName, String> {
-        self.target.expand(self.named_after(kafka_topic), &self.source.topics)
+        self.settings_of(kafka_topic).target.expand(self.named_after(kafka_topic))
+    }
+
+    /// Where the bad records of `kafka_topic` go, under `errors.policy: dead-letter`.
+    pub fn dead_letter_topic_of(&self, kafka_topic: &str) -> Result<Option<TopicName>, String> {
+        let template = self.settings_of(kafka_topic).dead_letter_topic();
+        template.map(|it| it.expand(self.named_after(kafka_topic))).transpose()
     }
 
     /// What `{topic}` stands for. A table has one target, whichever topic a record is of.
@@ -72,27 +92,22 @@ impl Connector {
     }
 
     /// The formats of what reaches Pulsar.
-    pub fn output_formats(&self) -> Formats {
-        self.table.as_ref().map_or_else(|| self.formats.clone(), Plan::output_formats)
+    pub fn output_formats(&self, settings: &CopySettings) -> Formats {
+        self.table.as_ref().map_or_else(|| settings.formats.clone(), Plan::output_formats)
     }
 
     pub fn converter(&self, registry: Option<&Registry>, kafka_topic: &str) -> Converter {
-        Converter::new(&self.formats, self.metadata, registry.map(Registry::lookups), kafka_topic)
+        let CopySettings { formats, metadata, .. } = &**self.settings_of(kafka_topic);
+        Converter::new(formats, *metadata, registry.map(Registry::lookups), kafka_topic)
     }
 
-    pub fn keeping(&self) -> KeepMessages {
-        KeepMessages::new(self.keep_messages, self.producer.initial_subscription.as_deref())
+    pub fn keeping(&self, settings: &CopySettings) -> KeepMessages {
+        KeepMessages::new(self.keep_messages, settings.producer.initial_subscription.as_deref())
     }
 
-    /// A hash of all that decides a record's lane and sequence ids.
-    pub fn fingerprint(&self, target: &TopicName) -> u64 {
-        let is_swapped = self.routing == Routing::Key
-            && self.formats.endianness == Endianness::Little
-            && matches!(
-                self.formats.key,
-                Format::Short | Format::Int | Format::Long | Format::Float | Format::Double
-            );
-        self.hash(target, self.has_lanes(), if is_swapped { "\nlittle-endian" } else { "" })
+    /// A hash of all that decides the lane and sequence ids of a record of `kafka_topic`.
+    pub fn fingerprint(&self, kafka_topic: &str, target: &TopicName) -> u64 {
+        self.settings_of(kafka_topic).fingerprint(target, self.has_lanes())
     }
 
     /// A commit's checkpoint, as this release would have written it. The first release named no
@@ -100,24 +115,32 @@ impl Connector {
     pub fn checkpoint_in(
         &self,
         metadata: &str,
-        target: &TopicName,
+        (kafka_topic, target): (&str, &TopicName),
     ) -> Result<Option<Checkpoint>, LaterFormat> {
+        let settings = self.settings_of(kafka_topic);
         let mut checkpoint = Checkpoint::parse(metadata)?;
         if let Some(Checkpoint { fingerprint, .. }) = &mut checkpoint
             && Destination::parse(metadata) == Destination::Unrecorded
-            && *fingerprint == self.hash(target, self.has_lanes(), "")
+            && *fingerprint == settings.first_fingerprint(target, self.has_lanes())
+            && matches!(settings.routing, Routing::Partition | Routing::Key(KeyHash::Murmur3))
         {
-            *fingerprint = self.fingerprint(target);
+            *fingerprint = self.fingerprint(kafka_topic, target);
         }
         Ok(checkpoint)
     }
 
     /// Whether a commit is known to be for another topic than `target`. Of the first release's
     /// commits, only the fingerprint can tell.
-    pub fn has_other_target(&self, metadata: &str, target: &TopicName) -> bool {
+    pub fn has_other_target(
+        &self,
+        metadata: &str,
+        (kafka_topic, target): (&str, &TopicName),
+    ) -> bool {
         match (Destination::parse(metadata), Checkpoint::parse(metadata)) {
             (Destination::Unrecorded, Ok(Some(checkpoint))) => {
-                [false, true].iter().all(|it| checkpoint.fingerprint != self.hash(target, *it, ""))
+                let ours =
+                    |has_lanes| self.settings_of(kafka_topic).first_fingerprint(target, has_lanes);
+                ![false, true].map(ours).contains(&checkpoint.fingerprint)
             }
             (stored, _) => stored.is_other_topic_than(&self.destination(target, None, false)),
         }
@@ -139,35 +162,6 @@ impl Connector {
     fn has_lanes(&self) -> bool {
         self.guarantee == Guarantee::EffectivelyOnce
     }
-
-    /// This is committed to Kafka, so the text that is hashed must never be reworded.
-    fn hash(&self, target: &TopicName, has_lanes: bool, byte_order: &str) -> u64 {
-        let formats = &self.formats;
-        let routing = match (self.routing, formats.key_value_encoding) {
-            (Routing::Partition, _) => "partition",
-            (Routing::Key, KeyValueEncoding::Auto) => "key",
-            (Routing::Key, KeyValueEncoding::Separated) => "separated key",
-            (Routing::Key, KeyValueEncoding::Inline) => "inline key",
-            (Routing::Key, KeyValueEncoding::None) => "binary key",
-        };
-        let read_as =
-            |side| format!("{} {}", formats.of(side).name(), formats.charset_of(side).name());
-        let key = if self.routing == Routing::Key { read_as(Side::Key) } else { String::new() };
-        let lines = formats.delimiter_of(Side::Value).map(|it| read_as(Side::Value) + " " + it);
-        let lines = lines.unwrap_or_default();
-        let text = format!("{target}\n{has_lanes}\n{routing}\n{key}\n{lines}{byte_order}");
-        xxhash_rust::xxh3::xxh3_64(text.as_bytes())
-    }
-
-    /// Where the bad records of `kafka_topic` go, under `errors.policy: dead-letter`.
-    pub fn dead_letter_topic_of(&self, kafka_topic: &str) -> Result<Option<TopicName>, String> {
-        match &self.errors {
-            ErrorPolicy::Stop | ErrorPolicy::Pause | ErrorPolicy::Skip => Ok(None),
-            ErrorPolicy::DeadLetter(topic) => {
-                topic.expand(self.named_after(kafka_topic), &self.source.topics).map(Some)
-            }
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -185,34 +179,4 @@ impl Source {
     pub fn consumer(&self, memory: usize) -> Result<StandaloneConsumer, kafka::Error> {
         StandaloneConsumer::new(&self.client, &self.group_id, memory)
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct ProducerSettings {
-    pub compression: Compression,
-    /// Whether the file names the codec, which then holds for a compacted target too.
-    pub is_compression_chosen: bool,
-    /// `None` sends each message alone.
-    pub batching: Option<Batching>,
-    pub chunking: bool,
-    pub initial_subscription: Option<String>,
-    /// `maxPendingMessages` and its kin: a cap on unconfirmed messages, beside the byte budget.
-    pub max_pending_messages: Option<usize>,
-    /// Shown in the broker's statistics for each producer.
-    pub properties: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct CreateTopic {
-    pub partitions: NewPartitions,
-    pub retention: Option<Retention>,
-    /// A name of Pulsar's `SchemaCompatibilityStrategy`.
-    pub schema_compatibility: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NewPartitions {
-    /// Zero makes a topic that is not partitioned.
-    Count(u32),
-    AsInKafka,
 }

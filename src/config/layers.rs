@@ -7,8 +7,8 @@ use super::{foreign, yaml};
 use crate::model::text::near_miss;
 
 /// A flag that replaces one key of the file.
-pub struct Override {
-    pub flag: &'static str,
+pub struct Flag {
+    pub name: &'static str,
     /// Keys separated by slashes.
     pub path: &'static str,
     pub value: FlagValue,
@@ -20,11 +20,11 @@ pub enum FlagValue {
     Document(String),
 }
 
-/// One file's text with `overrides` applied, `configs` wrapped and `secrets` moved into it.
+/// One file's text with `flags` applied, `configs` wrapped and `secrets` moved into it.
 pub fn layer(
     text: &str,
     file: &Place,
-    overrides: &[Override],
+    flags: &[Flag],
     problems: &mut Vec<Problem>,
 ) -> Option<Node> {
     let mut document = yaml::parse(text, file, problems)?;
@@ -39,8 +39,8 @@ pub fn layer(
     }
     document.place = file.clone();
     wrap_bare_configs(&mut document);
-    for Override { flag, path, value } in overrides {
-        let place = Place::whole(flag);
+    for Flag { name, path, value } in flags {
+        let place = Place::whole(name);
         let node = match value {
             FlagValue::Text(text) => Node::text(&place, text),
             FlagValue::Document(text) => yaml::parse(text, &place, problems)?,

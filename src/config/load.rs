@@ -1,18 +1,23 @@
 //! From paths and flags to connectors, with every mistake found on the way.
 
+use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
+use xxhash_rust::xxh3::Xxh3;
+
 use super::defaults::underlay;
-use super::layers::{self, Override};
+use super::layers::{self, Flag};
 use super::problem::{Place, Problem};
 use super::report::ProblemReport;
 use super::tree::Node;
 use super::variables::Environment;
 use super::{Connector, build, clash, conform, files, keys};
 
+#[derive(Clone, Copy)]
 pub struct Loader<'a> {
     pub defaults: Option<&'a Path>,
-    pub overrides: &'a [Override],
+    pub flags: &'a [Flag],
     pub environment: Environment<'a>,
 }
 
@@ -56,31 +61,58 @@ impl Loader<'_> {
         loaded
     }
 
+    /// Changes when any of the files does, or a directory's list of them.
+    pub fn stamp(&self, paths: &[PathBuf]) -> u64 {
+        let (mut hasher, files) = (Xxh3::new(), files::find(paths, self.defaults, &mut Vec::new()));
+        for path in files.iter().map(PathBuf::as_path).chain(self.defaults) {
+            (path, files::read_text(path)).hash(&mut hasher);
+        }
+        hasher.digest()
+    }
+
     fn connector(
         &self,
         path: Option<&Path>,
         defaults: Option<&Node>,
         problems: &mut Vec<Problem>,
     ) -> Option<(Place, Connector)> {
+        let document = self.document(path, defaults, problems)?;
+        let stem = path.and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
+        Some((document.place.clone(), self.build(&document, stem.as_deref(), problems)?))
+    }
+
+    pub(super) fn document(
+        &self,
+        path: Option<&Path>,
+        defaults: Option<&Node>,
+        problems: &mut Vec<Problem>,
+    ) -> Option<Node> {
         let mut document = match path {
-            Some(path) => read(path, self.overrides, problems)?,
-            None => layers::layer("", &Place::whole("flags"), self.overrides, problems)?,
+            Some(path) => read(path, self.flags, problems)?,
+            None => layers::layer("", &Place::whole("flags"), self.flags, problems)?,
         };
         if let Some(defaults) = defaults {
             underlay(&mut document, defaults, self.environment);
         }
-        let mut report = ProblemReport::new(&document, problems);
-        let strict = conform::conform(&document, self.environment, &mut report);
-        let file: keys::File = serde_json::from_value(strict)
+        Some(document)
+    }
+
+    pub(super) fn build(
+        &self,
+        document: &Node,
+        file_stem: Option<&str>,
+        problems: &mut Vec<Problem>,
+    ) -> Option<Connector> {
+        let mut report = ProblemReport::new(document, problems);
+        let strict = conform::conform(document, self.environment, &mut report);
+        let file = keys::File::deserialize(&strict)
             .map_err(|error| report.error_at(&document.place, error.to_string()))
             .ok()?;
-        let stem = path.and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
-        let connector = build::connector(&file, stem.as_deref(), &mut report)?;
-        Some((document.place.clone(), connector))
+        build::connector((&file, strict), file_stem, &mut report)
     }
 }
 
-fn read(path: &Path, overrides: &[Override], problems: &mut Vec<Problem>) -> Option<Node> {
+fn read(path: &Path, flags: &[Flag], problems: &mut Vec<Problem>) -> Option<Node> {
     if !files::may_show_path(path) {
         let message = "no such file or directory. Its name is hidden in case it is a secret that \
                        lost its flag or its quotes";
@@ -91,5 +123,5 @@ fn read(path: &Path, overrides: &[Override], problems: &mut Vec<Problem>) -> Opt
     let text = files::read_text(path)
         .map_err(|why| problems.push(Problem::error(&file, format!("the file {why}"))))
         .ok()?;
-    layers::layer(&text, &file, overrides, problems)
+    layers::layer(&text, &file, flags, problems)
 }

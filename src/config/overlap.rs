@@ -2,10 +2,11 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use regex::Regex;
 use regex_automata::hybrid::LazyStateID;
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::{Anchored, Input, MatchKind};
+
+use crate::model::Pattern;
 
 /// All that a topic's name may hold.
 const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._";
@@ -17,7 +18,7 @@ const ENOUGH_EXAMPLES: usize = 200;
 pub struct TooComplex;
 
 /// Some of the names, the shortest first. With none, the patterns are disjoint.
-pub fn common_names(a: &Regex, b: &Regex) -> Result<Vec<String>, TooComplex> {
+pub fn common_names(a: &Pattern, b: &Pattern) -> Result<Vec<String>, TooComplex> {
     let (mut a, mut b) = (Automaton::new(a)?, Automaton::new(b)?);
     let mut waiting = VecDeque::from([(String::new(), a.start()?, b.start()?)]);
     let (mut seen, mut names) = (HashSet::new(), Vec::new());
@@ -54,14 +55,15 @@ struct Automaton {
 }
 
 impl Automaton {
-    fn new(pattern: &Regex) -> Result<Self, TooComplex> {
+    fn new(Pattern { included, excluded }: &Pattern) -> Result<Self, TooComplex> {
         let config = DFA::config()
             .match_kind(MatchKind::All)
             .unicode_word_boundary(true)
             .cache_capacity(16 << 20)
             // Clearing the cache would void the states that the walk holds.
             .minimum_cache_clear_count(Some(0));
-        let dfa = DFA::builder().configure(config).build(pattern.as_str());
+        let all = [&[included.to_string()], excluded.patterns()].concat();
+        let dfa = DFA::builder().configure(config).build_many(&all);
         dfa.map(|dfa| Self { cache: dfa.create_cache(), dfa }).map_err(|_| TooComplex)
     }
 
@@ -76,16 +78,27 @@ impl Automaton {
 
     fn accepts(&mut self, state: LazyStateID) -> Result<bool, TooComplex> {
         let end = self.dfa.next_eoi_state(&mut self.cache, state);
-        end.map(|end| end.is_match()).map_err(|_| TooComplex)
+        let (dfa, cache, end) = (&self.dfa, &self.cache, end.map_err(|_| TooComplex)?);
+        // Only the first expression includes.
+        Ok(end.is_match()
+            && dfa.match_len(cache, end) == 1
+            && dfa.match_pattern(cache, end, 0).as_usize() == 0)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use regex::{Regex, RegexSet};
+
     use super::*;
 
+    /// What follows a `!` is excluded.
     fn first(a: &str, b: &str) -> Result<Option<String>, TooComplex> {
-        let whole = |pattern| Regex::new(&format!("^(?:{pattern})$")).unwrap();
+        let whole = |text: &str| {
+            let mut parts = text.split('!').map(|part| format!("^(?:{part})$"));
+            let included = Regex::new(&parts.next().unwrap()).unwrap();
+            Pattern { included, excluded: RegexSet::new(parts).unwrap() }
+        };
         common_names(&whole(a), &whole(b)).map(|names| names.into_iter().next())
     }
 
@@ -93,6 +106,8 @@ mod tests {
     fn only_names_that_a_pattern_can_subscribe_to_count() {
         for (a, b, common) in [
             ("orders.*", ".*-eu", Some("orders-eu")),
+            (".*!shop.*!a", "shop.+|a", None),
+            (".*!a", "a+", Some("aa")),
             ("a|ab", "(?i)AB", Some("ab")),
             (r"\w+\b", "_.x", Some("_ax")),
             (r"shop\..*", "shop-.*", None),

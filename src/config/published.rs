@@ -138,6 +138,8 @@ fn reference(section: &Shape, path: &str) -> String {
             Shape::List(item) if !item.keys().is_empty() => {
                 below += &reference(item, &format!("{inner_path}[]"));
             }
+            // An override's sections are those of the file.
+            Shape::Section { .. } if path == "overrides[]" => {}
             Shape::Section { .. } => below += &reference(&key.shape, inner_path),
             _ => {}
         }

@@ -9,6 +9,8 @@ pub struct ProblemReport<'a> {
     problems: &'a mut Vec<Problem>,
     faulty: Vec<String>,
     substitutions: Vec<Substitution>,
+    /// What comes before each path while an entry of `overrides` is checked.
+    scope: String,
 }
 
 struct Substitution {
@@ -19,7 +21,30 @@ struct Substitution {
 
 impl<'a> ProblemReport<'a> {
     pub fn new(document: &'a Node, problems: &'a mut Vec<Problem>) -> Self {
-        Self { document, problems, faulty: Vec::new(), substitutions: Vec::new() }
+        Self {
+            document,
+            problems,
+            faulty: Vec::new(),
+            substitutions: Vec::new(),
+            scope: String::new(),
+        }
+    }
+
+    /// Runs `check` on the file as it is with the entry at `path` laid over it. What the entry
+    /// inherits has been reported already.
+    pub fn within<T>(&mut self, path: &str, check: impl FnOnce(&mut Self) -> T) -> T {
+        self.scope = format!("{path}/");
+        let outcome = check(self);
+        self.scope.clear();
+        outcome
+    }
+
+    fn scoped(&self, path: &str) -> String {
+        format!("{}{path}", self.scope)
+    }
+
+    fn is_inherited(&self, path: &str) -> bool {
+        !self.scope.is_empty() && self.document.at(&self.scoped(path)).is_none()
     }
 
     /// Says nothing of a key that is already at fault: the second mistake follows from the first.
@@ -31,7 +56,9 @@ impl<'a> ProblemReport<'a> {
     }
 
     pub fn warning(&mut self, path: &str, message: impl Into<String>) {
-        self.add(Severity::Warning, path, message.into());
+        if !self.is_inherited(path) {
+            self.add(Severity::Warning, path, message.into());
+        }
     }
 
     /// The value, or `None` with its error reported.
@@ -49,11 +76,12 @@ impl<'a> ProblemReport<'a> {
 
     /// Counts `path` as at fault, for a mistake reported elsewhere.
     pub fn excuse(&mut self, path: &str) {
-        self.faulty.push(path.to_owned());
+        self.faulty.push(self.scoped(path));
     }
 
     pub fn is_faulty(&self, path: &str) -> bool {
-        self.faulty.iter().any(|faulty| is_within(path, faulty))
+        let is_faulty = |path: &str| self.faulty.iter().any(|faulty| is_within(path, faulty));
+        is_faulty(&self.scoped(path)) || self.is_inherited(path) && is_faulty(path)
     }
 
     /// A value from a variable or a file may be a secret, so messages show how it was written.
@@ -63,8 +91,9 @@ impl<'a> ProblemReport<'a> {
     }
 
     pub fn add(&mut self, severity: Severity, path: &str, mut message: String) {
+        let paths @ [path, _] = [&self.scoped(path), path];
         for hidden in &self.substitutions {
-            if is_within(&hidden.path, path) || is_within(path, &hidden.path) {
+            if paths.iter().any(|it| is_within(&hidden.path, it) || is_within(it, &hidden.path)) {
                 message = hidden.undo(&message);
             }
         }

@@ -98,6 +98,11 @@ impl Shape {
         }
     }
 
+    /// What a list holds.
+    pub fn item(&self) -> Option<&Self> {
+        if let Self::List(item) = self { Some(item) } else { None }
+    }
+
     pub fn key(&self, name: &str) -> Option<&Key> {
         self.keys().iter().find(|key| key.name == name || key.alias.as_deref() == Some(name))
     }

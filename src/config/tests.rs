@@ -11,7 +11,7 @@ use crate::wire::Compression;
 const MINIMAL: &str =
     "topicName: out\nconfigs:\n  bootstrapServers: k:9092\n  groupId: g\n  topic: t\n";
 
-fn load_with(text: impl AsRef<[u8]>, defaults: &str, overrides: &[Override]) -> Loaded {
+fn load_with(text: impl AsRef<[u8]>, defaults: &str, flags: &[Flag]) -> Loaded {
     let folder = tempfile::tempdir().unwrap();
     let (file, defaults_file) =
         (folder.path().join("orders.yaml"), folder.path().join("base.yaml"));
@@ -19,7 +19,7 @@ fn load_with(text: impl AsRef<[u8]>, defaults: &str, overrides: &[Override]) -> 
     std::fs::write(&defaults_file, defaults).unwrap();
     let environment =
         |name: &str| matches!(name, "SECRET" | "groupId").then(|| "hunter 2".to_owned());
-    Loader { defaults: Some(&defaults_file), overrides, environment: &environment }.load(&[file])
+    Loader { defaults: Some(&defaults_file), flags, environment: &environment }.load(&[file])
 }
 
 fn only(mut loaded: Loaded) -> Connector {
@@ -41,11 +41,14 @@ fn problems(text: impl AsRef<[u8]>) -> Vec<String> {
 fn a_minimal_file_gets_the_defaults() {
     let it = good(MINIMAL);
     assert_eq!((it.name.as_str(), it.parallelism), ("orders", 1));
-    assert_eq!((it.formats.key, it.formats.value), (Format::String, Format::Bytes));
+    assert_eq!(
+        (it.settings.formats.key, it.settings.formats.value),
+        (Format::String, Format::Bytes)
+    );
     assert_eq!(it.guarantee, Guarantee::AtLeastOnce);
-    assert_eq!(it.metadata.headers, Some(HeaderForm::List));
-    assert_eq!(it.producer.batching, Some(Batching::default()));
-    assert_eq!(it.producer.properties["id"], "public/default/orders");
+    assert_eq!(it.settings.metadata.headers, Some(HeaderForm::List));
+    assert_eq!(it.settings.producer.batching, Some(Batching::default()));
+    assert_eq!(it.settings.producer.properties["id"], "public/default/orders");
     assert_eq!(it.target_of("t").unwrap().to_string(), "persistent://public/default/out");
 }
 
@@ -62,7 +65,7 @@ fn loose_spellings_mean_the_same() {
             ("a:1,b:2", "007")
         );
         assert!(matches!(&it.source.topics, Topics::Named(names) if names == &["a", "b"]));
-        assert_eq!(it.metadata.headers, Some(HeaderForm::Java));
+        assert_eq!(it.settings.metadata.headers, Some(HeaderForm::Java));
     }
 }
 
@@ -74,15 +77,15 @@ fn only_a_delimiter_keeps_the_white_space_around_it() {
     );
     assert_eq!((&*it.name, &*it.source.group_id), ("orders", "g"));
     assert!(it.source.topics.includes("ab"));
-    assert_eq!(it.formats.line_delimiter.as_deref(), Some(" "));
+    assert_eq!(it.settings.formats.line_delimiter.as_deref(), Some(" "));
 }
 
 #[test]
 fn bare_json_takes_its_target_from_a_flag() {
     let text = "{\n\t\"bootstrapServers\":\"k:1\",\t\"groupId\":\t\"\\ud83d\\ude00\\/\\\\ud83d\",\"topic\":\"t\"}";
-    let flag = Override { flag: "-o", path: "topicName", value: FlagValue::Text("x".into()) };
+    let flag = Flag { name: "-o", path: "topicName", value: FlagValue::Text("x".into()) };
     let it = only(load_with(text, "", &[flag]));
-    assert_eq!((&*it.source.group_id, &*it.target.0), ("😀/\\ud83d", "x"));
+    assert_eq!((&*it.source.group_id, &*it.settings.target.text), ("😀/\\ud83d", "x"));
 }
 
 #[test]
@@ -221,7 +224,7 @@ fn an_empty_key_hides_nothing() {
                     configs: {consumerConfigProperties: {security.protocol: SSL}}";
     let text = format!("{MINIMAL}  consumerConfigProperties: ''\npulsar: {{serviceUrl: ''}}");
     let it = only(load_with(text, defaults, &[]));
-    assert_eq!((&*it.pulsar.service[0].host, &*it.target.0), ("p", "out"));
+    assert_eq!((&*it.pulsar.service[0].host, &*it.settings.target.text), ("p", "out"));
     assert_eq!(it.source.client.client_config(&[]).unwrap().get("security.protocol"), Some("ssl"));
 }
 
@@ -274,11 +277,11 @@ fn producer_keys_work_as_in_java() {
     ));
     let max_delay = Duration::from_millis(20);
     assert_eq!(
-        it.producer.batching,
+        it.settings.producer.batching,
         Some(Batching { max_delay, key_based: Some(true), ..Batching::default() })
     );
     assert_eq!(
-        (it.formats.value, it.formats.key_value_encoding),
+        (it.settings.formats.value, it.settings.formats.key_value_encoding),
         (Format::LossyString, KeyValueEncoding::None)
     );
 }
@@ -288,7 +291,10 @@ fn retention_is_in_pulsars_units() {
     let retention = |text: &str| {
         let more =
             format!("pulsar: {{adminUrl: 'http://p:8080'}}\ncreateTopic: {{retention: {text}}}");
-        good(format!("{MINIMAL}{more}")).create_topic.unwrap().retention.unwrap()
+        let it = good(format!("{MINIMAL}{more}"));
+        let given = it.settings.create_topic.as_ref().and_then(|it| it.retention);
+        let Some(super::OrKafka::Given(retention)) = given else { panic!("{given:?}") };
+        retention
     };
     assert_eq!(retention("7d"), Retention { minutes: 10_080, megabytes: -1 });
     assert_eq!(retention("{time: 1s, size: 2GiB}"), Retention { minutes: 1, megabytes: 2048 });
@@ -297,7 +303,10 @@ fn retention_is_in_pulsars_units() {
 #[test]
 fn a_table_is_compressed_only_when_told_to() {
     let codec = |more: &str| {
-        good(format!("{MINIMAL}  valueDeserializationClass: json\n{more}")).producer.compression
+        good(format!("{MINIMAL}  valueDeserializationClass: json\n{more}"))
+            .settings
+            .producer
+            .compression
     };
     assert_eq!(codec(""), Compression::Lz4);
     assert_eq!(codec("changelog: {}"), Compression::None);
@@ -351,11 +360,68 @@ fn any_value_under_any_key_is_judged_by_name() {
         for value in ["x", "-1", "99999999999", "true", "[x, [y], {z: 1}, ~]", "{a: {b: c}}", "' '"]
         {
             let value = FlagValue::Document(value.into());
-            let flag = Override { flag: "--flag", path: path.clone().leak(), value };
+            let flag = Flag { name: "--flag", path: path.clone().leak(), value };
             let loaded = load_with(MINIMAL, "", &[flag]);
             assert_ne!(loaded.has_errors(), loaded.connectors.len() == 1, "{path}");
             let is_from_serde = |it: &Problem| it.message.starts_with("invalid ");
             assert!(!loaded.problems.iter().any(is_from_serde), "{:?}", loaded.problems);
         }
+    }
+}
+
+const MANY: &str = "topicName: out-{1}\nconfigs:\n  bootstrapServers: k:1\n  groupId: g\n  \
+                    topicPattern: in-(.*)\n";
+
+#[test]
+fn an_override_replaces_its_rivals_and_inherits_the_rest() {
+    let it = good(format!(
+        "{MANY}  valueDeserializationClass: string
+  raw.line-delimiter: x
+  copyHeadersEnabled: true
+errors: {{policy: dead-letter}}
+overrides:
+  - {{topic: in-a, configs: {{valueDeserializationClass: json, metadata: []}}}}
+  - {{topicPattern: 'in-.(.*)', topicName: 'own-{{1}}'}}"
+    ));
+    let (first, second) = (it.settings_of("in-a"), it.settings_of("in-ab"));
+    assert_eq!((&first.formats.line_delimiter, first.metadata.headers), (&None, None));
+    assert_eq!(second.formats.line_delimiter.as_deref(), Some("x"));
+    let letters = |topic| it.dead_letter_topic_of(topic).unwrap().unwrap().name;
+    assert_eq!([letters("in-a"), letters("in-ab")], ["out-a-dlq", "own-b-dlq"]);
+}
+
+#[test]
+fn a_mistake_in_an_override_is_reported_there_and_once() {
+    let text = format!(
+        "{MANY}  keyDeserializationClass: lung
+overrides:
+  - {{topic: in-a, configs: {{groupId: h, valueDeserializationClass: jsno}}}}
+  - {{topic: other, keyHash: java}}
+  - {{topicName: x}}"
+    );
+    let problems = load_with(text, "", &[]).problems;
+    let said = Vec::from_iter(problems.iter().map(|it| (it.place.line, &*it.message)));
+    let expected = [
+        (6, "configs.keyDeserializationClass: "),
+        (8, "overrides.0.configs.groupId: unknown key. `configs.groupId` holds for all"),
+        (8, "overrides.0.configs.valueDeserializationClass: "),
+        (9, "overrides.1.keyHash: unknown key. It belongs at `configs.keyHash` of this entry"),
+        (9, "overrides.1.topics: the file does not read `other`"),
+        (10, "overrides.2.topics: give one of"),
+    ];
+    assert_eq!(said.len(), expected.len(), "{said:#?}");
+    for ((line, message), (at, start)) in said.into_iter().zip(expected) {
+        assert!(line == Some(at) && message.starts_with(start), "{message}");
+    }
+}
+
+#[test]
+fn a_rate_has_its_unit() {
+    use super::units::parse_rate;
+    use crate::model::RateLimit::{Bytes, Records};
+    assert_eq!(parse_rate("5_000 records / s"), Ok(Records(5000)));
+    assert_eq!(parse_rate("1.5 MiB/s"), Ok(Bytes(3 << 19)));
+    for wrong in ["5000", "20MiB", "20Mb/s", "5k/s", "0/s", "-1/s", "5/min", "/s"] {
+        assert!(parse_rate(wrong).is_err(), "{wrong}");
     }
 }

@@ -1,4 +1,29 @@
-//! Numbers and sizes as people write them.
+//! Numbers, sizes and rates as people write them.
+
+use crate::model::RateLimit;
+
+pub fn parse_boolean(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+/// `5000/s` or `20MiB/s`. Bits are refused, as is a bare number, which could mean either.
+pub fn parse_rate(text: &str) -> Result<RateLimit, String> {
+    let amount = text.rsplit_once('/').filter(|(_, unit)| unit.trim() == "s").map(|it| it.0.trim());
+    let rate = amount.and_then(|amount| match parse_whole(amount.trim_end_matches("records")) {
+        Some(records) => records.try_into().ok().map(RateLimit::Records),
+        None => parse_size(amount).ok().filter(|_| amount.ends_with('B')).map(RateLimit::Bytes),
+    });
+    match rate {
+        Some(RateLimit::Records(0) | RateLimit::Bytes(0)) => {
+            Err("must be above 0. To copy nothing, set `paused: true`".into())
+        }
+        rate => rate.ok_or_else(|| format!("{text:?} is not a rate such as 5000/s or 20MiB/s")),
+    }
+}
 
 /// Templating tools such as Helm print a whole number as `3.0` or `1e+06`.
 pub fn parse_whole(text: &str) -> Option<i64> {

@@ -111,6 +111,11 @@ impl StandaloneConsumer {
         answer
     }
 
+    /// Those that the login may describe.
+    pub fn groups(&self) -> Result<Vec<String>, Error> {
+        self.ask("list groups", || self.client.handle.groups(TIMEOUT))
+    }
+
     /// Every offset that `group` has, in any topic.
     pub fn committed(&self, group: &str) -> Result<HashMap<TopicPartition, Committed>, Error> {
         let action = format!("read the offsets of group {group}");

@@ -35,6 +35,11 @@ impl TopicSettings {
         self.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"))
     }
 
+    /// Of a batch of records, once compressed.
+    pub fn max_message_bytes(&self) -> Option<usize> {
+        self.get("max.message.bytes")?.parse().ok()
+    }
+
     /// How long a record is kept. `None` is for ever.
     pub fn retention_time(&self) -> Option<Duration> {
         self.limit("retention.ms").map(Duration::from_millis)
@@ -92,10 +97,14 @@ impl StandaloneConsumer {
         if let Topics::Named(names) = topics {
             return self.describe(names);
         }
+        self.describe(&Vec::from_iter(self.topic_names()?.iter().filter(|it| topics.includes(it))))
+    }
+
+    /// All that the login may describe, Kafka's own among them.
+    pub fn topic_names(&self) -> Result<Vec<String>, Error> {
         let metadata = self
             .ask("list topics", || coded(self.client.consumer().fetch_metadata(None, TIMEOUT)))?;
-        let names = metadata.topics().iter().map(|topic| topic.name());
-        self.describe(&names.filter(|name| topics.includes(name)).collect::<Vec<_>>())
+        Ok(metadata.topics().iter().map(|topic| topic.name().into()).collect())
     }
 
     /// Each topic's settings, in the order asked. That takes the right DescribeConfigs, which

@@ -27,5 +27,7 @@ pub use registry::{Answer, Query, Reference, RegisteredSchema, SchemaId, SchemaL
 pub use reuse::Reuse;
 pub use schema::{Schema, SchemaKind};
 pub use schema_registry_converter::schema_registry_common::SchemaType;
-pub use settings::{Batching, ErrorPolicy, Guarantee, Retention, Start, TopicTemplate, Topics};
+pub use settings::{
+    Batching, ErrorPolicy, Guarantee, Pattern, RateLimit, Retention, Start, TopicTemplate, Topics,
+};
 pub use topic_name::TopicName;

@@ -14,6 +14,13 @@ pub struct Record<'a> {
 }
 
 impl Record<'_> {
+    /// The bytes of its key, value and headers.
+    pub fn size(&self) -> usize {
+        let size = |part: Option<&[u8]>| part.map_or(0, <[u8]>::len);
+        let headers = self.headers.iter().map(|it| it.name.len() + size(it.value));
+        size(self.key) + size(self.value) + headers.sum::<usize>()
+    }
+
     /// For a message to the operator.
     pub fn place(&self) -> String {
         format!("topic {} partition {} offset {}", self.topic, self.partition, self.offset)

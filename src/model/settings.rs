@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use regex::{Regex, RegexSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -21,8 +22,14 @@ pub enum Guarantee {
 #[derive(Clone, Debug)]
 pub enum Topics {
     Named(Vec<String>),
-    /// Anchored at both ends.
-    Pattern(regex::Regex),
+    Pattern(Pattern),
+}
+
+/// Each expression is anchored at both ends.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    pub included: Regex,
+    pub excluded: RegexSet,
 }
 
 impl Topics {
@@ -34,7 +41,9 @@ impl Topics {
     pub fn includes(&self, topic: &str) -> bool {
         match self {
             Self::Named(names) => names.iter().any(|name| name == topic),
-            Self::Pattern(pattern) => !is_internal(topic) && pattern.is_match(topic),
+            Self::Pattern(Pattern { included, excluded }) => {
+                !is_internal(topic) && included.is_match(topic) && !excluded.is_match(topic)
+            }
         }
     }
 }
@@ -75,18 +84,39 @@ pub struct Retention {
 }
 
 /// A Pulsar topic name that may hold `{topic}` and `{1}`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TopicTemplate(pub String);
+#[derive(Clone, Debug)]
+pub struct TopicTemplate {
+    pub text: String,
+    /// Its first group is `{1}`.
+    pattern: Option<Regex>,
+}
 
 impl TopicTemplate {
-    pub fn expand(&self, kafka_topic: &str, topics: &Topics) -> Result<TopicName, String> {
-        let group = match topics {
-            Topics::Pattern(pattern) => pattern.captures(kafka_topic).and_then(|all| all.get(1)),
-            Topics::Named(_) => None,
-        };
-        let group = group.map_or("", |group| group.as_str());
-        self.0.replace("{topic}", kafka_topic).replace("{1}", group).parse()
+    pub fn new(text: &str, pattern: Option<&Regex>) -> Self {
+        Self { text: text.into(), pattern: pattern.filter(|_| text.contains("{1}")).cloned() }
     }
+
+    pub fn expand(&self, kafka_topic: &str) -> Result<TopicName, String> {
+        let group = self.pattern.as_ref().and_then(|it| it.captures(kafka_topic)?.get(1));
+        let group = group.map_or("", |group| group.as_str());
+        self.text.replace("{topic}", kafka_topic).replace("{1}", group).parse()
+    }
+
+    /// The one topic that it names, if it has no placeholder.
+    pub fn fixed(&self) -> Option<TopicName> {
+        self.text.parse().ok().filter(|_| !self.text.contains('{'))
+    }
+
+    pub fn with_suffix(&self, suffix: &str) -> Self {
+        Self { text: format!("{}{suffix}", self.text), pattern: self.pattern.clone() }
+    }
+}
+
+/// How much a connector reads from Kafka in a second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RateLimit {
+    Records(u64),
+    Bytes(u64),
 }
 
 #[derive(Clone, Debug)]

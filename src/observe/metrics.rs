@@ -33,9 +33,12 @@ const PULSAR_IO: [Metric<OfInstance>; 5] = [
     }),
 ];
 
-const OURS: [Metric<OfConnector>; 11] = [
+const OURS: [Metric<OfConnector>; 12] = [
     ("connector_up", "1 while the connector runs and reaches its servers", Gauge, |it| {
-        vec![(vec![], it.why_not_ready().is_none().into())]
+        vec![(vec![], (it.why_not_ready().is_none() && !it.is_paused()).into())]
+    }),
+    ("connector_paused", "1 while the connector's file says `paused: true`", Gauge, |it| {
+        vec![(vec![], it.is_paused().into())]
     }),
     ("lag_known", "1 while the lag of every partition held is freshly measured", Gauge, |it| {
         vec![(vec![], it.is_lag_known().into())]
@@ -100,6 +103,11 @@ impl Collector for Monitor {
                 None => sample.encode_gauge(&f64::NAN)?,
             }
         }
+        let (reloads, help) = (self.reloads.lock().clone(), "1 if the last reload met a mistake");
+        let has_failed = [(vec![], (!reloads.mistakes.is_empty()).into())];
+        family(&mut encoder, "kafka2pulsar_reload_failed", help, Gauge, has_failed)?;
+        let (count, help) = ([(vec![], reloads.count)], "Reloads that took effect");
+        family(&mut encoder, "kafka2pulsar_reloads", help, Counter, count)?;
         let version = [(vec![("version", env!("CARGO_PKG_VERSION").into())], 1)];
         family(&mut encoder, "kafka2pulsar_build_info", "The version", Gauge, version)?;
 
@@ -177,7 +185,7 @@ mod tests {
     #[test]
     fn names_stay_text_in_labels() {
         let monitor = Monitor::default();
-        let worker = monitor.watch("t", "n", "a\"\\\nb").worker();
+        let worker = monitor.watch(["t", "n", "a\"\\\nb"]).worker();
         worker.bad("json");
         let text = render(&monitor).unwrap();
         let labels = r#"tenant="t",namespace="t/n",name="a\"\\\nb""#;

@@ -14,6 +14,15 @@ use crate::security::redact;
 #[derive(Clone, Debug, Default)]
 pub struct Monitor {
     connectors: Arc<Mutex<Vec<ConnectorMonitor>>>,
+    pub(super) reloads: Arc<Mutex<Reloads>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Reloads {
+    /// Those that took effect.
+    pub count: u64,
+    /// Why the last did not.
+    pub mistakes: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,9 +46,12 @@ pub(super) struct Watched {
     pub instances: Mutex<Vec<Arc<Mutex<Instance>>>>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, smart_default::SmartDefault)]
 pub(super) struct Life {
     pub state: State,
+    /// How many its file asks for.
+    #[default(usize::MAX)]
+    pub workers: usize,
     pub failures: u64,
     pub last_error: Option<String>,
 }
@@ -50,6 +62,7 @@ pub(super) enum State {
     #[default]
     Starting,
     Running,
+    Paused,
     Failed,
     Finished,
 }
@@ -87,7 +100,7 @@ pub(super) struct Worker {
 }
 
 impl Monitor {
-    pub fn watch(&self, tenant: &str, namespace: &str, name: &str) -> ConnectorMonitor {
+    pub fn watch(&self, [tenant, namespace, name]: [&str; 3]) -> ConnectorMonitor {
         let monitor = ConnectorMonitor(Arc::new(Watched {
             tenant: tenant.into(),
             namespace: namespace.into(),
@@ -100,19 +113,42 @@ impl Monitor {
         monitor
     }
 
+    pub fn forget(&self, connector: &ConnectorMonitor) {
+        self.connectors.lock().retain(|it| !Arc::ptr_eq(&it.0, &connector.0));
+    }
+
+    /// With no `mistakes`, it took effect.
+    pub fn reloaded(&self, mistakes: Vec<String>) {
+        let mut reloads = self.reloads.lock();
+        reloads.count += u64::from(mistakes.is_empty());
+        reloads.mistakes = mistakes.iter().map(|it| redact(it).into()).collect();
+    }
+
     pub(super) fn connectors(&self) -> Vec<ConnectorMonitor> {
         self.connectors.lock().clone()
     }
 }
 
 impl ConnectorMonitor {
+    /// It has a new file.
+    pub fn configured(&self, workers: usize, is_paused: bool) {
+        let mut life = self.0.life.lock();
+        life.workers = workers;
+        life.state = if is_paused { State::Paused } else { State::Starting };
+    }
+
     pub fn started(&self) {
         self.0.life.lock().state = State::Running;
     }
 
     pub fn failed(&self, cause: &str) {
+        self.failed_while_retiring(cause);
+        self.0.life.lock().state = State::Failed;
+    }
+
+    /// The run of its former file has failed.
+    pub fn failed_while_retiring(&self, cause: &str) {
         let mut life = self.0.life.lock();
-        life.state = State::Failed;
         life.failures += 1;
         life.last_error = Some(redact(cause).into());
     }

@@ -74,11 +74,13 @@ impl Monitor {
             "/healthz" => self.probe(|connector| connector.why_unhealthy(Instant::now())),
             "/readyz" => self.probe(Snapshot::why_not_ready),
             "/status" => {
-                let all = Snapshot::of_all(self);
+                let (all, reloads) = (Snapshot::of_all(self), self.reloads.lock().clone());
                 let status = json!({
                     "version": env!("CARGO_PKG_VERSION"),
                     "healthy": all.iter().all(|it| it.why_unhealthy(Instant::now()).is_none()),
                     "ready": all.iter().all(|it| it.why_not_ready().is_none()),
+                    "reloads": reloads.count,
+                    "reloadErrors": reloads.mistakes,
                     "connectors": all.iter().map(Snapshot::to_json).collect::<Vec<_>>(),
                 });
                 reply(StatusCode::OK, "application/json", inert_json(&format!("{status:#}\n")))

@@ -36,13 +36,17 @@ impl Snapshot {
 
     pub fn why_not_ready(&self) -> Option<String> {
         match self.life.state {
-            State::Finished => None,
+            State::Finished | State::Paused => None,
             State::Failed => Some(format!("failed: {}", self.life.last_error.as_deref()?)),
             State::Running if self.workers().next().is_some() => {
                 self.waiting_for().first().map(|what| format!("waiting: {what}"))
             }
             State::Running | State::Starting => Some("starting".into()),
         }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.life.state == State::Paused
     }
 
     pub fn total(&self, count: impl Fn(&Counts) -> u64) -> u64 {
@@ -81,7 +85,9 @@ impl Snapshot {
             let is_waiting = instance.worker.as_ref().is_none_or(|it| it.waiting_for.is_some());
             is_waiting && instance.lags.holds_none()
         };
-        self.life.state != State::Finished && self.instances.iter().any(has_seen_none)
+        // A reload may have left it fewer workers than it once had.
+        let mut places = self.instances.iter().take(self.life.workers);
+        self.life.state != State::Finished && places.any(has_seen_none)
     }
 
     pub fn is_lag_known(&self) -> bool {
@@ -131,7 +137,7 @@ mod tests {
     #[test]
     fn readiness_follows_the_connector_and_each_worker() {
         let monitor = Monitor::default();
-        let connector = monitor.watch("t", "n", "c");
+        let connector = monitor.watch(["t", "n", "c"]);
         let why_not_ready = || Snapshot::of_all(&monitor)[0].why_not_ready();
         connector.started();
         assert_eq!(why_not_ready().as_deref(), Some("starting"));
@@ -148,7 +154,7 @@ mod tests {
     #[test]
     fn a_worker_leaves_its_counts_and_its_last_lag() {
         let monitor = Monitor::default();
-        let connector = monitor.watch("t", "n", "c");
+        let connector = monitor.watch(["t", "n", "c"]);
         let later = Instant::now() + STUCK_AFTER * 2;
         for _ in 0..2 {
             let worker = connector.worker();
@@ -167,7 +173,7 @@ mod tests {
     #[test]
     fn only_a_fresh_measurement_of_every_partition_gives_lag_0() {
         let monitor = Monitor::default();
-        let connector = monitor.watch("t", "n", "c");
+        let connector = monitor.watch(["t", "n", "c"]);
         let lag_after = |seconds| {
             let mut snapshot = Snapshot::of_all(&monitor).remove(0);
             snapshot.taken += Duration::from_secs(seconds);

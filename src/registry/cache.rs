@@ -38,6 +38,7 @@ pub struct Registry {
     http: Arc<Http>,
     entries: Arc<Mutex<Entries>>,
     runtime: Handle,
+    doubts_misses: bool,
 }
 
 #[derive(Debug, Default)]
@@ -66,7 +67,12 @@ impl Registry {
     /// Opens the key stores, but no socket. Fetches run on `runtime`.
     pub fn new(settings: &RegistrySettings, runtime: Handle) -> Result<Self, String> {
         let http = Http::new(settings).map_err(|error| format!("schema registry: {error}"))?;
-        Ok(Self { http: http.into(), entries: Arc::default(), runtime })
+        Ok(Self { http: http.into(), entries: Arc::default(), runtime, doubts_misses: true })
+    }
+
+    /// Does not wait for a node that may lag. For a caller that loses nothing by a wrong miss.
+    pub fn believing_misses(self) -> Self {
+        Self { doubts_misses: false, ..self }
     }
 
     /// For a converter.
@@ -99,6 +105,7 @@ impl SchemaLookup for Registry {
                     http: self.http.clone(),
                     entries: Arc::downgrade(&self.entries),
                     query: query.clone(),
+                    doubts_misses: self.doubts_misses,
                     was_unknown: matches!(expired, Some(Answer::Unknown)),
                 }
                 .run(),
@@ -121,6 +128,7 @@ struct Lookup {
     query: Query,
     /// An earlier look-up has waited for it in vain.
     was_unknown: bool,
+    doubts_misses: bool,
 }
 
 impl Lookup {
@@ -158,7 +166,9 @@ impl Lookup {
                     break if_believed;
                 }
                 Some(doubt) => doubt,
-                None if self.was_unknown => *doubt.insert((now, Duration::ZERO)),
+                None if self.was_unknown || !self.doubts_misses => {
+                    *doubt.insert((now, Duration::ZERO))
+                }
                 None => *doubt.insert((now, self.with_misses(|it| it.wait_for(&self.query, now))?)),
             };
             let left = wait.saturating_sub(since.elapsed());

@@ -150,7 +150,7 @@ impl GroupCheck<'_> {
         let mut owners = HashMap::new();
         for (at, Committed { metadata, .. }) in BTreeMap::from_iter(commits) {
             let Some(target) = self.target_of(at) else { continue };
-            if self.connector.has_other_target(metadata, &target) {
+            if self.connector.has_other_target(metadata, (&at.topic, &target)) {
                 return Ok(Some((at, format!("another target than {target}"))));
             }
             // Members that reach one cluster by different names share only its brokers' addresses,

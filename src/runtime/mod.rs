@@ -1,11 +1,13 @@
 //! Workers that wire Kafka, formats and Pulsar together, and what starts and stops them.
 
 mod copy;
+pub mod creation;
 pub mod group_check;
 pub mod pulsar_hints;
 pub mod restored;
 mod supervisor;
 pub mod tables;
+mod throttle;
 mod waits;
 
-pub use supervisor::{RunOptions, run};
+pub use supervisor::{Files, RunOptions, run};

@@ -9,5 +9,5 @@ mod single;
 pub use batch::Batch;
 pub use compression::{Compression, Compressor, decompress};
 pub use frame::SchemaVersion;
-pub use routing::Routing;
+pub use routing::{KeyHash, Routing};
 pub use single::Single;

@@ -8,7 +8,7 @@ use super::messages::MESSAGE_BYTES;
 use crate::bridge::{Amount, Limits, Settings};
 use crate::model::rules::Rule;
 use crate::model::{Batching, Guarantee};
-use crate::wire::{Compression, Routing};
+use crate::wire::{Compression, KeyHash, Routing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -122,7 +122,7 @@ impl Plot {
             guarantee,
             splits_records: rng.u8(..3) == 0,
             pins_partition_count: false,
-            routing: Routing::Key,
+            routing: Routing::Key(KeyHash::Murmur3),
             batching: (rng.u8(..6) != 0).then_some(batching),
             chunking: true,
             compression: Compression::None,

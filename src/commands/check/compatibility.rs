@@ -1,5 +1,6 @@
 //! Whether a topic takes today's schemas, and those that the registry would allow tomorrow.
 
+use itertools::Itertools;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -31,11 +32,40 @@ pub async fn check(
             found.and_then(|name| name.as_str().map(String::from))
         }
     };
+    check_types(target, &schemas, strategy.as_deref(), report);
     check_schemas(target, &schemas, strategy.as_deref(), report).await?;
     if let (Some(strategy), Some(registry)) = (strategy, registry) {
         compare_rules(target, sources, &strategy, registry, report).await;
     }
     Ok(())
+}
+
+/// To Pulsar, a record of another name is an incompatible version.
+fn check_types(
+    target: &Target,
+    schemas: &[&Schema],
+    strategy: Option<&str>,
+    report: &mut Findings,
+) {
+    let type_of = |schema: &&Schema| {
+        let half = |side| schema.properties.get(&format!("{side}.schema.name"));
+        match half(Side::Key).zip(half(Side::Value)) {
+            Some((key, value)) => format!("{key} with {value}"),
+            None => schema.name.clone(),
+        }
+    };
+    let types = Vec::from_iter(schemas.iter().map(type_of).unique());
+    if types.len() < 2 || strategy == Some("ALWAYS_COMPATIBLE") {
+        return;
+    }
+    let (topic, types) = (&target.topic, types.join(", "));
+    let message = |verb| {
+        format!("{topic} would get several record types ({types}), and {verb} all but the first")
+    };
+    match strategy {
+        Some(_) => report.fail(message("refuse"), relaxing(target)),
+        None => report.warn(message("by default refuses"), relaxing(target)),
+    }
 }
 
 async fn check_schemas(
@@ -138,7 +168,7 @@ async fn compare_rules(
     registry: &Registry,
     report: &mut Findings<'_>,
 ) {
-    let (topic, formats) = (&target.topic, target.connector.output_formats());
+    let (topic, formats) = (&target.topic, target.connector.output_formats(target.settings));
     // A join and an envelope write schemas of their own making, which the registry does not rule.
     match target.connector.table.as_ref().map(|plan| &plan.settings.operator) {
         None => {}
@@ -158,19 +188,22 @@ async fn compare_rules(
                 Ok(None) | Err(_) => "BACKWARD".into(),
             };
             if is_stricter(strategy, &rule) {
-                let hint = match target.creation() {
-                    Some(_) => "set createTopic.schemaCompatibility: ALWAYS_COMPATIBLE".into(),
-                    None => relax(topic),
-                };
                 report.warn(
                     format!(
                         "the compatibility rule of {topic} ({strategy}) is stricter than the \
                          registry's for {subject} ({rule}): a new version may stop the connector"
                     ),
-                    hint,
+                    relaxing(target),
                 );
             }
         }
+    }
+}
+
+fn relaxing(target: &Target) -> String {
+    match target.creation() {
+        Some(_) => "set createTopic.schemaCompatibility: ALWAYS_COMPATIBLE".into(),
+        None => relax(&target.topic),
     }
 }
 

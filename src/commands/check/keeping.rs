@@ -8,7 +8,7 @@ use crate::pulsar::admin::{Policy, TopicFacts};
 use crate::pulsar::keeping::{self, Keeping, SUBSCRIPTION};
 
 pub async fn check(target: &Target<'_>, report: &mut Findings<'_>) -> Result<(), Error> {
-    let Target { connector, topic, partitions, .. } = target;
+    let Target { connector, settings, topic, partitions, .. } = target;
     if target.creation().is_some_and(|it| it.retention.is_some() || connector.keep_messages) {
         return Ok(());
     }
@@ -17,9 +17,14 @@ pub async fn check(target: &Target<'_>, report: &mut Findings<'_>) -> Result<(),
         None => TopicFacts::default(),
     };
     let is_for_dead_letters = target.is_for_dead_letters;
-    let need =
-        Keeping::of(connector.keeping(), topic, is_for_dead_letters, &facts, partitions.is_none());
-    let is_kept = connector.producer.initial_subscription.is_some() || facts.show_keeping();
+    let need = Keeping::of(
+        connector.keeping(settings),
+        topic,
+        is_for_dead_letters,
+        &facts,
+        partitions.is_none(),
+    );
+    let is_kept = settings.producer.initial_subscription.is_some() || facts.show_keeping();
     let retention = format!(
         "pulsar-admin topicPolicies set-retention --time 7d --size -1 {}",
         shell_word(topic)

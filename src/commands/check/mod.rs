@@ -4,6 +4,7 @@
 mod compatibility;
 mod group;
 mod keeping;
+mod policies;
 mod rights;
 mod sample;
 mod source;

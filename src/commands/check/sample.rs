@@ -2,14 +2,16 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 
 use super::source::Source;
 use super::{Findings, Level};
 use crate::commands::convert::settled;
-use crate::config::Connector;
+use crate::commands::evidence::Evidence;
+use crate::commands::{Result, sample};
+use crate::config::{Connector, CopySettings};
+use crate::convert::format::{Format, Side};
 use crate::convert::message::{ConvertError, Converted, Converter};
-use crate::kafka::{Error, Found, OffsetRange, Partition, Reader, StandaloneConsumer};
+use crate::kafka::{Partition, StandaloneConsumer};
 use crate::model::{ErrorPolicy, Messages, Record};
 use crate::registry::Registry;
 use crate::wire::Compressor;
@@ -24,7 +26,7 @@ pub fn check(
     partitions: &[Partition],
     sources: &mut [Source],
     report: &mut Findings,
-) -> Result<(), Error> {
+) -> Result<()> {
     let can_convert =
         connector.table.is_none() && registry.is_some() == connector.registry.is_some();
     let mut samplers = HashMap::new();
@@ -32,23 +34,20 @@ pub fn check(
         samplers.insert(source.topic.clone(), Sampler::new(connector, registry, source));
     }
     let chosen = choose(partitions);
-    let next = chosen.iter().map(|it| (*it, Some(it.resume)));
-    let newest = chosen.iter().map(|it| (*it, newest_of(it)));
-    for places in [Vec::from_iter(next), Vec::from_iter(newest)] {
-        let range = |(it, from): (&Partition, Option<i64>)| {
-            Some((OffsetRange::new(&it.at, from?, it.stable_end), it.resume))
-        };
-        let (ranges, resumes): (Vec<_>, Vec<_>) = places.into_iter().filter_map(range).unzip();
-        let mut reader = Reader::open(consumer, &ranges)?;
-        let mut visit = |Found { range, record, .. }: Found| {
-            if let Some(sampler) = samplers.get_mut(record.topic) {
-                sampler.convert(&record, record.offset >= resumes[range], report);
-            }
-            Ok::<_, Error>(ControlFlow::Break(()))
-        };
-        while reader.wait(&mut visit)? {}
-        reader.failures.into_iter().for_each(|(_, error)| report.error(error));
-    }
+    let span = |it: &&Partition| {
+        (it.at.clone(), newest_of(it).unwrap_or(it.resume).min(it.resume)..it.stable_end)
+    };
+    let spans = Vec::from_iter(chosen.iter().map(span));
+    let failures = sample::spread(consumer, &spans, |index, record| {
+        if let Some(sampler) = samplers.get_mut(record.topic) {
+            sampler.convert(record, record.offset >= chosen[index].resume, report);
+        }
+        Ok(())
+    })?;
+    failures.into_values().for_each(|error| report.error(error));
+    let mut samplers = Vec::from_iter(samplers.into_values());
+    samplers.sort_by(|a, b| a.source.topic.cmp(&b.source.topic));
+    samplers.iter().for_each(|sampler| sampler.report_framing(report));
     Ok(())
 }
 
@@ -69,20 +68,55 @@ fn newest_of(partition: &Partition) -> Option<i64> {
 struct Sampler<'a> {
     converter: Converter,
     compressor: Compressor,
-    policy: &'a ErrorPolicy,
+    settings: &'a CopySettings,
     source: &'a mut Source,
+    /// Of each side that is read as text, which takes any bytes without a word.
+    evidence: Vec<(Side, Evidence)>,
+    /// One failure a topic says enough, and the next might wait for the registry again.
+    has_failed: bool,
 }
 
 impl<'a> Sampler<'a> {
     fn new(connector: &'a Connector, registry: Option<&Registry>, source: &'a mut Source) -> Self {
-        let converter = connector.converter(registry, &source.topic);
-        let compressor = Compressor::new(connector.producer.compression);
-        Self { converter, compressor, policy: &connector.errors, source }
+        let (converter, settings) =
+            (connector.converter(registry, &source.topic), connector.settings_of(&source.topic));
+        let compressor = Compressor::new(settings.producer.compression);
+        let registry = registry.cloned().map(Registry::believing_misses);
+        let is_text = |side: &Side| {
+            matches!(settings.formats.of(*side), Format::String | Format::LossyString)
+        };
+        let evidence = [Side::Key, Side::Value].into_iter().filter(is_text);
+        let evidence =
+            evidence.map(|it| (it, Evidence::new(it, registry.as_ref(), &source.topic))).collect();
+        Self { converter, compressor, settings, source, evidence, has_failed: false }
+    }
+
+    fn report_framing(&self, report: &mut Findings) {
+        for (side, evidence) in &self.evidence {
+            let (what, format) = match evidence.registered() {
+                Some(format) => (format!("are {} from the registry", format.name()), format.name()),
+                None if evidence.may_be_registered() => (
+                    "start with a schema id, as Avro or Protobuf from a registry does".into(),
+                    "their format, with schema.registry.url",
+                ),
+                None => continue,
+            };
+            report.warn(
+                format!("the {side}s of topic {} {what}, and are read as string", self.source.topic),
+                format!("set {side}DeserializationClass to {format}, or to bytes to copy them as they are"),
+            );
+        }
     }
 
     /// A record that is not ahead of the group tells only of its schema.
     fn convert(&mut self, record: &Record, is_ahead: bool, report: &mut Findings) {
-        let Self { converter, compressor, source, .. } = self;
+        let Self { converter, compressor, source, evidence, has_failed: false, .. } = self else {
+            return;
+        };
+        if let Err(error) = evidence.iter_mut().try_for_each(|(_, it)| it.see(record)) {
+            evidence.clear();
+            report.error(error);
+        }
         let mut note = |mut messages: Converted| {
             let schema = (messages.len() > 0).then(|| messages.get(0).schema.cloned());
             source.schemas.extend(schema.flatten().filter(|it| !source.schemas.contains(it)));
@@ -103,13 +137,15 @@ impl<'a> Sampler<'a> {
             Err(ConvertError::Pending { waiting_for: Some(why) }) => Err(ConvertError::Fatal(why)),
             other => other,
         });
-        let failure = match converted {
-            Err(error) => return report.error(error),
-            Ok(Err(bad)) if is_ahead => bad,
+        match converted {
+            Err(error) => report.error(error),
+            Ok(Err(bad)) if is_ahead => {
+                let why = (&*bad.cause, "check the key's and the value's format");
+                report_bad(&self.settings.errors, &record.place(), why, report);
+            }
             Ok(_) => return,
-        };
-        let hint = "check the key's and the value's format";
-        report_bad(self.policy, &record.place(), (&failure.to_string(), hint), report);
+        }
+        self.has_failed = true;
     }
 }
 

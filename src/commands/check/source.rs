@@ -6,7 +6,7 @@ use tokio::runtime::Handle;
 
 use super::{Findings, group, rights, sample, table};
 use crate::config::Connector;
-use crate::kafka::{Error, Partition, StandaloneConsumer};
+use crate::kafka::{Error, Partition, StandaloneConsumer, TopicSettings};
 use crate::model::{Schema, TopicInfo, Topics};
 use crate::pulsar::Client;
 use crate::registry::Registry;
@@ -21,6 +21,8 @@ pub struct Source {
     pub largest: Option<(usize, String)>,
     /// Where one of them has a key and an empty value.
     pub empty_value: Option<String>,
+    /// `None` if Kafka does not say.
+    pub in_kafka: Option<TopicSettings>,
 }
 
 /// Named topics are returned even if Kafka is down, so that their targets are still checked.
@@ -41,13 +43,14 @@ pub fn check(
 
 impl Source {
     fn new(connector: &Connector, topic: &str) -> Self {
-        let fixed = connector.output_formats().fixed_schema().flatten();
+        let fixed = connector.output_formats(connector.settings_of(topic)).fixed_schema().flatten();
         Self {
             topic: topic.into(),
             partitions: 0,
             schemas: fixed.into_iter().collect(),
             largest: None,
             empty_value: None,
+            in_kafka: None,
         }
     }
 }
@@ -86,13 +89,18 @@ fn look(
             report.warn(format!("the Kafka topic {name} does not exist"), hint);
         }
     }
+    let names = Vec::from_iter(sources.iter().map(|source| &source.topic));
+    let mut in_kafka = consumer.topic_settings(&names).unwrap_or_default().into_iter();
     for source in sources.iter_mut() {
+        source.in_kafka = in_kafka.next().and_then(Result::ok);
         let found = topics.iter().find(|topic| topic.name == source.topic);
         source.partitions = found.map_or(0, |topic| topic.partitions.unsigned_abs());
     }
     let partitions = positions(connector, &consumer, &topics, report)?;
     report_expired(&partitions, report);
-    sample::check((connector, registry), &consumer, &partitions, sources, report)
+    let sampled = sample::check((connector, registry), &consumer, &partitions, sources, report);
+    sampled.unwrap_or_else(|error| report.error(error));
+    Ok(())
 }
 
 /// Reports those that are missing. The right to read a topic shows only when it is read.

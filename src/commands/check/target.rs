@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
 
-use super::sample::report_bad;
 use super::source::Source;
-use super::{Findings, compatibility, keeping};
-use crate::config::{Connector, CreateTopic};
+use super::{Findings, compatibility, keeping, policies};
+use crate::bridge::Output;
+use crate::config::{Connector, CopySettings, CreateTopic};
 use crate::model::text::shell_word;
 use crate::model::{Guarantee, RunError, TopicName, Topics};
-use crate::pulsar::admin::Policy;
+use crate::pulsar::admin::{Policy, lacks_namespace};
 use crate::pulsar::{Client, Error, Producer, ProducerOptions, ServerError};
 use crate::registry::Registry;
+use crate::runtime::creation::{SourceRetention, new_topic};
 use crate::runtime::pulsar_hints::{PRODUCERS_NEEDED, lift_producer_limit};
 use crate::security::AccessError;
 use crate::wire::Routing;
@@ -25,10 +26,12 @@ const MOST_TRIAL_PRODUCERS: u64 = 64;
 /// One Pulsar topic that the connector writes.
 pub struct Target<'a> {
     pub connector: &'a Connector,
+    /// Those of its first source.
+    pub settings: &'a CopySettings,
     pub client: &'a Client,
     pub topic: TopicName,
     /// What is copied to it. A dead-letter topic has none.
-    sources: Vec<&'a Source>,
+    pub sources: Vec<&'a Source>,
     pub is_for_dead_letters: bool,
     /// `None` if the topic does not exist.
     pub partitions: Option<u32>,
@@ -66,26 +69,27 @@ fn targets<'a>(
     sources: &'a [Source],
     report: &mut Findings,
 ) -> Vec<Target<'a>> {
-    let mut topics = BTreeMap::<_, Vec<_>>::new();
-    let is_fixed = !connector.target.0.contains('{');
-    if let (Topics::Pattern(_), true, Ok(topic)) =
-        (&connector.source.topics, is_fixed, connector.target.0.parse())
+    let mut topics = BTreeMap::new();
+    if let (Topics::Pattern(_), [], Some(topic)) =
+        (&connector.source.topics, sources, connector.settings.target.fixed())
     {
-        topics.insert((topic, false), Vec::new());
+        topics.insert((topic, false), (&*connector.settings, Vec::new()));
     }
     for source in sources {
+        let blank = || (&**connector.settings_of(&source.topic), Vec::new());
         match (connector.target_of(&source.topic), connector.dead_letter_topic_of(&source.topic)) {
             (Ok(target), Ok(dead_letters)) => {
-                topics.entry((target, false)).or_default().push(source);
+                topics.entry((target, false)).or_insert_with(blank).1.push(source);
                 if let Some(topic) = dead_letters {
-                    topics.entry((topic, true)).or_default();
+                    topics.entry((topic, true)).or_insert_with(blank);
                 }
             }
             (Err(why), _) | (_, Err(why)) => report.error(why),
         }
     }
-    let target = |((topic, is_for_dead_letters), sources)| Target {
+    let target = |((topic, is_for_dead_letters), (settings, sources))| Target {
         connector,
+        settings,
         client,
         topic,
         sources,
@@ -125,30 +129,9 @@ impl Target<'_> {
             self.check_deduplication(report).await?;
         }
         self.check_producer_limit(report).await;
-        self.check_samples(report).await?;
+        policies::check(self, report).await?;
         compatibility::check(self, &self.sources, registry, report).await?;
         keeping::check(self, report).await
-    }
-
-    /// What makes a record bad only for this target.
-    async fn check_samples(&self, report: &mut Findings<'_>) -> Result<(), Error> {
-        let (topic, policy) = (&self.topic, &self.connector.errors);
-        let limit = self.client.any_broker().await?.0.max_message_bytes();
-        let largest = self.sources.iter().filter_map(|it| it.largest.as_ref()).max();
-        if let Some((size, place)) = largest.filter(|it| it.0 > limit)
-            && !self.connector.producer.chunking
-        {
-            let cause = format!("it has {size} bytes, and {topic} takes at most {limit}");
-            report_bad(policy, place, (&cause, "set producerConfig.chunkingEnabled"), report);
-        }
-        if let Some(place) = self.sources.iter().find_map(|it| it.empty_value.as_ref())
-            && let Some(admin) = self.client.admin()
-            && admin.facts(topic, self.partitions).await?.is_compacted
-        {
-            let cause = format!("compaction of {topic} would take its empty value for a tombstone");
-            report_bad(policy, place, (&cause, "use a target that is not compacted"), report);
-        }
-        Ok(())
     }
 
     /// Asking a broker for the partitions of a missing topic may create it, so that comes second.
@@ -156,14 +139,9 @@ impl Target<'_> {
         let topic = &self.topic;
         let exists = match self.client.admin() {
             Some(admin) => {
-                let namespace = topic.full_namespace();
                 let exists = admin.partitions(topic).await?.is_some();
-                if !exists && admin.get(&format!("namespaces/{namespace}")).await == Ok(None) {
-                    return Err(Error::Refused(format!(
-                        "the namespace of {topic} does not exist. Create it: pulsar-admin \
-                         namespaces create {}",
-                        shell_word(namespace)
-                    )));
+                if !exists && admin.has_namespace(&topic.full_namespace()).await == Ok(false) {
+                    return Err(Error::Refused(lacks_namespace(topic)));
                 }
                 exists
             }
@@ -174,13 +152,19 @@ impl Target<'_> {
 
     /// What `createTopic` will do to this topic.
     pub fn creation(&self) -> Option<&CreateTopic> {
-        self.connector.create_topic.as_ref().filter(|_| self.partitions.is_none())
+        self.settings.create_topic.as_ref().filter(|_| self.partitions.is_none())
     }
 
     async fn report_missing(&self, report: &mut Findings<'_>) {
         let topic = &self.topic;
-        if self.creation().is_some() {
-            return report.ok(format!("{topic} will be created"));
+        if let Some(file) = self.creation() {
+            let output =
+                if self.is_for_dead_letters { Output::DeadLetters } else { Output::Target };
+            let new = new_topic((self.connector, file), output, 1, SourceRetention::default());
+            return match new.check_name(topic) {
+                Ok(()) => report.ok(format!("{topic} will be created")),
+                Err(why) => report.error(why),
+            };
         }
         let missing = format!("the Pulsar topic {topic} does not exist");
         match self.policy_if_allowed(Policy::TopicCreation).await {
@@ -213,13 +197,13 @@ impl Target<'_> {
 
     /// The fewest that a run opens on the first partition.
     fn producers_needed(&self) -> u64 {
-        let Connector { table, guarantee, routing, parallelism, .. } = self.connector;
+        let Connector { table, guarantee, parallelism, .. } = self.connector;
         let read = match table {
             Some(plan) => plan.settings.tasks as u64,
             None => self.sources.iter().map(|source| u64::from(source.partitions)).sum(),
         };
-        let feeding = match routing {
-            Routing::Key => read,
+        let feeding = match self.settings.routing {
+            Routing::Key(_) => read,
             Routing::Partition => read.div_ceil(self.partitions.unwrap_or(0).max(1).into()),
         };
         match guarantee {

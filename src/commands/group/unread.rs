@@ -60,11 +60,17 @@ impl Unread {
         let lag = ranges.iter().map(|(_, range)| range.end.abs_diff(range.start)).sum();
         let progress = progress::bar("reading Kafka", Some(lag));
         let mut converters = Converters::new(connector, servers.registry.clone());
-        let limit = SizeLimit::of(connector, servers)?;
+        let limit = servers.pulsar.max_message_bytes()?;
         kafka.scan(&ranges, |partition, record| {
             let converted = converters.convert(record, |mut messages| {
                 let count = messages.len();
-                (count > 0, (0..count).any(|index| limit.may_bar(&messages.get(index))))
+                (
+                    count > 0,
+                    (0..count).any(|index| {
+                        SizeLimit::of(connector.settings_of(record.topic), limit)
+                            .may_bar(&messages.get(index))
+                    }),
+                )
             })?;
             // What is bad now may have been good when it was copied.
             let (is_sought, is_excused) = converted.unwrap_or((true, true));

@@ -61,6 +61,11 @@ impl<'a> Kafka<'a> {
 
     /// A topic that is named must exist.
     pub fn partitions_of(&self, topics: &Topics) -> Result<Vec<TopicPartition>> {
+        Ok(self.topics(topics)?.iter().flat_map(TopicInfo::each_partition).collect())
+    }
+
+    /// A topic that is named must exist.
+    pub fn topics(&self, topics: &Topics) -> Result<Vec<TopicInfo>> {
         let found = self.describe(topics)?;
         if let Topics::Named(names) = topics
             && let Some(missing) =
@@ -69,10 +74,11 @@ impl<'a> Kafka<'a> {
             let servers = self.connector.source.client.bootstrap_servers();
             return Err(format!("Kafka at {servers} has no topic {missing}").into());
         }
-        Ok(found.iter().flat_map(|topic| topic.each_partition()).collect())
+        Ok(found)
     }
 
-    fn describe(&self, topics: &Topics) -> Result<Vec<TopicInfo>> {
+    /// Those of `topics` that exist.
+    pub fn describe(&self, topics: &Topics) -> Result<Vec<TopicInfo>> {
         let found = retrying(|| self.consumer.describe_matching(topics))?;
         let mut ids = self.topic_ids.lock();
         for topic in &found {
@@ -106,14 +112,21 @@ impl<'a> Kafka<'a> {
 
     /// `None` if the login may not read them, or the service does not tell.
     pub fn topic_settings(&self, topic: &str) -> Result<Option<TopicSettings>> {
-        retrying(|| {
-            match self.consumer.topic_settings(&[topic]).and_then(|mut all| all.remove(0)) {
-                Err(error) if error.code().is_some() && !error.is_retriable() => {
-                    tracing::warn!("{error}; taking them to be Kafka's defaults");
-                    Ok(None)
-                }
-                settings => settings.map(Some),
+        Ok(self.settings_of(&[topic])?.pop().flatten())
+    }
+
+    /// [`Self::topic_settings`] of each.
+    pub fn settings_of(&self, topics: &[&str]) -> Result<Vec<Option<TopicSettings>>> {
+        let if_allowed = |answer: Result<_, kafka::Error>| match answer {
+            Err(error) if error.code().is_some() && !error.is_retriable() => {
+                tracing::warn!("{error}; going on without them");
+                Ok(None)
             }
+            settings => settings.map(Some),
+        };
+        retrying(|| match self.consumer.topic_settings(topics) {
+            Ok(each) => each.into_iter().map(if_allowed).collect(),
+            Err(error) => Ok(vec![if_allowed(Err(error))?; topics.len()]),
         })
     }
 
@@ -157,7 +170,7 @@ impl<'a> Kafka<'a> {
     }
 }
 
-fn retrying<T>(mut attempt: impl FnMut() -> Result<T, kafka::Error>) -> Result<T> {
+pub fn retrying<T>(mut attempt: impl FnMut() -> Result<T, kafka::Error>) -> Result<T> {
     let started = Instant::now();
     let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(2));
     loop {

@@ -116,7 +116,7 @@ impl Kafka<'_> {
             }
         };
         if let Ok(target) = self.connector.target_of(&at.topic)
-            && self.connector.has_other_target(&commit.metadata, &target)
+            && self.connector.has_other_target(&commit.metadata, (&at.topic, &target))
         {
             standing.problem = Some(format!(
                 "the offset of {at} was committed for another target than {target}. \

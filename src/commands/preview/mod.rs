@@ -109,7 +109,7 @@ impl Maker<'_> {
 }
 
 fn show(targets: &mut Targets, record: &Record, message: Message) -> Result<UnlessBad<Shown>> {
-    if let Err(bad) = targets.check_size(&message) {
+    if let Err(bad) = targets.check_size(record, &message) {
         return Ok(Err(bad));
     }
     let (target, target_partition) = targets.destination(record, &message)?;
@@ -142,7 +142,7 @@ fn is_join(connector: &Connector) -> bool {
 
 fn fate(connector: &Connector, record: &Record, stops_regardless: bool) -> Result<String> {
     let dead_letters = connector.dead_letter_topic_of(record.topic)?;
-    Ok(match (dead_letters, &connector.errors) {
+    Ok(match (dead_letters, &connector.settings_of(record.topic).errors) {
         (Some(topic), _) if !stops_regardless => format!("goes to {topic}"),
         (None, ErrorPolicy::Skip) if !stops_regardless => "is skipped".into(),
         _ => "stops the connector".into(),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::commands::Result;
 use crate::commands::convert::UnlessBad;
-use crate::config::{Connector, NewPartitions};
+use crate::config::Connector;
 use crate::kafka::Partition;
 use crate::model::{BadRecord, Message, Record, TopicName};
 use crate::pulsar::reader::Session;
@@ -33,8 +33,8 @@ impl<'a> Targets<'a> {
         }
     }
 
-    pub fn check_size(&self, message: &Message) -> UnlessBad<()> {
-        let producer = &self.connector.producer;
+    pub fn check_size(&self, record: &Record, message: &Message) -> UnlessBad<()> {
+        let producer = &self.connector.settings_of(record.topic).producer;
         let Some(limit) = self.size_limit.filter(|_| !producer.chunking) else { return Ok(()) };
         let size = Single::new(message, &mut Compressor::new(producer.compression)).size();
         if size <= limit {
@@ -56,8 +56,13 @@ impl<'a> Targets<'a> {
             self.partition_counts.insert(target.clone(), self.partition_count(&target, source));
         }
         let count = self.partition_counts[&target];
-        let routed =
-            |count| self.connector.routing.partition_of(message.key, record.partition, count);
+        let routed = |count| {
+            self.connector.settings_of(source).routing.partition_of(
+                message.key,
+                record.partition,
+                count,
+            )
+        };
         Ok((target, count.map(routed)))
     }
 
@@ -68,12 +73,11 @@ impl<'a> Targets<'a> {
         });
         let count = match found.ok()? {
             Some(topics) => topics.iter().filter(|topic| *topic != target).count(),
-            None => match self.connector.create_topic.as_ref()?.partitions {
-                NewPartitions::Count(count) => count as usize,
-                NewPartitions::AsInKafka => {
-                    self.sources.iter().filter(|it| it.at.topic == source).count()
-                }
-            },
+            None => {
+                let in_kafka = self.sources.iter().filter(|it| it.at.topic == source).count();
+                let file = self.connector.settings_of(source).create_topic.as_ref()?;
+                file.partitions.or(in_kafka as u32) as usize
+            }
         };
         (count > 0).then_some(count as u32)
     }

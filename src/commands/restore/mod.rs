@@ -23,7 +23,7 @@ use super::kafka::Kafka;
 use super::origin::{Origin, is_native, refuse_tables, require_origin};
 use super::servers::Servers;
 use super::{Error, Result, parse_time};
-use crate::config::Connector;
+use crate::config::{Connector, CopySettings};
 use crate::convert::message::{OwnedRecord, Restorer};
 use crate::model::{HeaderForm, Metadata, Schema, TopicName, Topics};
 use crate::observe::progress;
@@ -92,7 +92,7 @@ fn topic_of_file(connector: &Connector, name: &str, kafka_topic: &str) -> Result
     let source = source.map_or(kafka_topic, String::as_str);
     let target = connector.target_of(source).or_else(|_| {
         // The pattern does not match, so `{1}` has no value. The namespace seldom needs it.
-        connector.target.0.replace("{1}", "{topic}").replace("{topic}", source).parse()
+        connector.settings.target.text.replace("{1}", "{topic}").replace("{topic}", source).parse()
     });
     let letters = connector.dead_letter_topic_of(source).ok().flatten();
     let home = letters.filter(|it| it.name == name).map_or(target, Ok).map_err(Error::Usage)?;
@@ -110,15 +110,16 @@ pub fn restore(connector: &Connector, from: &str, request: &Request) -> Result<R
     let (kafka, servers) = (Kafka::of(connector)?, Servers::of(connector)?);
     let partitions = kafka.partitions_of(&Topics::Named(vec![to.clone()]))?.len() as i32;
     let lookups = || servers.registry.as_ref().map(Registry::lookups);
-    let restorer = |metadata| Restorer::new(&connector.formats, metadata, lookups());
-    let as_headers = Metadata { headers: Some(HeaderForm::Map), ..connector.metadata };
+    let settings = settings_of(connector, &kafka, from, origin.as_ref().unwrap_or(to))?;
+    let restorer = |metadata| Restorer::new(&settings.formats, metadata, lookups());
+    let as_headers = Metadata { headers: Some(HeaderForm::Map), ..settings.metadata };
     let mut job = Job {
         connector,
         from,
         request,
         session: &servers.pulsar,
         topics: servers.partitions(from)?,
-        restorer: restorer(connector.metadata),
+        restorer: restorer(settings.metadata),
         native_restorer: restorer(as_headers),
         schemas: HashMap::new(),
     };
@@ -138,6 +139,26 @@ pub fn restore(connector: &Connector, from: &str, request: &Request) -> Result<R
         routing: plan.routing,
         first_offsets: contents.first_offsets(),
     })
+}
+
+/// Those that `from` was written under. `named` is the likeliest source, but may be any topic.
+fn settings_of<'a>(
+    connector: &'a Connector,
+    kafka: &Kafka,
+    from: &TopicName,
+    named: &str,
+) -> Result<&'a CopySettings> {
+    let feeds_it = |topic: &str| {
+        let written =
+            [connector.target_of(topic).ok(), connector.dead_letter_topic_of(topic).ok().flatten()];
+        written.iter().flatten().any(|it| restored::is_within(from, it))
+    };
+    if connector.overrides.is_empty() || feeds_it(named) {
+        return Ok(connector.settings_of(named));
+    }
+    let all = kafka.describe(&connector.source.topics)?;
+    let source = all.iter().map(|it| &*it.name).find(|topic| feeds_it(topic));
+    Ok(connector.settings_of(source.unwrap_or(named)))
 }
 
 fn refuse_loop(connector: &Connector, from: &TopicName, request: &Request) -> Result<()> {

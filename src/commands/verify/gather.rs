@@ -14,7 +14,7 @@ use crate::commands::kafka::Kafka;
 use crate::commands::origin::{Traced, Tracer, is_native, lacking};
 use crate::commands::servers::Servers;
 use crate::commands::{Error, Result};
-use crate::config::Connector;
+use crate::config::{Connector, CopySettings};
 use crate::convert::message::Converted;
 use crate::kafka::Partition;
 use crate::model::{BadRecord, ErrorPolicy, HeaderForm, Message, Messages, Record, TopicName};
@@ -64,6 +64,7 @@ pub struct Gatherer<'a> {
     progress: &'a ProgressBar,
     sorter: Sorter,
     /// For each Kafka partition.
+    settings: Vec<&'a CopySettings>,
     targets: Vec<Holdings>,
     dead_letters: Vec<Holdings>,
     pub without_origin: u64,
@@ -82,6 +83,7 @@ impl<'a> Gatherer<'a> {
             partitions,
             progress,
             sorter: Sorter::new(TRACES_IN_MEMORY),
+            settings: partitions.iter().map(|it| &**connector.settings_of(&it.at.topic)).collect(),
             targets: vec![Holdings::default(); partitions.len()],
             dead_letters: vec![Holdings::default(); partitions.len()],
             without_origin: 0,
@@ -164,8 +166,12 @@ impl<'a> Gatherer<'a> {
                 let is_late = step < *highest;
                 *highest = step.max(*highest);
                 if range(&self.partitions[partition]).contains(&offset) {
-                    let trace =
-                        Trace::of(partition, offset, kind, self.digest(&stored.message(None)));
+                    let trace = Trace::of(
+                        partition,
+                        offset,
+                        kind,
+                        self.digest(partition, &stored.message(None)),
+                    );
                     self.sorter.push(Trace { line, flagged: is_late, ..trace }).map_err(no_room)?;
                 }
             }
@@ -174,8 +180,8 @@ impl<'a> Gatherer<'a> {
     }
 
     /// The Java connector sets no event time, and may have written the first part of the topic.
-    fn digest(&self, message: &Message) -> Digest {
-        let is_java = self.connector.metadata.headers == Some(HeaderForm::Java);
+    fn digest(&self, partition: usize, message: &Message) -> Digest {
+        let is_java = self.settings[partition].metadata.headers == Some(HeaderForm::Java);
         Digest::of(&Message {
             event_time_ms: message.event_time_ms.filter(|_| !is_java),
             ..*message
@@ -187,11 +193,12 @@ impl<'a> Gatherer<'a> {
         if self.partitions.iter().all(|partition| range(partition).is_empty()) {
             return Ok(());
         }
-        let limit = SizeLimit::of(self.connector, self.servers)?;
+        let in_pulsar = self.servers.pulsar.max_message_bytes()?;
         let mut converters = Converters::new(self.connector, self.servers.registry.clone());
         let ranges: Vec<_> = self.partitions.iter().map(|it| (it.at.clone(), range(it))).collect();
         let mut due = Vec::new();
         kafka.scan(&ranges, |partition, record| {
+            let limit = SizeLimit::of(self.settings[partition], in_pulsar);
             let is_large = converters
                 .convert(record, |it| self.due_messages(partition, record, it, limit, &mut due))?;
             let is_bad = is_large.unwrap_or(true);
@@ -229,10 +236,12 @@ impl<'a> Gatherer<'a> {
             is_large |= limit.may_bar(&message);
             let count = self.targets[partition].len() as u32;
             let routed =
-                self.connector.routing.partition_of(message.key, record.partition, count) as usize;
+                self.settings[partition].routing.partition_of(message.key, record.partition, count)
+                    as usize;
             let (holding, offset) = (&self.targets[partition][routed], record.offset);
             let flagged = holding.may_have_lost(partition, (offset, line), record);
-            let trace = Trace::of(partition, offset, Kind::DueMessage, self.digest(&message));
+            let trace =
+                Trace::of(partition, offset, Kind::DueMessage, self.digest(partition, &message));
             due.push(Trace { line, flagged, ..trace });
         }
         is_large
@@ -254,13 +263,16 @@ impl<'a> Gatherer<'a> {
 
     fn due_if_bad(&self, partition: usize, record: &Record, letter: &Message) -> Trace {
         let may_have_lost = |it: &Holding| it.may_have_lost(partition, (record.offset, 0), record);
-        let (kind, holdings) = match self.connector.errors {
+        let (kind, holdings) = match self.settings[partition].errors {
             ErrorPolicy::DeadLetter(_) => (Kind::DueDeadLetter, &self.dead_letters[partition]),
             ErrorPolicy::Skip => (Kind::DueNothing, &self.dead_letters[partition]),
             ErrorPolicy::Stop | ErrorPolicy::Pause => (Kind::DueUnknown, &self.targets[partition]),
         };
         let flagged = holdings.is_empty() || holdings.iter().any(may_have_lost);
-        Trace { flagged, ..Trace::of(partition, record.offset, kind, self.digest(letter)) }
+        Trace {
+            flagged,
+            ..Trace::of(partition, record.offset, kind, self.digest(partition, letter))
+        }
     }
 
     pub fn sorted(self) -> Result<impl Iterator<Item = Result<Trace>> + use<>> {

@@ -1,20 +1,21 @@
 //! The keys that say what a record is, and what its message carries.
 
 use super::kafka::{KEY_ENCODINGS, PROPERTIES};
-use crate::config::keys::{Configs, File, MetadataEntry};
+use crate::config::keys::{Configs, File, MetadataEntry, TopicConfigs};
 use crate::config::report::ProblemReport;
 use crate::convert::format::{Charset, Format, Formats, KeyValueEncoding};
 use crate::model::{HeaderForm, Metadata};
 
 const VALUE_CLASS: &str = "configs/valueDeserializationClass";
 
-pub fn formats(file: &File, configs: &Configs, report: &mut ProblemReport) -> Option<Formats> {
+pub fn formats(file: &File, all: &Configs, report: &mut ProblemReport) -> Option<Formats> {
+    let configs = &all.topic_configs;
     let key = Format::from_name(&configs.key_deserialization_class);
     let key = report.check("configs/keyDeserializationClass", key);
     let is_string_source = report.check("className", is_string_source(file)).unwrap_or(false);
     let value = report.check(VALUE_CLASS, value_format(configs, is_string_source));
 
-    let key_charset = key_charset(configs, report);
+    let key_charset = key_charset(all, report);
     let value_charset = configs.charset.as_deref().map_or(Ok(Charset::Utf8), Charset::from_name);
     let value_charset = report.check("configs/raw.charset", value_charset);
     if value.is_some_and(|value| !matches!(value, Format::String | Format::Variant))
@@ -58,7 +59,7 @@ fn is_string_source(file: &File) -> Result<bool, String> {
     }
 }
 
-fn value_format(configs: &Configs, is_string_source: bool) -> Result<Format, String> {
+fn value_format(configs: &TopicConfigs, is_string_source: bool) -> Result<Format, String> {
     match Format::from_name(&configs.value_deserialization_class)? {
         format if !is_string_source => Ok(format),
         Format::Bytes | Format::String => Ok(Format::LossyString),
@@ -82,7 +83,7 @@ fn unescape(delimiter: &str) -> String {
     delimiter.split("\\\\").map(unescape).collect::<Vec<_>>().join("\\")
 }
 
-pub fn metadata(configs: &Configs, report: &mut ProblemReport) -> Metadata {
+pub fn metadata(configs: &TopicConfigs, report: &mut ProblemReport) -> Metadata {
     use MetadataEntry::*;
 
     if let Some(copies) = configs.copy_headers_enabled {

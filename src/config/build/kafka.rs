@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use regex::Regex;
+use itertools::Itertools;
+use regex::{Regex, RegexSet};
 
 use super::report_finding;
 use crate::config::Source;
-use crate::config::keys::{COMMIT_INTERVAL_MS, Configs};
+use crate::config::keys::{COMMIT_INTERVAL_MS, Configs, Override};
 use crate::config::report::ProblemReport;
 use crate::kafka::settings::KafkaClientSettings;
-use crate::model::Topics;
+use crate::model::{Pattern, Topics};
 use crate::registry::RegistrySettings;
 
 pub const PROPERTIES: &str = "configs/consumerConfigProperties";
@@ -149,22 +150,68 @@ pub fn registry(
 }
 
 pub fn topics(configs: &Configs, report: &mut ProblemReport) -> Option<Topics> {
+    const PATH: &str = "configs/excludeTopics";
+    let each = configs.exclude_topics.iter().enumerate();
+    let each =
+        each.filter_map(|(index, it)| report.check(&format!("{PATH}/{index}"), whole_name(it)));
+    let excluded = RegexSet::new(Vec::from_iter(each).iter().map(Regex::as_str));
+    let excluded = report.check(PATH, excluded.map_err(|_| "is too complex. Use fewer patterns"));
+    Some(match (chosen_topics(configs, report)?, excluded?) {
+        (Topics::Pattern(pattern), excluded) => Topics::Pattern(Pattern { excluded, ..pattern }),
+        (Topics::Named(mut names), excluded) => {
+            names.retain(|name| !excluded.is_match(name));
+            if names.is_empty() && !excluded.is_empty() {
+                report.error(PATH, "leaves no topic to copy");
+                return None;
+            }
+            Topics::Named(names)
+        }
+    })
+}
+
+/// The topics of an entry of `overrides`.
+pub fn overridden_topics(
+    keys: &Override,
+    of_file: Option<&Topics>,
+    report: &mut ProblemReport,
+) -> Option<Topics> {
+    let topics = match (&keys.topics, &keys.topic_pattern) {
+        (Some(names), None) => named("topics", names, report)?,
+        (None, Some(text)) => matching("topicPattern", text, report)?,
+        _ if report.is_faulty("topicPattern") => return None,
+        _ => {
+            report.error("topics", "give one of `topics` and `topicPattern`");
+            return None;
+        }
+    };
+    let is_unread = |name: &&String| of_file.is_some_and(|read| !read.includes(name));
+    if let Some(name) = topics.names().iter().find(is_unread) {
+        report.warning("topics", format!("the file does not read `{name}`"));
+    }
+    Some(topics)
+}
+
+fn named(path: &str, topics: &[String], report: &mut ProblemReport) -> Option<Topics> {
+    let each = topics.iter().enumerate();
+    let each =
+        each.filter_map(|(index, it)| report.check(&format!("{path}/{index}"), topic_name(it)));
+    let names = each.unique().collect();
+    report.require(path, topics.first(), "at least one Kafka topic")?;
+    Some(Topics::Named(names))
+}
+
+fn matching(path: &str, pattern: &str, report: &mut ProblemReport) -> Option<Topics> {
+    let included = report.check(path, whole_name(pattern))?;
+    Some(Topics::Pattern(Pattern { included, excluded: RegexSet::empty() }))
+}
+
+fn chosen_topics(configs: &Configs, report: &mut ProblemReport) -> Option<Topics> {
     match (&configs.topic, &configs.topics, &configs.topic_pattern) {
         (Some(topic), None, None) => {
             Some(Topics::Named(vec![report.check("configs/topic", topic_name(topic))?]))
         }
-        (None, Some(topics), None) => {
-            let mut names = Vec::new();
-            for (index, topic) in topics.iter().enumerate() {
-                let name = report.check(&format!("configs/topics/{index}"), topic_name(topic));
-                names.extend(name.filter(|name| !names.contains(name)));
-            }
-            report.require("configs/topics", topics.first(), "at least one Kafka topic")?;
-            Some(Topics::Named(names))
-        }
-        (None, None, Some(pattern)) => {
-            report.check("configs/topicPattern", whole_name_pattern(pattern)).map(Topics::Pattern)
-        }
+        (None, Some(topics), None) => named("configs/topics", topics, report),
+        (None, None, Some(pattern)) => matching("configs/topicPattern", pattern, report),
         (None, None, None) => {
             if !report.is_faulty("configs/topics") && !report.is_faulty("configs/topicPattern") {
                 report.error("configs/topic", "missing. Give it, `topics` or `topicPattern`");
@@ -195,7 +242,7 @@ pub fn topic_name(name: &str) -> Result<String, String> {
     ))
 }
 
-fn whole_name_pattern(pattern: &str) -> Result<Regex, String> {
+fn whole_name(pattern: &str) -> Result<Regex, String> {
     // Alone first, or the brackets added here could pair with stray ones in the pattern.
     Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))).map_err(|error| {
         let error = error.to_string();

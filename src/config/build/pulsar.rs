@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::report_finding;
+use regex::Regex;
+
+use super::{Scope, report_finding};
 use crate::config::keys::{self, BatchBuilder, File, Policy};
 use crate::config::report::ProblemReport;
-use crate::config::units::{parse_size, parse_whole};
-use crate::config::{CreateTopic, NewPartitions, ProducerSettings};
+use crate::config::units::{parse_boolean, parse_size, parse_whole};
+use crate::config::{CreateTopic, OrKafka, ProducerSettings};
 use crate::model::{Batching, ErrorPolicy, Guarantee, Retention, TopicName, TopicTemplate, Topics};
 use crate::pulsar::settings::PulsarSettings;
 use crate::security::Finding;
@@ -36,39 +38,32 @@ pub fn settings(file: &File, report: &mut ProblemReport) -> Option<PulsarSetting
     settings
 }
 
-pub fn target(
-    file: &File,
-    topics: Option<&Topics>,
-    guarantee: Guarantee,
-    report: &mut ProblemReport,
-) -> Option<TopicTemplate> {
+pub fn target(file: &File, scope: Scope, report: &mut ProblemReport) -> Option<TopicTemplate> {
     let what = "the Pulsar topic to write, here or with --destination-topic-name";
     let name = report.require("topicName", file.topic_name.as_deref(), what)?;
-    report.check("topicName", template(name, topics, guarantee))
+    report.check("topicName", template(name, scope.patterns[0], scope))
 }
 
 pub fn error_policy(
     file: &File,
-    topics: Option<&Topics>,
-    guarantee: Guarantee,
+    target: Option<&TopicTemplate>,
+    scope: Scope,
     report: &mut ProblemReport,
 ) -> Option<ErrorPolicy> {
     const PATH: &str = "errors/deadLetterTopic";
-    let target = file.topic_name.as_deref();
     let policy = match (file.errors.policy, &file.errors.dead_letter_topic) {
         (Policy::Stop, _) => ErrorPolicy::Stop,
         (Policy::Pause, _) => ErrorPolicy::Pause,
         (Policy::Skip, _) => ErrorPolicy::Skip,
         (Policy::DeadLetter, None) => {
-            return Some(ErrorPolicy::DeadLetter(TopicTemplate(format!("{}-dlq", target?))));
+            return Some(ErrorPolicy::DeadLetter(target?.with_suffix("-dlq")));
         }
         (Policy::DeadLetter, Some(name)) => {
-            if target.is_some_and(|target| is_same_topic(target, name, topics)) {
+            let letters = report.check(PATH, template(name, scope.patterns[1], scope))?;
+            if target.is_some_and(|target| is_same_topic(target, &letters, scope.topics)) {
                 report.error(PATH, "is the target itself. Name another topic");
             }
-            return report
-                .check(PATH, template(name, topics, guarantee))
-                .map(ErrorPolicy::DeadLetter);
+            return Some(ErrorPolicy::DeadLetter(letters));
         }
     };
     if file.errors.dead_letter_topic.is_some() && !report.is_faulty("errors/policy") {
@@ -78,32 +73,25 @@ pub fn error_policy(
 }
 
 /// Whether two templates are equal, or meet for the Kafka topics that the file names.
-fn is_same_topic(a: &str, b: &str, topics: Option<&Topics>) -> bool {
-    let expanded = |text: &str| -> BTreeSet<TopicName> {
-        let Some(topics @ Topics::Named(names)) = topics else {
-            return text.parse().into_iter().collect();
+fn is_same_topic(a: &TopicTemplate, b: &TopicTemplate, topics: Option<&Topics>) -> bool {
+    let expanded = |template: &TopicTemplate| -> BTreeSet<TopicName> {
+        let Some(Topics::Named(names)) = topics else {
+            return template.text.parse().into_iter().collect();
         };
-        let template = TopicTemplate(text.into());
-        names.iter().filter_map(|name| template.expand(name, topics).ok()).collect()
+        names.iter().filter_map(|name| template.expand(name).ok()).collect()
     };
     !expanded(a).is_disjoint(&expanded(b))
 }
 
-fn template(
-    text: &str,
-    topics: Option<&Topics>,
-    guarantee: Guarantee,
-) -> Result<TopicTemplate, String> {
+fn template(text: &str, pattern: Option<&Regex>, scope: Scope) -> Result<TopicTemplate, String> {
     let sample = text.replace("{topic}", "topic").replace("{1}", "1");
     if sample.contains(['{', '}']) {
         return Err(format!("{text:?} has an unknown placeholder. There are {{topic}} and {{1}}"));
     }
-    let has_group =
-        |topics: &Topics| matches!(topics, Topics::Pattern(it) if it.captures_len() > 1);
-    if text.contains("{1}") && !topics.is_none_or(has_group) {
+    if text.contains("{1}") && scope.topics.is_some() && pattern.is_none() {
         return Err("{1} needs a `topicPattern` with a group in brackets".into());
     }
-    if !sample.parse::<TopicName>()?.persistent && guarantee != Guarantee::AtMostOnce {
+    if !sample.parse::<TopicName>()?.persistent && scope.guarantee != Guarantee::AtMostOnce {
         return Err(
             "a non-persistent topic drops what no consumer is there to take, so it can keep \
                     no guarantee but ATMOST_ONCE. Use a persistent topic, or set \
@@ -111,7 +99,7 @@ fn template(
                 .into(),
         );
     }
-    Ok(TopicTemplate(text.to_owned()))
+    Ok(TopicTemplate::new(text, pattern))
 }
 
 pub fn producer(file: &File, name: &str) -> ProducerSettings {
@@ -154,25 +142,41 @@ fn batching(file: &File) -> Option<Batching> {
 
 pub fn create_topic(file: &File, report: &mut ProblemReport) -> Option<CreateTopic> {
     let keys = file.create_topic.as_ref()?;
-    let what = "Pulsar's admin URL, which `createTopic` needs";
-    report.require("pulsar/adminUrl", file.pulsar.admin_url.as_ref(), what);
     let partitions = report.check("createTopic/partitions", new_partitions(&keys.partitions));
     let retention = keys.retention.as_ref().and_then(|keys| retention(keys, report));
+    let compaction = keys.compaction.as_deref().map(compaction).transpose();
+    let compaction = report.check("createTopic/compaction", compaction)?;
     let schema_compatibility = keys.schema_compatibility.map(|rule| rule.to_string());
-    Some(CreateTopic { partitions: partitions?, retention, schema_compatibility })
+    Some(CreateTopic { partitions: partitions?, retention, compaction, schema_compatibility })
 }
 
-fn new_partitions(text: &str) -> Result<NewPartitions, String> {
+fn is_kafka(text: &str) -> bool {
+    text.eq_ignore_ascii_case("kafka")
+}
+
+fn new_partitions(text: &str) -> Result<OrKafka<u32>, String> {
     match parse_whole(text).and_then(|count| count.try_into().ok()) {
-        Some(count @ 0..=MAX_NEW_PARTITIONS) => Ok(NewPartitions::Count(count)),
-        _ if text.eq_ignore_ascii_case("kafka") => Ok(NewPartitions::AsInKafka),
+        Some(count @ 0..=MAX_NEW_PARTITIONS) => Ok(OrKafka::Given(count)),
+        _ if is_kafka(text) => Ok(OrKafka::AsInKafka),
         _ => {
             Err(format!("{text:?} is neither `kafka` nor a number from 0 to {MAX_NEW_PARTITIONS}"))
         }
     }
 }
 
-fn retention(keys: &keys::Retention, report: &mut ProblemReport) -> Option<Retention> {
+fn compaction(text: &str) -> Result<OrKafka<bool>, String> {
+    let choice = parse_boolean(text).map(OrKafka::Given);
+    let choice = choice.or(is_kafka(text).then_some(OrKafka::AsInKafka));
+    choice.ok_or_else(|| format!("{text:?} is not `kafka`, true or false"))
+}
+
+fn retention(keys: &keys::Retention, report: &mut ProblemReport) -> Option<OrKafka<Retention>> {
+    if keys.time.as_deref().is_some_and(is_kafka) {
+        if !keys.size.as_deref().is_none_or(is_kafka) {
+            report.error("createTopic/retention/size", "`kafka` gives the size too. Remove one");
+        }
+        return Some(OrKafka::AsInKafka);
+    }
     let minutes = limit(keys.time.as_deref(), |text| {
         let time = humantime::parse_duration(text);
         let time =
@@ -182,7 +186,7 @@ fn retention(keys: &keys::Retention, report: &mut ProblemReport) -> Option<Reten
     let megabytes = limit(keys.size.as_deref(), |text| Ok(parse_size(text)?.div_ceil(1 << 20)));
     let minutes = report.check("createTopic/retention/time", minutes);
     let megabytes = report.check("createTopic/retention/size", megabytes);
-    Some(Retention { minutes: minutes?, megabytes: megabytes? })
+    Some(OrKafka::Given(Retention { minutes: minutes?, megabytes: megabytes? }))
 }
 
 fn limit(text: Option<&str>, parse: fn(&str) -> Result<u64, String>) -> Result<i64, String> {

@@ -8,7 +8,6 @@ use crate::model::{Guarantee, Topics};
 use crate::table::{
     ChangelogSettings, JoinSettings, JoinTable, OperatorSettings, RowSettings, TableSettings,
 };
-use crate::wire::Routing;
 
 pub fn settings(
     file: &File,
@@ -63,7 +62,7 @@ fn check_delivery(file: &File, configs: &Configs, section: &str, report: &mut Pr
         );
         report.error("processingGuarantees", message);
     }
-    if configs.routing == Routing::Partition {
+    if configs.topic_configs.routing == keys::Routing::Partition {
         let message = format!("a {section} needs `key`, to keep each key's changes in order");
         report.error("configs/routing", message);
     }

@@ -6,18 +6,18 @@
 //! `x-verbatim` (text that is not trimmed).
 
 mod tables;
+mod topics;
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 pub use self::tables::*;
-use crate::convert::format::{Endianness, JsonSchemaType, KeyValueEncoding};
+pub use self::topics::*;
 use crate::model::{Guarantee, Start};
 use crate::pulsar::settings::PulsarOptions;
-use crate::wire::Routing;
 
 pub const COMMIT_INTERVAL_MS: i32 = 1000;
 
@@ -78,6 +78,16 @@ pub struct File {
     /// What becomes of a record that can never be sent.
     #[serde(default)]
     pub errors: Errors,
+    /// Other settings for some of the topics. The first entry that matches a topic lies over the
+    /// file, key by key.
+    #[serde(default)]
+    pub overrides: Vec<Override>,
+    /// The most that the connector reads from Kafka in this process: records, as in `5000/s`, or
+    /// their uncompressed bytes, as in `20MiB/s`.
+    pub rate_limit: Option<String>,
+    /// Copies nothing. The group keeps its offsets.
+    #[serde(default)]
+    pub paused: bool,
     /// Turns upserts into a changelog with retractions. `{}` takes the defaults.
     pub changelog: Option<Changelog>,
     /// Joins `configs.topic`, the left table, with other topics. Not together with `changelog`.
@@ -127,44 +137,15 @@ pub struct Configs {
     /// A regular expression that a topic's whole name must match. Topics made later are picked up.
     /// Names that start with `__` never match.
     pub topic_pattern: Option<String>,
+    /// Topics to leave out, each a regular expression that must match a whole name.
+    #[serde(default)]
+    pub exclude_topics: Vec<String>,
     /// Where a group with no offsets at all starts. With `none` it stops. Later topics, later
     /// partitions and offsets out of range always start at the earliest.
     #[serde(default)]
     pub auto_offset_reset: Start,
-    /// The format of keys: a deserializer's class, or a short name such as `long`.
-    #[serde_inline_default("string".into())]
-    pub key_deserialization_class: String,
-    /// The format of values: a deserializer's class, or a short name such as `avro`.
-    #[serde_inline_default("bytes".into())]
-    pub value_deserialization_class: String,
-    /// How key and value are combined. `AUTO` makes a `string` key the message key, and any other
-    /// a `SEPARATED` KeyValue. `NONE` makes the key's bytes a binary message key.
-    #[serde(default)]
-    pub key_value_encoding: KeyValueEncoding,
-    /// The Pulsar schema that `json`, `json-schema` and `variant` declare.
-    #[serde(default)]
-    pub json_schema_type: JsonSchemaType,
-    /// The charset of a `variant` or `string` value in Kafka, by its Java name. Defaults to UTF-8.
-    #[serde(rename = "raw.charset")]
-    pub charset: Option<String>,
-    /// Splits a `variant` or `string` value into a message a line. `\n`, `\r`, `\t` and `\\` are
-    /// escapes however the value is quoted.
-    #[serde(rename = "raw.line-delimiter")]
-    #[schemars(extend("x-verbatim" = true))]
-    pub line_delimiter: Option<String>,
-    /// The byte order of the number formats in Kafka.
-    #[serde(default, rename = "raw.endianness")]
-    pub endianness: Endianness,
-    /// What messages carry as properties. Defaults to `topic`, `partition`, `offset`, `schema-id`
-    /// and `header-list`; `[]` is nothing. `multi-headers` is another name for `header-list`.
-    pub metadata: Option<Vec<MetadataEntry>>,
-    /// Gives the Java connector's properties in place of `metadata`: none, or origin and headers in
-    /// base64.
-    pub copy_headers_enabled: Option<bool>,
-    /// `key` hashes keys as the Java connector does, and sends a keyless record to its Kafka
-    /// partition modulo the target's count. `partition` does the latter for every record.
-    #[serde(default)]
-    pub routing: Routing,
+    #[serde(flatten)]
+    pub topic_configs: TopicConfigs,
     /// Changes nothing: offsets are committed only once Pulsar has confirmed their records.
     pub auto_commit_enabled: Option<bool>,
     /// The longest that a confirmed record waits for its offset to be committed. More than 1000
@@ -201,146 +182,4 @@ pub struct Configs {
     /// registry's client. The keys above beat them.
     #[serde(default)]
     pub consumer_config_properties: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum MetadataEntry {
-    Topic,
-    Partition,
-    Offset,
-    SchemaId,
-    TimestampType,
-    HeaderList,
-    MultiHeaders,
-    Headers,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Producer {
-    /// The codec of each batch. Defaults to `LZ4`. Pulsar before 4.2 can fail to compact compressed
-    /// batches, so the default is `NONE` for a compacted topic there, and for a `changelog` or
-    /// `join`.
-    pub compression_type: Option<Compression>,
-    /// `KEY_BASED` batches only consecutive records of one key, for `Key_Shared` consumers. It is
-    /// the default while `pulsar.adminUrl` shows such a subscription.
-    pub batch_builder: Option<BatchBuilder>,
-    /// A subscription made with the producer, so that Pulsar keeps messages until a consumer comes.
-    pub initial_subscription_name: Option<String>,
-    /// Sends a record over the broker's size limit in chunks. Otherwise it is a bad record.
-    #[serde(default)]
-    pub chunking_enabled: bool,
-    /// Caps unconfirmed messages. With 0 only `--memory-limit` does.
-    #[serde(default)]
-    pub max_pending_messages: u32,
-    /// Beats `maxPendingMessages`, unless it is 0.
-    #[serde(default)]
-    pub max_pending_messages_across_partitions: u32,
-    /// When a batch is sent. A number of 0 or less means the default.
-    #[serde(default)]
-    pub batching_config: Batching,
-    #[serde(rename = "cryptoConfig")]
-    #[schemars(extend("x-refused" = "messages would reach Pulsar unencrypted"))]
-    _crypto_config: Unused,
-    #[serde(rename = "useThreadLocalProducers")]
-    _use_thread_local_producers: Unused,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema, strum::IntoStaticStr)]
-#[serde(rename_all = "UPPERCASE")]
-#[strum(serialize_all = "UPPERCASE")]
-pub enum Compression {
-    Lz4,
-    None,
-    Zlib,
-    Zstd,
-    Snappy,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum BatchBuilder {
-    Default,
-    KeyBased,
-}
-
-#[derive(Deserialize, JsonSchema, smart_default::SmartDefault)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Batching {
-    /// False sends each message alone.
-    #[default(true)]
-    pub enabled: bool,
-    /// The longest that a message waits for its batch to fill.
-    #[default(crate::model::Batching::default().max_delay.as_millis() as i32)]
-    pub batching_max_publish_delay_ms: i32,
-    /// The most messages in a batch. With this and `batchingMaxBytes` unset, a batch is full at
-    /// 2,000 messages or 512 KiB, and under `EFFECTIVELY_ONCE` grows on while it waits for a
-    /// receipt.
-    pub batching_max_messages: i32,
-    /// The most bytes in a batch, before compression.
-    pub batching_max_bytes: i32,
-    /// Beats both other `batchBuilder` keys.
-    pub batch_builder: Option<BatchBuilder>,
-    #[serde(rename = "roundRobinRouterBatchingPartitionSwitchFrequency")]
-    _switch_frequency: Unused,
-}
-
-#[serde_inline_default]
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct CreateTopic {
-    /// A number up to 10,000, or `kafka` for as many as the Kafka topic has. 0 makes a topic without
-    /// partitions.
-    #[serde_inline_default("kafka".into())]
-    pub partitions: String,
-    /// The topic's own rule for new versions of its schema.
-    pub schema_compatibility: Option<Compatibility>,
-    /// How much Pulsar keeps of what every subscription has acknowledged. A single value stands for
-    /// `time`. Defaults to the Kafka topic's retention.
-    #[schemars(extend("x-shorthand" = "time"))]
-    pub retention: Option<Retention>,
-}
-
-#[derive(Clone, Copy, Deserialize, JsonSchema, strum::Display)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
-pub enum Compatibility {
-    AlwaysCompatible,
-    AlwaysIncompatible,
-    Backward,
-    BackwardTransitive,
-    Forward,
-    ForwardTransitive,
-    Full,
-    FullTransitive,
-}
-
-#[derive(Deserialize, JsonSchema)]
-pub struct Retention {
-    /// A time with its unit, such as `7d`. Defaults to `infinite`.
-    pub time: Option<String>,
-    /// A size with its unit, such as `10GiB`. Defaults to `infinite`.
-    pub size: Option<String>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Errors {
-    /// `stop` delivers all before the record and fails. `pause` holds its partition there, and
-    /// tries again. `skip` logs and counts it. `dead-letter` sends it whole to `deadLetterTopic`.
-    #[serde(default)]
-    pub policy: Policy,
-    /// Defaults to `topicName` with `-dlq` added. Takes `{topic}` and `{1}` too.
-    pub dead_letter_topic: Option<String>,
-}
-
-#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Policy {
-    #[default]
-    Stop,
-    Pause,
-    Skip,
-    DeadLetter,
 }

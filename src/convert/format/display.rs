@@ -30,6 +30,11 @@ pub fn payload_as_json(payload: Option<&[u8]>, schema: Option<&Schema>) -> Box<R
     decode(payload, schema).or_else(undecoded).unwrap_or_default()
 }
 
+/// Why a consumer could not read the payload by its schema, if it could not.
+pub fn misfit(payload: &[u8], schema: &Schema) -> Option<String> {
+    decode(payload, Some(schema)).err().map(|error| error.to_string())
+}
+
 fn decode(payload: &[u8], schema: Option<&Schema>) -> Result<Box<RawValue>, Box<dyn Error>> {
     let Some(schema) = schema else { return Ok(to_raw_value(&bytes_as_json(payload))?) };
     let value = match schema.kind {

@@ -19,7 +19,7 @@ mod text;
 pub use catalog::Catalog;
 pub use charset::Charset;
 pub use decoder::{Declared, Decoder, Part};
-pub use display::payload_as_json;
+pub use display::{misfit, payload_as_json};
 pub use encoder::Encoder;
 pub use error::ConvertError;
 #[cfg(feature = "internals")]

@@ -198,6 +198,23 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         }
     }
 
+    /// Every group's id. It fails if any broker does not answer.
+    pub fn groups(&self, timeout: Duration) -> Result<Vec<String>, ErrorCode> {
+        // SAFETY: all that is read belongs to `event`, which outlives it.
+        unsafe {
+            let event = self.admin(timeout, |options, queue| {
+                c::rd_kafka_ListConsumerGroups(self.client(), options, queue);
+            })?;
+            let result = c::rd_kafka_event_ListConsumerGroups_result(event.get());
+            let errors = items(result, c::rd_kafka_ListConsumerGroups_result_errors);
+            errors.iter().try_for_each(|&error| check(c::rd_kafka_error_code(error)))?;
+            let groups = items(result, c::rd_kafka_ListConsumerGroups_result_valid).iter();
+            Ok(groups
+                .filter_map(|&it| text(c::rd_kafka_ConsumerGroupListing_group_id(it)))
+                .collect())
+        }
+    }
+
     /// The members of `group`, under either group protocol.
     pub fn group_members(
         &self,

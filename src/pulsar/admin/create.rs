@@ -1,13 +1,14 @@
-//! `createTopic`: makes a topic, and sees its policies into force before anything is written.
+//! `createTopic` and `apply`: makes a topic, and sees its policies into force before anything is written.
 
 use std::time::Duration;
 
 use reqwest::{Method, StatusCode};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::sleep;
 use tracing::{debug, info, warn};
 
-use super::{Admin, Reply, policies, topic_path};
+use super::{Admin, Reply, Wanted, topic_path};
+use crate::model::text::shell_word;
 use crate::model::{Retention, TopicName};
 use crate::security::AccessError;
 
@@ -20,52 +21,60 @@ const POLLS: usize = 100;
 pub struct NewTopic {
     /// Zero makes a topic that is not partitioned.
     pub partitions: u32,
-    pub retention: NewRetention,
-    pub schema_compatibility: Option<String>,
-    pub deduplicates: bool,
+    pub policies: Vec<Wanted>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NewRetention {
-    OfNamespace,
-    Exactly(Retention),
-    /// The file does not ask for it, so a broker that refuses it does not stop the run.
-    AtLeast(Retention),
+impl NewTopic {
+    /// Why Pulsar would not create it under that name.
+    pub fn check_name(&self, topic: &TopicName) -> Result<(), String> {
+        let ending = topic.name.rsplit_once("-partition-").map(|(_, ending)| ending);
+        let why = match ending {
+            Some(ending) if self.partitions > 0 || ending.parse::<i64>().is_ok() => {
+                "keeps `-partition-` for the names of partitions"
+            }
+            _ if topic.name == "__change_events" || topic.name.starts_with("__transaction_") => {
+                "has a topic of its own by that name"
+            }
+            _ => return Ok(()),
+        };
+        Err(format!(
+            "cannot create {topic}: Pulsar {why}. Give it another topicName in `overrides`"
+        ))
+    }
 }
 
 impl Admin {
-    /// Creates `topic` with its policies, unless it exists.
+    /// Creates `topic` with its policies, unless it exists. Returns whether it had to.
     pub async fn ensure_topic(
         &self,
         topic: &TopicName,
         wanted: &NewTopic,
-    ) -> Result<(), AccessError> {
+    ) -> Result<bool, AccessError> {
         if !topic.persistent {
-            return self.create(topic, wanted.partitions).await.map(drop);
+            return self.create(topic, wanted).await;
         }
         let is_unfinished = match self.has_marker(topic).await? {
             Some(has_marker) => has_marker,
             None => {
-                self.create(topic, wanted.partitions).await?
-                    || self.has_marker(topic).await? == Some(true)
+                self.create(topic, wanted).await? || self.has_marker(topic).await? == Some(true)
             }
         };
         if !is_unfinished {
-            return Ok(());
+            return Ok(false);
         }
-        self.set_policies(topic, wanted).await?;
-        if wanted.deduplicates {
-            self.await_deduplication(topic).await?;
+        for policy in &wanted.policies {
+            self.give(topic, policy).await?;
         }
         let marker = format!("{}/properties?key={UNFINISHED}", topic_path(topic));
         match self.call(Method::DELETE, &marker, None).await? {
-            reply if is_absent(&reply) => Ok(()),
-            reply => reply.body().map(drop),
+            reply if is_absent(&reply) => Ok(true),
+            reply => reply.body().map(|_| true),
         }
     }
 
-    /// `None` if the topic is missing, or the broker too old to show properties.
-    async fn has_marker(&self, topic: &TopicName) -> Result<Option<bool>, AccessError> {
+    /// Whether its creation is unfinished. `None` if the topic is missing, or the broker too old
+    /// to show properties.
+    pub async fn has_marker(&self, topic: &TopicName) -> Result<Option<bool>, AccessError> {
         match self.call(Method::GET, &format!("{}/properties", topic_path(topic)), None).await? {
             reply if is_absent(&reply) => Ok(None),
             reply => Ok(Some(reply.body()?.get(UNFINISHED).is_some())),
@@ -73,7 +82,9 @@ impl Admin {
     }
 
     /// Returns `false` if the topic was there already.
-    async fn create(&self, topic: &TopicName, partitions: u32) -> Result<bool, AccessError> {
+    async fn create(&self, topic: &TopicName, wanted: &NewTopic) -> Result<bool, AccessError> {
+        wanted.check_name(topic).map_err(AccessError::Refused)?;
+        let partitions = wanted.partitions;
         let marker = json!({UNFINISHED: "true"});
         let reply = if partitions == 0 {
             self.call(Method::PUT, &topic_path(topic), Some(&marker)).await?
@@ -91,34 +102,27 @@ impl Admin {
         if reply.status == StatusCode::CONFLICT {
             return Ok(false);
         }
+        if reply.status == StatusCode::NOT_FOUND {
+            return Err(AccessError::Refused(lacks_namespace(topic)));
+        }
         reply.body()?;
         info!(partitions, "created {topic}");
         Ok(true)
     }
 
-    async fn set_policies(&self, topic: &TopicName, wanted: &NewTopic) -> Result<(), AccessError> {
-        // Pulsar deletes an idle topic with its policies, and any client makes it anew without.
-        let stays = json!({
-            "deleteWhileInactive": false,
-            "inactiveTopicDeleteMode": "delete_when_no_subscriptions",
-            "maxInactiveDurationSeconds": 60,
-        });
-        match self.set_policy(Method::POST, topic, "inactiveTopicPolicies", &stays).await {
-            Err(AccessError::Refused(why)) => warn!("Pulsar may delete {topic} while idle: {why}"),
-            outcome => outcome?,
+    /// Returns once the policy is in force.
+    pub async fn give(&self, topic: &TopicName, wanted: &Wanted) -> Result<(), AccessError> {
+        if let Wanted::RetentionOfAtLeast(least) = wanted {
+            return self.offer_retention(topic, *least).await;
         }
-        if wanted.deduplicates {
-            self.set_policy(Method::POST, topic, "deduplicationEnabled", &true.into()).await?;
+        match (wanted, self.set_policy(topic, wanted).await) {
+            (Wanted::StaysWhileIdle, Err(AccessError::Refused(why))) => {
+                warn!("Pulsar may delete {topic} while idle: {why}");
+                Ok(())
+            }
+            (Wanted::Deduplication, Ok(())) => self.await_deduplication(topic).await,
+            (_, outcome) => outcome,
         }
-        match wanted.retention {
-            NewRetention::OfNamespace => {}
-            NewRetention::Exactly(retention) => self.set_retention(topic, retention).await?,
-            NewRetention::AtLeast(retention) => self.offer_retention(topic, retention).await?,
-        }
-        if let Some(strategy) = wanted.schema_compatibility.as_deref().map(Value::from) {
-            self.set_policy(Method::PUT, topic, "schemaCompatibilityStrategy", &strategy).await?;
-        }
-        Ok(())
     }
 
     /// A broker refuses a retention that is below a backlog quota, so the limits give way in turn.
@@ -129,7 +133,7 @@ impl Admin {
     ) -> Result<(), AccessError> {
         let unlimited = Retention { minutes: -1, megabytes: -1 };
         for retention in [least, Retention { megabytes: -1, ..least }, unlimited] {
-            match self.set_retention(topic, retention).await {
+            match self.set_policy(topic, &Wanted::Retention(retention)).await {
                 Err(AccessError::Refused(why)) => warn!("{topic} refuses Kafka's retention: {why}"),
                 outcome => return outcome,
             }
@@ -137,19 +141,11 @@ impl Admin {
         Ok(())
     }
 
-    async fn set_retention(&self, topic: &TopicName, it: Retention) -> Result<(), AccessError> {
-        let value = policies::retention(it.minutes.into(), it.megabytes.into());
-        self.set_policy(Method::POST, topic, "retention", &value).await
-    }
-
     /// Topic policies spread through a topic of their own, so this waits to read the value back.
-    async fn set_policy(
-        &self,
-        method: Method,
-        topic: &TopicName,
-        name: &str,
-        value: &Value,
-    ) -> Result<(), AccessError> {
+    async fn set_policy(&self, topic: &TopicName, wanted: &Wanted) -> Result<(), AccessError> {
+        let (name, value) = (wanted.policy().of_topic().unwrap_or_default(), &wanted.value());
+        let is_put = matches!(wanted, Wanted::SchemaStrategy(_));
+        let method = if is_put { Method::PUT } else { Method::POST };
         let path = format!("{}/{name}", topic_path(topic));
         let reply = self.call(method, &path, Some(value)).await?;
         if reply.status == StatusCode::NOT_FOUND && self.partitions(topic).await?.is_none() {
@@ -184,6 +180,16 @@ impl Admin {
         debug!(outcome = ?unloaded.and_then(Reply::body), "unloading {topic}");
         Err(AccessError::Unreachable(format!("Pulsar has yet to start deduplication on {topic}")))
     }
+}
+
+/// The same for every topic of a namespace, so that it is said once.
+pub fn lacks_namespace(topic: &TopicName) -> String {
+    let namespace = topic.full_namespace();
+    format!(
+        "Pulsar has no namespace {namespace}. Create it with `kafka2pulsar apply FILE`, or run: \
+         pulsar-admin namespaces create {}",
+        shell_word(&namespace)
+    )
 }
 
 /// The topic is missing, or the broker has no such call.

@@ -133,15 +133,21 @@ impl Admin {
 }
 
 /// Whether the admin API shows that Pulsar compacts `topic`, or will once it exists. It blocks,
-/// and fails only if waiting may help.
+/// and fails only if waiting may help. `if_created` is what `createTopic` would make of it.
 pub fn is_known_compacted(
     settings: &PulsarSettings,
     topic: &TopicName,
+    if_created: Option<bool>,
 ) -> Result<bool, AccessError> {
     let Some(admin) = Admin::new(Arc::new(settings.clone())) else { return Ok(false) };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| AccessError::Unreachable(error.to_string()))?;
     runtime.block_on(async {
+        if let Some(is_compacted) = if_created
+            && if_allowed(admin.has_marker(topic).await)? != Some(false)
+        {
+            return Ok(is_compacted);
+        }
         let partitions = if_allowed(admin.partitions(topic).await)?;
         Ok(admin.facts(topic, partitions).await?.is_compacted)
     })

@@ -1,8 +1,10 @@
-//! The admin API: creating a target, and asking about its policies and subscriptions.
+//! The admin API: creating a target and its namespace, and asking about its policies and subscriptions.
 
 mod create;
 mod facts;
+mod namespaces;
 mod policies;
+mod wanted;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,9 +17,10 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use url::Url;
 
-pub use self::create::{NewRetention, NewTopic};
+pub use self::create::{NewTopic, lacks_namespace};
 pub use self::facts::{TopicFacts, is_known_compacted};
 pub use self::policies::Policy;
+pub use self::wanted::{Difference, Wanted};
 use super::settings::{Credentials, PulsarSettings};
 use crate::model::TopicName;
 use crate::security::{AccessError, http_client, http_failure, read_body, redact, without_login};

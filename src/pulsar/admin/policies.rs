@@ -9,9 +9,14 @@ use crate::security::AccessError;
 
 #[derive(Clone, Copy)]
 pub enum Policy {
+    BacklogQuota,
     CompactionThreshold,
     Deduplication,
+    InactiveTopics,
+    MaxMessageSize,
     MaxProducers,
+    MessageTtl,
+    PublishRate,
     Retention,
     SchemaStrategy,
     SchemaUpdates,
@@ -31,13 +36,24 @@ impl Admin {
             let reply = self.call(Method::GET, &path, None).await?;
             // The second is a broker on which topics have no policies of their own.
             if !matches!(reply.status, StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) {
-                return reply.body().map(Some);
+                let value = reply.body()?;
+                // This call shows only the topic's own.
+                if !(value.is_null() && matches!(policy, Policy::PublishRate)) {
+                    return Ok(Some(value));
+                }
             }
         }
         let namespace = self.get(&format!("namespaces/{}", topic.full_namespace())).await?;
         let Some(namespace) = namespace else { return Ok(None) };
-        match namespace.pointer(policy.of_namespace()) {
-            Some(value) if !value.is_null() && value != "UNDEFINED" => Ok(Some(value.clone())),
+        let mut value = namespace.pointer(policy.of_namespace());
+        if let Policy::PublishRate = policy {
+            // It has one for each cluster.
+            value = value.and_then(|rates| rates.as_object()?.values().next());
+        }
+        match value {
+            Some(value) if ![Value::Null, json!("UNDEFINED"), json!({})].contains(value) => {
+                Ok(Some(value.clone()))
+            }
             _ => {
                 let broker = self.get("brokers/configuration/runtime").await?;
                 Ok(broker.map(|settings| policy.of_broker(&settings)))
@@ -48,11 +64,16 @@ impl Admin {
 
 impl Policy {
     /// Its path under a topic, if topics have it.
-    fn of_topic(self) -> Option<&'static str> {
+    pub(super) fn of_topic(self) -> Option<&'static str> {
         match self {
             Self::CompactionThreshold => Some("compactionThreshold"),
             Self::Deduplication => Some("deduplicationEnabled"),
+            Self::BacklogQuota => Some("backlogQuotaMap"),
+            Self::InactiveTopics => Some("inactiveTopicPolicies"),
+            Self::MaxMessageSize => Some("maxMessageSize"),
             Self::MaxProducers => Some("maxProducers"),
+            Self::MessageTtl => Some("messageTTL"),
+            Self::PublishRate => Some("publishRate"),
             Self::Retention => Some("retention"),
             Self::SchemaStrategy => Some("schemaCompatibilityStrategy"),
             Self::SchemaUpdates | Self::SubscriptionCreation | Self::TopicCreation => None,
@@ -64,7 +85,13 @@ impl Policy {
         match self {
             Self::CompactionThreshold => "/compaction_threshold",
             Self::Deduplication => "/deduplicationEnabled",
+            Self::BacklogQuota => "/backlog_quota_map",
+            Self::InactiveTopics => "/inactive_topic_policies",
+            // Only topics and brokers have one.
+            Self::MaxMessageSize => "/max_message_size",
             Self::MaxProducers => "/max_producers_per_topic",
+            Self::MessageTtl => "/message_ttl_in_seconds",
+            Self::PublishRate => "/publishMaxMessageRate",
             Self::Retention => "/retention_policies",
             Self::SchemaStrategy => "/schema_compatibility_strategy",
             Self::SchemaUpdates => "/is_allow_auto_update_schema",
@@ -84,7 +111,20 @@ impl Policy {
         match self {
             Self::CompactionThreshold => setting("brokerServiceCompactionThresholdInBytes"),
             Self::Deduplication => setting("brokerDeduplicationEnabled"),
+            Self::BacklogQuota => json!({"destination_storage": {
+                "limitSize": setting("backlogQuotaDefaultLimitBytes"),
+                "policy": setting("backlogQuotaDefaultRetentionPolicy"),
+            }}),
+            Self::InactiveTopics => {
+                json!({"deleteWhileInactive": setting("brokerDeleteInactiveTopicsEnabled")})
+            }
+            Self::MaxMessageSize => setting("maxMessageSize"),
             Self::MaxProducers => setting("maxProducersPerTopic"),
+            Self::MessageTtl => setting("ttlDurationDefaultInSeconds"),
+            Self::PublishRate => json!({
+                "publishThrottlingRateInMsg": setting("maxPublishRatePerTopicInMessages"),
+                "publishThrottlingRateInByte": setting("maxPublishRatePerTopicInBytes"),
+            }),
             Self::Retention => retention(
                 setting("defaultRetentionTimeInMinutes"),
                 setting("defaultRetentionSizeInMB"),

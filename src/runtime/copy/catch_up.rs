@@ -68,6 +68,10 @@ impl CatchUpTarget {
         lost
     }
 
+    pub fn see_progress(&mut self) {
+        (self.served_at, self.advanced_at) = (Instant::now(), Instant::now());
+    }
+
     pub fn see_stranger(&mut self, is_there: bool) {
         self.stranger_since = is_there.then(|| self.stranger_since.unwrap_or_else(Instant::now));
     }
@@ -86,6 +90,9 @@ impl Worker<'_> {
     pub(super) fn watch_catch_up(&mut self) {
         let catch_up = &mut *self.catch_up;
         catch_up.has_news = true;
+        if self.allowance.is_binding() {
+            catch_up.see_progress();
+        }
         if catch_up.places.is_none() && self.run.is_source_complete() {
             self.refresher.hurry();
         } else if catch_up.is_met || !self.run.is_source_complete() {

@@ -88,14 +88,14 @@ impl Worker<'_> {
         let topic = connector.named_after(&at.topic);
         let (name, dead_letters) =
             (connector.target_of(topic)?, connector.dead_letter_topic_of(topic)?);
-        let fingerprint = connector.fingerprint(&name);
+        let fingerprint = connector.fingerprint(topic, &name);
         let target = self.target_for(name, Output::Target, topic);
         Ok(Assignment {
             kafka_partition: at.partition,
             target,
             dead_letters: dead_letters.map(|it| self.target_for(it, Output::DeadLetters, topic)),
             fingerprint,
-            peeks: self.learns_schemas() && self.targets[target.0].opening_schema.is_none(),
+            peeks: self.learns_schemas(target) && self.targets[target.0].opening_schema.is_none(),
         })
     }
 
@@ -230,14 +230,14 @@ impl Worker<'_> {
     fn start_from(&mut self, id: PartitionId, Found { log, committed }: Found) {
         let Some(Input { at, assignment, .. }) = self.inputs.by_id.get(id) else { return };
         let connector = &self.run.connector;
-        let target = &self.targets[assignment.target.0].topic;
+        let route = (&*at.topic, &self.targets[assignment.target.0].topic);
         let committed = self.refresher.before_strangers(at, committed);
         let metadata = committed.as_ref().map_or("", |it| &it.metadata);
-        if connector.has_other_target(metadata, target) {
+        if connector.has_other_target(metadata, route) {
             // The next check of the group says why, and ends this.
             return self.group.to_load.push(id);
         }
-        let checkpoint = match connector.checkpoint_in(metadata, target) {
+        let checkpoint = match connector.checkpoint_in(metadata, route) {
             Ok(checkpoint) => checkpoint,
             Err(later) => return self.fail(format!("cannot go on with {at}: {later}")),
         };

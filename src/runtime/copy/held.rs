@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Worker;
 use crate::bridge::{Offered, PartitionId, TargetId};
 use crate::convert::message::ConvertError;
-use crate::model::{Backoff, ErrorClass, ErrorPolicy, RunError, Schema};
+use crate::model::{Backoff, ErrorClass, RunError, Schema};
 use crate::runtime::waits::Operation;
 
 const PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
@@ -30,7 +30,7 @@ pub struct Held {
 impl Worker<'_> {
     #[cold]
     pub(super) fn hold(&mut self, id: PartitionId, offset: i64, hold: Hold) -> Offered {
-        let pauses = matches!(self.run.connector.errors, ErrorPolicy::Pause);
+        let pauses = self.targets[self.inputs.by_id[id].assignment.target.0].pauses();
         let (error, may_pause) = match hold {
             Hold::Wait => return Offered::Waits,
             Hold::Full => return Offered::Full,
@@ -88,7 +88,7 @@ impl Worker<'_> {
         refusal: &RunError,
     ) {
         // With the topic's own schema, only the records that need the refused one will wait.
-        if let Some(schema) = schema.filter(|_| self.learns_schemas()) {
+        if let Some(schema) = schema.filter(|_| self.learns_schemas(target)) {
             self.targets[target.0].opening_schema.take_if(|it| Arc::ptr_eq(it, &schema));
             return;
         }

@@ -103,7 +103,7 @@ impl Worker<'_> {
             let awaited = position
                 .filter(|_| is_hungry && bridge.is_running(id) && !self.queue.is_parked(id));
             unfetched = unfetched.or(input.motion.see_fetches(at, awaited, log));
-            if input.motion.is_overdue(committed, log) {
+            if input.motion.is_overdue(committed, log) && !self.allowance.is_binding() {
                 overdue = Some(format!(
                     "records of {at} have waited long, and are not all in Pulsar yet"
                 ));

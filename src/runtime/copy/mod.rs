@@ -18,10 +18,12 @@ mod refresh;
 mod target;
 mod targets;
 
+use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use super::supervisor::{ConnectorRun, PANICKED, keep_running};
+use super::throttle::Allowance;
 use super::waits::{Operation, Waits};
 use crate::bridge::{self, Amount, Bridge, Limits, Queue};
 use crate::kafka::{Fetched, Member};
@@ -38,6 +40,7 @@ use inputs::Inputs;
 use producers::Producers;
 use refresh::Refresher;
 use target::Target;
+use targets::SetupContext;
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long a worker that is ending waits for receipts, and then for its last commit.
@@ -60,8 +63,10 @@ pub fn run(run: &ConnectorRun, member: usize, registry: Option<Registry>) -> Res
 
 fn limits(run: &ConnectorRun, memory: usize) -> Limits {
     let has_cores = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
-    let compresses = run.connector.producer.compression != Compression::None;
-    let messages = run.connector.producer.max_pending_messages.unwrap_or(usize::MAX).max(1);
+    let producers = || run.connector.all_settings().map(|it| &it.producer);
+    let compresses = producers().any(|it| it.compression != Compression::None);
+    // The budget is the worker's, so the lowest cap of any override holds for all its topics.
+    let messages = producers().filter_map(|it| it.max_pending_messages).min().unwrap_or(usize::MAX);
     Limits {
         // More in flight buys no speed, even over a distance.
         budget: Amount { messages, bytes: (memory / 4).clamp(1, 8 << 20) },
@@ -89,6 +94,8 @@ struct Worker<'a> {
     bridge: Bridge,
     /// By [`TargetId`](bridge::TargetId).
     targets: Vec<Target>,
+    setups: Arc<SetupContext>,
+    allowance: Allowance,
     producers: Producers,
     compressing: Option<Task>,
     session: Session,
@@ -119,7 +126,10 @@ impl<'a> Worker<'a> {
         let member = Member::new(&source.client, (&source.group_id, number), memory)?;
         let (sender, events) = EventSender::new(run.process.tokio.clone());
         let session = Session::new(&run.connector.pulsar, run.process.tokio.clone());
+        let pulsar = pulsar::Client::new(&run.connector.pulsar);
         Ok(Self {
+            setups: SetupContext::new(run, pulsar.clone(), member.consumer()).into(),
+            allowance: Allowance::new(run.throttle.clone()),
             run,
             monitor,
             number,
@@ -134,7 +144,7 @@ impl<'a> Worker<'a> {
             producers: Producers::default(),
             compressing: None,
             session,
-            pulsar: pulsar::Client::new(&run.connector.pulsar),
+            pulsar,
             sender,
             events,
             waits: Waits::default(),
@@ -178,10 +188,11 @@ impl<'a> Worker<'a> {
                 && !self.has_ended(Instant::now())
             {
                 let wake = self.bridge.poll_timeout().min(next_tick);
+                let wake = self.allowance.resumes_at().map_or(wake, |it| it.min(wake));
                 std::thread::park_timeout(wake.saturating_duration_since(Instant::now()));
             }
         }
-        drop((self.producers, self.targets, self.queue));
+        drop((self.producers, self.targets, self.setups, self.queue));
         self.member.leave(LEAVE_TIMEOUT);
         self.failure.map(RunError::stop).or(self.restart.map(RunError::retry)).map_or(Ok(()), Err)
     }
@@ -224,7 +235,8 @@ impl<'a> Worker<'a> {
     }
 
     fn is_flowing(&self) -> bool {
-        self.inputs.ids().all(|id| self.bridge.is_running(id))
+        // A partition may start only with its first record, which a rate limit holds back.
+        self.allowance.is_binding() || self.inputs.ids().all(|id| self.bridge.is_running(id))
     }
 
     fn on_error(&mut self, operation: Operation, error: impl Into<RunError>) {

@@ -11,7 +11,7 @@ use super::events::{Event, Task};
 use super::read_back::read_back;
 use super::{UNFINISHED, Worker};
 use crate::bridge::{self, Failure, Opened, Output, ProducerId, ProducerName, Receipt, TargetId};
-use crate::model::{Backoff, ErrorClass, ErrorPolicy, RunError, Schema, TopicName};
+use crate::model::{Backoff, ErrorClass, RunError, Schema, TopicName};
 use crate::pulsar::{self, Client, Producer, ProducerOptions, Reply, ServerError};
 use crate::runtime::waits::Operation;
 use crate::wire::SchemaVersion;
@@ -50,15 +50,15 @@ impl Worker<'_> {
             }
             None => format!("{group}/{generation}"),
         };
-        let (target, connector) = (&self.targets[target_id.0], &self.run.connector);
+        let target = &self.targets[target_id.0];
         let mut options = ProducerOptions {
             topic: target.partition(index),
             name,
             schema: target.opening_schema.clone(),
-            initial_subscription: connector.producer.initial_subscription.clone(),
-            properties: connector.producer.properties.clone(),
+            initial_subscription: target.settings.producer.initial_subscription.clone(),
+            properties: target.settings.producer.properties.clone(),
         };
-        let may_borrow_schema = target.output == Output::Target && self.learns_schemas();
+        let may_borrow_schema = target.output == Output::Target && self.learns_schemas(target_id);
         let (client, sender) = (self.pulsar.clone(), self.sender.clone());
         let on_reply = move |reply| sender.send(Event::Replied(id, reply));
         let (session, setup) = (self.session.clone(), target.setup.clone());
@@ -85,8 +85,9 @@ impl Worker<'_> {
     }
 
     /// Whether only records show which schemas a target gets.
-    pub(super) fn learns_schemas(&self) -> bool {
-        self.run.connector.table.is_some() || self.run.connector.formats.fixed_schema().is_none()
+    pub(super) fn learns_schemas(&self, target: TargetId) -> bool {
+        self.run.connector.table.is_some()
+            || self.targets[target.0].settings.formats.fixed_schema().is_none()
     }
 
     pub(super) fn opened(
@@ -109,7 +110,7 @@ impl Worker<'_> {
             Err(refusal) => refusal,
         };
         let mut error = RunError::pulsar(&refusal, &target.topic, schema.as_deref());
-        if refusal.is_about_schema() && matches!(self.run.connector.errors, ErrorPolicy::Pause) {
+        if refusal.is_about_schema() && target.pauses() {
             error.class = ErrorClass::Retry;
             self.pause_at_schema(target_id, schema, &error);
         }
@@ -228,7 +229,7 @@ impl Worker<'_> {
             if silence < THROTTLED_RECEIPT {
                 return;
             }
-            (self.catch_up.served_at, self.catch_up.advanced_at) = (now, now);
+            self.catch_up.see_progress();
         }
         self.producers.late_at = Some(now);
         self.waits.set(Operation::Receipts, cause);

@@ -19,6 +19,7 @@ use crate::kafka::{Fetched, Item, ItemKind};
 use crate::model::{BadRecord, Continuity, ErrorPolicy, Messages, Record, TopicName};
 use crate::observe::WorkerMonitor;
 use crate::runtime::restored::is_restored_from_target;
+use crate::runtime::throttle::Allowance;
 use crate::table::Outbox;
 
 impl Worker<'_> {
@@ -34,6 +35,11 @@ impl Worker<'_> {
             if self.bridge.has_commands() {
                 self.run_commands();
             }
+            // A worker that is ending takes only what settles its frames in flight.
+            if self.allowance.resumes_at().is_some() && self.ending_since.is_none() {
+                self.monitor.received(received);
+                return false;
+            }
             let inputs = &mut self.inputs;
             let Some((id, item)) = self.queue.next(&self.bridge, |item| inputs.reading(item))
             else {
@@ -43,8 +49,9 @@ impl Worker<'_> {
             let reader = &mut inputs.readers[input.reader];
             let (connector, monitor) = (&*self.run.connector, self.monitor);
             let (bridge, targets) = (&mut self.bridge, &mut self.targets[..]);
+            let allowance = &mut self.allowance;
             let mut offer =
-                Offer { connector, monitor, bridge, targets, id, input, is_peek: false };
+                Offer { connector, monitor, allowance, bridge, targets, id, input, is_peek: false };
             let offered = match offer.item(item, reader) {
                 Ok(is_counted) => {
                     received += u64::from(is_counted);
@@ -70,6 +77,7 @@ impl Worker<'_> {
 struct Offer<'a> {
     connector: &'a Connector,
     monitor: &'a WorkerMonitor,
+    allowance: &'a mut Allowance,
     bridge: &'a mut Bridge,
     targets: &'a mut [Target],
     id: PartitionId,
@@ -124,7 +132,8 @@ impl Offer<'_> {
             Reader::Records(_) if is_restored_from_target(connector, &record) => {}
             Reader::Records(converter) => match output.record(&record, converter) {
                 Err(Hold::Error(ConvertError::Bad(bad))) => {
-                    output.bad_record(&record, bad, converter, &connector.errors, monitor)?;
+                    let settings = output.targets[input.assignment.target.0].settings.clone();
+                    output.bad_record(&record, bad, converter, &settings.errors, monitor)?;
                 }
                 sent => sent?,
             },
@@ -138,6 +147,9 @@ impl Offer<'_> {
         // Count each record once: not when it is read again after a failure, and not from a
         // table's outbox, as the table counted its inputs.
         let is_new = offset >= self.input.counted_until && matches!(reader, Reader::Records(_));
+        if is_new {
+            self.allowance.spend(&record);
+        }
         self.input.counted_until = self.input.counted_until.max(offset + 1);
         Ok(is_new)
     }

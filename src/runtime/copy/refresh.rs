@@ -138,6 +138,7 @@ impl Worker<'_> {
     /// Subscribes by name even for a pattern: librdkafka's expressions are not those of the file.
     fn follow(&mut self, refresh: &mut MetadataRefresh) -> Result<(), Error> {
         self.see_topics(&refresh.topics);
+        self.setups.see_topics(&refresh.topics);
         let Some(objection) = refresh.objection.take().filter(|_| self.ending_since.is_none())
         else {
             return Ok(());
@@ -173,9 +174,8 @@ impl Worker<'_> {
             }
             let connector = &self.run.connector;
             if connector.table.is_none() {
-                connector
-                    .check_dead_letters_apart(&names, &self.run.process.connectors)
-                    .map_err(Error::Refused)?;
+                let all = self.run.process.connectors.lock().clone();
+                connector.check_dead_letters_apart(&names, &all).map_err(Error::Refused)?;
             }
             self.member.subscribe(&names.iter().map(String::as_str).collect::<Vec<_>>())?;
             self.refresher.subscribed = Some(names);

@@ -6,11 +6,14 @@ use std::time::Instant;
 use super::events::Task;
 use super::targets::Setup;
 use crate::bridge::Output;
-use crate::model::{Schema, TopicName};
+use crate::config::CopySettings;
+use crate::model::{ErrorPolicy, Schema, TopicName};
 
 pub struct Target {
     pub topic: TopicName,
     pub output: Output,
+    /// Kafka topics with other settings have a `Target` of their own for the same topic.
+    pub settings: Arc<CopySettings>,
     pub setup: Arc<Setup>,
     /// Runs while the target is written.
     pub tending: Option<Task>,
@@ -30,10 +33,15 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(topic: TopicName, output: Output, setup: Arc<Setup>) -> Self {
+    pub fn new(
+        (topic, output): (TopicName, Output),
+        settings: Arc<CopySettings>,
+        setup: Arc<Setup>,
+    ) -> Self {
         Self {
             topic,
             output,
+            settings,
             setup,
             tending: None,
             owner: None,
@@ -50,6 +58,10 @@ impl Target {
     /// The topic behind one of its partitions.
     pub fn partition(&self, index: u32) -> TopicName {
         self.topic.partition(index, self.partitions.unwrap_or(0))
+    }
+
+    pub fn pauses(&self) -> bool {
+        matches!(self.settings.errors, ErrorPolicy::Pause)
     }
 
     pub fn suggest_schema(&mut self, schema: Option<Arc<Schema>>) {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -17,6 +17,7 @@ use crate::config::{Connector, Source};
 use crate::model::{RunError, TopicPartition};
 use crate::observe::ConnectorMonitor;
 use crate::registry::Registry;
+use crate::runtime::throttle::Throttle;
 use crate::runtime::{copy, tables};
 
 /// How long the outbox is still delivered after its table has failed.
@@ -24,11 +25,13 @@ const OUTBOX_TIMEOUT: Duration = Duration::from_secs(20);
 /// A signal leaves little time.
 const TRIM_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// All that the process runs. A reload changes them.
+pub type Connectors = Arc<Mutex<Vec<Arc<Connector>>>>;
+
 /// What the process gives every connector.
 #[derive(Clone)]
 pub struct ProcessOptions {
-    /// All that the process runs.
-    pub connectors: Arc<[Arc<Connector>]>,
+    pub connectors: Connectors,
     pub until_caught_up: bool,
     pub memory_a_member: usize,
     pub state_dir: Option<PathBuf>,
@@ -47,6 +50,7 @@ pub struct ConnectorRun {
     pub source: Source,
     pub process: ProcessOptions,
     pub monitor: ConnectorMonitor,
+    pub throttle: Option<Arc<Throttle>>,
     /// Where the outbox ends, for each task that has stopped with all of it accounted for.
     pub outbox_ends: Mutex<HashMap<i32, i64>>,
     stop: AtomicBool,
@@ -71,6 +75,7 @@ impl ConnectorRun {
             source: connector.copied(),
             process,
             monitor,
+            throttle: connector.rate_limit.map(|it| Throttle::new(it, Instant::now()).into()),
             outbox_ends: Mutex::default(),
             stop: false.into(),
             stop_tables: false.into(),
@@ -170,7 +175,7 @@ impl ConnectorRun {
         self.process.memory_a_member / if self.connector.table.is_some() { 2 } else { 1 }
     }
 
-    fn stop(&self) {
+    pub fn stop(&self) {
         self.stop_tables.store(true, Ordering::Relaxed);
         self.stop.store(true, Ordering::Relaxed);
     }

@@ -1,7 +1,10 @@
-//! What starts things, and starts them again: here the process's connectors, which end on a
-//! signal. `connector_run` has one connector's threads, and `thread` what each of those runs in.
+//! What starts things, and starts them again: here the process's connectors, which change on a
+//! reload and end on a signal. `supervised` has one connector's life, `connector_run` the threads of
+//! one run of it, and `thread` what each of those runs in.
 
 mod connector_run;
+mod files;
+mod supervised;
 mod thread;
 
 use std::net::TcpListener;
@@ -12,22 +15,24 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
-use tracing::{error, info, info_span};
+use tokio::time::MissedTickBehavior;
+use tracing::{error, info, info_span, warn};
 
-pub use self::connector_run::ConnectorRun;
 use self::connector_run::ProcessOptions;
+pub use self::connector_run::{ConnectorRun, Connectors};
+pub use self::files::Files;
+use self::supervised::Supervised;
 pub use self::thread::{PANICKED, keep_running, supervised};
 use crate::config::Connector;
-use crate::model::Backoff;
-use crate::observe::{ConnectorMonitor, Monitor, progress};
+use crate::observe::{Monitor, progress};
 
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(25);
-const RESTARTS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
-/// A restarted connector counts as recovered once it has run for this long.
-const PROBATION: Duration = Duration::from_secs(30);
+/// Under `--watch`.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(250);
 
-pub struct RunOptions {
+pub struct RunOptions<'a> {
+    pub files: Files<'a>,
     pub until_caught_up: bool,
     pub memory_limit: usize,
     pub state_dir: Option<PathBuf>,
@@ -44,22 +49,24 @@ pub fn run(connectors: Vec<Connector>, options: RunOptions) -> Result<(), String
         .enable_all()
         .build()
         .map_err(|error| format!("cannot start threads: {error}"))?;
-    let RunOptions { until_caught_up, memory_limit, state_dir, http } = options;
+    let RunOptions { files, until_caught_up, memory_limit, state_dir, http } = options;
     let process = ProcessOptions {
-        connectors: connectors.into_iter().map(Arc::new).collect(),
+        connectors: Connectors::default(),
         until_caught_up,
-        memory_a_member: memory_limit / members.max(1),
+        memory_a_member: memory_limit,
         state_dir,
         tokio: tokio.handle().clone(),
     };
     let outcome = tokio.block_on(async {
-        let monitor = Monitor::default();
-        let supervised =
-            process.connectors.iter().map(|it| Supervised::new(it.clone(), &monitor)).collect();
+        let (monitor, supervised, retiring, stop_by) = Default::default();
+        let mut supervisor =
+            Supervisor { files, memory_limit, process, monitor, supervised, retiring, stop_by };
+        supervisor.adopt(connectors);
         if let Some(listener) = http {
+            let monitor = supervisor.monitor.clone();
             serve(monitor, listener).map_err(|error| format!("cannot serve HTTP: {error}"))?;
         }
-        Supervisor { process, supervised, stop_by: None }.run().await
+        supervisor.run().await
     });
     // A question to a Kafka that is down may still be waiting for its time-out.
     tokio.shutdown_background();
@@ -73,45 +80,40 @@ fn serve(monitor: Monitor, listener: TcpListener) -> std::io::Result<()> {
     Ok(())
 }
 
-struct Supervisor {
+struct Supervisor<'a> {
+    files: Files<'a>,
+    memory_limit: usize,
     process: ProcessOptions,
+    monitor: Monitor,
     supervised: Vec<Supervised>,
+    /// Runs that a reload has ended, while they deliver what is in flight.
+    retiring: Vec<Arc<ConnectorRun>>,
     /// Set by a signal.
     stop_by: Option<Instant>,
 }
 
-struct Supervised {
-    connector: Arc<Connector>,
-    monitor: ConnectorMonitor,
-    state: State,
-    /// Failures since it last recovered.
-    failures: u32,
-}
+type Ending = (Arc<ConnectorRun>, Result<(), String>);
 
-enum State {
-    Due(Instant),
-    Running { run: Arc<ConnectorRun>, since: Instant },
-    Finished,
-    Failed,
-}
-
-type Ending = (usize, Result<(), String>);
-
-impl Supervisor {
+impl Supervisor<'_> {
     async fn run(mut self) -> Result<(), String> {
         let listen = |kind| signal(kind).map_err(|error| format!("cannot hear signals: {error}"));
         let (mut terminate, mut interrupt) =
             (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        let mut hangup = listen(SignalKind::hangup())?;
         let (ended, mut endings) = mpsc::unbounded_channel();
         let bar = self.process.until_caught_up.then(|| progress::bar("copying", Some(1)));
+        let mut looks = tokio::time::interval(LOOK_INTERVAL);
+        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             self.start_due(&ended);
-            if !self.supervised.iter().any(|it| matches!(it.state, State::Running { .. })) {
+            if !self.goes_on() {
                 return self.outcome();
             }
             tokio::select! {
                 _ = terminate.recv() => self.stop()?,
                 _ = interrupt.recv() => self.stop()?,
+                _ = hangup.recv() => self.reload(),
+                _ = looks.tick() => if self.files.have_changed() { self.reload() },
                 Some(ending) = endings.recv() => self.note(ending),
                 () = tokio::time::sleep(TICK) => {}
             }
@@ -133,17 +135,72 @@ impl Supervisor {
         }
     }
 
+    fn goes_on(&self) -> bool {
+        let awaits_reload = self.stop_by.is_none() && !self.process.until_caught_up;
+        let is_alive = |it: &Supervised| it.run().is_some() || it.is_paused() && awaits_reload;
+        !self.retiring.is_empty() || self.supervised.iter().any(is_alive)
+    }
+
     /// A restart waits until another connector is sound. Otherwise connectors that fail in turn
-    /// would keep alive a process that copies nothing.
+    /// would keep alive a process that copies nothing. Nothing starts while a run retires, whose
+    /// topics it may be taking over.
     fn start_due(&mut self, ended: &mpsc::UnboundedSender<Ending>) {
+        if self.stop_by.is_some() || !self.retiring.is_empty() {
+            return;
+        }
         let is_any_sound = self.supervised.iter().any(Supervised::is_sound);
-        for (index, supervised) in self.supervised.iter_mut().enumerate() {
-            let is_due = matches!(supervised.state, State::Due(time) if time <= Instant::now());
-            if is_due && self.stop_by.is_none() && (supervised.failures == 0 || is_any_sound) {
-                let ended = ended.clone();
-                supervised.start(&self.process, move |outcome| drop(ended.send((index, outcome))));
+        for supervised in self.supervised.iter_mut().filter(|it| it.is_due(is_any_sound)) {
+            let ended = ended.clone();
+            supervised.start(&self.process, move |run, outcome| drop(ended.send((run, outcome))));
+        }
+    }
+
+    fn reload(&mut self) {
+        if self.process.until_caught_up || self.stop_by.is_some() {
+            return warn!("not reloading: the process is to end");
+        }
+        match self.files.load() {
+            Ok(connectors) => {
+                let [new, changed, removed] = self.adopt(connectors);
+                info!("read the files again: {new} new, {changed} changed, {removed} removed");
+                self.monitor.reloaded(Vec::new());
+            }
+            Err(mistakes) => {
+                error!("the files have mistakes, so nothing was reloaded");
+                self.monitor.reloaded(mistakes);
             }
         }
+    }
+
+    /// Makes these the process's connectors. Returns how many are new, changed and removed.
+    fn adopt(&mut self, connectors: Vec<Connector>) -> [usize; 3] {
+        let unpaused = connectors.iter().filter(|it| !it.is_paused);
+        let members: usize = unpaused.map(|it| it.parallelism).sum();
+        self.process.memory_a_member = self.memory_limit / members.max(1);
+        let (mut earlier, mut new, mut changed) = (std::mem::take(&mut self.supervised), 0, 0);
+        for connector in connectors {
+            let known = earlier.iter().position(|it| it.connector.id() == connector.id());
+            self.supervised.push(match known.map(|index| earlier.remove(index)) {
+                Some(same) if same.connector.digest == connector.digest => same,
+                Some(old) => {
+                    changed += 1;
+                    self.retiring.extend(old.retire());
+                    Supervised::new(connector, old.monitor)
+                }
+                None => {
+                    new += 1;
+                    let monitor = self.monitor.watch(connector.id());
+                    Supervised::new(connector, monitor)
+                }
+            });
+        }
+        for removed in &earlier {
+            self.retiring.extend(removed.retire());
+            self.monitor.forget(&removed.monitor);
+        }
+        *self.process.connectors.lock() =
+            self.supervised.iter().map(|it| it.connector.clone()).collect();
+        [new, changed, earlier.len()]
     }
 
     fn stop(&mut self) -> Result<(), String> {
@@ -155,79 +212,34 @@ impl Supervisor {
         Ok(())
     }
 
-    fn note(&mut self, (index, outcome): Ending) {
+    fn note(&mut self, (run, outcome): Ending) {
+        let _entered = info_span!("connector", connector = run.connector.name).entered();
+        match &outcome {
+            Ok(()) => info!("stopped"),
+            Err(cause) => error!("{cause}"),
+        }
+        self.retiring.retain(|it| !Arc::ptr_eq(it, &run));
         let may_restart = !self.process.until_caught_up && self.stop_by.is_none();
-        let supervised = &mut self.supervised[index];
-        let _entered = info_span!("connector", connector = supervised.connector.name).entered();
-        let Err(cause) = outcome else {
-            info!("stopped");
-            supervised.monitor.finished();
-            supervised.state = State::Finished;
-            return;
-        };
-        error!("{cause}");
-        supervised.monitor.failed(&cause);
-        supervised.failures = if supervised.is_sound() { 1 } else { supervised.failures + 1 };
-        supervised.state = match may_restart {
-            true => State::Due(Instant::now() + RESTARTS.delay_after(supervised.failures)),
-            false => State::Failed,
-        };
+        let is_its = |it: &&mut Supervised| it.run().is_some_and(|own| Arc::ptr_eq(own, &run));
+        match (self.supervised.iter_mut().find(is_its), outcome) {
+            (Some(supervised), outcome) => supervised.ended(outcome, may_restart),
+            (None, Err(cause)) => run.monitor.failed_while_retiring(&cause),
+            (None, Ok(())) => {}
+        }
     }
 
-    /// A connector that was waiting for its restart has failed too.
     fn outcome(&self) -> Result<(), String> {
-        let has_failed = |it: &&Supervised| matches!(it.state, State::Due(_) | State::Failed);
-        let failed = self.supervised.iter().filter(has_failed);
-        match &failed.map(|it| it.connector.name.as_str()).collect::<Vec<_>>()[..] {
-            [] => Ok(()),
-            [name] => Err(format!("connector {name} failed")),
-            names => Err(format!("connectors {} failed", names.join(", "))),
+        let names = |is_one: fn(&Supervised) -> bool| {
+            let chosen = self.supervised.iter().filter(|it| is_one(it));
+            Vec::from_iter(chosen.map(|it| it.connector.name.as_str()))
+        };
+        match (&names(Supervised::has_failed)[..], names(Supervised::is_paused).first()) {
+            ([], Some(name)) if self.process.until_caught_up => {
+                Err(format!("connector {name} has `paused: true`, so it has not caught up"))
+            }
+            ([], _) => Ok(()),
+            ([name], _) => Err(format!("connector {name} failed")),
+            (names, _) => Err(format!("connectors {} failed", names.join(", "))),
         }
-    }
-}
-
-impl Supervised {
-    fn new(connector: Arc<Connector>, monitor: &Monitor) -> Self {
-        Self {
-            monitor: monitor.watch(&connector.tenant, &connector.namespace, &connector.name),
-            connector,
-            state: State::Due(Instant::now()),
-            failures: 0,
-        }
-    }
-
-    fn start(
-        &mut self,
-        process: &ProcessOptions,
-        on_end: impl FnOnce(Result<(), String>) + Send + 'static,
-    ) {
-        let span = info_span!("connector", connector = self.connector.name);
-        match self.failures {
-            0 => info!(parent: &span, "starting"),
-            failures => info!(parent: &span, "restarting after failure {failures}"),
-        }
-        self.monitor.started();
-        let run = Arc::new(ConnectorRun::new(
-            self.connector.clone(),
-            process.clone(),
-            self.monitor.clone(),
-        ));
-        self.state = State::Running { run: run.clone(), since: Instant::now() };
-        process.tokio.spawn(async move {
-            let outcome = run.run(span).await;
-            on_end(outcome);
-        });
-    }
-
-    fn run(&self) -> Option<&Arc<ConnectorRun>> {
-        match &self.state {
-            State::Running { run, .. } => Some(run),
-            _ => None,
-        }
-    }
-
-    fn is_sound(&self) -> bool {
-        let has_recovered = |since: &Instant| self.failures == 0 || since.elapsed() > PROBATION;
-        matches!(&self.state, State::Running { since, .. } if has_recovered(since))
     }
 }

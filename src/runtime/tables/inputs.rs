@@ -12,6 +12,7 @@ use super::member::Table;
 use super::task::TaskThread;
 use crate::kafka::{self, StandaloneConsumer};
 use crate::model::{BadRecord, Cursor, Log, Record, TopicPartition};
+use crate::runtime::throttle::Allowance;
 use crate::table::{Inputs, Step, Task, TaskError};
 
 /// How many records are taken between looks at the partitions that had reached their end.
@@ -47,6 +48,7 @@ pub(super) struct MergedInputs<'a> {
     at_end: Vec<usize>,
     taken_since_look: u32,
     has_moved: bool,
+    pub allowance: Allowance,
     /// Why some partition could not be read at the last metadata refresh.
     pub waiting_for: Option<String>,
 }
@@ -106,6 +108,7 @@ impl<'a> MergedInputs<'a> {
             at_end: Vec::new(),
             taken_since_look: 0,
             has_moved: false,
+            allowance: Allowance::new(table.run.throttle.clone()),
             waiting_for: None,
         })
     }
@@ -190,12 +193,18 @@ impl Inputs for MergedInputs<'_> {
         &mut self,
         take: impl FnOnce(usize, &Record, Option<BadRecord>) -> Result<Step, TaskError>,
     ) -> Result<Step, TaskError> {
-        let Some(index) = self.earliest()? else { return Ok(Step::Waits(None)) };
+        let index = self.earliest()?.filter(|_| self.allowance.resumes_at().is_none());
+        let Some(index) = index else { return Ok(Step::Waits(None)) };
         let (input, mut headers) = (&self.inputs[index], SmallVec::new());
         let Some(item) = input.front() else { return Ok(Step::Waits(None)) };
         let flaw = (!item.headers(&mut headers))
             .then(|| BadRecord::new("invalid_headers", "its headers are not in Kafka's encoding"));
-        let step = take(input.feed, &item.record(&input.at.topic, &headers), flaw)?;
+        let record = item.record(&input.at.topic, &headers);
+        let step = take(input.feed, &record, flaw)?;
+        // A table that all tasks read counts once.
+        if step == Step::Taken && input.is_own {
+            self.allowance.spend(&record);
+        }
         drop(headers);
         if step == Step::Taken {
             self.ready.pop();

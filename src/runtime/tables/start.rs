@@ -11,6 +11,7 @@ use crate::kafka::{StandaloneConsumer, TopicLayout};
 use crate::model::{RunError, Start, TopicInfo};
 use crate::pulsar::Client;
 use crate::pulsar::admin::is_known_compacted;
+use crate::runtime::creation::{self, SourceRetention};
 use crate::runtime::group_check::{GroupCheck, Objection, first_takeover, trial_run};
 use crate::runtime::supervisor::ConnectorRun;
 use crate::security::AccessError;
@@ -53,7 +54,7 @@ pub(super) fn prepare(
     if let OperatorSettings::Changelog(changelog) = &mut plan.settings.operator
         && changelog.tombstone_on_delete.is_none()
     {
-        changelog.tombstone_on_delete = Some(is_target_compacted(connector)?);
+        changelog.tombstone_on_delete = Some(is_target_compacted(connector, consumer, &inputs)?);
     }
     Ok(topics)
 }
@@ -86,9 +87,19 @@ fn settle_start(
 }
 
 /// A delete that got no tombstone never gets one, so this waits for Pulsar's answer.
-fn is_target_compacted(connector: &Connector) -> Result<bool, RunError> {
+fn is_target_compacted(
+    connector: &Connector,
+    consumer: &StandaloneConsumer,
+    inputs: &[TopicInfo],
+) -> Result<bool, RunError> {
+    let file = connector.settings.create_topic.as_ref().filter(|it| it.compaction.is_some());
+    let kept = match file.map(|_| SourceRetention::ask(consumer, connector, inputs)) {
+        Some(Err(error)) if error.is_retriable() => return Err(error.into()),
+        asked => asked.and_then(Result::ok).unwrap_or_default(),
+    };
+    let if_created = file.and_then(|it| creation::compaction(it, kept));
     let target = connector.target_of("").map_err(RunError::stop)?;
-    is_known_compacted(&connector.pulsar, &target).map_err(|error| {
+    is_known_compacted(&connector.pulsar, &target, if_created).map_err(|error| {
         let cause = format!(
             "cannot learn whether {target} is compacted: {error}. To do without, set \
              `tombstone-on-delete`"

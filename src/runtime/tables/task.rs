@@ -160,6 +160,9 @@ impl Attempt<'_> {
             let is_settled = due.is_none() && !self.task.is_busy();
             let mut status = self.thread.status.lock();
             status.starting = None;
+            if self.inputs.allowance.is_binding() {
+                status.gained_at = Some(Instant::now());
+            }
             status.is_caught_up |= is_settled && self.inputs.is_caught_up();
             if has_committed || is_settled && self.inputs.is_drained() {
                 status.waits.clear(Operation::Restart);
@@ -173,8 +176,9 @@ impl Attempt<'_> {
             if !self.thread.wait_for(cause) {
                 return Ok(());
             } else if is_waiting && !has_committed {
-                let wait = due.map_or(TICK, |due| due.saturating_duration_since(Instant::now()));
-                std::thread::park_timeout(wait);
+                let wake = due.into_iter().chain(self.inputs.allowance.resumes_at()).min();
+                let wait = wake.map_or(TICK, |it| it.saturating_duration_since(Instant::now()));
+                std::thread::park_timeout(wait.min(TICK));
             }
         }
     }

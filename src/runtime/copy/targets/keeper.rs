@@ -5,7 +5,6 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use crate::bridge::Output;
-use crate::config::Connector;
 use crate::model::TopicName;
 use crate::pulsar::admin::TopicFacts;
 use crate::pulsar::keeping::{self, KeepMessages, Keeping, SUBSCRIPTION, on_each};
@@ -13,7 +12,7 @@ use crate::pulsar::{Client, Error, ServerError};
 
 /// One look at a topic, from which to act on its subscription.
 pub struct Keeper<'a> {
-    pub connector: &'a Connector,
+    pub setting: KeepMessages,
     pub client: &'a Client,
     pub topic: &'a TopicName,
     pub output: Output,
@@ -32,7 +31,7 @@ pub enum Subscription {
 
 impl Keeper<'_> {
     fn keeping(&self) -> Keeping {
-        let (setting, has_letters) = (self.connector.keeping(), self.output == Output::DeadLetters);
+        let (setting, has_letters) = (self.setting, self.output == Output::DeadLetters);
         Keeping::of(setting, self.topic, has_letters, self.facts, self.is_new)
     }
 
@@ -108,7 +107,7 @@ impl Keeper<'_> {
     /// Under `keepMessages: false`.
     pub async fn release(&self, partitions: u32) -> Result<(), Error> {
         let topic = self.topic;
-        if self.connector.keeping() != KeepMessages::No || self.is_new {
+        if self.setting != KeepMessages::No || self.is_new {
             return Ok(());
         }
         let each = topic.each_partition(partitions);

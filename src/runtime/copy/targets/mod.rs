@@ -1,18 +1,19 @@
 //! Makes each Pulsar topic ready to be written, and looks at it again now and then.
 
+mod context;
 mod keeper;
 mod setup;
-mod sources;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use self::context::SetupContext;
 pub use self::setup::Setup;
 use super::Worker;
 use super::events::Event;
 use super::target::Target;
 use crate::bridge::{self, Output, Settings, TargetId};
-use crate::config::Connector;
+use crate::config::{Connector, CopySettings};
 use crate::convert::format;
 use crate::model::{RunError, TopicName};
 use crate::pulsar;
@@ -30,22 +31,21 @@ impl Worker<'_> {
         output: Output,
         kafka_topic: &str,
     ) -> TargetId {
-        let targets = &mut self.targets;
-        if let Some(known) = targets.iter().position(|it| it.topic == topic && it.output == output)
-        {
+        let (connector, targets) = (&self.run.connector, &mut self.targets);
+        let own = connector.settings_of(kafka_topic);
+        let is_it = |it: &Target| {
+            it.topic == topic && it.output == output && Arc::ptr_eq(&it.settings, own)
+        };
+        if let Some(known) = targets.iter().position(is_it) {
             return TargetId(known);
         }
-        let (connector, clients) = (
-            (self.run.connector.clone(), &*self.run.process.connectors),
-            (self.pulsar.clone(), self.member.consumer()),
-        );
-        let setup = Setup::new(connector, clients, (topic.clone(), output), kafka_topic);
-        let mut target = Target::new(topic, output, Arc::new(setup));
-        if output == Output::Target && self.run.connector.table.is_none() {
-            target.opening_schema = self.run.connector.formats.fixed_schema().flatten();
+        let setup = Setup::new(self.setups.clone(), own.clone(), (topic.clone(), output));
+        let mut target = Target::new((topic, output), own.clone(), Arc::new(setup));
+        if output == Output::Target && connector.table.is_none() {
+            target.opening_schema = own.formats.fixed_schema().flatten();
         }
         targets.push(target);
-        let id = self.bridge.add_target(settings(&self.run.connector, output));
+        let id = self.bridge.add_target(settings(connector, own, output));
         self.count_partitions(id);
         id
     }
@@ -73,7 +73,9 @@ impl Worker<'_> {
         target.count_at = Instant::now() + if count.is_ok() { COUNT_INTERVAL } else { COUNT_RETRY };
         match count {
             Ok(count) => {
-                target.partitions = Some(count);
+                if target.partitions.replace(count).is_none() {
+                    self.catch_up.see_progress();
+                }
                 target.owner = target.setup.owner();
                 let mut traits = target.setup.traits();
                 // A dead letter is never bad.
@@ -111,8 +113,9 @@ impl Worker<'_> {
     }
 }
 
-fn settings(connector: &Connector, output: Output) -> Settings {
-    let Connector { guarantee, formats, table, producer, routing, .. } = connector;
+fn settings(connector: &Connector, own: &CopySettings, output: Output) -> Settings {
+    let (Connector { guarantee, table, .. }, CopySettings { formats, producer, routing, .. }) =
+        (connector, own);
     Settings {
         guarantee: *guarantee,
         splits_records: table.is_some() || formats.delimiter_of(format::Side::Value).is_some(),

@@ -1,6 +1,7 @@
 //! All that must be true of a Pulsar topic before a producer opens on it, off the worker's thread.
 
 use std::fmt::Display;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,34 +9,33 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
+use super::SetupContext;
 use super::keeper::{Keeper, Subscription};
-use super::sources::SourceRetention;
-use crate::bridge::Output;
-use crate::bridge::TargetTraits;
-use crate::config::{Connector, NewPartitions};
-use crate::kafka::{self, StandaloneConsumer};
+use crate::bridge::{Output, TargetTraits};
+use crate::config::{Connector, CopySettings, OrKafka};
+use crate::kafka;
 use crate::model::{Guarantee, TopicName};
-use crate::pulsar::admin::{NewRetention, NewTopic, TopicFacts};
+use crate::pulsar::admin::TopicFacts;
 use crate::pulsar::keeping::{self, SUBSCRIPTION};
 use crate::pulsar::{Client, Error, ServerError};
+use crate::runtime::creation::{self, SourceRetention};
 use crate::security::AccessError;
 
 /// How long a server is waited for that a run can do without.
 const OPTIONAL_TIMEOUT: Duration = Duration::from_secs(10);
 const DELETION_TIME: Duration = Duration::from_secs(30);
+/// A topic that takes longer to prepare lets the next one start beside it.
+const LONGEST_TURN: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_MOVE_INTERVAL: Duration = Duration::from_secs(600);
 
 pub struct Setup {
+    context: Arc<SetupContext>,
     connector: Arc<Connector>,
-    /// The process's other connectors that write to the topic.
-    other_writers: Vec<Arc<Connector>>,
+    settings: Arc<CopySettings>,
     client: Client,
-    consumer: StandaloneConsumer,
     topic: TopicName,
     output: Output,
-    /// The first Kafka topic that was copied to it.
-    kafka_topic: String,
     /// When the last preparation began, and the partition count that it found.
     prepared: tokio::sync::Mutex<Option<(Instant, Result<u32, Error>)>>,
     known: Mutex<Known>,
@@ -58,32 +58,20 @@ struct Known {
 
 impl Setup {
     pub fn new(
-        (connector, all): (Arc<Connector>, &[Arc<Connector>]),
-        (client, consumer): (Client, StandaloneConsumer),
+        context: Arc<SetupContext>,
+        settings: Arc<CopySettings>,
         (topic, output): (TopicName, Output),
-        kafka_topic: &str,
     ) -> Self {
-        let (kafka_topic, prepared, known) = (kafka_topic.into(), None.into(), Mutex::default());
-        let others = all.iter().filter(|it| !Arc::ptr_eq(it, &connector));
-        let other_writers = others.filter(|it| it.is_known_to_write(&topic)).cloned().collect();
-        Self {
-            connector,
-            other_writers,
-            client,
-            consumer,
-            topic,
-            output,
-            kafka_topic,
-            prepared,
-            known,
-        }
+        let (connector, client) = (context.connector.clone(), context.pulsar.clone());
+        let (prepared, known) = (None.into(), Mutex::default());
+        Self { context, connector, settings, client, topic, output, prepared, known }
     }
 
     pub fn traits(&self) -> TargetTraits {
         let Known { facts, sources, compacts_compressed, .. } = &*self.known.lock();
         TargetTraits {
             is_compacted: facts.is_compacted,
-            forbids_compression: (facts.is_compacted || sources.is_compacted)
+            forbids_compression: (facts.is_compacted || sources.is_any_compacted)
                 && !compacts_compressed,
             has_key_shared: !facts.key_shared.is_empty(),
         }
@@ -102,7 +90,7 @@ impl Setup {
     pub async fn partitions(&self) -> Result<u32, Error> {
         let is_ready = self.known.lock().partitions.is_some();
         // Asking for the count could make a deleted topic anew, without its policies.
-        let must_exist = self.connector.create_topic.is_some() && self.topic.persistent;
+        let must_exist = self.settings.create_topic.is_some() && self.topic.persistent;
         if !is_ready || must_exist && !self.client.exists(&self.topic).await? {
             return self.prepare().await;
         }
@@ -143,11 +131,23 @@ impl Setup {
             return outcome.clone();
         }
         let began = Instant::now();
-        let outcome = match self.topic.persistent {
-            true => self.prepare_persistent().await,
-            false => self.prepare_non_persistent().await,
-        };
+        let outcome = self.prepare_in_turn().await;
         prepared.insert((began, outcome)).1.clone()
+    }
+
+    async fn prepare_in_turn(&self) -> Result<u32, Error> {
+        if !self.topic.persistent {
+            return self.prepare_non_persistent().await;
+        }
+        let (mut preparing, is_ready) =
+            (pin!(self.prepare_persistent()), self.known.lock().partitions.is_some());
+        if !is_ready {
+            let _turn = self.context.turns.acquire().await;
+            if let Ok(outcome) = timeout(LONGEST_TURN, &mut preparing).await {
+                return outcome;
+            }
+        }
+        preparing.await
     }
 
     async fn prepare_non_persistent(&self) -> Result<u32, Error> {
@@ -174,7 +174,7 @@ impl Setup {
             return self.prepare_again().await;
         }
         self.learn_sources().await;
-        if self.connector.create_topic.is_some() {
+        if self.settings.create_topic.is_some() {
             self.create_unless_written().await?;
             self.check_deletion_is_over().await?;
         } else if self.known.lock().is_new {
@@ -182,7 +182,7 @@ impl Setup {
             self.keeper(&self.known()).check_right().await?;
         }
         let partitions = self.client.partitions(&self.topic).await?;
-        if self.connector.create_topic.is_some() || !self.known.lock().is_new {
+        if self.settings.create_topic.is_some() || !self.known.lock().is_new {
             self.learn_facts(Some(partitions)).await;
         }
         self.check_deduplication().await?;
@@ -250,36 +250,26 @@ impl Setup {
     }
 
     async fn create(&self) -> Result<(), Error> {
-        let (Some(wanted), Some(admin)) = (&self.connector.create_topic, self.client.admin())
-        else {
+        let (Some(wanted), Some(admin)) = (&self.settings.create_topic, self.client.admin()) else {
             return Ok(());
         };
-        let is_target = self.output == Output::Target;
-        let partitions = match wanted.partitions {
-            _ if !is_target => 0,
-            NewPartitions::Count(count) => count,
-            NewPartitions::AsInKafka => self.kafka_partitions().await?,
+        let kafka_partitions = match (wanted.partitions, self.output) {
+            (OrKafka::AsInKafka, Output::Target) => self.kafka_partitions().await?,
+            _ => 0,
         };
-        let retention = match wanted.retention {
-            Some(retention) => NewRetention::Exactly(retention),
-            None if !self.connector.keep_messages => NewRetention::OfNamespace,
-            None => NewRetention::AtLeast(self.known.lock().sources.for_pulsar(partitions)),
-        };
-        let new = NewTopic {
-            partitions,
-            retention,
-            schema_compatibility: wanted.schema_compatibility.clone().filter(|_| is_target),
-            deduplicates: self.connector.guarantee == Guarantee::EffectivelyOnce,
-        };
-        Ok(admin.ensure_topic(&self.topic, &new).await?)
+        let (file, kept) = ((&*self.connector, wanted), self.known.lock().sources);
+        let new = creation::new_topic(file, self.output, kafka_partitions, kept);
+        Ok(admin.ensure_topic(&self.topic, &new).await.map(drop)?)
     }
 
     async fn kafka_partitions(&self) -> Result<u32, Error> {
-        let (consumer, topic) = (self.consumer.clone(), self.kafka_topic.clone());
-        let unknown = format!("Kafka does not say how many partitions topic {topic} has");
-        let described = tokio::task::spawn_blocking(move || consumer.describe(&[topic])).await;
-        let found = described.ok().and_then(Result::ok).and_then(|mut topics| topics.pop());
-        Ok(found.ok_or(Error::Unreachable(unknown))?.partitions.unsigned_abs())
+        let (context, written) = (self.context.clone(), (self.topic.clone(), self.output));
+        let asked = tokio::task::spawn_blocking(move || context.sources_of(&written)).await;
+        let sources = asked.ok().and_then(Result::ok).unwrap_or_default();
+        creation::most_partitions(&self.connector, &sources).ok_or_else(|| {
+            let topic = &self.topic;
+            Error::Unreachable(format!("Kafka does not say how many partitions {topic} is to have"))
+        })
     }
 
     /// A policy that was just set may not have reached the brokers of all partitions.
@@ -315,33 +305,30 @@ impl Setup {
     }
 
     fn keeper<'a>(&'a self, known: &'a Known) -> Keeper<'a> {
-        let (Self { connector, client, topic, .. }, output) = (self, self.output);
-        Keeper { connector, client, topic, output, facts: &known.facts, is_new: known.is_new }
+        let (Self { client, topic, .. }, output) = (self, self.output);
+        let setting = self.connector.keeping(&self.settings);
+        Keeper { setting, client, topic, output, facts: &known.facts, is_new: known.is_new }
     }
 
     async fn learn_sources(&self) {
         let outcome = insist(|| self.refresh_sources(), |error| error.is_retriable()).await;
-        let is_used = self.connector.keep_messages && self.output == Output::Target;
+        let is_used = (self.connector.keep_messages || self.settings.create_topic.is_some())
+            && self.output == Output::Target;
         if let (Err(error), true) = (outcome, is_used) {
             let topic = &self.topic;
             warn!(
-                "Kafka's retention is not known, so the bridge sets no limit on {topic}: {error}"
+                "Kafka's retention is not known, so the bridge sets no limit on {topic}, and does \
+                 not follow Kafka's compaction: {error}"
             );
         }
     }
 
     async fn refresh_sources(&self) -> Result<(), kafka::Error> {
-        if self.output == Output::DeadLetters && self.connector.create_topic.is_none() {
+        if self.output == Output::DeadLetters && self.settings.create_topic.is_none() {
             return Ok(());
         }
-        let (consumer, connector) = (self.consumer.clone(), self.connector.clone());
-        let (topic, output, kafka_topic) =
-            (self.topic.clone(), self.output, self.kafka_topic.clone());
-        let others = self.other_writers.clone();
-        let ask = move || {
-            let own = SourceRetention::ask(&consumer, &connector, (&topic, output), &kafka_topic)?;
-            others.iter().try_fold(own, |kept, other| kept.shared_with(other, &topic))
-        };
+        let (context, written) = (self.context.clone(), (self.topic.clone(), self.output));
+        let ask = move || context.retention_of(&written);
         if let Ok(sources) = tokio::task::spawn_blocking(ask).await {
             self.known.lock().sources = sources?;
         }

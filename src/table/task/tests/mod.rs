@@ -55,7 +55,7 @@ pub(super) fn plan(section: Section) -> Plan {
         }),
     };
     let formats = Formats::new(Format::String, Format::Json);
-    let errors = ErrorPolicy::DeadLetter(TopicTemplate("letters".into()));
+    let errors = ErrorPolicy::DeadLetter(TopicTemplate::new("letters", None));
     let settings = TableSettings { tasks: 1, operator };
     Plan::new(settings, ("g", &["left".into()]), (&formats, Metadata::default()), errors)
 }

@@ -1,0 +1,113 @@
+//! One connector's life: when it is due to start, and what its endings count as.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tracing::{info, info_span};
+
+use super::connector_run::{ConnectorRun, ProcessOptions};
+use crate::config::Connector;
+use crate::model::Backoff;
+use crate::observe::ConnectorMonitor;
+
+const RESTARTS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
+/// A restarted connector counts as recovered once it has run for this long.
+const PROBATION: Duration = Duration::from_secs(30);
+
+pub struct Supervised {
+    pub connector: Arc<Connector>,
+    pub monitor: ConnectorMonitor,
+    state: State,
+    /// Failures since it last recovered.
+    failures: u32,
+}
+
+enum State {
+    Due(Instant),
+    Running { run: Arc<ConnectorRun>, since: Instant },
+    Paused,
+    Finished,
+    Failed,
+}
+
+impl Supervised {
+    pub fn new(connector: Connector, monitor: ConnectorMonitor) -> Self {
+        let state = if connector.is_paused { State::Paused } else { State::Due(Instant::now()) };
+        let threads_a_member = if connector.table.is_some() { 2 } else { 1 };
+        monitor.configured(connector.parallelism * threads_a_member, connector.is_paused);
+        if connector.is_paused {
+            info!(parent: &info_span!("connector", connector = connector.name), "paused");
+        }
+        Self { connector: connector.into(), monitor, state, failures: 0 }
+    }
+
+    pub fn is_due(&self, may_restart: bool) -> bool {
+        matches!(self.state, State::Due(time) if time <= Instant::now())
+            && (self.failures == 0 || may_restart)
+    }
+
+    pub fn start(
+        &mut self,
+        process: &ProcessOptions,
+        on_end: impl FnOnce(Arc<ConnectorRun>, Result<(), String>) + Send + 'static,
+    ) {
+        let span = info_span!("connector", connector = self.connector.name);
+        match self.failures {
+            0 => info!(parent: &span, "starting"),
+            failures => info!(parent: &span, "restarting after failure {failures}"),
+        }
+        self.monitor.started();
+        let run = Arc::new(ConnectorRun::new(
+            self.connector.clone(),
+            process.clone(),
+            self.monitor.clone(),
+        ));
+        self.state = State::Running { run: run.clone(), since: Instant::now() };
+        process.tokio.spawn(async move {
+            let outcome = run.clone().run(span).await;
+            on_end(run, outcome);
+        });
+    }
+
+    pub fn ended(&mut self, outcome: Result<(), String>, may_restart: bool) {
+        let Err(cause) = outcome else {
+            self.monitor.finished();
+            self.state = State::Finished;
+            return;
+        };
+        self.monitor.failed(&cause);
+        self.failures = if self.is_sound() { 1 } else { self.failures + 1 };
+        self.state = match may_restart {
+            true => State::Due(Instant::now() + RESTARTS.delay_after(self.failures)),
+            false => State::Failed,
+        };
+    }
+
+    /// Stops its run, if it has one, and gives that.
+    pub fn retire(&self) -> Option<Arc<ConnectorRun>> {
+        self.run().inspect(|run| run.stop()).cloned()
+    }
+
+    pub fn run(&self) -> Option<&Arc<ConnectorRun>> {
+        match &self.state {
+            State::Running { run, .. } => Some(run),
+            _ => None,
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        matches!(self.state, State::Paused)
+    }
+
+    /// One that waits for its restart has failed too.
+    pub fn has_failed(&self) -> bool {
+        matches!(self.state, State::Due(_) | State::Failed) && self.failures > 0
+    }
+
+    /// Whether it does as its file says.
+    pub fn is_sound(&self) -> bool {
+        let has_recovered = |since: &Instant| self.failures == 0 || since.elapsed() > PROBATION;
+        self.is_paused()
+            || matches!(&self.state, State::Running { since, .. } if has_recovered(since))
+    }
+}

@@ -204,13 +204,17 @@ def median_round(rounds: Iterable[Figures]) -> Figures:
     return ranked[len(ranked) // 2]
 
 
-def one_round(case: str, stand: Stand, against: Path | None) -> list[Figures]:
-    ours = list(CASES[case](stand))
-    if not against:
-        return ours
-    with mock.patch.dict(os.environ, KAFKA2PULSAR_BIN=str(against)):
-        theirs = [it for it in CASES[case](stand) if it.runner == OURS]
-    return ours + [replace(it, runner=against.name) for it in theirs]
+def one_round(case: str, stand: Stand, against: Path | None, number: int) -> list[Figures]:
+    def other_build() -> list[Figures]:
+        if not against:
+            return []
+        with mock.patch.dict(os.environ, KAFKA2PULSAR_BIN=str(against)):
+            figures = [it for it in CASES[case](stand) if it.runner == OURS]
+        return [replace(it, runner=against.name) for it in figures]
+
+    # The builds take turns to go first, as whoever does meets colder caches.
+    first = other_build() if number % 2 else None
+    return [*CASES[case](stand), *(first or other_build())]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -246,7 +250,7 @@ def main() -> None:
         print_row("Case", "Bridge", (title for title, _ in COLUMNS.values()))
         print_row("---", "---", ["---:"] * len(COLUMNS))
         for name in options.cases or [name for name in CASES if name not in ONLY_BY_NAME]:
-            rounds = [one_round(name, stand, options.against) for _ in range(options.rounds)]
+            rounds = [one_round(name, stand, options.against, n) for n in range(options.rounds)]
             for figures in map(median_round, zip(*rounds, strict=True)):
                 print_figures(figures)
                 results.append(figures)

@@ -74,17 +74,14 @@ def test_every_bad_name_is_found_before_anything_is_made(bridge, kafka, pulsar, 
     topics = [kafka.topic(name=stem + ending) for ending in endings]
     shared = f"persistent://{tenant}/kafka/shared"
     overrides = [
-        {"topics": [stem + "-a"], "errors": {"policy": "dead-letter"}},
+        {"topicPattern": ".*-a", "errors": {"policy": "dead-letter"}},
         *(
             {"topics": [topic], "topicName": shared, "configs": {"valueDeserializationClass": it}}
             for topic, it in zip(topics[-2:], ["string", "long"], strict=True)
         ),
     ]
-    connector = file(None, f"persistent://{tenant}/kafka/{{topic}}", overrides=overrides[1:])
-    connector.update(
-        configs={"topics": None, "topicPattern": f"{stem}.*"},
-        overrides=[{**overrides[0], "topics": None, "topicPattern": ".*-a"}, *overrides[1:]],
-    )
+    target, configs = f"persistent://{tenant}/kafka/{{topic}}", {"topicPattern": f"{stem}.*"}
+    connector = file(None, target, configs, overrides=overrides)
 
     result = bridge.run("apply", connector)
 

@@ -1,35 +1,32 @@
 """The guides' commands work as they are written, in their order."""
 
-import re
-import shlex
-
+from harness.bridge import Connector
+from harness.guide import Guide
 from harness.plant import copies, publish
 from harness.support import ROOT, unique
+from yaml import safe_load
 
 
-def commands(guide):
-    blocks = re.findall(r"```sh\n(.*?)```", guide, re.DOTALL)
-    return [shlex.split(line)[1:] for block in blocks for line in block.splitlines()]
-
-
-def test_move_from_kafka_to_pulsar(bridge, kafka, pulsar, servers):
-    topic = kafka.topic(2, unique("topic"))
+# estate/test_guide.py takes the steps before it.
+def test_roll_back_a_move_to_pulsar(bridge, kafka, pulsar, servers):
+    topic, guide = kafka.topic(2, unique("topic")), Guide.of_migration(servers)
     rebuilt = kafka.topic(2, f"{topic}-rebuilt")
-    guide = (ROOT / "docs/migration.md").read_text().replace("orders", topic)
-    guide = guide.replace("billing", group := unique("group"))
-    (bridge.folder / f"{topic}.yaml").write_text(re.search(r"```yaml\n(.*?)```", guide, re.S)[1])
+    guide.text = guide.text.replace("orders", topic)
+    file = Connector(bridge.folder / "cluster.yaml", safe_load(guide.yaml))
+    file.update(
+        configs={"topic": topic, "groupId": unique("group"), "valueDeserializationClass": "json"}
+    )
     values = [b"1", b"2", b"3", b"{broken"]
     kafka.produce(topic, [{"key": b"k", "value": it, "partition": 0} for it in values])
-    kafka.commit(group, topic, [1, 0])
+    assert bridge.run("apply", file, env=guide.environment).code == 0
+    bridge.catch_up(file, env=guide.environment)
+    publish(pulsar.url, guide.target(topic), [[{"content": b"4"}]])
 
-    for command in commands(guide):
-        if {"--native", "--dry-run"} <= set(command):
-            publish(pulsar.url, topic, [[{"content": b"4"}]])
-        assert bridge.run(*command, env=servers.environment).code == 0, command
+    for command in guide.commands(since="## Roll back"):
+        assert bridge.run(*command, env=guide.environment).code == 0, command
 
-    assert group in pulsar.stats(f"public/default/{topic}")["subscriptions"]
-    assert [it.payload for it in pulsar.read(f"public/default/{topic}")].count(b"4") == 1
-    assert sorted(it.value() for it in kafka.consume(topic)) == sorted([*values, b"{broken", b"4"])
+    assert [it.payload for it in pulsar.read(guide.target(topic))].count(b"4") == 1
+    assert sorted(it.value() for it in kafka.consume(topic)) == sorted([*values, b"4"])
     assert sorted(it.value() for it in kafka.consume(rebuilt)) == [b"1", b"2", b"3", b"4"]
 
 
@@ -40,9 +37,9 @@ def test_take_over_from_a_java_connector_that_committed_too_much(bridge, kafka, 
     publish(pulsar.url, target, [as_java[:20]])
     file = bridge.connector(topic, target, name="source", configs={"copyHeadersEnabled": True})
     kafka.commit(file.group, topic, [30])
-    guide = (ROOT / "docs/takeover.md").read_text().replace("$PULSAR_URL", pulsar.url)
+    guide = Guide((ROOT / "docs/takeover.md").read_text().replace("$PULSAR_URL", pulsar.url))
 
-    for command in commands(guide):
+    for command in guide.commands():
         if command[0] == "run":
             bridge.catch_up(*command[1:])
         elif command[0] == "verify":

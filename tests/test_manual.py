@@ -25,6 +25,7 @@ VARIABLES = {
     "KAFKA_PASSWORD": "a password",
     "PULSAR_URL": "pulsar://pulsar:6650",
     "PULSAR_ADMIN_URL": "http://pulsar:8080",
+    "SCHEMA_REGISTRY_URL": "http://registry:8081",
     "saslJaasConfig": 'PlainLoginModule required username="a" password="b";',
 }
 
@@ -101,6 +102,7 @@ def test_yaml_examples_pass_check(page, tmp_path):
         certificate = Party(tmp_path, "ca", is_authority=True).pem
         (tmp_path / "example.yaml").write_text(re.sub(r"/(etc|run|var)/\S+", certificate, example))
         is_whole = "topicName:" in example and "groupId:" in example
+        is_whole = is_whole and not example.startswith("# defaults.yaml")
         defaults = [] if is_whole else ["--defaults", tmp_path / "defaults.yaml"]
         result = run("check", tmp_path / "example.yaml", *defaults)
         assert result.returncode == 0, example + result.stderr

@@ -139,7 +139,9 @@ impl Bridge {
         let confirmed = Amount { bytes: frame.size, messages: contents.messages };
         self.uncount_sealed(target, confirmed);
         let latency = self.now - contents.began.unwrap_or(self.now);
-        self.commands.push_back(Command::Confirmed(confirmed, latency));
+        let written = contents.spans.iter().filter(|span| span.messages > 0);
+        let messages = written.map(|span| (span.partition, span.messages)).collect();
+        self.commands.push_back(Command::Confirmed { messages, bytes: frame.size, latency });
         for span in &contents.spans {
             let partition = &mut self.partitions[span.partition];
             partition.outstanding -= 1;

@@ -31,7 +31,7 @@ mod tests;
 mod timers;
 mod window;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use slotmap::SlotMap;
@@ -96,7 +96,7 @@ pub struct Bridge {
     /// What is sealed and has no receipt.
     sealed: Amount,
     /// Messages that were left out because Pulsar has them.
-    replayed: u64,
+    replayed: BTreeMap<PartitionId, u64>,
     next_scan: Instant,
     rng: fastrand::Rng,
 }
@@ -117,7 +117,7 @@ impl Bridge {
             begun: VecDeque::new(),
             unsealed: Amount::default(),
             sealed: Amount::default(),
-            replayed: 0,
+            replayed: BTreeMap::new(),
             next_scan: now,
             rng: fastrand::Rng::with_seed(seed),
         }
@@ -159,7 +159,7 @@ impl Bridge {
     }
 
     /// How many messages were left out because Pulsar has them, since this was last asked.
-    pub fn take_replayed(&mut self) -> u64 {
+    pub fn take_replayed(&mut self) -> BTreeMap<PartitionId, u64> {
         std::mem::take(&mut self.replayed)
     }
 

@@ -62,6 +62,8 @@ pub(super) struct Span {
     pub first_offset: i64,
     pub last_offset: i64,
     pub last_id: u64,
+    /// Less those that were left out.
+    pub messages: u64,
 }
 
 /// What a frame's receipt would confirm.

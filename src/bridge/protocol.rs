@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::{
-    Amount, Checkpoint, CompressionJob, Failure, Generation, Opened, PartitionId, ProducerId,
-    Receipt, Stored, TargetId, TargetTraits,
+    Checkpoint, CompressionJob, Failure, Generation, Opened, PartitionId, ProducerId, Receipt,
+    Stored, TargetId, TargetTraits,
 };
 use crate::model::Schema;
 use crate::wire::SchemaVersion;
@@ -69,8 +71,12 @@ pub enum Command {
     Compress(Box<CompressionJob>),
     Send(ProducerId, Frame),
     Close(ProducerId),
-    /// A frame has its receipt, this long after its first record was taken.
-    Confirmed(Amount, Duration),
+    /// A frame has its receipt, `latency` after its first record was taken.
+    Confirmed {
+        messages: SmallVec<[(PartitionId, u64); 1]>,
+        bytes: usize,
+        latency: Duration,
+    },
     /// The producer has had no receipt for this long. Answer with [`Event::Throttled`] if that is
     /// why. It comes again and again.
     AwaitsReceipt(ProducerId, Duration),

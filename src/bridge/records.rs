@@ -246,6 +246,7 @@ impl Bridge {
             first_offset: offset,
             last_offset: offset,
             last_id,
+            messages: u64::from(!is_duplicate),
         };
         Ok(Some(Slot { producer, sequence_id, is_duplicate, span }))
     }
@@ -253,7 +254,9 @@ impl Bridge {
     /// Records that the slot's message is now in its producer's unsealed batch.
     #[inline]
     pub(super) fn fill(&mut self, slot: &Slot) {
-        self.replayed += u64::from(slot.is_duplicate);
+        if slot.is_duplicate {
+            *self.replayed.entry(slot.span.partition).or_default() += 1;
+        }
         let partition = &mut self.partitions[slot.span.partition];
         partition.taken_until = partition.taken_until.max(slot.span.last_offset + 1);
         let producer = &mut self.producers[slot.producer];
@@ -262,6 +265,7 @@ impl Bridge {
         match producer.filling.spans.last_mut() {
             Some(span) if span.partition == slot.span.partition => {
                 (span.last_offset, span.last_id) = (slot.span.last_offset, slot.span.last_id);
+                span.messages += slot.span.messages;
             }
             _ => {
                 producer.filling.spans.push(slot.span);

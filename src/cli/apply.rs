@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{Common, Failure, output};
+use super::output::{self, ROWS_ON_A_SCREEN};
+use super::{Common, Failure};
 use crate::commands::apply::{self, ApplyReport, Outcome, Request, Resource};
 use crate::pulsar::admin::Difference;
 
@@ -28,8 +29,11 @@ impl Apply {
 
 fn print(ApplyReport { resources, dry_run, .. }: &ApplyReport) -> Result<(), Failure> {
     let mut may_update = false;
+    // The total tells of what was made, if that is much.
+    let is_short =
+        resources.iter().filter(|it| it.outcome == Outcome::Created).count() <= ROWS_ON_A_SCREEN;
     for Resource { kind, name, outcome, differences } in resources {
-        if *outcome != Outcome::Unchanged {
+        if *outcome != Outcome::Unchanged && (is_short || *outcome != Outcome::Created) {
             output::text(format!("{outcome:<7}  {kind} {name}"))?;
         }
         for Difference { policy, found, wanted } in differences {

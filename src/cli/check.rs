@@ -1,12 +1,14 @@
 //! `check`
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use clap::Args;
 use serde::Serialize;
 
 use super::common::side_by_side;
-use super::{Common, Failure, output};
+use super::output::{self, ROWS_ON_A_SCREEN};
+use super::{Common, Failure};
 use crate::commands::check::{self, Level, Outcome};
 use crate::config::{Connector, Place, Problem};
 use crate::model::Topics;
@@ -42,7 +44,11 @@ struct Summary<'a> {
 
 impl Check {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let loaded = common.load(&self.paths);
+        let mut loaded = common.load(&self.paths);
+        if !loaded.has_errors() {
+            common.choose_topics(loaded.connectors.iter_mut().map(|(_, it)| it))?;
+            loaded.connectors.retain(|(_, it)| it.has_chosen());
+        }
         let errors: Vec<_> = loaded.problems.iter().filter(|problem| problem.is_error()).collect();
         let is_sound =
             |(place, _): &&(Place, _)| errors.iter().all(|it| it.place.file != place.file);
@@ -89,9 +95,23 @@ impl Summary<'_> {
         let Self { file, source, target, .. } = self;
         let result = if self.is_ok() { "ok" } else { "failed" };
         output::text(format!("{file}: {result}: {source} -> {target}"))?;
+        // Among many, what is fine is only counted, and one cure is given for a few topics.
+        let (is_short, mut shown, mut left_out) =
+            (self.servers.len() <= ROWS_ON_A_SCREEN / 2, HashMap::new(), Vec::new());
         for Outcome { level, subject, message, hint } in &self.servers {
+            let alike: &mut usize = shown.entry((subject, hint)).or_default();
+            *alike += 1;
+            if !is_short && (*level == Level::Ok || hint.is_some() && *alike > 3) {
+                left_out.push(*level);
+                continue;
+            }
             output::text(format!("  {level:<7}  {subject}: {message}"))?;
             hint.iter().try_for_each(|hint| output::text(format!("           {hint}")))?;
+        }
+        for level in [Level::Error, Level::Warning, Level::Ok] {
+            if let more @ 1.. = left_out.iter().filter(|it| **it == level).count() {
+                output::line(format_args!("  {level:<7}  {more} more, which --json lists"))?;
+            }
         }
         Ok(())
     }

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use itertools::Itertools;
 use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 
 use super::Failure;
 use crate::config::{Connector, Flag, FlagValue, Loaded, Loader};
+use crate::model::text::{flag_word, shell_word};
 use crate::observe::logs::{self, LogFormat};
 use crate::observe::stderr::{self, Queued};
 
@@ -27,6 +29,9 @@ pub struct Common {
     /// Replaces topicName
     #[arg(long, short = 'o', global = true, value_name = "TOPIC", alias = "destinationTopicName")]
     destination_topic_name: Option<String>,
+    /// Narrows any command but run to this Kafka topic. May be repeated
+    #[arg(long = "topic", global = true, value_name = "KAFKA_TOPIC")]
+    pub topics: Vec<String>,
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -74,7 +79,41 @@ impl Common {
 
     /// The connectors, unless any file has a mistake. Mistakes and warnings are printed.
     pub(super) fn connectors(&self, paths: &[PathBuf]) -> Result<Vec<Connector>, Failure> {
-        self.accept(self.load(paths))
+        let mut connectors = self.accept(self.load(paths))?;
+        self.choose_topics(&mut connectors)?;
+        Ok(connectors)
+    }
+
+    /// Those of [`Self::connectors`] that `--topic` leaves anything.
+    pub(super) fn chosen_connectors(&self, paths: &[PathBuf]) -> Result<Vec<Connector>, Failure> {
+        Ok(self.connectors(paths)?.into_iter().filter(Connector::has_chosen).collect())
+    }
+
+    /// Applies `--topic`.
+    pub(super) fn choose_topics<'a>(
+        &self,
+        connectors: impl IntoIterator<Item = &'a mut Connector>,
+    ) -> Result<(), Failure> {
+        let chosen = Vec::from_iter(self.topics.iter().unique().cloned());
+        let mut unread = chosen.clone();
+        for connector in connectors.into_iter().filter(|_| !chosen.is_empty()) {
+            unread.retain(|topic| !connector.inputs().includes(topic));
+            connector.chosen = Some(chosen.clone());
+        }
+        let unknown = |topic| format!("--topic {topic}: no file reads a Kafka topic of that name");
+        unread.first().map_or(Ok(()), |topic| Err(Failure::Usage(Some(unknown(topic)))))
+    }
+
+    /// What a suggested command needs to mean the same files, as words of a shell.
+    pub(super) fn words(&self, paths: &[PathBuf]) -> String {
+        let flags = [
+            ("--defaults", self.defaults.as_ref().map(|it| it.display().to_string())),
+            ("--pulsar-url", self.pulsar_url.clone()),
+            ("--pulsar-admin-url", self.pulsar_admin_url.clone()),
+            ("--destination-topic-name", self.destination_topic_name.clone()),
+        ];
+        let flags = flags.into_iter().filter_map(|(name, value)| Some(flag_word(name, &value?)));
+        paths.iter().map(|path| shell_word(path.display())).chain(flags).join(" ")
     }
 
     pub(super) fn connector(&self, path: &Path) -> Result<Connector, Failure> {

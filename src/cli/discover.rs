@@ -28,11 +28,17 @@ impl Discover {
         if let Some(out) = self.out.as_ref().filter(|out| out.symlink_metadata().is_ok()) {
             return Err(usage(format!("{} exists. Name another file for --out", out.display())));
         }
+        if self.out.is_some() && !common.topics.is_empty() {
+            let why = "the file would copy more than --topic names. List them under \
+                       configs.topics in the defaults";
+            return Err(usage(why.into()));
+        }
         let (flags, mut problems) = (common.flags(), Vec::new());
         let loader = Loader { defaults: None, ..common.loader(&flags) };
         let draft = loader.draft(defaults, &mut problems);
         common.accept(Loaded { problems, connectors: Vec::new() })?;
-        let draft = draft.ok_or(Failure::Usage(None))?;
+        let mut draft = draft.ok_or(Failure::Usage(None))?;
+        common.choose_topics([&mut draft.connector])?;
         let discovery = discover::discover(&draft.connector)?;
         if common.json { output::json(&discovery) } else { print(&discovery) }?;
         if let Some(out) = &self.out {

@@ -3,34 +3,105 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use itertools::Itertools;
+use serde::Serialize;
 
 use super::output::{self, count};
 use super::{Common, Failure};
-use crate::commands::group::{self, GroupReport, PartitionReport, Request};
+use crate::commands::Error;
+use crate::commands::group::{self, GroupReport, Offset, PartitionReport, Request};
+use crate::commands::readers::{self, Subscriptions};
+use crate::config::Connector;
+use crate::model::text::some_of;
+
+const SETTING: &str = "acknowledgmentAtBatchIndexLevelEnabled";
 
 #[derive(Args)]
 pub struct MigrateGroup {
-    /// The file of the connector that copies the group's topics
-    file: PathBuf,
+    /// The files of the connectors that copy the group's topics, or directories of them
+    #[arg(required = true, value_name = "FILE|DIR")]
+    paths: Vec<PathBuf>,
+    /// The Kafka group whose consumers have been stopped
+    #[arg(long, required_unless_present = "all_groups")]
+    group: Option<String>,
+    /// Move each group that reads these topics to a subscription of its name
+    #[arg(long, conflicts_with_all = ["group", "subscription", "subscribe", "move_existing"])]
+    all_groups: bool,
+    /// A group that --all-groups is to leave alone. May be repeated
+    #[arg(long, value_name = "GROUP", conflicts_with = "group")]
+    ignore_group: Vec<String>,
     #[command(flatten)]
     request: Request,
 }
 
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Outcome {
+    Placed(Box<GroupReport>),
+    Failed { group: String, error: String },
+}
+
 impl MigrateGroup {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let report = group::migrate(&common.connector(&self.file)?, &self.request)?;
+        let all = common.connectors(&self.paths)?;
+        let connectors =
+            group::followable(all.iter().filter(|it| it.has_chosen()).cloned().collect())?;
+        let Some(group) = &self.group else { return self.move_all(common, &all, &connectors) };
+        let report = group::migrate(&connectors, group, &self.request)?;
         if common.json { output::json(&report) } else { print(&report) }?;
-        if report.uncovered_topics.is_empty() {
-            return Ok(());
-        }
-        let topics = Vec::from_iter(report.uncovered_topics).join(", ");
-        Err(format!(
-            "group {} also reads topics that this file does not copy, so only part of it is covered: \
-             {topics}. Run migrate-group with their files too. --ignore-topic leaves one out",
-            report.group
-        )
-        .into())
+        Ok(check_covered(&report)?)
     }
+
+    fn move_all(
+        &self,
+        common: &Common,
+        all: &[Connector],
+        connectors: &[Connector],
+    ) -> Result<(), Failure> {
+        let mut groups = readers::groups(all, &Subscriptions::default())?;
+        groups.retain(|it| !self.ignore_group.contains(&it.group));
+        // Those that have stopped do not wait for the others.
+        groups.sort_by_key(|it| it.members > 0);
+        let (mut outcomes, mut errors, mut outage) = (Vec::new(), Vec::new(), None);
+        for group in groups.into_iter().map(|it| it.group).unique() {
+            let outcome = match outage.clone() {
+                Some(cause) => Err(Error::Unreachable(cause)),
+                None => group::migrate(connectors, &group, &self.request),
+            };
+            if let Err(Error::Unreachable(cause)) = &outcome {
+                outage = Some(cause.clone());
+            }
+            match outcome {
+                Ok(report) => {
+                    errors.extend(check_covered(&report).err());
+                    outcomes.push(Outcome::Placed(Box::new(report)));
+                }
+                Err(error) => {
+                    errors.push(error.to_string());
+                    outcomes.push(Outcome::Failed { group, error: error.to_string() });
+                }
+            }
+        }
+        if common.json {
+            output::json(&outcomes)
+        } else {
+            print_all(&outcomes, self.request.dry_run)
+        }?;
+        output::errors("migrate-group", errors.iter().unique());
+        if errors.is_empty() { Ok(()) } else { Err(Failure::Job(None)) }
+    }
+}
+
+fn check_covered(report: &GroupReport) -> Result<(), String> {
+    if report.uncovered_topics.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "group {} also reads topics that these files do not copy, so only part of it is covered: {}. \
+         Give migrate-group their files too. --ignore-topic leaves one out",
+        report.group,
+        report.uncovered_topics.iter().join(", ")
+    ))
 }
 
 fn print(report: &GroupReport) -> Result<(), Failure> {
@@ -41,22 +112,87 @@ fn print(report: &GroupReport) -> Result<(), Failure> {
             seen_again.to_string(),
         ]
     };
-    output::table(["TOPIC", "STARTS AFTER", "SEEN AGAIN"], 1, report.partitions.iter().map(row))?;
-    output::line("")?;
-    let GroupReport { group, subscription, .. } = report;
-    output::counts([
-        (report.missing, "unread record", "not in Pulsar"),
-        (report.bad, "unread record", "found to be bad, and so never sent to the target"),
-        (
-            report.without_origin,
-            "message",
-            "found without the origin properties, which the subscription gets too",
-        ),
-    ])?;
+    output::short_table(
+        ["TOPIC", "STARTS AFTER", "SEEN AGAIN"],
+        1,
+        report.partitions.iter().map(row),
+    )?;
+    if report.seen_again > 0 {
+        let row = |it: &Offset| [it.topic.clone(), it.partition.to_string(), it.offset.to_string()];
+        output::short_table(
+            ["KAFKA TOPIC", "PARTITION", "FIRST UNREAD"],
+            1,
+            report.offsets.iter().map(row),
+        )?;
+    }
+    print_notes(&[report])?;
+    let GroupReport { group, subscription, unsubscribed_topics, .. } = report;
+    if !unsubscribed_topics.is_empty() {
+        output::text(format!(
+            "Not subscribed, as the group has no offset there: {}. --subscribe adds one from its start.",
+            some_of(unsubscribed_topics)
+        ))?;
+    }
     let (unread, again) = (count(report.unread, "record"), count(report.seen_again, "record"));
     output::text(format!("Group {group} has {unread} to read. It will see {again} again."))?;
     output::text(match report.dry_run {
         true => format!("Dry run: subscription {subscription} was not placed."),
         false => format!("Placed subscription {subscription}."),
     })
+}
+
+fn print_all(outcomes: &[Outcome], dry_run: bool) -> Result<(), Failure> {
+    let placed = outcomes.iter().filter_map(|it| match it {
+        Outcome::Placed(report) => Some(&**report),
+        Outcome::Failed { .. } => None,
+    });
+    let reports = Vec::from_iter(placed);
+    let row = |it: &&GroupReport| {
+        let topics = some_of(it.offsets.iter().map(|it| &it.topic).dedup());
+        let [others, unread, again] =
+            [it.unsubscribed_topics.len() as u64, it.unread, it.seen_again]
+                .map(|it| it.to_string());
+        [it.group.clone(), topics, others, unread, again]
+    };
+    output::short_table(
+        ["GROUP", "TOPICS", "NOT SUBSCRIBED", "UNREAD", "SEEN AGAIN"],
+        2,
+        reports.iter().map(row),
+    )?;
+    print_notes(&reports)?;
+    if reports.iter().any(|it| !it.unsubscribed_topics.is_empty()) {
+        output::line(
+            "A group is subscribed only where it has offsets. For another topic, use --group with --subscribe.",
+        )?;
+    }
+    let (verb, groups) = (
+        if dry_run { "Dry run: would move" } else { "Moved" },
+        count(outcomes.len() as u64, "group"),
+    );
+    let hint = if reports.len() < outcomes.len() { " --ignore-group leaves one out." } else { "" };
+    output::line(format_args!("{verb} {} of {groups}.{hint}", reports.len()))
+}
+
+fn print_notes(reports: &[&GroupReport]) -> Result<(), Failure> {
+    let sum = |number: fn(&GroupReport) -> u64| reports.iter().map(|it| number(it)).sum();
+    output::counts([
+        (sum(|it| it.missing), "unread record", "not in Pulsar"),
+        (sum(|it| it.bad), "unread record", "found to be bad, and so never sent to the target"),
+        (
+            sum(|it| it.without_origin),
+            "message",
+            "found without the origin properties, which the subscription gets too",
+        ),
+    ])?;
+    match reports.iter().filter_map(|it| it.acknowledges_inside_batches).min() {
+        None => Ok(()),
+        Some(true) => output::line(
+            "Some batches are acknowledged in part. Consumers must turn on batch index \
+             acknowledgement, or else pass --whole-batches.",
+        ),
+        Some(false) => output::line(format_args!(
+            "The broker has {SETTING} off, so read records that share a batch with an unread one \
+             come again."
+        )),
+    }
 }

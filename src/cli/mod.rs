@@ -4,6 +4,8 @@ mod apply;
 mod arguments;
 mod check;
 mod common;
+mod cutover_check;
+mod dead_letters;
 mod discover;
 mod localrun;
 mod migrate_group;
@@ -50,7 +52,7 @@ enum Command {
     Check(check::Check),
     /// Show the first records as they would reach Pulsar, and change nothing
     Preview(preview::Preview),
-    /// Show each partition's committed offset, end offset and lag
+    /// Show lag, rate and time left, and which groups and topics are still on Kafka
     Status(status::Status),
     /// Move a stopped connector's position
     Offsets(offsets::Offsets),
@@ -58,6 +60,10 @@ enum Command {
     Verify(verify::Verify),
     /// Place a Pulsar subscription where a stopped Kafka group stands
     MigrateGroup(migrate_group::MigrateGroup),
+    /// Say whether the topics can do without Kafka, and if not, what stands in the way
+    CutoverCheck(cutover_check::CutoverCheck),
+    /// List, retry or drop the open dead letters
+    DeadLetters(dead_letters::DeadLetters),
     /// Write bridged messages or dead letters back to Kafka
     Restore(restore::Restore),
     /// Print a completion script for a shell
@@ -108,6 +114,8 @@ pub fn main() -> ExitCode {
         Command::Offsets(offsets) => offsets.execute(&common),
         Command::Verify(verify) => verify.execute(&common),
         Command::MigrateGroup(migrate) => migrate.execute(&common),
+        Command::CutoverCheck(check) => check.execute(&common),
+        Command::DeadLetters(letters) => letters.execute(&common),
         Command::Restore(restore) => restore.execute(&common),
         Command::Completions { shell } => completions(shell),
     })

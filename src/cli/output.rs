@@ -7,9 +7,13 @@ use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
 use super::Failure;
+pub use crate::model::text::count;
 use crate::model::text::printable;
 use crate::observe::{inert_json, stderr};
 use crate::security::redact;
+
+/// A longer list gives way to a summary.
+pub const ROWS_ON_A_SCREEN: usize = 40;
 
 /// A reader that has left, as `head` does, is no failure.
 pub fn line(text: impl Display) -> Result<(), Failure> {
@@ -51,6 +55,23 @@ pub fn table<const N: usize>(
     line(table.trim_fmt())
 }
 
+/// A table of at most a screen, and a line on how many rows it left out. Nothing if it has none.
+pub fn short_table<const N: usize>(
+    header: [&str; N],
+    names: usize,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<(), Failure> {
+    let mut rows = rows.into_iter().peekable();
+    if rows.peek().is_none() {
+        return Ok(());
+    }
+    table(header, names, rows.by_ref().take(ROWS_ON_A_SCREEN))?;
+    match rows.count() {
+        0 => line(""),
+        more => line(format_args!("and {more} more, which --json lists\n")),
+    }
+}
+
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
@@ -71,11 +92,6 @@ pub fn errors<'a>(connector: &str, causes: impl IntoIterator<Item = &'a String>)
     if let more @ 1.. = causes.count() {
         error(&format!("{connector}: and {more} more, which --json lists"));
     }
-}
-
-/// "1 record", "2 records".
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// A line such as "2 records left out" for each number but zero.

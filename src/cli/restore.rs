@@ -29,6 +29,15 @@ impl Restore {
         let (connector, request) = (common.connector(&self.file)?, &self.request);
         let report = restore::restore(&connector, &self.from, request)?;
         if common.json { output::json(&report) } else { print(&report) }?;
+        if report.held_back > 0 {
+            return Err(format!(
+                "{} held back, as {} has a later record of the same key, which compaction would \
+                 lose. --allow-stale writes them all the same",
+                count(report.held_back, "dead letter"),
+                report.to
+            )
+            .into());
+        }
         match report.cut_short {
             0 => Ok(()),
             short => Err(format!(
@@ -56,7 +65,10 @@ fn print(report: &RestoreReport) -> Result<(), Failure> {
             ))?;
         }
     }
-    output::counts([(report.partial, "record", "left out, for want of the first lines")])?;
+    output::counts([
+        (report.partial, "record", "left out, for want of the first lines"),
+        (report.closed, "dead letter", "left out, as sent or dropped before"),
+    ])?;
     let verb = if report.dry_run { "Dry run: would write" } else { "Wrote" };
     let (records, messages) = (count(report.records, "record"), count(report.messages, "message"));
     output::text(format!("{verb} {records} to {}, from {messages} of {}.", report.to, report.from))

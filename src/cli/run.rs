@@ -2,12 +2,15 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::time::Instant;
 
 use clap::Args;
+use serde::Serialize;
 
+use super::output::{self, count};
 use super::{Common, Failure};
 use crate::config::{Flag, parse_size};
-use crate::observe;
+use crate::observe::{self, ConnectorSummary, Monitor};
 use crate::runtime::{self, Files, RunOptions};
 
 const MIN_MEMORY_LIMIT: usize = 1 << 20;
@@ -53,6 +56,11 @@ impl RunFlags {
         paths: &[PathBuf],
         flags: &[Flag],
     ) -> Result<(), Failure> {
+        if !common.topics.is_empty() {
+            let why = "a run copies all that its files name, so it takes no --topic. Change \
+                       `topics` or `excludeTopics` in the file";
+            return Err(Failure::Usage(Some(why.into())));
+        }
         let loader = common.loader(flags);
         let loaded = loader.load(paths);
         let files = Files::new((loader, paths), self.watch, loaded.problems.clone());
@@ -62,8 +70,47 @@ impl RunFlags {
             observe::listen(address).map_err(|error| format!("cannot listen on {address}: {error}"))
         };
         let http = http.map(listen).transpose()?;
-        let options = RunOptions { files, until_caught_up, memory_limit, state_dir, http };
-        Ok(runtime::run(connectors, options)?)
+        let (monitor, started) = (Monitor::default(), Instant::now());
+        let options = RunOptions {
+            files,
+            until_caught_up,
+            memory_limit,
+            state_dir,
+            http,
+            monitor: monitor.clone(),
+        };
+        let outcome = runtime::run(connectors, options);
+        if until_caught_up {
+            let (ok, seconds) = (outcome.is_ok(), started.elapsed().as_secs_f64());
+            let summary = Summary { ok, seconds, connectors: monitor.summary() };
+            if common.json { output::json(&summary) } else { summary.print() }?;
+        }
+        Ok(outcome?)
+    }
+}
+
+#[derive(Serialize)]
+struct Summary {
+    ok: bool,
+    seconds: f64,
+    connectors: Vec<ConnectorSummary>,
+}
+
+impl Summary {
+    fn print(&self) -> Result<(), Failure> {
+        let sum = |number: fn(&ConnectorSummary) -> u64| self.connectors.iter().map(number).sum();
+        output::counts([
+            (sum(|it| it.bad_records), "bad record", "met. The log gives the causes"),
+            (sum(|it| it.expired_records), "record", "removed by Kafka before being read"),
+        ])?;
+        output::line(format_args!(
+            "{} after {:.1} s: read {} of {}, and wrote {}.",
+            if self.ok { "Caught up" } else { "Not caught up" },
+            self.seconds,
+            count(sum(|it| it.records), "record"),
+            count(sum(|it| it.topics), "topic"),
+            count(sum(|it| it.messages), "message"),
+        ))
     }
 }
 

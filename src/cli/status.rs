@@ -1,15 +1,19 @@
 //! `status`
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
+use itertools::Itertools;
 
 use super::common::side_by_side;
-use super::{Common, Failure, output};
+use super::output::{self, ROWS_ON_A_SCREEN};
+use super::{Common, Failure};
 use crate::commands::Outages;
+use crate::commands::readers::{self, GroupStatus, Subscriptions, cluster_of};
 use crate::commands::status::{self, PartitionStatus};
-
-const ROWS_ON_A_SCREEN: usize = 50;
+use crate::config::Connector;
+use crate::model::text::some_of;
 
 #[derive(Args)]
 pub struct Status {
@@ -19,28 +23,139 @@ pub struct Status {
     /// One row for each topic, the furthest behind first
     #[arg(long)]
     by_topic: bool,
+    /// Also list the other groups that read these topics
+    #[arg(long)]
+    groups: bool,
+    #[command(flatten)]
+    subscriptions: Subscriptions,
+    /// Also list the topics that no file copies
+    #[arg(long)]
+    uncovered: bool,
 }
 
 impl Status {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
         let connectors = common.connectors(&self.paths)?;
+        let chosen = Vec::from_iter(connectors.iter().filter(|it| it.has_chosen()));
         let outages = Outages::default();
-        let all = side_by_side(&connectors, |connector| status::of(connector, &outages));
-        let answered: Vec<_> = all.iter().filter(|it| it.error.is_none()).collect();
+        let mut all = side_by_side(&chosen, |connector| status::of(connector, &outages));
+        let is_answered = all.iter().all(|it| it.error.is_none());
+        let groups =
+            (self.groups && is_answered).then(|| self.other_groups(&connectors)).transpose();
+        let uncovered =
+            (self.uncovered && is_answered).then(|| readers::uncovered(&connectors)).transpose();
+        let failures = Vec::from_iter(
+            groups
+                .as_ref()
+                .err()
+                .into_iter()
+                .chain(uncovered.as_ref().err())
+                .map(ToString::to_string),
+        );
+        let (groups, uncovered) = (groups.unwrap_or_default(), uncovered.unwrap_or_default());
         if common.json {
-            output::json(&all)?;
-        } else if !answered.is_empty() {
-            if self.by_topic { print_topics(&answered) } else { print_partitions(&answered) }?;
-            print_total(&answered)?;
-            let rows: usize = answered.iter().map(|it| it.partitions.len()).sum();
-            if rows > ROWS_ON_A_SCREEN && !self.by_topic {
-                output::note("--by-topic gives one row for each topic, the furthest behind first.");
+            for (status, connector) in all.iter_mut().zip(chosen) {
+                let (cluster, inputs) = (cluster_of(connector), connector.chosen_inputs());
+                let reads = |it: &&GroupStatus| {
+                    it.cluster == cluster && it.topics.iter().any(|it| inputs.includes(it))
+                };
+                status.groups =
+                    groups.as_ref().map(|all| all.iter().filter(reads).cloned().collect());
+                status.uncovered = uncovered.as_ref().map(|all| all[cluster].clone());
             }
+            output::json(&all)?;
+        } else {
+            self.print(&Vec::from_iter(all.iter().filter(|it| it.error.is_none())))?;
+            groups.iter().try_for_each(|groups| print_groups(groups))?;
+            uncovered
+                .iter()
+                .try_for_each(|all| print_uncovered(&all.values().flatten().collect_vec()))?;
         }
         all.iter().for_each(|status| output::errors(&status.name, status.errors()));
-        let is_whole = all.iter().all(|status| status.errors().next().is_none());
+        failures.iter().for_each(|cause| output::error(cause));
+        let is_whole =
+            failures.is_empty() && all.iter().all(|status| status.errors().next().is_none());
         if is_whole { Ok(()) } else { Err(Failure::Job(None)) }
     }
+
+    fn other_groups(&self, connectors: &[Connector]) -> crate::commands::Result<Vec<GroupStatus>> {
+        let mut groups = readers::groups(connectors, &self.subscriptions)?;
+        readers::find_subscriptions(connectors, &mut groups).map(|()| groups)
+    }
+
+    fn print(&self, all: &[&status::Status]) -> Result<(), Failure> {
+        let header = ["CONNECTOR", "TOPIC", "MEMBERS", "PARTITIONS", "BEHIND", "LAG"];
+        match all.iter().map(|it| it.partitions.len()).sum() {
+            0 => return Ok(()),
+            _ if self.by_topic => {
+                output::table(header, 2, topic_rows(all).map(|it| it.1)).and(output::line(""))
+            }
+            ..=ROWS_ON_A_SCREEN => print_partitions(all).and(output::line("")),
+            _ => {
+                let behind = topic_rows(all).filter(|(lag, _)| *lag != Some(0));
+                output::short_table(header, 2, behind.map(|it| it.1))
+            }
+        }?;
+        print_total(all)?;
+        print_pace(all)
+    }
+}
+
+fn print_groups(groups: &[GroupStatus]) -> Result<(), Failure> {
+    let row = |it: &GroupStatus| {
+        let subscription = if it.has_subscription { it.subscription.clone() } else { "-".into() };
+        [
+            it.group.clone(),
+            subscription,
+            some_of(&it.topics),
+            it.members.to_string(),
+            it.lag.to_string(),
+        ]
+    };
+    if !groups.is_empty() {
+        output::line("")?;
+        output::table(
+            ["GROUP", "SUBSCRIPTION", "TOPICS", "MEMBERS", "LAG"],
+            3,
+            groups.iter().map(row),
+        )?;
+    }
+    output::line(format_args!(
+        "\n{}: {} running, {} with a subscription.",
+        output::count(groups.len() as u64, "other group"),
+        groups.iter().filter(|it| it.members > 0).count(),
+        groups.iter().filter(|it| it.has_subscription).count()
+    ))
+}
+
+fn print_uncovered(topics: &[&String]) -> Result<(), Failure> {
+    if !topics.is_empty() {
+        output::line("")?;
+        output::table(["UNCOVERED TOPIC"], 1, topics.iter().map(|it| [(*it).clone()]))?;
+    }
+    output::line(format_args!(
+        "\n{} that no file copies.",
+        output::count(topics.len() as u64, "topic")
+    ))
+}
+
+fn print_pace(all: &[&status::Status]) -> Result<(), Failure> {
+    let paces = || all.iter().map(|it| &it.pace);
+    if paces().all(|it| it.rate.is_none()) {
+        return Ok(());
+    }
+    let rate: u64 = paces().filter_map(|it| it.rate).sum();
+    let write_rate: u64 = paces().filter_map(|it| it.write_rate).sum();
+    let left = match paces().map(|it| it.seconds_left).try_fold(0, |most, it| Some(it?.max(most))) {
+        Some(0) => "Caught up".into(),
+        Some(seconds) => {
+            format!("About {} left", humantime::format_duration(Duration::from_secs(seconds)))
+        }
+        None => "Not gaining, so no time left is known".into(),
+    };
+    output::line(format_args!(
+        "Copying {rate} a second, while {write_rate} a second are written. {left}."
+    ))
 }
 
 fn print_partitions(all: &[&status::Status]) -> Result<(), Failure> {
@@ -53,7 +168,7 @@ fn print_partitions(all: &[&status::Status]) -> Result<(), Failure> {
     output::table(["CONNECTOR", "TOPIC", "PARTITION", "COMMITTED", "END", "LAG"], 2, rows)
 }
 
-fn print_topics(all: &[&status::Status]) -> Result<(), Failure> {
+fn topic_rows(all: &[&status::Status]) -> impl Iterator<Item = (Option<i64>, [String; 6])> {
     let mut rows = Vec::new();
     for status in all {
         for topic in status.partitions.chunk_by(|a, b| a.topic == b.topic) {
@@ -66,8 +181,7 @@ fn print_topics(all: &[&status::Status]) -> Result<(), Failure> {
         }
     }
     rows.sort_by_key(|(lag, _)| lag.map(|lag| -lag));
-    let header = ["CONNECTOR", "TOPIC", "MEMBERS", "PARTITIONS", "BEHIND", "LAG"];
-    output::table(header, 2, rows.into_iter().map(|(_, row)| row))
+    rows.into_iter()
 }
 
 fn print_total(all: &[&status::Status]) -> Result<(), Failure> {
@@ -82,6 +196,6 @@ fn print_total(all: &[&status::Status]) -> Result<(), Failure> {
     let running = all.iter().filter(|it| it.members > 0).count();
     let connectors = output::count(all.len() as u64, "connector");
     output::line(format_args!(
-        "\nLag {lag} in {partitions}{unknown}. Running: {running} of {connectors}."
+        "Lag {lag} in {partitions}{unknown}. Running: {running} of {connectors}."
     ))
 }

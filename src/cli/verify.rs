@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use itertools::Itertools;
 use serde::Serialize;
 
-use super::output::{self, count};
+use super::output::{self, ROWS_ON_A_SCREEN, count};
 use super::{Common, Failure};
-use crate::commands::Outages;
-use crate::commands::verify::{self, Difference, Fault, PartitionReport, Request, VerifyReport};
+use crate::commands::verify::{
+    self, Difference, Example, Fault, PartitionReport, Repair, Request, Tally, VerifyReport,
+};
+use crate::commands::{Fate, Outages};
 
 const EXAMPLES_SHOWN: usize = 20;
 
@@ -24,40 +27,44 @@ pub struct Verify {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Outcome {
-    Verified(VerifyReport),
+    Verified(Box<VerifyReport>),
     Failed { name: String, ok: bool, error: String },
 }
 
 impl Verify {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let connectors = common.connectors(&self.paths)?;
+        let connectors = common.chosen_connectors(&self.paths)?;
         connectors.iter().try_for_each(verify::check_applies)?;
         let (mut outcomes, outages) = (Vec::new(), Outages::default());
         let request = self.request;
         for connector in &connectors {
             let outcome = outages.unless_known(connector, || verify::verify(connector, request));
-            let outcome = outcome.map(Outcome::Verified).unwrap_or_else(|error| {
-                output::error(&format!("{}: {error}", connector.name));
-                let (name, error) = (connector.name.clone(), error.to_string());
-                Outcome::Failed { name, ok: false, error }
-            });
-            if let Outcome::Verified(report) = &outcome {
-                if !common.json {
-                    print(report, request)?;
-                }
-                output::errors(&report.name, &report.problems);
-            }
-            outcomes.push(outcome);
+            outcomes.push(outcome.map(|it| Outcome::Verified(Box::new(it))).unwrap_or_else(
+                |error| {
+                    output::error(&format!("{}: {error}", connector.name));
+                    let (name, error) = (connector.name.clone(), error.to_string());
+                    Outcome::Failed { name, ok: false, error }
+                },
+            ));
         }
+        let verified = outcomes.iter().filter_map(|it| match it {
+            Outcome::Verified(report) => Some(&**report),
+            Outcome::Failed { .. } => None,
+        });
+        let reports = Vec::from_iter(verified);
         if common.json {
-            output::json(&outcomes)?;
-        }
-        let is_ok = |it: &Outcome| matches!(it, Outcome::Verified(VerifyReport { ok: true, .. }));
-        if outcomes.iter().all(is_ok) { Ok(()) } else { Err(Failure::Job(None)) }
+            output::json(&outcomes)
+        } else {
+            print(&reports, outcomes.len(), request)
+        }?;
+        reports.iter().for_each(|report| output::errors(&report.name, &report.problems));
+        let is_ok = reports.iter().filter(|it| it.ok).count() == outcomes.len();
+        if is_ok { Ok(()) } else { Err(Failure::Job(None)) }
     }
 }
 
-fn print(report: &VerifyReport, request: Request) -> Result<(), Failure> {
+/// `asked` counts the connectors that could not be verified too.
+fn print(reports: &[&VerifyReport], asked: usize, request: Request) -> Result<(), Failure> {
     let header = [
         "TOPIC",
         "PARTITION",
@@ -68,16 +75,17 @@ fn print(report: &VerifyReport, request: Request) -> Result<(), Failure> {
         "REORDERED",
         "ALTERED",
     ];
-    output::table(header, 1, report.partitions.iter().map(row))?;
-    output::line("")?;
-    let examples = report
-        .partitions
-        .iter()
-        .flat_map(|it| it.examples.iter().map(move |example| (it, example)));
+    let partitions = || reports.iter().flat_map(|it| &it.partitions);
+    let is_short = partitions().count() <= ROWS_ON_A_SCREEN;
+    let shown = partitions().filter(|it| is_short || it.tally.differences() > 0);
+    output::short_table(header, 1, shown.map(row))?;
+    let examples = partitions().flat_map(|it| it.examples.iter().map(move |example| (it, example)));
     for (partition, example) in examples.take(EXAMPLES_SHOWN) {
         output::text(describe(partition, example))?;
     }
-    let total = &report.total;
+    let mut total = Tally::default();
+    reports.iter().for_each(|report| total += report.total);
+    let without_origin = reports.iter().map(|it| it.without_origin).sum();
     output::counts([
         (
             total.uncompared,
@@ -85,17 +93,67 @@ fn print(report: &VerifyReport, request: Request) -> Result<(), Failure> {
             "in Pulsar but bad now, so not compared. Use the file and the registry of the copy",
         ),
         (total.dead_letters, "record", "found in the dead-letter topic"),
+        (total.dropped, "dead letter", "dropped"),
         (total.skipped, "bad record", "left out by the error policy"),
         (total.before_pulsar, "record", "older than all that Pulsar holds, not compared"),
         (total.gone_from_kafka, "record", "in Pulsar only: compacted or aborted in Kafka"),
         (total.restored, "record", "written by `restore --native`, and so not copied back"),
         (total.held_back, "offset", "in or behind an open transaction"),
-        (report.without_origin, "message", "without the origin properties, not compared"),
+        (without_origin, "message", "without the origin properties, not compared"),
     ])?;
-    if !request.allow_expired && report.partitions.iter().any(lacks_its_oldest) {
+    print_repairs(&Vec::from_iter(reports.iter().filter_map(|it| it.repair.as_ref())), request)?;
+    if !request.scope.allow_expired
+        && request.scope.since.is_none()
+        && partitions().any(lacks_its_oldest)
+    {
         output::note("If Pulsar's retention has removed the oldest records, pass --allow-expired.");
     }
-    output::text(format!("{}: {}", report.name, summary(report, request)))
+    for report in reports.iter().filter(|it| is_short || asked == 1 || !it.ok) {
+        output::text(format!("{}: {}", report.name, summary(report, request)))?;
+    }
+    if asked == 1 && is_short {
+        return Ok(());
+    }
+    output::line(format_args!(
+        "Total: {} compared in {} of {}. Passed: {} of {}.",
+        count(total.compared, "record"),
+        count(partitions().count() as u64, "partition"),
+        count(partitions().map(|it| &it.topic).dedup().count() as u64, "topic"),
+        reports.iter().filter(|it| it.ok).count(),
+        count(asked as u64, "connector"),
+    ))
+}
+
+fn print_repairs(repairs: &[&Repair], request: Request) -> Result<(), Failure> {
+    for Example { record, fate, error } in
+        repairs.iter().flat_map(|it| &it.examples).take(EXAMPLES_SHOWN)
+    {
+        output::text(match fate {
+            Fate::HeldBack => format!("{record}: held back"),
+            Fate::Overtaken => format!("{record}: overtaken"),
+            _ => format!("{record}: bad: {}", output::or_dash(error.as_ref())),
+        })?;
+    }
+    let sum = |number: fn(&Repair) -> u64| repairs.iter().map(|it| number(it)).sum();
+    let [copied, lettered] = match request.dry_run {
+        true => ["would be copied. That was a dry run", "would become a dead letter"],
+        false => ["copied late", "written to the dead-letter topic"],
+    };
+    output::counts([
+        (sum(|it| it.copied), "missing record", copied),
+        (
+            sum(|it| it.overtaken),
+            "record",
+            "copied just as Kafka got a later record of the key. Write that record again",
+        ),
+        (
+            sum(|it| it.held_back),
+            "missing record",
+            "held back, as the key has a later record. --allow-stale copies those too",
+        ),
+        (sum(|it| it.dead_letters), "bad record", lettered),
+        (sum(|it| it.bad), "bad record", "not copied"),
+    ])
 }
 
 fn lacks_its_oldest(partition: &PartitionReport) -> bool {
@@ -113,11 +171,15 @@ fn summary(report: &VerifyReport, request: Request) -> String {
         (total.uncopied, "record", "not yet copied"),
         (total.uncompared, "record", "could not be compared"),
         (left_out, "bad record", "not in the target"),
+        (report.repair.as_ref().map_or(0, |it| it.overtaken), "record", "overtaken"),
         (report.problems.len() as u64, "partition", "not verified"),
     ]
     .map(|(number, noun, what)| (number > 0).then(|| format!("{} {what}", count(number, noun))));
     match reasons.into_iter().flatten().collect::<Vec<_>>() {
         reasons if !reasons.is_empty() => reasons.join("; "),
+        _ if total.compared == 0 && report.ok && request.scope.since.is_some() => {
+            "no record to compare since then".into()
+        }
         _ if total.compared == 0 => {
             "nothing was compared: no committed record is held by both sides".into()
         }

@@ -19,9 +19,6 @@ pub struct Request {
     /// to go on with a new target
     #[arg(long, value_name = "PLACE")]
     pub to: Place,
-    /// Move only this Kafka topic
-    #[arg(long)]
-    pub topic: Option<String>,
     /// Move only this partition
     #[arg(long, value_name = "N")]
     pub partition: Option<i32>,
@@ -53,7 +50,7 @@ pub struct Move {
 
 pub fn set(connector: &Connector, request: &Request) -> Result<OffsetsReport> {
     let is_afresh =
-        request.to == Place::Earliest && request.topic.is_none() && request.partition.is_none();
+        request.to == Place::Earliest && connector.chosen.is_none() && request.partition.is_none();
     let clears_state = connector.table.is_some() && is_afresh;
     let keeps_rows = connector.table.as_ref().is_some_and(|plan| plan.settings.keeps_rows());
     if keeps_rows && !is_afresh && request.to != Place::Committed {
@@ -68,10 +65,7 @@ pub fn set(connector: &Connector, request: &Request) -> Result<OffsetsReport> {
     kafka.refuse_members(group, STOP_FIRST)?;
 
     let mut partitions = kafka.partitions()?;
-    partitions.retain(|it| {
-        request.topic.as_ref().is_none_or(|topic| *topic == it.at.topic)
-            && request.partition.is_none_or(|partition| partition == it.at.partition)
-    });
+    partitions.retain(|it| request.partition.is_none_or(|number| number == it.at.partition));
     let Some(highest) = partitions.iter().map(|it| it.end).max() else {
         return Err(format!("{} reads no such partition", connector.name).into());
     };

@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Error, Result};
 use crate::config::{Connector, CopySettings};
-use crate::convert::message::property;
-use crate::model::{Properties, TopicPartition, Topics};
+use crate::convert::message::{event_time, property};
+use crate::model::{Properties, Record, TopicPartition, Topics};
+use crate::pulsar::reader::Stored;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Origin<'a> {
@@ -14,6 +17,8 @@ pub struct Origin<'a> {
     pub offset: Option<i64>,
     /// Where the record was split into lines.
     pub line: Option<u32>,
+    /// See [`property::LATE`].
+    pub is_late: bool,
 }
 
 impl<'a> Origin<'a> {
@@ -25,10 +30,39 @@ impl<'a> Origin<'a> {
                 property::PARTITION => origin.partition = value.parse().ok().filter(|it| *it >= 0),
                 property::OFFSET => origin.offset = value.parse().ok().filter(|it| *it >= 0),
                 property::LINE => origin.line = value.parse().ok(),
+                property::LATE => origin.is_late = true,
                 _ => {}
             }
         }
         origin
+    }
+}
+
+/// One Kafka record. Its timestamp tells it from that of a topic which has been made anew.
+#[derive(
+    Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display,
+)]
+#[display("{topic} partition {partition} offset {offset}")]
+pub struct RecordId {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    /// Milliseconds since 1970, or zero for none.
+    pub timestamp: u64,
+}
+
+impl RecordId {
+    pub fn of(record: &Record) -> Self {
+        let Record { topic, partition, offset, .. } = *record;
+        Self { topic: topic.into(), partition, offset, timestamp: event_time(record).unwrap_or(0) }
+    }
+
+    /// `implied_topic` stands in where the message names none.
+    pub fn of_copy(message: &Stored, implied_topic: Option<&str>) -> Option<Self> {
+        let Origin { topic, partition, offset, .. } = Origin::of(&message.properties);
+        let (topic, timestamp) =
+            (topic.or(implied_topic)?.into(), message.event_time_ms.unwrap_or(0));
+        Some(Self { topic, partition: partition?, offset: offset?, timestamp })
     }
 }
 
@@ -44,6 +78,7 @@ pub enum Traced {
         partition: usize,
         offset: i64,
         line: u32,
+        is_late: bool,
     },
     /// From a Kafka partition that it was not given.
     Foreign,
@@ -70,13 +105,14 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn trace(&self, properties: &Properties) -> Traced {
-        let Origin { topic, partition, offset, line } = Origin::of(properties);
+        let Origin { topic, partition, offset, line, is_late } = Origin::of(properties);
         let (Some(topic), Some(partition), Some(offset)) =
             (topic.or(self.implied_topic), partition, offset)
         else {
             return Traced::NoOrigin;
         };
-        let ours = |&partition| Traced::Ours { partition, offset, line: line.unwrap_or(0) };
+        let ours =
+            |&partition| Traced::Ours { partition, offset, line: line.unwrap_or(0), is_late };
         self.indexes.get(&(topic, partition)).map_or(Traced::Foreign, ours)
     }
 }

@@ -6,6 +6,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 
+const TIME_FORMS: &str = "a time such as 2026-03-01T09:30:00Z, 2026-03-01 or \"15m ago\"";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     Earliest,
@@ -30,7 +32,7 @@ impl FromStr for Place {
             (_, Ok(offset @ 0..)) => Ok(Self::Offset(offset)),
             _ => parse_time(text)
                 .map(|unix_ms| Self::Time { unix_ms })
-                .map_err(|forms| format!("write earliest, latest, an offset, or {forms}")),
+                .map_err(|_| format!("write earliest, latest, an offset, or {TIME_FORMS}")),
         }
     }
 }
@@ -45,7 +47,11 @@ pub fn parse_time(text: &str) -> Result<i64, String> {
     let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
     let time = text.parse::<Timestamp>().ok().or_else(in_utc);
     let unix_ms = time.map(Timestamp::as_millisecond).or_else(ago);
-    unix_ms.ok_or_else(|| "a time such as 2026-03-01T09:30:00Z, 2026-03-01 or \"15m ago\"".into())
+    unix_ms.ok_or_else(|| format!("write {TIME_FORMS}"))
+}
+
+pub fn time_text(unix_ms: i64) -> String {
+    Timestamp::from_millisecond(unix_ms).unwrap_or_default().to_string()
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use tokio::runtime::{Builder, Runtime};
 use super::Result;
 use crate::config::Connector;
 use crate::model::TopicName;
-use crate::pulsar::reader::Session;
+use crate::pulsar::reader::{Chunks, ReadOptions, Session, Stored};
 use crate::registry::Registry;
 
 /// Nothing connects until it is used.
@@ -27,6 +27,23 @@ impl Servers {
             connector.registry.as_ref().map(|it| Registry::new(it, runtime.handle().clone()));
         let pulsar = Session::new(&connector.pulsar, runtime.handle().clone());
         Ok(Self { pulsar, registry: registry.transpose()?, _runtime: runtime })
+    }
+
+    /// Shows `visit` each message of some partitions of a topic, with its publish time.
+    pub fn each_message(
+        &self,
+        topics: &[TopicName],
+        mut visit: impl FnMut(&Stored, u64) -> Result<()>,
+    ) -> Result<()> {
+        for topic in topics {
+            let mut reader = self.pulsar.read(topic, ReadOptions::default())?;
+            let mut chunks = Chunks::default();
+            while let Some(entry) = reader.next()? {
+                let messages = chunks.messages(entry.content)?;
+                messages.iter().try_for_each(|message| visit(message, entry.publish_time_ms))?;
+            }
+        }
+        Ok(())
     }
 
     /// The partitions of a topic that must exist.

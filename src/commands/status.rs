@@ -1,10 +1,18 @@
 //! How far each connector has come.
 
+use std::time::{Duration, Instant};
+
 use serde::Serialize;
 
 use super::kafka::{Kafka, Standing};
+use super::readers::GroupStatus;
 use super::{Outages, Result};
-use crate::config::Connector;
+use crate::config::{Connector, Source};
+
+const POLL: Duration = Duration::from_millis(100);
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+/// A connector that commits more seldom would take too long to time.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Serialize)]
 pub struct Status {
@@ -13,10 +21,26 @@ pub struct Status {
     pub members: usize,
     /// `None` unless that of every partition is known.
     pub lag: Option<i64>,
+    #[serde(flatten)]
+    pub pace: Pace,
     pub partitions: Vec<PartitionStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<GroupStatus>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uncovered: Option<Vec<String>>,
     /// Why Kafka could say nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+/// Rates are in offsets a second, and are known only of a connector that runs.
+#[derive(Default, Serialize)]
+pub struct Pace {
+    pub rate: Option<u64>,
+    /// At which Kafka's topics grow.
+    pub write_rate: Option<u64>,
+    /// `None` unless it gains on the producers.
+    pub seconds_left: Option<u64>,
 }
 
 /// The offsets are `None` where Kafka could not say.
@@ -36,6 +60,12 @@ pub struct PartitionStatus {
 }
 
 impl Status {
+    fn unknown(connector: &Connector) -> Self {
+        let (name, group) = (connector.name.clone(), connector.source.group_id.clone());
+        let (members, lag, pace, partitions, groups, uncovered, error) = Default::default();
+        Self { name, group, members, lag, pace, partitions, groups, uncovered, error }
+    }
+
     pub fn errors(&self) -> impl Iterator<Item = &String> {
         self.error.iter().chain(self.partitions.iter().flat_map(|it| &it.error))
     }
@@ -58,16 +88,75 @@ impl From<Standing> for PartitionStatus {
     }
 }
 
+/// Where it stands, at once.
+pub fn look(connector: &Connector, kafka: &Kafka) -> Result<Status> {
+    let standings = kafka.standings()?.into_iter().chain(kafka.outbox_standings()?);
+    let partitions = Vec::from_iter(standings.map(PartitionStatus::from));
+    let (lag, members) =
+        (partitions.iter().map(|it| it.lag).sum(), kafka.members(&connector.source.group_id)?);
+    Ok(Status { members, lag, partitions, ..Status::unknown(connector) })
+}
+
 pub fn of<'a>(connector: &'a Connector, outages: &Outages<'a>) -> Status {
-    let group = &connector.source.group_id;
-    let ask = || -> Result<_> {
-        let kafka = Kafka::of(connector)?;
-        let standings = kafka.standings()?.into_iter().chain(kafka.outbox_standings()?);
-        Ok((standings.map(PartitionStatus::from).collect::<Vec<_>>(), kafka.members(group)?))
+    let answer = outages.unless_known(connector, || watch(connector, &Kafka::of(connector)?));
+    answer.unwrap_or_else(|error| Status {
+        error: Some(error.to_string()),
+        ..Status::unknown(connector)
+    })
+}
+
+fn watch(connector: &Connector, kafka: &Kafka) -> Result<Status> {
+    let (first, began, interval) =
+        (look(connector, kafka)?, Instant::now(), connector.source.commit_interval);
+    if first.members == 0 || first.lag.is_none() || interval > LONGEST_INTERVAL {
+        let seconds_left = (first.lag == Some(0)).then_some(0);
+        return Ok(Status { pace: Pace { seconds_left, ..Pace::default() }, ..first });
+    }
+    let rate = if first.lag == Some(0) { None } else { Some(commit_rate(connector, kafka)?) };
+    std::thread::sleep(SHORTEST_WATCH.saturating_sub(began.elapsed()));
+    let last = look(connector, kafka)?;
+    let inputs = connector.inputs();
+    let ends = |it: &Status| -> i64 {
+        it.partitions.iter().filter(|it| inputs.includes(&it.topic)).filter_map(|it| it.end).sum()
     };
-    let answer = outages.unless_known(connector, ask);
-    let error = answer.as_ref().err().map(ToString::to_string);
-    let (partitions, members) = answer.unwrap_or_default();
-    let lag = partitions.iter().map(|it| it.lag).sum::<Option<_>>().filter(|_| error.is_none());
-    Status { name: connector.name.clone(), group: group.clone(), members, lag, partitions, error }
+    let write_rate = (ends(&last) - ends(&first)).max(0) as f64 / began.elapsed().as_secs_f64();
+    let rate = rate.unwrap_or(write_rate);
+    let seconds_left = match last.lag {
+        Some(0) => Some(0),
+        // No more than what it has yet to commit.
+        Some(lag) if lag as f64 <= rate * (interval + SHORTEST_WATCH).as_secs_f64() => {
+            Some(interval.as_secs().max(1))
+        }
+        lag => lag
+            .filter(|_| rate > write_rate)
+            .map(|lag| (lag as f64 / (rate - write_rate)).ceil() as u64),
+    };
+    let [rate, write_rate] = [rate, write_rate].map(|it| Some(it.round() as u64));
+    Ok(Status { pace: Pace { rate, write_rate, seconds_left }, ..last })
+}
+
+/// Offsets move in steps, so the time is taken from one commit to one about an interval later.
+fn commit_rate(connector: &Connector, kafka: &Kafka) -> Result<f64> {
+    let (Source { group_id, commit_interval, .. }, inputs) =
+        (&connector.source, connector.chosen_inputs());
+    let look = || -> Result<_> {
+        let mut offsets = kafka.committed(group_id)?;
+        offsets.retain(|at, _| inputs.includes(&at.topic));
+        Ok((offsets, Instant::now()))
+    };
+    let next_commit = || -> Result<_> {
+        let (before, asked) = look()?;
+        while asked.elapsed() < *commit_interval + SHORTEST_WATCH {
+            std::thread::sleep(POLL);
+            if let Some(now) = Some(look()?).filter(|(offsets, _)| *offsets != before) {
+                return Ok(Some(now));
+            }
+        }
+        Ok(None)
+    };
+    let Some((first, began)) = next_commit()? else { return Ok(0.0) };
+    std::thread::sleep(SHORTEST_WATCH.max(*commit_interval * 4 / 5));
+    let (last, ended) = next_commit()?.map_or_else(look, Ok)?;
+    let gains = first.iter().filter_map(|(at, first)| Some((last.get(at)? - first).max(0)));
+    Ok(gains.sum::<i64>() as f64 / (ended - began).as_secs_f64())
 }

@@ -35,6 +35,8 @@ pub struct Connector {
     pub table: Option<Plan>,
     pub rate_limit: Option<RateLimit>,
     pub is_paused: bool,
+    /// The Kafka topics that `--topic` narrows a command to.
+    pub chosen: Option<Vec<String>>,
     /// Of all its keys and values. A reload leaves a connector alone while this stays the same.
     pub digest: u128,
 }
@@ -89,6 +91,22 @@ impl Connector {
     pub fn inputs(&self) -> Topics {
         let of_table = self.table.as_ref().map(|plan| Topics::Named(plan.input_topics()));
         of_table.unwrap_or_else(|| self.source.topics.clone())
+    }
+
+    /// Those of [`Self::inputs`] that a command is about.
+    pub fn chosen_inputs(&self) -> Topics {
+        let inputs = self.inputs();
+        let Some(chosen) = &self.chosen else { return inputs };
+        Topics::Named(chosen.iter().filter(|it| inputs.includes(it)).cloned().collect())
+    }
+
+    /// Whether `--topic` leaves it anything.
+    pub fn has_chosen(&self) -> bool {
+        self.chosen.is_none() || !self.chosen_inputs().names().is_empty()
+    }
+
+    pub fn is_chosen(&self, kafka_topic: &str) -> bool {
+        self.chosen.as_ref().is_none_or(|chosen| chosen.iter().any(|it| it == kafka_topic))
     }
 
     /// The formats of what reaches Pulsar.

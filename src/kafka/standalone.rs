@@ -111,6 +111,11 @@ impl StandaloneConsumer {
         answer
     }
 
+    /// `None` if no broker has told.
+    pub fn cluster_id(&self) -> Option<String> {
+        rdkafka::consumer::Consumer::client(self.client.consumer()).fetch_cluster_id(TIMEOUT)
+    }
+
     /// Those that the login may describe.
     pub fn groups(&self) -> Result<Vec<String>, Error> {
         self.ask("list groups", || self.client.handle.groups(TIMEOUT))

@@ -7,7 +7,7 @@ use rdkafka::consumer::Consumer;
 
 use super::standalone::{TIMEOUT, coded};
 use super::{Error, ErrorCode, StandaloneConsumer};
-use crate::model::{TopicInfo, TopicPartition, Topics};
+use crate::model::{TimestampKind, TopicInfo, TopicPartition, Topics};
 
 #[derive(Clone, Debug)]
 pub struct TopicLayout {
@@ -29,6 +29,13 @@ pub struct TopicSettings(HashMap<String, String>);
 impl TopicSettings {
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
+    }
+
+    pub fn timestamp_kind(&self) -> TimestampKind {
+        match self.get("message.timestamp.type") {
+            Some("LogAppendTime") => TimestampKind::LogAppendTime,
+            _ => TimestampKind::CreateTime,
+        }
     }
 
     pub fn is_compacted(&self) -> bool {

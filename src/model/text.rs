@@ -28,6 +28,26 @@ pub fn shell_word(text: impl std::fmt::Display) -> String {
     quoted.expect("only a NUL is ever refused").into_owned()
 }
 
+/// A flag with its value, for such a command. A value that starts with a dash is joined to it.
+pub fn flag_word(flag: &str, value: &str) -> String {
+    format!("{flag}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_word(value))
+}
+
+/// The first few, and how many more there are.
+pub fn some_of(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    let mut names = names.into_iter();
+    let shown = Vec::from_iter(names.by_ref().take(5).map(|it| it.to_string())).join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// "1 record", "2 records".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// A name without what people vary: letter case and separators.
 pub fn folded(name: &str) -> String {
     name.chars().filter(|c| !"-_. ".contains(*c)).flat_map(char::to_lowercase).take(200).collect()

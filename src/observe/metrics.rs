@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::UNIX_EPOCH;
 
+use itertools::Itertools;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
@@ -17,13 +18,15 @@ type Labels = Vec<(&'static str, String)>;
 type Sample = (Labels, u64);
 /// A name, less a counter's `_total`; its help; its kind; and how to read it.
 type Metric<Read> = (&'static str, &'static str, MetricType, Read);
+/// A name, its help, and how to read it.
+type Count = (&'static str, &'static str, fn(&Counts) -> u64);
 type OfInstance = fn(&Snapshot, usize, &Instance) -> u64;
 type OfConnector = fn(&Snapshot) -> Vec<Sample>;
 
 const PULSAR_IO: [Metric<OfInstance>; 5] = [
-    ("received", "Records read from Kafka", Counter, |_, _, it| it.counts.received),
-    ("written", "Messages that Pulsar confirmed", Counter, |_, _, it| it.counts.written),
-    ("source_exceptions", "Bad records", Counter, |_, _, it| it.bad.values().sum()),
+    ("received", "Records read from Kafka", Counter, |_, _, it| it.total(|c| c.received)),
+    ("written", "Messages that Pulsar confirmed", Counter, |_, _, it| it.total(|c| c.written)),
+    ("source_exceptions", "Bad records", Counter, |_, _, it| it.total(Counts::all_bad)),
     ("system_exceptions", "Failures of the connector", Counter, |connector, id, _| {
         if id == 0 { connector.life.failures } else { 0 }
     }),
@@ -33,7 +36,7 @@ const PULSAR_IO: [Metric<OfInstance>; 5] = [
     }),
 ];
 
-const OURS: [Metric<OfConnector>; 12] = [
+const OURS: [Metric<OfConnector>; 8] = [
     ("connector_up", "1 while the connector runs and reaches its servers", Gauge, |it| {
         vec![(vec![], (it.why_not_ready().is_none() && !it.is_paused()).into())]
     }),
@@ -49,23 +52,36 @@ const OURS: [Metric<OfConnector>; 12] = [
     ("bad_records", "Records that could not be sent as configured", Counter, |it| {
         it.bad().into_iter().map(|(cause, count)| (vec![("cause", cause.into())], count)).collect()
     }),
-    ("written_bytes", "Bytes that Pulsar confirmed", Counter, |it| total(it, |c| c.written_bytes)),
-    ("reconnects", "Connections opened again", Counter, |it| total(it, |c| c.reconnects)),
-    ("expired_records", "Records that Kafka removed before they were read", Counter, |it| {
-        total(it, |c| c.lost_to_retention)
+    ("topic_bad_records", "The same, by Kafka topic", Counter, |it| {
+        let each = it.topics().flat_map(|(topic, counts)| {
+            let labels = |cause: &str| vec![("topic", topic.clone()), ("cause", cause.into())];
+            counts.bad.iter().map(move |(cause, count)| (labels(cause), *count))
+        });
+        summed(each)
     }),
-    ("dropped_messages", "Messages given up under ATMOST_ONCE", Counter, |it| {
-        total(it, |c| c.dropped)
+    ("written_bytes", "Bytes that Pulsar confirmed", Counter, |it| {
+        vec![(vec![], it.instances.iter().map(|it| it.written_bytes).sum())]
     }),
-    ("replayed_messages", "Messages skipped because Pulsar had them", Counter, |it| {
-        total(it, |c| c.replayed)
+    ("reconnects", "Connections opened again", Counter, |it| {
+        vec![(vec![], it.instances.iter().map(|it| it.reconnects).sum())]
     }),
-    ("stale_rows", "Rows ignored for a lower sequence than the stored one", Counter, |it| {
-        total(it, |c| c.stale_rows)
+];
+
+/// Served only by topic, as Pulsar IO's metrics have the totals.
+const FLOWS: [Count; 2] = [
+    ("received_records", "Records read from Kafka", |it| it.received),
+    ("written_messages", "Messages that Pulsar confirmed", |it| it.written),
+];
+
+/// Served as a total, and by topic for the topics that have any.
+const EXCEPTIONS: [Count; 5] = [
+    ("expired_records", "Records that Kafka removed before they were read", |it| {
+        it.lost_to_retention
     }),
-    ("rowless_events", "Debezium events that change no row", Counter, |it| {
-        total(it, |c| c.rowless_events)
-    }),
+    ("dropped_messages", "Messages given up under ATMOST_ONCE", |it| it.dropped),
+    ("replayed_messages", "Messages skipped because Pulsar had them", |it| it.replayed),
+    ("stale_rows", "Rows ignored for a lower sequence than the stored one", |it| it.stale_rows),
+    ("rowless_events", "Debezium events that change no row", |it| it.rowless_events),
 ];
 
 pub fn render(monitor: &Monitor) -> Result<String, fmt::Error> {
@@ -87,12 +103,24 @@ impl Collector for Monitor {
             });
             family(&mut encoder, &format!("pulsar_source_{name}"), help, kind, samples)?;
         }
-        for (name, help, kind, read) in OURS {
+        let mut ours = |name: &str, help, kind, read: &dyn Fn(&Snapshot) -> Vec<Sample>| {
             let samples = connectors.iter().flat_map(|connector| {
                 let label = move |(more, value)| ([labels(connector), more].concat(), value);
                 read(connector).into_iter().map(label)
             });
-            family(&mut encoder, &format!("kafka2pulsar_{name}"), help, kind, samples)?;
+            family(&mut encoder, &format!("kafka2pulsar_{name}"), help, kind, samples)
+        };
+        for (name, help, kind, read) in OURS {
+            ours(name, help, kind, &read)?;
+        }
+        for (name, help, count) in FLOWS {
+            ours(&format!("topic_{name}"), help, Counter, &|it| by_topic(it, count))?;
+        }
+        for (name, help, count) in EXCEPTIONS {
+            ours(name, help, Counter, &|it| vec![(vec![], it.total(count))])?;
+            ours(&format!("topic_{name}"), help, Counter, &|it| {
+                by_topic(it, count).into_iter().filter(|(_, count)| *count > 0).collect()
+            })?;
         }
         let help = "Records in Kafka that Pulsar has not confirmed";
         let mut lag = encoder.encode_descriptor("kafka2pulsar_lag_records", help, None, Gauge)?;
@@ -157,8 +185,13 @@ fn lag_samples(connector: &Snapshot) -> Vec<(Labels, Option<u64>)> {
     samples
 }
 
-fn total(connector: &Snapshot, count: fn(&Counts) -> u64) -> Vec<Sample> {
-    vec![(vec![], connector.total(count))]
+fn by_topic(connector: &Snapshot, count: fn(&Counts) -> u64) -> Vec<Sample> {
+    summed(connector.topics().map(|(topic, it)| (vec![("topic", topic.clone())], count(it))))
+}
+
+/// One sample for each set of labels, in their order.
+fn summed(samples: impl Iterator<Item = Sample>) -> Vec<Sample> {
+    samples.into_grouping_map().sum().into_iter().sorted().collect()
 }
 
 /// As in Pulsar IO, `namespace` includes the tenant.
@@ -186,7 +219,7 @@ mod tests {
     fn names_stay_text_in_labels() {
         let monitor = Monitor::default();
         let worker = monitor.watch(["t", "n", "a\"\\\nb"]).worker();
-        worker.bad("json");
+        worker.bad("orders", "json");
         let text = render(&monitor).unwrap();
         let labels = r#"tenant="t",namespace="t/n",name="a\"\\\nb""#;
         let line = format!("kafka2pulsar_bad_records_total{{{labels},cause=\"json\"}} 1\n");

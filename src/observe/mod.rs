@@ -11,7 +11,9 @@ pub mod progress;
 mod server;
 mod status;
 pub mod stderr;
+mod summary;
 
 pub use escape::inert_json;
 pub use listen::{everywhere, listen};
 pub use monitor::{ConnectorMonitor, Monitor, WorkerMonitor};
+pub use summary::ConnectorSummary;

@@ -70,18 +70,22 @@ pub(super) enum State {
 /// A place that one worker after another fills: Pulsar IO's `instance_id`.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Instance {
-    pub counts: Counts,
-    pub bad: BTreeMap<&'static str, u64>,
+    /// By Kafka topic.
+    pub topics: BTreeMap<String, Counts>,
+    pub written_bytes: u64,
+    pub reconnects: u64,
     pub last_received: Option<SystemTime>,
     pub lags: Lags,
     pub worker: Option<Worker>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+/// What became of one Kafka topic's records.
+#[derive(Clone, Debug, Default)]
 pub struct Counts {
     pub received: u64,
     pub written: u64,
-    pub written_bytes: u64,
+    /// By cause.
+    pub bad: BTreeMap<&'static str, u64>,
     pub lost_to_retention: u64,
     /// Given up on, under `ATMOST_ONCE`.
     pub dropped: u64,
@@ -89,7 +93,25 @@ pub struct Counts {
     pub replayed: u64,
     pub stale_rows: u64,
     pub rowless_events: u64,
-    pub reconnects: u64,
+}
+
+impl Counts {
+    pub fn all_bad(&self) -> u64 {
+        self.bad.values().sum()
+    }
+}
+
+impl Instance {
+    pub fn total(&self, count: impl Fn(&Counts) -> u64) -> u64 {
+        self.topics.values().map(count).sum()
+    }
+
+    fn counts(&mut self, topic: &str) -> &mut Counts {
+        if !self.topics.contains_key(topic) {
+            self.topics.insert(topic.into(), Counts::default());
+        }
+        self.topics.get_mut(topic).expect("just inserted")
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -192,29 +214,39 @@ impl WorkerMonitor {
         self.update(|worker| worker.waiting_for = what);
     }
 
-    pub fn received(&self, records: u64) {
+    pub fn received(&self, topic: &str, records: u64) {
         if records > 0 {
             let mut instance = self.instance.lock();
-            instance.counts.received += records;
+            instance.counts(topic).received += records;
             instance.last_received = Some(SystemTime::now());
         }
     }
 
-    /// Pulsar confirmed a batch, `latency` after its first record was read.
-    pub fn written(&self, messages: u64, bytes: u64, latency: Duration) {
+    /// Pulsar confirmed a batch with so many messages of each topic, `latency` after its first
+    /// record was read.
+    pub fn written<'a>(
+        &self,
+        messages: impl IntoIterator<Item = (&'a str, u64)>,
+        bytes: u64,
+        latency: Duration,
+    ) {
         self.latency.observe(latency.as_secs_f64());
-        let counts = &mut self.instance.lock().counts;
-        counts.written += messages;
-        counts.written_bytes += bytes;
+        let mut instance = self.instance.lock();
+        messages.into_iter().for_each(|(topic, count)| instance.counts(topic).written += count);
+        instance.written_bytes += bytes;
     }
 
-    pub fn bad(&self, kind: &'static str) {
-        *self.instance.lock().bad.entry(kind).or_default() += 1;
+    pub fn bad(&self, topic: &str, kind: &'static str) {
+        self.count(topic, |it| *it.bad.entry(kind).or_default() += 1);
     }
 
-    /// Adds to one of the counters.
-    pub fn count(&self, add: impl FnOnce(&mut Counts)) {
-        add(&mut self.instance.lock().counts);
+    /// Adds to the topic's counters.
+    pub fn count(&self, topic: &str, add: impl FnOnce(&mut Counts)) {
+        add(self.instance.lock().counts(topic));
+    }
+
+    pub fn reconnected(&self) {
+        self.instance.lock().reconnects += 1;
     }
 
     pub fn in_flight(&self, bytes: u64) {
@@ -232,7 +264,10 @@ impl WorkerMonitor {
 
     /// The worker holds the partition, and cannot measure it now.
     pub fn lag_unknown(&self, topic: &str, partition: i32) {
-        self.instance.lock().lags.unknown((topic.into(), partition));
+        let mut instance = self.instance.lock();
+        instance.lags.unknown((topic.into(), partition));
+        // A series that is first seen at 1,000 shows no increase.
+        instance.counts(topic);
     }
 
     fn update(&self, change: impl FnOnce(&mut Worker)) {

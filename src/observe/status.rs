@@ -50,7 +50,12 @@ impl Snapshot {
     }
 
     pub fn total(&self, count: impl Fn(&Counts) -> u64) -> u64 {
-        self.instances.iter().map(|instance| count(&instance.counts)).sum()
+        self.instances.iter().map(|instance| instance.total(&count)).sum()
+    }
+
+    /// A topic comes once for each instance that has read it.
+    pub fn topics(&self) -> impl Iterator<Item = (&String, &Counts)> {
+        self.instances.iter().flat_map(|instance| &instance.topics)
     }
 
     pub fn in_flight(&self) -> u64 {
@@ -59,7 +64,7 @@ impl Snapshot {
 
     pub fn bad(&self) -> BTreeMap<&'static str, u64> {
         let mut causes = BTreeMap::new();
-        for (cause, count) in self.instances.iter().flat_map(|instance| &instance.bad) {
+        for (cause, count) in self.topics().flat_map(|(_, counts)| &counts.bad) {
             *causes.entry(*cause).or_default() += count;
         }
         causes
@@ -158,7 +163,7 @@ mod tests {
         let later = Instant::now() + STUCK_AFTER * 2;
         for _ in 0..2 {
             let worker = connector.worker();
-            worker.received(3);
+            worker.received("orders", 3);
             worker.in_flight(9);
             worker.lag("orders", 0, Some(5));
             assert!(Snapshot::of_all(&monitor)[0].why_unhealthy(later).is_some());

@@ -1,8 +1,10 @@
 //! One exclusive consumer of one partition, on one connection.
 
+use std::time::Duration;
+
 use pulsar::proto::command_ack::AckType;
 use pulsar::proto::command_subscribe::{InitialPosition, SubType};
-use pulsar::proto::{self, BaseCommand, CommandSubscribe};
+use pulsar::proto::{self, BaseCommand, CommandSubscribe, MessageIdData};
 
 use super::connection::Connection;
 use super::reader::Position;
@@ -26,6 +28,14 @@ pub fn durable(subscription: &str) -> CommandSubscribe {
 pub fn passing(subscription: &str, from: Position) -> CommandSubscribe {
     let start_message_id = Some(from.wire());
     CommandSubscribe { durable: Some(false), start_message_id, ..durable(subscription) }
+}
+
+/// A reader's that starts `age` ago. If the broker's search fails, it starts at the earliest.
+pub fn rolled_back(subscription: &str, age: Duration) -> CommandSubscribe {
+    // The broker counts back in signed milliseconds.
+    let seconds = age.as_millis().div_ceil(1000).clamp(1, u32::MAX.into()) as u64;
+    let request = passing(subscription, Position::EARLIEST);
+    CommandSubscribe { start_message_rollback_duration_sec: Some(seconds), ..request }
 }
 
 pub fn reader_name() -> String {
@@ -71,12 +81,16 @@ impl Consumer {
         Ok((Position::from_wire(&reply.last_message_id), done))
     }
 
-    pub async fn acknowledge(&self, how: AckType, entries: &[Position]) -> Result<(), Error> {
+    pub async fn acknowledge(
+        &self,
+        how: AckType,
+        message_id: Vec<MessageIdData>,
+    ) -> Result<(), Error> {
         let request = |request_id| {
             command!(Ack, ack: proto::CommandAck {
                 consumer_id: self.id,
                 ack_type: how as i32,
-                message_id: entries.iter().map(|entry| entry.wire()).collect(),
+                message_id,
                 request_id: Some(request_id),
                 ..Default::default()
             })

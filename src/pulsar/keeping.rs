@@ -10,7 +10,7 @@ use pulsar::proto;
 use pulsar::proto::command_ack::AckType;
 
 use super::admin::TopicFacts;
-use super::consumer::{Consumer, durable, is_in_use, passing, reader_name};
+use super::consumer::{Consumer, durable, is_in_use, passing, reader_name, rolled_back};
 use super::reader::Position;
 use super::{Client, Error, ServerError};
 use crate::model::TopicName;
@@ -183,7 +183,7 @@ pub async fn move_on(
     };
     let (_, done) = consumer.last_and_done().await?;
     if let Some(expired) = expired.filter(|it| Some(*it) > done) {
-        consumer.acknowledge(AckType::Cumulative, &[expired]).await?;
+        consumer.acknowledge(AckType::Cumulative, vec![expired.wire()]).await?;
     }
     consumer.close().await
 }
@@ -193,12 +193,7 @@ async fn last_older_than(
     partition: &TopicName,
     age: Duration,
 ) -> Result<Option<Position>, Error> {
-    // The broker counts back in signed milliseconds.
-    let seconds = age.as_millis().div_ceil(1000).clamp(1, u32::MAX.into()) as u64;
-    let request =
-        proto::CommandSubscribe { start_message_rollback_duration_sec: Some(seconds), ..reader() };
-    // If the search fails, the reader stays at the start, and nothing is let go.
-    let mut reader = subscribe(client, partition, request).await?;
+    let mut reader = subscribe(client, partition, rolled_back(&reader_name(), age)).await?;
     let (_, behind) = reader.last_and_done().await?;
     reader.close().await?;
     // An entry id of -1 is the place before a ledger's first.

@@ -12,8 +12,10 @@ pub mod reader;
 mod schemas;
 pub mod settings;
 mod socket;
+mod writer;
 
 pub use client::Client;
 pub use error::{Error, ServerError};
 pub use producer::{Producer, ProducerOptions, Reply};
 pub use schemas::key_value_shape;
+pub use writer::Writer;

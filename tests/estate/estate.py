@@ -17,7 +17,8 @@ ORDER = record("Order", id="long", note="string")
 REFUND = record("Refund", sum="double")
 ORDER_KEY = record("OrderKey", id="long")
 PROTO = """syntax = "proto3";
-    message Opened { string id = 1; } message Paid { string id = 1; } message Shut { string id = 1; }
+    message Opened { string id = 1; } message Paid { string id = 1; }
+    message Shut { string id = 1; }
 """
 INTERNAL = [
     "_schemas",

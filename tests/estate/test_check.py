@@ -14,6 +14,8 @@ def check(bridge, pulsar, servers):
         configs = {"consumerConfigProperties": {"schema.registry.url": servers.registry}} | (
             configs or {}
         )
+        # The suite's Kafka takes larger records than its Pulsar.
+        more.setdefault("producerConfig", {"chunkingEnabled": True})
         more = {"pulsar": {"adminUrl": servers.admin}, "createTopic": {}, **more}
         connector = bridge.connector(topic, target or pulsar.name(), configs=configs, **more)
         result = bridge.run("check", connector, "--connect", "--json")
@@ -57,7 +59,7 @@ def test_a_format_that_changes_in_the_middle(check, kafka):
 def test_a_size_limit_above_pulsars(check, kafka):
     topic = kafka.topic(config={"max.message.bytes": "10000000"})
 
-    _, [message] = check(topic)
+    _, [message] = check(topic, producerConfig={})
     assert "Kafka takes records of 10000000 bytes" in message
     assert check(topic, producerConfig={"chunkingEnabled": True}) == (0, [])
 

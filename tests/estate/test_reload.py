@@ -69,7 +69,8 @@ def test_changing_an_override_under_traffic_loses_and_repeats_nothing(bridge, ne
 
     with changed.feed.flowing(2000), bystander.feed.flowing(200):
         for number, configs in enumerate(changes, 2):
-            process.until(lambda before=written(): written() > before + 500, "traffic")
+            before = written()
+            process.until(lambda before=before: written() > before + 500, "traffic")
             entry = {"topics": [changed.feed.topic], "configs": configs}
             mount.publish(merged(documents[0], {"overrides": [entry]}), documents[1])
             if by == "signal":

@@ -198,7 +198,7 @@ impl Instance {
                         self.bridge.handle(self.bridge.now, Event::Throttled(id));
                     }
                 }
-                Command::Confirmed(..) | Command::Notify(..) => {}
+                Command::Confirmed { .. } | Command::Notify(..) => {}
             }
         }
     }

@@ -122,8 +122,8 @@ impl World {
                     return Err("nobody noticed that deduplication is off".into());
                 }
                 audit(&self.plot, &self.logs, &self.broker)?;
-                return Ok(self.replayed
-                    + self.instances.iter().map(|it| it.bridge.replayed as usize).sum::<usize>());
+                let replayed = self.instances.iter().flat_map(|it| it.bridge.replayed.values());
+                return Ok(self.replayed + replayed.sum::<u64>() as usize);
             }
         }
         Err(if self.is_stuck { "a stuck partition holds up the other" } else { "it hangs" }.into())
@@ -329,7 +329,7 @@ impl World {
         let born = self.next_number();
         let reborn = Instance::new(&self.plot, self.now, born, self.routing, &mut self.rng);
         let dead = std::mem::replace(&mut self.instances[who], reborn);
-        self.replayed += dead.bridge.replayed as usize;
+        self.replayed += dead.bridge.replayed.values().sum::<u64>() as usize;
         self.evict(who);
         for link in self.broker.links.iter_mut().filter(|it| it.instance == dead.born && it.is_open)
         {

@@ -52,6 +52,9 @@ pub fn plan(connectors: &[Connector], mistakes: &mut Vec<String>) -> Result<Vec<
             for (output, topic) in written {
                 let unnamed =
                     |why| mistakes.push(format!("topic {} has no target: {why}", source.name));
+                let topic = topic.or_else(|why| {
+                    connector.is_chosen(&source.name).then_some(why).map_or(Ok(None), Err)
+                });
                 let Ok(Some(topic)) = topic.map_err(unnamed) else { continue };
                 let (settings, source) = (&**connector.settings_of(&source.name), source.clone());
                 let claim = Claim { connector: (index, connector), settings, source, output, kept };
@@ -59,6 +62,8 @@ pub fn plan(connectors: &[Connector], mistakes: &mut Vec<String>) -> Result<Vec<
             }
         }
     }
+    // A target is planned for all its sources, also where only some are chosen.
+    claims.retain(|_, all| all.iter().any(|it| it.connector.1.is_chosen(&it.source.name)));
     let planned = claims.into_iter().map(|((_, topic), claims)| {
         mistakes.extend(claims.iter().find_map(|it| claims[0].collision(it, &topic)));
         Planned { connector: claims[0].connector.0, wanted: wanted(&claims), topic }

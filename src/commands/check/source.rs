@@ -32,7 +32,8 @@ pub fn check(
     pulsar: (&Client, &Handle),
     mut report: Findings,
 ) -> Vec<Source> {
-    let names = connector.source.topics.names().iter().map(|name| connector.named_after(name));
+    let inputs = connector.chosen_inputs();
+    let names = inputs.names().iter().map(|name| connector.named_after(name));
     let mut sources: Vec<_> = names.map(|name| Source::new(connector, name)).collect();
     sources.dedup_by(|a, b| a.topic == b.topic);
     if let Err(error) = look(connector, registry, pulsar, &mut sources, &mut report) {
@@ -63,14 +64,14 @@ fn look(
     report: &mut Findings,
 ) -> Result<(), Error> {
     let source = &connector.source;
-    let (consumer, inputs) = (source.consumer(8 << 20)?, connector.inputs());
+    let (consumer, inputs) = (source.consumer(8 << 20)?, connector.chosen_inputs());
     let topics = match consumer.describe_matching(&inputs) {
         // The first question also pays for the connection and the login.
         Err(Error::Failed { .. }) => consumer.describe_matching(&inputs)?,
         first_try => first_try?,
     };
     report.ok(format!("Kafka at {} answers", source.client.bootstrap_servers()));
-    if let Topics::Pattern(_) = source.topics {
+    if let Topics::Pattern(_) = inputs {
         sources.extend(topics.iter().map(|topic| Source::new(connector, &topic.name)));
         if topics.is_empty() {
             let hint = "check topicPattern, which must match a whole name, and the login's rights";

@@ -16,9 +16,10 @@ static MIRROR_MAKER: LazyLock<Regex> =
     LazyLock::new(|| whole(r"mm2-.*\.internal|.*\.checkpoints\.internal"));
 static CONNECT: LazyLock<Regex> =
     LazyLock::new(|| whole("(.*[-_.])?connect([-_.].*)?[-_.](configs?|offsets?|status(es)?)"));
+/// What follows the application's id.
 static STREAMS: LazyLock<Regex> = LazyLock::new(|| {
     whole(
-        ".*-(changelog|repartition|subscription-(registration|response)-topic|\
+        "-(.+-(changelog|repartition|subscription-(registration|response)-topic)|\
          KTABLE-FK-JOIN-SUBSCRIPTION-.*-topic)",
     )
 });
@@ -33,7 +34,7 @@ impl Cluster<'_> {
     /// Whose `topic` is, if it is internal.
     pub fn owner_of(&self, topic: &str, settings: Option<&TopicSettings>) -> Option<&'static str> {
         let is_of =
-            |group: &String| topic.strip_prefix(group).is_some_and(|it| it.starts_with('-'));
+            |group: &String| topic.strip_prefix(group).is_some_and(|it| STREAMS.is_match(it));
         let has_mirror_maker = || self.topics.iter().any(|it| MIRROR_MAKER.is_match(it));
         Some(match topic {
             _ if topic.starts_with("__") => "Kafka or a tool on it",
@@ -47,7 +48,7 @@ impl Cluster<'_> {
             _ if topic.rsplit('.').next() == Some("heartbeats") && has_mirror_maker() => {
                 "MirrorMaker"
             }
-            _ if STREAMS.is_match(topic) && self.groups.iter().any(is_of) => "Kafka Streams",
+            _ if self.groups.iter().any(is_of) => "Kafka Streams",
             _ => return None,
         })
     }
@@ -65,7 +66,13 @@ mod tests {
         for topic in ["heartbeats", "a.heartbeats", "app-store-changelog", "app-x-repartition"] {
             assert!(bare.owner_of(topic, None).is_none() && busy.owner_of(topic, None).is_some());
         }
-        for topic in ["apple-changelog", "device-connect-status", "my-heartbeats", "_users"] {
+        for topic in [
+            "app-changelog",
+            "apple-x-changelog",
+            "device-connect-status",
+            "my-heartbeats",
+            "_users",
+        ] {
             assert_eq!(busy.owner_of(topic, None), None, "{topic}");
         }
     }

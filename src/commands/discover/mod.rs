@@ -11,7 +11,7 @@ use serde::Serialize;
 use tracing::warn;
 
 pub use self::file::compose;
-use self::internal::Cluster;
+pub(super) use self::internal::Cluster;
 use super::evidence::Evidence;
 use super::kafka::{Kafka, retrying};
 use super::servers::Servers;
@@ -96,7 +96,8 @@ pub fn discover(connector: &Connector) -> Result<Discovery> {
     }
     let names = retrying(|| kafka.consumer.topic_names())?;
     let (groups, mut readers) = groups(&kafka)?;
-    let (cluster, chosen) = (Cluster { topics: &names, groups: &groups }, &connector.source.topics);
+    let (cluster, chosen) =
+        (Cluster { topics: &names, groups: &groups }, &connector.chosen_inputs());
     let found = kafka.topics(chosen)?;
     let settings = kafka.settings_of(&Vec::from_iter(found.iter().map(|it| &*it.name)))?;
 

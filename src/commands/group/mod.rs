@@ -1,38 +1,41 @@
 //! Places a Pulsar subscription where a Kafka group stands.
 //!
 //! Only a message's origin shows that the group has read it, and another producer's message can lie
-//! anywhere. So the whole target is read, and only entries that are read throughout are
-//! acknowledged.
+//! anywhere. So the whole target is read, and only messages that have been read are acknowledged.
 
+mod migration;
 mod search;
 mod unread;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::ControlFlow;
+use std::collections::{BTreeSet, HashSet};
+use std::time::{Duration, Instant};
 
+use itertools::Itertools;
 use serde::Serialize;
+use tracing::info;
 
-use self::search::Search;
-use self::unread::Unread;
-use super::kafka::{Kafka, Standing};
-use super::origin::{Tracer, lacking, require_origin};
-use super::servers::Servers;
+use self::migration::{Migration, Plan};
+use super::origin::require_origin;
 use super::{Error, Result};
 use crate::config::Connector;
-use crate::kafka::Partition;
-use crate::model::{Log, TopicName, TopicPartition};
-use crate::observe::progress;
-use crate::pulsar::{ServerError, keeping};
-use crate::runtime::restored::is_restored_from_target;
+use crate::model::text::some_of;
+use crate::pulsar::keeping;
+
+/// How long a running bridge is waited for without `--wait`. It commits every few seconds.
+const BRIDGE_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Request {
-    /// The Kafka group whose consumers have been stopped
+    /// The Pulsar subscription that the consumers will use. Default: the group's name
     #[arg(long)]
-    pub group: String,
-    /// The Pulsar subscription that they will use
+    pub subscription: Option<String>,
+    /// Also subscribe a topic that the group has no offset in, from its start. May be repeated
+    #[arg(long, value_name = "KAFKA_TOPIC")]
+    pub subscribe: Vec<String>,
+    /// Wait for the group's members to leave, and for the bridge to pass them
     #[arg(long)]
-    pub subscription: String,
+    pub wait: bool,
     /// Move the subscription if it exists, forgetting what it has acknowledged
     #[arg(long, alias = "force")]
     pub move_existing: bool,
@@ -42,7 +45,10 @@ pub struct Request {
     /// A topic of the group that another file copies, or that stays in Kafka. May be repeated
     #[arg(long, value_name = "KAFKA_TOPIC")]
     pub ignore_topic: Vec<String>,
-    /// Find the place without creating or moving the subscription
+    /// Acknowledge nothing inside a batch, for consumers that cannot do so themselves
+    #[arg(long)]
+    pub whole_batches: bool,
+    /// Find the place without creating or moving the subscription. The group may be running
     #[arg(long)]
     pub dry_run: bool,
 }
@@ -54,8 +60,10 @@ pub struct GroupReport {
     pub dry_run: bool,
     /// Records that the group has not read. From an open transaction on, offsets are counted.
     pub unread: u64,
-    /// Records that it has read, in one batch with some that it has not.
+    /// Records that it has read, in one batch with some that it has not, and that come again.
     pub seen_again: u64,
+    /// Whether the brokers keep acknowledgements inside batches. `None` if none were needed.
+    pub acknowledges_inside_batches: Option<bool>,
     /// Unread records that the bridge has passed, and that Pulsar does not hold.
     pub missing: u64,
     /// Unread records that are bad or too large, and are not in the target.
@@ -64,7 +72,18 @@ pub struct GroupReport {
     pub messages_searched: u64,
     /// Topics that the group reads, and of which the subscription gets nothing.
     pub uncovered_topics: BTreeSet<String>,
+    /// Topics of the files that the group has no offset in, and whose targets are not subscribed.
+    pub unsubscribed_topics: BTreeSet<String>,
+    /// The group's, in the topics whose targets are.
+    pub offsets: BTreeSet<Offset>,
     pub partitions: Vec<PartitionReport>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Offset {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
 }
 
 #[derive(Serialize)]
@@ -76,204 +95,139 @@ pub struct PartitionReport {
     pub existed: bool,
 }
 
-pub fn migrate(connector: &Connector, request: &Request) -> Result<GroupReport> {
-    require_origin(connector, "migrate-group")?;
-    let Request { group, subscription, dry_run, .. } = request;
-    if *group == connector.source.group_id {
-        let message = format!(
-            "{group} is the connector's own group. Give that of the consumers which are moving"
-        );
-        return Err(Error::Usage(message));
+/// The connectors that a group can follow. A table among others is passed over.
+pub fn followable(mut connectors: Vec<Connector>) -> Result<Vec<Connector>> {
+    if connectors.iter().any(|it| it.table.is_none()) {
+        connectors.retain(|it| it.table.is_none());
     }
-    if subscription == keeping::SUBSCRIPTION {
-        return Err(Error::Usage(format!(
-            "the connector keeps messages by a subscription named {subscription}, and moves it on. \
-             Choose another name"
-        )));
-    }
-    let (kafka, servers) = (Kafka::of(connector)?, Servers::of(connector)?);
-    kafka.refuse_members(group, "Stop its consumers first")?;
-    let stands = kafka.committed(group)?;
-    let targets = targets_read(connector, &kafka, &stands)?;
-    if targets.is_empty() {
-        return Err(
-            format!("group {group} has no offsets in the topics of {}", connector.name).into()
-        );
-    }
-    let is_uncovered = |topic: &&String| {
-        !connector.source.topics.includes(topic) && !request.ignore_topic.contains(topic)
-    };
+    connectors.iter().try_for_each(|it| require_origin(it, "migrate-group"))?;
+    Ok(connectors)
+}
+
+/// Every check and search is done before the first subscription is made.
+pub fn migrate(connectors: &[Connector], group: &str, request: &Request) -> Result<GroupReport> {
+    let subscription = request.subscription.as_deref().unwrap_or(group);
+    check_names(connectors, (group, subscription), request)?;
     let mut report = GroupReport {
-        group: group.clone(),
-        subscription: subscription.clone(),
-        dry_run: *dry_run,
-        uncovered_topics: stands.keys().map(|at| &at.topic).filter(is_uncovered).cloned().collect(),
+        group: group.into(),
+        subscription: subscription.into(),
+        dry_run: request.dry_run,
         ..GroupReport::default()
     };
-
-    let logs = kafka.logs_of(stands.keys().map(|at| at.topic.clone()).collect())?;
-    let migration = Migration { connector, request, kafka, servers, stands, logs };
-    migration.refuse_ahead(targets.values().flatten())?;
-    let mut plans = Vec::new();
-    for (target, partitions) in &targets {
-        plans.extend(migration.plan(target, partitions, &mut report)?);
+    let mut migrations = Vec::new();
+    for connector in connectors {
+        let mut migration = Migration::new(connector, group, request)?;
+        await_turn(&mut migration, group, request)?;
+        report.see_topics(&migration, request);
+        migrations.extend(Some(migration).filter(|it| !it.targets.is_empty()));
     }
-    for (Search { topic, placement, seen, .. }, existed) in plans {
-        if !dry_run {
-            migration.servers.pulsar.place(&topic, subscription, &placement, existed)?;
-        }
-        // Another file copies these to the same target.
-        report.uncovered_topics.retain(|topic| !seen.topics.contains(topic));
-        report.partitions.push(PartitionReport {
-            topic: topic.to_string(),
-            after: placement.through.map(|position| position.to_string()),
-            seen_again: seen.again,
-            existed,
-        });
+    if migrations.is_empty() {
+        let names = some_of(connectors.iter().map(|it| &it.name));
+        return Err(format!("group {group} has no offsets in the topics of {names}").into());
+    }
+    report
+        .uncovered_topics
+        .retain(|topic| !connectors.iter().any(|it| it.source.topics.includes(topic)));
+
+    let (mut plans, mut planned) = (Vec::new(), HashSet::new());
+    for migration in &migrations {
+        let service = &migration.connector.pulsar.service;
+        let is_new = |plan: &Plan| planned.insert((service, plan.search.topic.clone()));
+        plans.extend(
+            migration.plans(&mut report)?.into_iter().filter(is_new).map(|it| (migration, it)),
+        );
+    }
+    for (migration, plan) in plans {
+        report.carry_out(migration, plan, request)?;
     }
     Ok(report)
 }
 
-/// The targets whose Kafka topics the group has offsets in, and all that is copied to each.
-fn targets_read(
-    connector: &Connector,
-    kafka: &Kafka,
-    stands: &HashMap<TopicPartition, i64>,
-) -> Result<BTreeMap<TopicName, Vec<Partition>>> {
-    let mut targets = BTreeMap::<_, Vec<_>>::new();
-    for standing in kafka.standings()? {
-        targets.entry(connector.target_of(&standing.at.topic)?).or_default().push(standing);
-    }
-    targets.retain(|_, standings| standings.iter().any(|it| stands.contains_key(&it.at)));
-    let sound = |Standing { partition, problem, .. }| match partition {
-        Some(partition) if problem.is_none() => Ok(partition),
-        _ => Err(Error::Failed(problem.unwrap_or_default())),
-    };
-    let checked = |(target, standings): (_, Vec<_>)| {
-        Ok((target, standings.into_iter().map(sound).collect::<Result<_>>()?))
-    };
-    targets.into_iter().map(checked).collect()
+fn check_names(
+    connectors: &[Connector],
+    (group, subscription): (&str, &str),
+    request: &Request,
+) -> Result<()> {
+    let is_read = |topic: &str| connectors.iter().any(|it| it.chosen_inputs().includes(topic));
+    Err(Error::Usage(if connectors.iter().any(|it| it.source.group_id == group) {
+        format!("{group} is the connector's own group. Give that of the consumers which are moving")
+    } else if subscription == keeping::SUBSCRIPTION {
+        format!(
+            "the connector keeps messages by a subscription named {subscription}, and moves it on. \
+             Choose another name"
+        )
+    } else if let Some(topic) = request.subscribe.iter().find(|topic| !is_read(topic)) {
+        format!("--subscribe {topic}: no file copies a Kafka topic of that name")
+    } else {
+        return Ok(());
+    }))
 }
 
-struct Migration<'a> {
-    connector: &'a Connector,
-    request: &'a Request,
-    kafka: Kafka<'a>,
-    servers: Servers,
-    /// The moving group's offsets.
-    stands: HashMap<TopicPartition, i64>,
-    /// Of every topic that it has offsets in.
-    logs: Vec<(TopicPartition, Log)>,
+/// Returns once the group has stopped, and the bridge has passed it.
+fn await_turn(migration: &mut Migration, group: &str, request: &Request) -> Result<()> {
+    if request.wait && migration.kafka.members(group)? > 0 {
+        info!("waiting for the members of group {group} to leave");
+        while migration.kafka.members(group)? > 0 {
+            std::thread::sleep(POLL);
+        }
+    } else if !request.dry_run {
+        migration.kafka.refuse_members(group, "Stop its consumers first, or pass --wait")?;
+    }
+    migration.see_group()?;
+    let (Connector { name, source, .. }, began) = (migration.connector, Instant::now());
+    for round in 0.. {
+        migration.see_bridge()?;
+        let Some(behind) = migration.ahead()? else { break };
+        let is_soon =
+            began.elapsed() < BRIDGE_TIMEOUT && migration.kafka.members(&source.group_id)? > 0;
+        if !request.wait && !is_soon {
+            return Err(Error::Failed(format!(
+                "group {group} is ahead of the bridge in {}: it is at offset {}, and the bridge at \
+                 {}. Let the bridge catch up first, or pass --wait",
+                behind.at, migration.stands[&behind.at], behind.resume
+            )));
+        }
+        if round == 0 {
+            info!("waiting for {name} to pass group {group} in {}", behind.at);
+        }
+        std::thread::sleep(POLL);
+    }
+    Ok(())
 }
 
-impl Migration<'_> {
-    /// Looks for records, as transaction markers alone can put a group ahead.
-    fn refuse_ahead<'p>(&self, partitions: impl Iterator<Item = &'p Partition>) -> Result<()> {
-        let refusal = |at: &TopicPartition, bridge: i64| {
-            Error::Failed(format!(
-                "group {} is ahead of the bridge in {at}: it is at offset {}, and the bridge at \
-                 {bridge}. Let the bridge catch up first",
-                self.request.group, self.stands[at]
-            ))
-        };
-        let mut ranges = Vec::new();
-        for Partition { at, resume, stable_end, end, .. } in partitions {
-            let Some(&stand) = self.stands.get(at) else { continue };
-            // A group that reads uncommitted records gets past an open transaction.
-            if stand > *stable_end.max(resume) && stand <= *end {
-                return Err(refusal(at, *resume));
-            }
-            ranges.push((at.clone(), *resume..stand.min(*stable_end)));
+impl GroupReport {
+    fn see_topics(&mut self, migration: &Migration, request: &Request) {
+        let Migration { connector, stands, targets, passed_over, .. } = migration;
+        let is_wanted =
+            |topic: &&String| connector.is_chosen(topic) && !request.ignore_topic.contains(topic);
+        self.uncovered_topics.extend(stands.keys().map(|at| &at.topic).filter(is_wanted).cloned());
+        self.unsubscribed_topics.extend(passed_over.iter().dedup().filter(is_wanted).cloned());
+        for at in targets.values().flatten().map(|it| &it.at) {
+            let offset =
+                |&offset| Offset { topic: at.topic.clone(), partition: at.partition, offset };
+            self.offsets.extend(stands.get(at).map(offset));
         }
-        self.kafka.scan(&ranges, |index, record| match &ranges[index] {
-            _ if is_restored_from_target(self.connector, record) => Ok(ControlFlow::Continue(())),
-            (at, range) => Err(refusal(at, range.start)),
-        })
     }
 
-    /// Each partition's search, and whether the subscription exists there.
-    fn plan(
-        &self,
-        target: &TopicName,
-        partitions: &[Partition],
-        report: &mut GroupReport,
-    ) -> Result<Vec<(Search, bool)>> {
-        let Self { connector, kafka, servers, stands, .. } = self;
-        let topics = servers.partitions(target)?;
-        let existing: Vec<_> =
-            topics.iter().map(|it| self.check_subscription(it)).collect::<Result<_>>()?;
-        let is_other = |at: &TopicPartition| partitions.iter().all(|it| it.at.topic != at.topic);
-        let others: Vec<_> = self.logs.iter().filter(|(at, _)| is_other(at)).cloned().collect();
-        let mut unread = Unread::read(connector, kafka, servers, partitions, &others, stands)?;
-        let sought = unread.sought();
-
-        // The bridge's offsets were taken first, so Pulsar by now has all that they cover.
-        let traceable = partitions.iter().map(|it| &it.at).chain(others.iter().map(|(at, _)| at));
-        let tracer = Tracer::new(connector, traceable.enumerate());
-        let progress = progress::bar("reading Pulsar", Some(0));
-        let search = |topic| Search::run(&servers.pulsar, topic, &tracer, &mut unread, &progress);
-        let searches: Vec<_> = topics.into_iter().map(search).collect::<Result<_>>()?;
-        if let Some(first_ms) = searches.iter().filter_map(|it| it.seen.first_native_ms).min() {
-            unread.find_originals(first_ms);
+    fn carry_out(&mut self, migration: &Migration, plan: Plan, request: &Request) -> Result<()> {
+        let (Plan { search, existed, rewinds }, pulsar) = (plan, &migration.servers.pulsar);
+        let search::Search { topic, mut placement, seen } = search;
+        let batch = placement.partly_read.first().filter(|_| !request.whole_batches);
+        let is_exact = batch.map(|batch| pulsar.acknowledges_inside(&topic, batch)).transpose()?;
+        self.acknowledges_inside_batches =
+            self.acknowledges_inside_batches.into_iter().chain(is_exact).min();
+        if is_exact != Some(true) {
+            placement.partly_read.clear();
         }
-
-        let sum = |count: fn(&Search) -> u64| searches.iter().map(count).sum::<u64>();
-        let (messages, without_origin) =
-            (sum(|it| it.seen.messages), sum(|it| it.seen.without_origin));
-        report.bad += unread.bad();
-        report.unread += sought - unread.bad() + unread.held_back;
-        report.seen_again += sum(|it| it.seen.again);
-        report.messages_searched += messages;
-        report.without_origin += without_origin;
-        let has_copied = partitions.iter().any(|it| it.resume > it.start);
-        if has_copied && without_origin > 0 && without_origin == messages {
-            return Err(
-                format!("no place can be found in {target}: {}", lacking(without_origin)).into()
-            );
+        if !request.dry_run {
+            pulsar.place(&topic, &self.subscription, &placement, rewinds)?;
         }
-        report.missing += self.check_missing(target, partitions, &unread, without_origin)?;
-        Ok(searches.into_iter().zip(existing).collect())
-    }
-
-    fn check_subscription(&self, topic: &TopicName) -> Result<bool> {
-        let Request { subscription, move_existing, .. } = self.request;
-        if !self.servers.pulsar.has_subscription(topic, subscription)? {
-            return Ok(false);
-        }
-        let hint = match move_existing.then(|| self.servers.pulsar.ensure_idle(topic, subscription))
-        {
-            None => "Pass --move-existing to move it",
-            Some(Err(error)) if error.code() == Some(ServerError::ConsumerBusy) => {
-                "Stop its consumers first"
-            }
-            Some(outcome) => return Ok(outcome.map(|()| true)?),
-        };
-        Err(format!("subscription {subscription} already exists on {topic}. {hint}").into())
-    }
-
-    fn check_missing(
-        &self,
-        target: &TopicName,
-        partitions: &[Partition],
-        unread: &Unread,
-        without_origin: u64,
-    ) -> Result<u64> {
-        let mut missing = unread.missing(partitions);
-        let Some((at, offset)) = missing.next() else { return Ok(0) };
-        let count = 1 + missing.count() as u64;
-        if self.request.allow_missing {
-            return Ok(count);
-        }
-        let unknown = if without_origin > 0 {
-            format!(", and {}", lacking(without_origin))
-        } else {
-            String::new()
-        };
-        Err(Error::Failed(format!(
-            "{target} does not hold {count} of the records that group {} has yet to read, from {at} \
-             offset {offset}{unknown}. Let the group read past them in Kafka, copy them again with \
-             `offsets`, or pass --allow-missing to go on without them",
-            self.request.group
-        )))
+        // Another file copies these to the same target.
+        self.uncovered_topics.retain(|topic| !seen.topics.contains(topic));
+        let seen_again = if is_exact == Some(true) { 0 } else { seen.again };
+        self.seen_again += seen_again;
+        let (topic, after) = (topic.to_string(), placement.through.map(|it| it.to_string()));
+        self.partitions.push(PartitionReport { topic, after, seen_again, existed });
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Reads one Pulsar partition, and notes the entries of which a group has read every message.
+//! Reads one Pulsar partition, and notes the messages that a group has read.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -8,12 +8,12 @@ use super::unread::Unread;
 use crate::commands::Result;
 use crate::commands::origin::{Origin, Traced, Tracer, is_native};
 use crate::model::TopicName;
-use crate::pulsar::reader::{Entry, Placement, Position, ReadOptions, Run, Session};
+use crate::pulsar::reader::{Entry, PartlyRead, Placement, ReadOptions, Session};
 
 #[derive(Default)]
 pub struct Seen {
     pub messages: u64,
-    /// Read records in entries that cannot be acknowledged.
+    /// Read records in batches that also hold an unread one.
     pub again: u64,
     pub without_origin: u64,
     /// The publish time of the oldest message that did not come from Kafka.
@@ -42,7 +42,6 @@ pub struct Search {
     pub topic: TopicName,
     pub placement: Placement,
     pub seen: Seen,
-    has_met_unread: bool,
 }
 
 impl Search {
@@ -56,26 +55,29 @@ impl Search {
         let mut reader = session.read(&topic, ReadOptions::default())?;
         progress.inc_length(reader.entries_ahead().unwrap_or_default());
         let (placement, seen) = Default::default();
-        let mut search = Self { topic, placement, seen, has_met_unread: false };
+        let mut search = Self { topic, placement, seen };
         while let Some(entry) = reader.next()? {
-            match search.is_read(&entry, tracer, unread) {
-                true => search.acknowledge(entry.position),
-                false => search.has_met_unread = true,
+            let is_read = search.judge(&entry, tracer, unread);
+            let is_done = !is_read.contains(&false);
+            search.placement.push(entry.position, is_done);
+            if !is_done && is_read.contains(&true) {
+                search.placement.partly_read.push(PartlyRead::new(entry.position, &is_read));
             }
             progress.inc(1);
         }
         Ok(search)
     }
 
-    /// Only a message's origin can show that the group has read it.
-    fn is_read(&mut self, entry: &Entry, tracer: &Tracer, unread: &mut Unread) -> bool {
+    /// Whether the group has read each message of the entry. Only its origin can show that.
+    fn judge(&mut self, entry: &Entry, tracer: &Tracer, unread: &mut Unread) -> Vec<bool> {
         let (heads, begins) = (entry.content.heads(), entry.content.begins_its_messages());
-        let mut read = Vec::new();
-        for head in heads {
+        let (mut read, mut is_read) = (Vec::new(), vec![false; heads.len()]);
+        for (head, is_read) in heads.iter().zip(&mut is_read) {
             self.seen.messages += u64::from(begins);
             match tracer.trace(&head.properties) {
-                Traced::Ours { partition, offset, line } => {
-                    if unread.is_read(partition, offset) {
+                Traced::Ours { partition, offset, line, .. } => {
+                    *is_read = unread.is_read(partition, offset);
+                    if *is_read {
                         read.push((partition, offset));
                     } else if begins && line == 0 {
                         unread.find(partition, offset);
@@ -96,19 +98,9 @@ impl Search {
                 _ => {}
             }
         }
-        let is_read = read.len() == heads.len();
-        if !is_read {
+        if read.len() < heads.len() {
             self.seen.count_again(read);
         }
         is_read
-    }
-
-    fn acknowledge(&mut self, position: Position) {
-        let Placement { through, beyond } = &mut self.placement;
-        match beyond.last_mut() {
-            _ if !self.has_met_unread => *through = Some(position),
-            Some(run) if run.last.next() == position => run.last = position,
-            _ => beyond.push(Run { first: position, last: position }),
-        }
     }
 }

@@ -35,7 +35,8 @@ impl<'a> Kafka<'a> {
 
     /// Every partition that the connector reads, by topic and number.
     pub fn partitions(&self) -> Result<Vec<Partition>> {
-        self.positions(&self.connector.source, &self.partitions_of(&self.connector.inputs())?)
+        let chosen = self.partitions_of(&self.connector.chosen_inputs())?;
+        self.positions(&self.connector.source, &chosen)
     }
 
     fn positions(&self, source: &Source, partitions: &[TopicPartition]) -> Result<Vec<Partition>> {
@@ -163,6 +164,12 @@ impl<'a> Kafka<'a> {
                 each.zip(found).map(|(it, found)| found.unwrap_or(it.end)).collect()
             }
         })
+    }
+
+    /// As Kafka's tools show it. `None` from a broker that gives topics no id.
+    pub fn topic_id(&self, topic: &str) -> Option<String> {
+        let id = self.topic_ids.lock().get(topic).copied().filter(|id| *id != 0)?;
+        Some(base64_simd::URL_SAFE_NO_PAD.encode_to_string(id.to_be_bytes()))
     }
 
     pub fn commit(&self, offsets: &[(TopicPartition, i64)]) -> Result<()> {

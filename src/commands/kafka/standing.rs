@@ -38,7 +38,7 @@ impl Standing {
 impl Kafka<'_> {
     /// Of every partition that the connector reads, by topic and number.
     pub fn standings(&self) -> Result<Vec<Standing>> {
-        match self.partitions_of(&self.connector.inputs())? {
+        match self.partitions_of(&self.connector.chosen_inputs())? {
             none if none.is_empty() => Err("no Kafka topic matches topicPattern".to_owned().into()),
             all => self.standings_in(&self.connector.source, &all),
         }

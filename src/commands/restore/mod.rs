@@ -20,11 +20,13 @@ pub use self::plan::{FirstOffset, Routing};
 use self::writer::Writer;
 use super::convert::settled;
 use super::kafka::Kafka;
+use super::late::{KeyId, Successors};
+use super::letters::Closed;
 use super::origin::{Origin, is_native, refuse_tables, require_origin};
 use super::servers::Servers;
-use super::{Error, Result, parse_time};
+use super::{Error, RecordId, Result, parse_time, time_text};
 use crate::config::{Connector, CopySettings};
-use crate::convert::message::{OwnedRecord, Restorer};
+use crate::convert::message::{OwnedRecord, Restorer, is_dead_letter};
 use crate::model::{HeaderForm, Metadata, Schema, TopicName, Topics};
 use crate::observe::progress;
 use crate::pulsar::reader::{Session, Stored};
@@ -40,7 +42,7 @@ pub struct Request {
     #[arg(long, value_name = "KAFKA_TOPIC")]
     pub to: String,
     /// Only what was published from this time on, such as 2026-03-01T09:30:00Z or "15m ago"
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub since: Option<i64>,
     /// Only what came from this Kafka topic
     #[arg(long, value_name = "KAFKA_TOPIC")]
@@ -54,13 +56,12 @@ pub struct Request {
     /// Write records that the topic's retention deletes at once, and leave out partial ones
     #[arg(long)]
     pub allow_expired: bool,
+    /// Also write to a compacted topic a dead letter whose key has a later record there
+    #[arg(long)]
+    pub allow_stale: bool,
     /// Convert and count every message, but write nothing
     #[arg(long)]
     pub dry_run: bool,
-}
-
-fn time(text: &str) -> Result<i64, String> {
-    parse_time(text).map_err(|forms| format!("write {forms}"))
 }
 
 #[derive(Serialize)]
@@ -74,6 +75,10 @@ pub struct RestoreReport {
     pub partial: u64,
     /// Written without their last lines, and then again whole.
     pub cut_short: u64,
+    /// Dead letters left out, as they have been sent or dropped.
+    pub closed: u64,
+    /// Dead letters left out, as their keys have later records in a compacted topic.
+    pub held_back: u64,
     pub routing: Routing,
     /// Where the messages of each Kafka partition begin. Pulsar does not say what it has deleted.
     pub first_offsets: Vec<FirstOffset>,
@@ -122,8 +127,18 @@ pub fn restore(connector: &Connector, from: &str, request: &Request) -> Result<R
         restorer: restorer(settings.metadata),
         native_restorer: restorer(as_headers),
         schemas: HashMap::new(),
+        closed: Closed::read(connector, &servers, from)?,
+        successors: Successors::default(),
     };
     let mut contents = job.read("checking", |_, _| Ok(()))?;
+    // A topic whose settings we may not read may be compacted.
+    if !request.allow_stale
+        && !job.successors.is_empty()
+        && kafka.topic_settings(to)?.is_none_or(|it| it.is_compacted())
+    {
+        job.successors.read(&kafka, vec![to.clone()])?;
+        contents = job.read("checking", |_, _| Ok(()))?;
+    }
     let plan = Plan::new(connector, &kafka, request, partitions, &contents)?;
     if !dry_run {
         contents = job.write(&plan, &contents)?;
@@ -136,6 +151,8 @@ pub fn restore(connector: &Connector, from: &str, request: &Request) -> Result<R
         records: contents.records,
         partial: contents.partial,
         cut_short: contents.cut_short,
+        closed: contents.closed,
+        held_back: contents.held_back,
         routing: plan.routing,
         first_offsets: contents.first_offsets(),
     })
@@ -186,6 +203,9 @@ struct Job<'a> {
     /// Makes a header of each property.
     native_restorer: Restorer,
     schemas: HashMap<SchemaVersion, Option<Arc<Schema>>>,
+    closed: Closed,
+    /// Of dead letters. It shows none until Kafka has been read.
+    successors: Successors,
 }
 
 impl Job<'_> {
@@ -212,9 +232,14 @@ impl Job<'_> {
         mut take: impl FnMut(&OwnedRecord, Option<i32>) -> Result<()>,
     ) -> Result<Contents> {
         let Request { since, origin, native, .. } = self.request;
-        let is_wanted = |Stored { properties, .. }: &Stored| match origin {
-            Some(topic) => Origin::of(properties).topic == Some(topic),
-            None => !native || is_native(properties),
+        let connector = self.connector;
+        let is_wanted = |Stored { properties, .. }: &Stored| {
+            let topic = Origin::of(properties).topic;
+            topic.is_none_or(|topic| connector.is_chosen(topic))
+                && match origin {
+                    Some(origin) => topic == Some(origin),
+                    None => !native || is_native(properties),
+                }
         };
         let mut history = History::open(self.session, &self.topics)?;
         let progress = progress::bar(doing, history.length);
@@ -225,6 +250,9 @@ impl Job<'_> {
                 return Ok(());
             }
             let record = job.record_of(&lines)?;
+            if job.leaves_out_letter(&lines.messages[0], &record, contents) {
+                return Ok(());
+            }
             contents.note(job.from, &lines, &record)?;
             take(&record, lines.kafka_partition)
         };
@@ -250,13 +278,35 @@ impl Job<'_> {
         Ok(contents)
     }
 
+    fn leaves_out_letter(
+        &mut self,
+        message: &Stored,
+        record: &OwnedRecord,
+        contents: &mut Contents,
+    ) -> bool {
+        let letter =
+            is_dead_letter(&message.message(None)).then(|| RecordId::of_copy(message, None));
+        let Some(letter) = letter.flatten() else { return false };
+        let count = match record.key.as_ref().map(KeyId::of) {
+            _ if self.closed.decision_on(&letter).is_some() => &mut contents.closed,
+            Some(key) if self.successors.has_later(&letter, key) => &mut contents.held_back,
+            Some(key) if !self.successors.has_read() => {
+                self.successors.watch(&letter, key);
+                return false;
+            }
+            _ => return false,
+        };
+        *count += 1;
+        true
+    }
+
     fn learn_schema(&mut self, partition: usize, message: &Stored) -> Result<()> {
         if let Some(version) =
             message.schema_version.as_ref().filter(|it| !self.schemas.contains_key(it))
         {
             self.schemas.insert(
                 version.clone(),
-                self.session.schema(&self.topics[partition], version)?.map(Arc::new),
+                self.session.schema(&self.topics[partition], Some(version))?.map(Arc::new),
             );
         }
         Ok(())
@@ -283,8 +333,8 @@ impl Job<'_> {
 }
 
 fn describe(lines: &Lines) -> String {
-    let published = jiff::Timestamp::from_millisecond(lines.publish_time_ms.cast_signed());
-    let message = format!("the message published at {}", published.unwrap_or_default());
+    let message =
+        format!("the message published at {}", time_text(lines.publish_time_ms.cast_signed()));
     match lines.messages.first().map(|first| Origin::of(&first.properties)) {
         Some(Origin { partition: Some(partition), offset: Some(offset), .. }) => {
             format!("{message}, from Kafka partition {partition} offset {offset}")

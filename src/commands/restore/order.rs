@@ -78,7 +78,7 @@ impl Order {
     }
 
     pub fn push(&mut self, pulsar_partition: usize, publish_time_ms: u64, message: Stored) {
-        let Origin { topic, partition, offset, line } = Origin::of(&message.properties);
+        let Origin { topic, partition, offset, line, .. } = Origin::of(&message.properties);
         let (offset, line, is_split) = (offset.unwrap_or(-1), line.unwrap_or(0), line.is_some());
         let next_index = self.sources.len();
         let index =

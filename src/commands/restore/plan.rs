@@ -7,14 +7,14 @@ use serde::Serialize;
 
 use super::Request;
 use super::order::Lines;
-use crate::commands::Result;
 use crate::commands::kafka::Kafka;
 use crate::commands::origin::Origin;
+use crate::commands::{Result, time_text};
 use crate::config::Connector;
 use crate::convert::message::OwnedRecord;
 use crate::kafka::TopicSettings;
-use crate::model::TopicName;
 use crate::model::text::shell_word;
+use crate::model::{TimestampKind, TopicName};
 use crate::pulsar::reader::Position;
 
 /// Kafka's defaults, for a topic whose settings we may not read.
@@ -32,6 +32,8 @@ pub struct Contents {
     pub partial: u64,
     /// Records whose last lines came too late to join them.
     pub cut_short: u64,
+    pub closed: u64,
+    pub held_back: u64,
     /// The first entry that was taken from each Pulsar partition.
     pub starts: BTreeMap<usize, Position>,
     /// The Kafka topic that they came from, where they say.
@@ -165,7 +167,7 @@ fn refuse_expired(
     contents: &Contents,
 ) -> Result<()> {
     let retention = match settings {
-        Some(it) if it.get("message.timestamp.type") == Some("LogAppendTime") => None,
+        Some(it) if it.timestamp_kind() == TimestampKind::LogAppendTime => None,
         Some(it) => it.retention_time(),
         None => Some(USUAL_RETENTION),
     };
@@ -174,7 +176,7 @@ fn refuse_expired(
     if Duration::from_millis(age_ms.max(0).unsigned_abs()) < retention {
         return Ok(());
     }
-    let oldest = jiff::Timestamp::from_millisecond(oldest_ms).unwrap_or_default();
+    let oldest = time_text(oldest_ms);
     let keeps = if settings.is_some() { "keeps" } else { "by default keeps" };
     Err(format!(
         "the oldest record is of {oldest}, and Kafka topic {topic} {keeps} records for {}, so \

@@ -16,8 +16,10 @@ pub struct Tally {
     pub altered: u64,
     /// In Pulsar, but bad when converted now, so that nothing says what the copy should be.
     pub uncompared: u64,
-    /// Those of the compared that were found in the dead-letter topic.
+    /// Open ones, whose records the target lacks.
     pub dead_letters: u64,
+    /// Records whose dead letters were dropped.
+    pub dropped: u64,
     /// Bad records, which the policy left out.
     pub skipped: u64,
     /// In Kafka, but older than all that Pulsar holds of their partition.
@@ -83,9 +85,14 @@ pub fn compare(traces: &[Trace], tally: &mut Tally, examples: &mut Vec<Differenc
         (of(Kind::DueMessage), of(Kind::Message), of(Kind::DeadLetter));
     let first = traces[0];
     let findings = if first.kind >= Kind::Message {
-        return tally.gone_from_kafka += 1;
+        // A letter needs a decision all the more once Kafka has lost its record.
+        let count =
+            if messages.is_empty() { &mut tally.dead_letters } else { &mut tally.gone_from_kafka };
+        return *count += 1;
     } else if !messages.is_empty() {
         compare_copies(due, messages)
+    } else if !of(Kind::Dropped).is_empty() {
+        return tally.dropped += 1;
     } else if !dead_letters.is_empty() {
         tally.dead_letters += 1;
         compare_copies(of(Kind::DueDeadLetter), dead_letters)
@@ -159,6 +166,7 @@ mod tests {
                 "N" => Kind::DueNothing,
                 "U" => Kind::DueUnknown,
                 "R" => Kind::Restored,
+                "X" => Kind::Dropped,
                 "m" => Kind::Message,
                 _ => Kind::DeadLetter,
             },
@@ -197,6 +205,9 @@ mod tests {
             ("D0 N0", Tally { skipped: 1, ..none }),
             ("D0 R0", Tally { restored: 1, ..none }),
             ("D0 R0 m0", good),
+            ("B0 X0", Tally { dropped: 1, ..none }),
+            ("D0 X0 m0", good),
+            ("d0", Tally { dead_letters: 1, ..none }),
             ("D0!", Tally { before_pulsar: 1, ..none }),
             ("m0", Tally { gone_from_kafka: 1, ..none }),
         ];

@@ -11,14 +11,15 @@ use super::sorter::Sorter;
 use super::trace::{Digest, Kind, Trace};
 use crate::commands::convert::{Converters, SizeLimit};
 use crate::commands::kafka::Kafka;
+use crate::commands::letters::{Closed, Decision};
 use crate::commands::origin::{Traced, Tracer, is_native, lacking};
 use crate::commands::servers::Servers;
-use crate::commands::{Error, Result};
+use crate::commands::{Error, RecordId, Result};
 use crate::config::{Connector, CopySettings};
 use crate::convert::message::Converted;
 use crate::kafka::Partition;
 use crate::model::{BadRecord, ErrorPolicy, HeaderForm, Message, Messages, Record, TopicName};
-use crate::pulsar::reader::{Chunks, ReadOptions};
+use crate::pulsar::reader::{Chunks, Position, ReadOptions};
 use crate::runtime::restored::published_to_target;
 
 const TRACES_IN_MEMORY: usize = 1 << 19;
@@ -45,6 +46,12 @@ struct Holding {
 }
 
 impl Holding {
+    fn takes_in_order(&mut self, partition: usize, step: Step) -> bool {
+        let (_, highest) = self.lanes.entry(partition).or_insert((step, step));
+        *highest = step.max(*highest);
+        step == *highest
+    }
+
     /// Retention takes only from the front, and nothing is published before it is made.
     fn may_have_lost(&self, partition: usize, step: Step, record: &Record) -> bool {
         let made_ms = record.timestamp.and_then(|time| u64::try_from(time.unix_ms).ok());
@@ -67,6 +74,12 @@ pub struct Gatherer<'a> {
     settings: Vec<&'a CopySettings>,
     targets: Vec<Holdings>,
     dead_letters: Vec<Holdings>,
+    closed: Vec<Rc<Closed>>,
+    /// The highest offset that has an open letter.
+    last_letters: Vec<i64>,
+    /// The publish time from which Pulsar is read.
+    from_ms: Option<i64>,
+    pub messages_read: u64,
     pub without_origin: u64,
 }
 
@@ -76,6 +89,7 @@ impl<'a> Gatherer<'a> {
         servers: &'a Servers,
         partitions: &'a [Partition],
         progress: &'a ProgressBar,
+        from_ms: Option<i64>,
     ) -> Self {
         Self {
             connector,
@@ -86,18 +100,28 @@ impl<'a> Gatherer<'a> {
             settings: partitions.iter().map(|it| &**connector.settings_of(&it.at.topic)).collect(),
             targets: vec![Holdings::default(); partitions.len()],
             dead_letters: vec![Holdings::default(); partitions.len()],
+            closed: vec![Rc::default(); partitions.len()],
+            last_letters: vec![-1; partitions.len()],
+            from_ms,
+            messages_read: 0,
             without_origin: 0,
         }
     }
 
-    pub fn read_pulsar(&mut self) -> Result<()> {
-        let connector = self.connector;
+    /// With `has_all_letters`, open letters count even if their records are older than the ranges.
+    pub fn read_pulsar(&mut self, has_all_letters: bool) -> Result<()> {
+        let (connector, partitions) = (self.connector, self.partitions);
+        let is_compared = |index: &usize| !range(&partitions[*index]).is_empty();
         for (topic, sources) in self.grouped(|topic| connector.target_of(topic).map(Some))? {
+            if !sources.iter().any(is_compared) {
+                continue;
+            }
             let without_origin = self.without_origin;
             let partitions = self.servers.partitions(&topic)?;
-            let holdings = self.read_topic(&partitions, &sources, Kind::Message)?;
+            let holdings = self.read_topic(&partitions, &sources, (Kind::Message, false))?;
             let without_origin = self.without_origin - without_origin;
-            if without_origin > 0 && holdings.iter().all(|holding| holding.lanes.is_empty()) {
+            let is_untraced = holdings.iter().all(|holding| holding.lanes.is_empty());
+            if without_origin > 0 && is_untraced && self.from_ms.is_none() {
                 return Err(
                     format!("{topic} cannot be verified: {}", lacking(without_origin)).into()
                 );
@@ -105,14 +129,20 @@ impl<'a> Gatherer<'a> {
             sources.iter().for_each(|index| self.targets[*index] = holdings.clone());
         }
         for (topic, sources) in self.grouped(|topic| connector.dead_letter_topic_of(topic))? {
+            if !has_all_letters && !sources.iter().any(is_compared) {
+                continue;
+            }
+            let closed = Rc::new(Closed::read(connector, self.servers, &topic)?);
+            sources.iter().for_each(|index| self.closed[*index] = closed.clone());
             let partitions = self.servers.pulsar.partitions(&topic)?.unwrap_or_default();
-            let holdings = self.read_topic(&partitions, &sources, Kind::DeadLetter)?;
+            let holdings =
+                self.read_topic(&partitions, &sources, (Kind::DeadLetter, has_all_letters))?;
             sources.iter().for_each(|index| self.dead_letters[*index] = holdings.clone());
         }
         Ok(())
     }
 
-    /// The Pulsar topics that have something to compare, and the Kafka partitions of each.
+    /// The Kafka partitions of each Pulsar topic.
     fn grouped(
         &self,
         pulsar_topic: impl Fn(&str) -> Result<Option<TopicName>, String>,
@@ -123,7 +153,6 @@ impl<'a> Gatherer<'a> {
                 groups.entry(topic).or_default().push(index);
             }
         }
-        groups.retain(|_, all| all.iter().any(|index| !range(&self.partitions[*index]).is_empty()));
         Ok(groups)
     }
 
@@ -131,7 +160,7 @@ impl<'a> Gatherer<'a> {
         &mut self,
         topics: &[TopicName],
         sources: &[usize],
-        kind: Kind,
+        kind: (Kind, bool),
     ) -> Result<Holdings> {
         let partitions = self.partitions;
         let tracer = Tracer::new(
@@ -145,9 +174,12 @@ impl<'a> Gatherer<'a> {
         &mut self,
         topic: &TopicName,
         tracer: &Tracer,
-        kind: Kind,
+        (kind, has_older): (Kind, bool),
     ) -> Result<Holding> {
-        let mut reader = self.servers.pulsar.read(topic, ReadOptions::default())?;
+        let pulsar = &self.servers.pulsar;
+        let from =
+            self.from_ms.map_or(Ok(Position::EARLIEST), |time| pulsar.start_at(topic, time))?;
+        let mut reader = pulsar.read(topic, ReadOptions { from, ..ReadOptions::default() })?;
         let (mut holding, mut chunks) = (Holding::default(), Chunks::default());
         while let Some(entry) = reader.next()? {
             holding.first_publish_ms.get_or_insert(entry.publish_time_ms);
@@ -160,19 +192,27 @@ impl<'a> Gatherer<'a> {
                     let first = holding.first_native_ms.get_or_insert(entry.publish_time_ms);
                     *first = entry.publish_time_ms.min(*first);
                 }
-                let Traced::Ours { partition, offset, line } = traced else { continue };
-                let step = (offset, line);
-                let (_, highest) = holding.lanes.entry(partition).or_insert((step, step));
-                let is_late = step < *highest;
-                *highest = step.max(*highest);
-                if range(&self.partitions[partition]).contains(&offset) {
+                self.messages_read += 1;
+                let Traced::Ours { partition, offset, line, is_late } = traced else { continue };
+                if kind == Kind::DeadLetter {
+                    let record = RecordId::of_copy(&stored, None);
+                    if record.is_some_and(|it| self.closed[partition].decision_on(&it).is_some()) {
+                        continue;
+                    }
+                    self.last_letters[partition] = offset.max(self.last_letters[partition]);
+                }
+                let is_reordered = !is_late && !holding.takes_in_order(partition, (offset, line));
+                let Range { start, end } = range(&self.partitions[partition]);
+                if offset < end && (offset >= start || has_older) {
                     let trace = Trace::of(
                         partition,
                         offset,
                         kind,
                         self.digest(partition, &stored.message(None)),
                     );
-                    self.sorter.push(Trace { line, flagged: is_late, ..trace }).map_err(no_room)?;
+                    self.sorter
+                        .push(Trace { line, flagged: is_reordered, ..trace })
+                        .map_err(no_room)?;
                 }
             }
         }
@@ -208,6 +248,9 @@ impl<'a> Gatherer<'a> {
                 let letter = converters.of(record.topic).dead_letter(record, &bad);
                 let trace = self.due_if_bad(partition, record, &letter);
                 due.push(Trace { flagged: trace.flagged && is_bad, ..trace });
+            }
+            if self.is_dropped(partition, record) {
+                due.push(Trace::of(partition, record.offset, Kind::Dropped, Digest::default()));
             }
             if self.holds_original(partition, record) {
                 due.push(Trace::of(partition, record.offset, Kind::Restored, Digest::default()));
@@ -247,6 +290,11 @@ impl<'a> Gatherer<'a> {
         is_large
     }
 
+    fn is_dropped(&self, partition: usize, record: &Record) -> bool {
+        let closed = &self.closed[partition];
+        !closed.is_empty() && closed.decision_on(&RecordId::of(record)) == Some(Decision::Dropped)
+    }
+
     /// Retention takes from the front, so a native message that is as old vouches for it.
     fn holds_original(&self, partition: usize, record: &Record) -> bool {
         let mut firsts = self.targets[partition].iter().filter_map(|it| it.first_native_ms);
@@ -256,9 +304,7 @@ impl<'a> Gatherer<'a> {
 
     /// A record that is good now may have been bad when it was copied.
     fn may_have_dead_letter(&self, partition: usize, offset: i64) -> bool {
-        let mut lanes =
-            self.dead_letters[partition].iter().filter_map(|it| it.lanes.get(&partition));
-        lanes.any(|(_, highest)| offset <= highest.0)
+        offset <= self.last_letters[partition]
     }
 
     fn due_if_bad(&self, partition: usize, record: &Record, letter: &Message) -> Trace {

@@ -32,6 +32,8 @@ pub enum Kind {
     DueUnknown,
     /// A record that `restore --native` made of a message which the target still holds.
     Restored,
+    /// A record whose dead letter was dropped.
+    Dropped,
     Message,
     DeadLetter,
 }
@@ -49,7 +51,9 @@ pub struct Digest {
 impl Digest {
     pub fn of(message: &Message) -> Self {
         // Java's client stores properties in any order. A dead letter's cause may be reworded.
-        let properties = message.properties.iter().filter(|(name, _)| *name != property::ERROR);
+        let is_compared =
+            |(name, _): &(&str, &str)| ![property::ERROR, property::LATE].contains(name);
+        let properties = message.properties.iter().filter(is_compared);
         let pair = |(name, value): (&str, &str)| {
             xxh3_64_with_seed(value.as_bytes(), xxh3_64(name.as_bytes())) as u32
         };

@@ -79,6 +79,7 @@ pub fn connector(
         table,
         rate_limit: rate_limit?,
         is_paused: file.paused,
+        chosen: None,
         digest,
     })
 }

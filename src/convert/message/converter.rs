@@ -119,7 +119,7 @@ impl Converter {
     pub fn dead_letter<'a>(&'a mut self, record: &Record<'a>, bad: &BadRecord) -> Message<'a> {
         write_origin(DEAD_LETTER_METADATA, record, &mut self.properties);
         self.header_writer.write(HeaderForm::List, record.headers, &mut self.properties);
-        self.properties.push(property::ERROR, &bad.cause);
+        self.properties.push(property::ERROR, &format!("{} [{}]", bad.cause, bad.kind));
         Message {
             key: KeyPlace::Text.message_key(record.key, Some(Charset::Utf8), &mut self.key_text),
             payload: record.value,

@@ -12,6 +12,6 @@ mod tests;
 pub use converter::{Converted, Converter, event_time, write_origin};
 pub use headers::{HeaderWriter, HeadersError, KafkaHeader, kafka_headers};
 pub use key_value::{KeyPlace, PairSchemas};
-pub use restorer::{OwnedRecord, Restorer};
+pub use restorer::{OwnedRecord, Restorer, is_dead_letter};
 
 pub use crate::convert::format::ConvertError;

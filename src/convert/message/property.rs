@@ -11,6 +11,8 @@ pub const KEY_SCHEMA_ID: &str = "__kafka_key_schema_id";
 pub const VALUE_SCHEMA_ID: &str = "__kafka_value_schema_id";
 pub const LINE: &str = "__kafka_line";
 pub const ERROR: &str = "__kafka_error";
+/// On a copy that a command made after later records had been copied. It names the command.
+pub const LATE: &str = "__kafka_late";
 
 pub const HEADERS: &str = "__kafka_headers";
 pub const NULL_HEADERS: &str = "__kafka_null_headers";

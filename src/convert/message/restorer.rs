@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::key_value::{Encoding, KeyPlace, read_halves, split_pair_schema};
-use super::{headers, property};
+use super::{KafkaHeader, headers, kafka_headers, property};
 use crate::convert::format::{ConvertError, Declared, Encoder, Formats, Side};
 use crate::model::{Header, HeaderForm, Key, Message, Metadata, SchemaKind, SchemaLookup};
 
@@ -15,6 +15,31 @@ pub struct OwnedRecord {
     pub value: Option<Vec<u8>>,
     pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     pub timestamp_ms: Option<i64>,
+}
+
+impl OwnedRecord {
+    /// The record in a dead letter, which needs no format to read.
+    pub fn of_letter(letter: &Message<'_>) -> Result<Self, String> {
+        let (key, value) = (letter.key.to_bytes()?, letter.payload.map(Vec::from));
+        let headers = kafka_headers(letter.properties.iter()).map_err(|error| error.to_string())?;
+        Ok(Self::new(key, value, headers, letter))
+    }
+
+    fn new(
+        key: Option<Vec<u8>>,
+        value: Option<Vec<u8>>,
+        headers: Vec<KafkaHeader>,
+        message: &Message<'_>,
+    ) -> Self {
+        let headers = headers.into_iter().map(|it| (it.name.into_bytes(), it.value)).collect();
+        let timestamp_ms = message.event_time_ms.and_then(|time| time.try_into().ok());
+        Self { key, value, headers, timestamp_ms }
+    }
+}
+
+/// Whether a message holds a record as Kafka has it, with the cause of its failure.
+pub fn is_dead_letter(message: &Message<'_>) -> bool {
+    message.schema.is_none() && message.properties.iter().any(|(name, _)| name == property::ERROR)
 }
 
 /// The reverse of a [`super::Converter`] with the same settings.
@@ -46,42 +71,34 @@ impl Restorer {
     /// `lines` are all the messages of one record, in order, each with the schema of its version.
     pub fn restore(&mut self, lines: &[Message<'_>]) -> Result<OwnedRecord, ConvertError> {
         let first = lines.first().ok_or_else(|| "there is no message to restore".to_owned())?;
+        if is_dead_letter(first) {
+            return Ok(OwnedRecord::of_letter(first)?);
+        }
         let properties: Vec<_> = first.properties.iter().collect();
         let property = |name| properties.iter().find(|it| it.0 == name).map(|it| it.1);
-        let is_dead_letter = property(property::ERROR).is_some() && first.schema.is_none();
-        let form = if is_dead_letter { Some(HeaderForm::List) } else { self.header_form };
-        let headers = form.map(|form| headers::read(form, &properties)).transpose();
+        let headers = self.header_form.map(|form| headers::read(form, &properties)).transpose();
         let headers = headers.map_err(|error| error.to_string())?.unwrap_or_default();
 
-        let (key, value) = if is_dead_letter {
-            (first.key.to_bytes()?, first.payload.map(Vec::from))
-        } else {
-            let [key, value] = self.joined_halves(first, &lines[1..])?;
-            let borrowed = headers
-                .iter()
-                .map(|it| Header { name: it.name.as_bytes(), value: it.value.as_deref() });
-            let borrowed: Vec<_> = borrowed.collect();
-            let write = |encoder: &mut Encoder, half: Half<'_>, id| {
-                encoder.write(half.payload.as_deref(), &half.declared, property(id), &borrowed)
-            };
-            let key_is_raw = match self.formats.key_place() {
-                KeyPlace::Text => matches!(first.key, Key::Base64(_)),
-                KeyPlace::Binary => true,
-                KeyPlace::Pair(_) => false,
-            };
-            let [key_encoder, value_encoder] = self.encoders(property(property::TOPIC));
-            let key = match key_is_raw {
-                true => key.payload.map(Cow::into_owned),
-                false => write(key_encoder, key, property::KEY_SCHEMA_ID)?,
-            };
-            (key, write(value_encoder, value, property::VALUE_SCHEMA_ID)?)
+        let [key, value] = self.joined_halves(first, &lines[1..])?;
+        let borrowed = headers
+            .iter()
+            .map(|it| Header { name: it.name.as_bytes(), value: it.value.as_deref() });
+        let borrowed: Vec<_> = borrowed.collect();
+        let write = |encoder: &mut Encoder, half: Half<'_>, id| {
+            encoder.write(half.payload.as_deref(), &half.declared, property(id), &borrowed)
         };
-        Ok(OwnedRecord {
-            key,
-            value,
-            headers: headers.into_iter().map(|it| (it.name.into_bytes(), it.value)).collect(),
-            timestamp_ms: first.event_time_ms.and_then(|time| time.try_into().ok()),
-        })
+        let key_is_raw = match self.formats.key_place() {
+            KeyPlace::Text => matches!(first.key, Key::Base64(_)),
+            KeyPlace::Binary => true,
+            KeyPlace::Pair(_) => false,
+        };
+        let [key_encoder, value_encoder] = self.encoders(property(property::TOPIC));
+        let key = match key_is_raw {
+            true => key.payload.map(Cow::into_owned),
+            false => write(key_encoder, key, property::KEY_SCHEMA_ID)?,
+        };
+        let value = write(value_encoder, value, property::VALUE_SCHEMA_ID)?;
+        Ok(OwnedRecord::new(key, value, headers, first))
     }
 
     fn encoders(&mut self, topic: Option<&str>) -> &mut [Encoder; 2] {

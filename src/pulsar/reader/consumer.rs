@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use pulsar::proto::command_ack::AckType;
 use pulsar::proto::{self, BaseCommand, CommandSubscribe};
 use tokio::runtime::Handle;
 
-use super::{Position, ReadOptions, Session, refusal};
+use super::{Position, ReadOptions, Session, refusal, retrying};
 use crate::model::TopicName;
 use crate::model::text::shell_word;
 use crate::pulsar::Error;
-use crate::pulsar::consumer::{Consumer, passing, reader_name};
+use crate::pulsar::consumer::{Consumer, passing, reader_name, rolled_back};
 use crate::wire::frame::{command, encode_command};
 
 pub(super) struct BlockingConsumer {
@@ -24,13 +25,33 @@ impl Session {
         topic: &TopicName,
         options: ReadOptions,
     ) -> Result<BlockingConsumer, Error> {
+        let read_compacted = Some(options.compacted);
+        self.subscribe_unnamed(
+            topic,
+            CommandSubscribe { read_compacted, ..passing("", options.from) },
+        )
+    }
+
+    /// Where to read from for what was published from about `unix_ms` on.
+    pub fn start_at(&self, topic: &TopicName, unix_ms: i64) -> Result<Position, Error> {
+        let age = || {
+            let millis = jiff::Timestamp::now().as_millisecond().saturating_sub(unix_ms);
+            Duration::from_millis(millis.max(0).unsigned_abs())
+        };
+        let (_, behind) =
+            retrying(|| self.subscribe_unnamed(topic, rolled_back("", age()))?.last_and_done())?;
+        Ok(behind.map_or(Position::EARLIEST, Position::next))
+    }
+
+    fn subscribe_unnamed(
+        &self,
+        topic: &TopicName,
+        request: CommandSubscribe,
+    ) -> Result<BlockingConsumer, Error> {
         let subscribe = || {
             let role = self.role.get().map_or(String::new(), |role| format!("{role}-"));
-            let request = passing(&(role + &reader_name()), options.from);
-            self.subscribe(
-                topic,
-                &CommandSubscribe { read_compacted: Some(options.compacted), ..request },
-            )
+            let subscription = role + &reader_name();
+            self.subscribe(topic, &CommandSubscribe { subscription, ..request.clone() })
         };
         subscribe().or_else(|error| {
             let role = refusal::required_prefix(&error).map(str::to_owned).ok_or(error)?;
@@ -75,6 +96,10 @@ impl BlockingConsumer {
         build: impl FnOnce(u64, u64) -> BaseCommand,
     ) -> Result<Box<BaseCommand>, Error> {
         self.runtime.block_on(self.inner.connection.request(|id| build(self.inner.id, id)))
+    }
+
+    pub fn acknowledge(&self, how: AckType, ids: Vec<proto::MessageIdData>) -> Result<(), Error> {
+        self.runtime.block_on(self.inner.acknowledge(how, ids))
     }
 
     pub fn permit(&self, message_permits: u32) {

@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 pub use self::chunks::Chunks;
 pub use self::cursor::{ReadOptions, Reader};
 pub use self::entry::{Content, Entry, Position, RawEntry, Stored};
-pub use self::subscription::{Placement, Run};
+pub use self::subscription::{PartlyRead, Placement};
 use super::settings::PulsarSettings;
 use super::{Client, Error, ServerError};
 use crate::model::Backoff;
@@ -31,8 +31,8 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Session {
-    client: Client,
-    runtime: Handle,
+    pub(super) client: Client,
+    pub(super) runtime: Handle,
     /// What readers' names begin with, once a broker has asked for that.
     role: Arc<OnceLock<String>>,
 }
@@ -65,22 +65,22 @@ impl Session {
         Ok(Some((0..count.max(1)).map(|index| topic.partition(index, count)).collect()))
     }
 
+    /// One version of the topic's schema, or the latest.
     pub fn schema(
         &self,
         topic: &TopicName,
-        version: &SchemaVersion,
+        version: Option<&SchemaVersion>,
     ) -> Result<Option<Schema>, Error> {
-        retrying(|| self.runtime.block_on(self.client.schema(topic, Some(version))))
+        retrying(|| self.runtime.block_on(self.client.schema(topic, version)))
     }
 
-    /// Makes one attempt.
     pub fn max_message_bytes(&self) -> Result<usize, Error> {
-        Ok(self.runtime.block_on(self.client.any_broker())?.0.max_message_bytes())
+        Ok(retrying(|| self.runtime.block_on(self.client.any_broker()))?.0.max_message_bytes())
     }
 }
 
 /// Tries again while the broker is away, or is loading the topic.
-fn retrying<T>(mut attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+pub(super) fn retrying<T>(mut attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
     let (mut first_failure, mut backoff) = (None, Backoff::new(TIMEOUT / 300, TIMEOUT / 10));
     loop {
         let error = match attempt() {

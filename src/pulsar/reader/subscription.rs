@@ -1,31 +1,66 @@
 //! Durable subscriptions: whether one exists, and putting one in a given place.
 
+use std::sync::mpsc;
+
 use itertools::Itertools;
-use pulsar::proto;
 use pulsar::proto::command_ack::AckType;
+use pulsar::proto::{self, MessageIdData};
 
 use super::consumer::BlockingConsumer;
-use super::{Position, Session, refusal, retrying};
+use super::{Position, ReadOptions, Session, TIMEOUT, refusal, retrying};
 use crate::model::TopicName;
 use crate::pulsar::Error;
 use crate::pulsar::consumer::{durable, is_in_use, passing};
-use crate::wire::frame::command;
+use crate::wire::frame::{Incoming, command};
 
 const ACKS_AT_ONCE: usize = 10_000;
 
 /// Consecutive entries of one ledger.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Run {
-    pub first: Position,
-    pub last: Position,
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    first: Position,
+    last: Position,
+}
+
+/// A batch of which a subscription is to receive only some messages.
+#[derive(Debug)]
+pub struct PartlyRead(MessageIdData);
+
+impl PartlyRead {
+    /// `is_read` has an item for each message of the batch.
+    pub fn new(position: Position, is_read: &[bool]) -> Self {
+        // Java's `BitSet`, in which a message that is still owed is set.
+        let word = |some: &[bool]| some.iter().rfold(0, |word, read| word << 1 | i64::from(!read));
+        let (ack_set, size) = (is_read.chunks(64).map(word).collect(), is_read.len() as i32);
+        Self(MessageIdData { ack_set, batch_size: Some(size), ..position.wire() })
+    }
 }
 
 /// The entries that a subscription is not to receive.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default)]
 pub struct Placement {
     /// This one, and all before it.
     pub through: Option<Position>,
-    pub beyond: Vec<Run>,
+    first_owed: Option<Position>,
+    beyond: Vec<Run>,
+    pub partly_read: Vec<PartlyRead>,
+}
+
+impl Placement {
+    /// Takes each entry of the partition in turn.
+    pub fn push(&mut self, position: Position, is_done: bool) {
+        match self.beyond.last_mut() {
+            _ if !is_done => self.first_owed = self.first_owed.or(Some(position)),
+            _ if self.first_owed.is_none() => self.through = Some(position),
+            Some(run) if run.last.next() == position => run.last = position,
+            _ => self.beyond.push(Run { first: position, last: position }),
+        }
+    }
+
+    /// Whether a subscription that has all up to `done` behind it starts where this would.
+    pub fn starts_after(&self, done: Position) -> bool {
+        Some(done) >= self.through && self.first_owed.is_none_or(|owed| done < owed)
+    }
 }
 
 impl Session {
@@ -38,21 +73,46 @@ impl Session {
         }
     }
 
-    /// Fails with `ConsumerBusy` while anyone consumes the subscription, which must exist.
-    pub fn ensure_idle(&self, topic: &TopicName, name: &str) -> Result<(), Error> {
-        retrying(|| self.subscribe(topic, &durable(name))).map(drop)
+    /// The last entry that a subscription, which must exist, has wholly behind it, if the broker
+    /// says. Fails with `ConsumerBusy` while anyone consumes it.
+    pub fn idle_at(&self, topic: &TopicName, name: &str) -> Result<Option<Position>, Error> {
+        Ok(retrying(|| self.durable(topic, name)?.last_and_done())?.1)
     }
 
-    /// Creates the subscription or takes it back to the start, then acknowledges what it is not to
-    /// receive. Stopped at any point, it has skipped nothing more than `placement` says.
+    /// Whether the broker keeps acknowledgements inside a batch. One that does not takes them
+    /// without a word, so a reader acknowledges `batch`, and sees how it is then delivered.
+    pub fn acknowledges_inside(
+        &self,
+        topic: &TopicName,
+        batch: &PartlyRead,
+    ) -> Result<bool, Error> {
+        let from = Position::from_wire(&batch.0);
+        retrying(|| {
+            let reader =
+                self.subscribe_reader(topic, ReadOptions { from, ..Default::default() })?;
+            reader.acknowledge(AckType::Individual, vec![batch.0.clone()])?;
+            let (sender, deliveries) = mpsc::channel();
+            let listener = move |frame: Result<Incoming, Error>| {
+                drop(sender.send(frame.map(|it| it.command.message)));
+            };
+            reader.inner.connection.listen(reader.inner.id, Box::new(listener))?;
+            reader.permit(1);
+            let silent = || Error::Unreachable(format!("Pulsar sends nothing of {topic}"));
+            let message = deliveries.recv_timeout(TIMEOUT).map_err(|_| silent())??;
+            Ok(!message.ok_or_else(silent)?.ack_set.is_empty())
+        })
+    }
+
+    /// Creates the subscription, or with `rewinds` takes it back to the start, then acknowledges
+    /// what it is not to receive. Stopped at any point, it has skipped nothing more than `placement` says.
     pub fn place(
         &self,
         topic: &TopicName,
         name: &str,
         placement: &Placement,
-        exists: bool,
+        rewinds: bool,
     ) -> Result<(), Error> {
-        if exists {
+        if rewinds {
             retrying(|| {
                 self.durable(topic, name)?.request(|consumer_id, request_id| {
                     command!(Seek, seek: proto::CommandSeek {
@@ -66,20 +126,18 @@ impl Session {
         }
         retrying(|| {
             let consumer = self.durable(topic, name)?;
-            let acknowledge = |how, entries: &[_]| {
-                self.runtime.block_on(consumer.inner.acknowledge(how, entries))
-            };
             if let Some(through) = placement.through {
-                acknowledge(AckType::Cumulative, &[through])?;
+                consumer.acknowledge(AckType::Cumulative, vec![through.wire()])?;
             }
             let each = |run: &Run| {
                 let ledger = run.first.ledger;
-                (run.first.entry..=run.last.entry).map(move |entry| Position { ledger, entry })
+                (run.first.entry..=run.last.entry)
+                    .map(move |entry| Position { ledger, entry }.wire())
             };
-            let entries = placement.beyond.iter().flat_map(each).chunks(ACKS_AT_ONCE);
-            entries
-                .into_iter()
-                .try_for_each(|some| acknowledge(AckType::Individual, &some.collect_vec()))
+            let parts = placement.partly_read.iter().map(|it| it.0.clone());
+            let ids = placement.beyond.iter().flat_map(each).chain(parts).chunks(ACKS_AT_ONCE);
+            ids.into_iter()
+                .try_for_each(|some| consumer.acknowledge(AckType::Individual, some.collect_vec()))
         })
     }
 

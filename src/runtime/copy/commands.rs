@@ -34,6 +34,7 @@ impl Worker<'_> {
             Command::Commit(checkpoints) => self.commit(checkpoints),
             Command::Released(partition) => {
                 self.end_hold(partition);
+                self.count_replayed();
                 if let Some(input) = self.inputs.remove(partition) {
                     self.monitor.lag(&input.at.topic, input.at.partition, None);
                 }
@@ -62,9 +63,11 @@ impl Worker<'_> {
                 }
             }
             Command::Close(id) => self.producers.close(id),
-            Command::Confirmed(amount, latency) => {
-                if amount.messages > 0 {
-                    self.monitor.written(amount.messages as u64, amount.bytes as u64, latency);
+            Command::Confirmed { messages, bytes, latency } => {
+                if !messages.is_empty() {
+                    let by_topic = |(id, count)| Some((self.inputs.topic_of(id)?, count));
+                    let messages = messages.into_iter().filter_map(by_topic);
+                    self.monitor.written(messages, bytes as u64, latency);
                 }
                 self.catch_up.served_at = Instant::now();
             }
@@ -93,7 +96,7 @@ impl Worker<'_> {
         let Some(at) = self.inputs.by_id.get(partition).map(|input| &input.at) else { return };
         let lose = |from: i64, to: i64| {
             if from < to {
-                self.monitor.count(|it| it.lost_to_retention += from.abs_diff(to));
+                self.monitor.count(&at.topic, |it| it.lost_to_retention += from.abs_diff(to));
                 let loss = format!(
                     "Kafka's retention removed offsets {from} to {} of {at} before they were read: \
                      up to {} records are lost",
@@ -125,7 +128,7 @@ impl Worker<'_> {
                 info!("routing {at} over {} Pulsar partitions now", pulsar_partitions.max(1));
             }
             Notice::Dropped { messages } => {
-                self.monitor.count(|it| it.dropped += messages as u64);
+                self.monitor.count(&at.topic, |it| it.dropped += messages as u64);
                 warn!(
                     "up to {messages} messages of {at} got no receipt, and ATMOST_ONCE gives them up"
                 );

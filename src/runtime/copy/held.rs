@@ -60,7 +60,7 @@ impl Worker<'_> {
             ConvertError::Fatal(cause) => (format!("{at} offset {offset}: {cause}"), ""),
             ConvertError::Bad(bad) => {
                 if held.pauses == 0 {
-                    self.monitor.bad(bad.kind);
+                    self.monitor.bad(&at.topic, bad.kind);
                 }
                 let hint = ". To go on past such records, set errors.policy to dead-letter or skip";
                 (format!("the bad record of {at} offset {offset}: {bad}"), hint)

@@ -122,6 +122,10 @@ impl Inputs {
         self.by_id.iter().filter(move |(_, input)| writes(input.assignment)).map(|(id, _)| id)
     }
 
+    pub fn topic_of(&self, id: PartitionId) -> Option<&str> {
+        Some(&self.by_id.get(id)?.at.topic)
+    }
+
     pub fn id_of(&self, at: &TopicPartition) -> Option<PartitionId> {
         self.by_place.get(at).copied()
     }

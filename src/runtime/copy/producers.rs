@@ -150,7 +150,7 @@ impl Worker<'_> {
             self.failure.get_or_insert_with(|| format!("{UNFINISHED}: {error}"));
         }
         let error = RunError::pulsar(&error, &target.topic, None);
-        self.monitor.count(|it| it.reconnects += 1);
+        self.monitor.reconnected();
         self.tell(bridge::Event::Failed(id, failure));
         self.on_error(Operation::Producers(target_id), error);
     }
@@ -198,8 +198,16 @@ impl Worker<'_> {
         }
     }
 
+    pub(super) fn count_replayed(&mut self) {
+        for (id, messages) in self.bridge.take_replayed() {
+            if let Some(topic) = self.inputs.topic_of(id) {
+                self.monitor.count(topic, |it| it.replayed += messages);
+            }
+        }
+    }
+
     pub(super) fn watch_producers(&mut self) {
-        self.monitor.count(|it| it.replayed += self.bridge.take_replayed());
+        self.count_replayed();
         let Self { waits, inputs, bridge, producers, targets, .. } = self;
         let is_late = producers.late_at.is_some_and(|at| at.elapsed() < Duration::from_millis(500));
         waits.retain(|operation| match operation {

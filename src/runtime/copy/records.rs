@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::Worker;
 use super::held::Hold;
-use super::inputs::{Input, Reader};
+use super::inputs::{Input, Inputs, Reader};
 use super::target::Target;
 use crate::bridge::{
     Admission, Bridge, MAX_MESSAGES_A_RECORD, Offered, Output, PartitionId, Refusal,
@@ -28,16 +28,18 @@ impl Worker<'_> {
     pub(super) fn take_records(&mut self) -> bool {
         self.member.fetch(&mut self.queue.fetched);
         self.queue.wake(&mut self.bridge);
-        let (mut received, mut is_busy) = (0, false);
+        let (mut received, mut is_busy) = (Received::default(), false);
         let mut turns = Fetched::AT_ONCE + self.queue.parked_partitions();
         while turns > 0 {
             turns -= 1;
             if self.bridge.has_commands() {
+                // A command may release the partition.
+                received.report(&self.inputs, self.monitor);
                 self.run_commands();
             }
             // A worker that is ending takes only what settles its frames in flight.
             if self.allowance.resumes_at().is_some() && self.ending_since.is_none() {
-                self.monitor.received(received);
+                received.report(&self.inputs, self.monitor);
                 return false;
             }
             let inputs = &mut self.inputs;
@@ -45,6 +47,10 @@ impl Worker<'_> {
             else {
                 break;
             };
+            if received.partition != id {
+                received.report(inputs, self.monitor);
+                received.partition = id;
+            }
             let (offset, input) = (item.offset(), &mut inputs.by_id[id]);
             let reader = &mut inputs.readers[input.reader];
             let (connector, monitor) = (&*self.run.connector, self.monitor);
@@ -54,7 +60,7 @@ impl Worker<'_> {
                 Offer { connector, monitor, allowance, bridge, targets, id, input, is_peek: false };
             let offered = match offer.item(item, reader) {
                 Ok(is_counted) => {
-                    received += u64::from(is_counted);
+                    received.records += u64::from(is_counted);
                     if offer.input.held.is_some() {
                         self.end_hold(id);
                     }
@@ -68,8 +74,23 @@ impl Worker<'_> {
                 break;
             }
         }
-        self.monitor.received(received);
+        received.report(&self.inputs, self.monitor);
         is_busy || turns == 0
+    }
+}
+
+/// Records come in runs of one partition, and the monitor's lock is taken once a run.
+#[derive(Default)]
+struct Received {
+    partition: PartitionId,
+    records: u64,
+}
+
+impl Received {
+    fn report(&mut self, inputs: &Inputs, monitor: &WorkerMonitor) {
+        if let Some(topic) = inputs.topic_of(self.partition) {
+            monitor.received(topic, std::mem::take(&mut self.records));
+        }
     }
 }
 
@@ -211,7 +232,7 @@ impl RecordOutput<'_> {
             }
         };
         if record.offset >= self.input.counted_until {
-            monitor.bad(bad.kind);
+            monitor.bad(record.topic, bad.kind);
             warn!("{fate} the bad record of {} offset {}: {bad}", self.input.at, record.offset);
         }
         Ok(())

@@ -37,6 +37,7 @@ pub struct RunOptions<'a> {
     pub memory_limit: usize,
     pub state_dir: Option<PathBuf>,
     pub http: Option<TcpListener>,
+    pub monitor: Monitor,
 }
 
 /// Returns after a signal, once all is caught up, or when no connector is left running.
@@ -49,7 +50,7 @@ pub fn run(connectors: Vec<Connector>, options: RunOptions) -> Result<(), String
         .enable_all()
         .build()
         .map_err(|error| format!("cannot start threads: {error}"))?;
-    let RunOptions { files, until_caught_up, memory_limit, state_dir, http } = options;
+    let RunOptions { files, until_caught_up, memory_limit, state_dir, http, monitor } = options;
     let process = ProcessOptions {
         connectors: Connectors::default(),
         until_caught_up,
@@ -58,7 +59,7 @@ pub fn run(connectors: Vec<Connector>, options: RunOptions) -> Result<(), String
         tokio: tokio.handle().clone(),
     };
     let outcome = tokio.block_on(async {
-        let (monitor, supervised, retiring, stop_by) = Default::default();
+        let (supervised, retiring, stop_by) = Default::default();
         let mut supervisor =
             Supervisor { files, memory_limit, process, monitor, supervised, retiring, stop_by };
         supervisor.adopt(connectors);

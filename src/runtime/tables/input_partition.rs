@@ -127,7 +127,7 @@ impl InputPartition {
             check_may_lack(&table.plan, consumer, &at.topic, &loss)?;
             if self.is_own {
                 warn!("{loss}");
-                table.monitor.count(|it| it.lost_to_retention += lost);
+                table.monitor.count(&at.topic, |it| it.lost_to_retention += lost);
             }
             table.run.fall_short(format!("{loss}. Raise the topic's retention to outlast a stop"));
             self.cursor.last_record = None;

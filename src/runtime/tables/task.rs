@@ -76,7 +76,7 @@ impl TaskThread<'_> {
                     ))
                 }
                 Err(error) if error.class() == ErrorClass::Retry => {
-                    monitor.count(|it| it.reconnects += 1);
+                    monitor.reconnected();
                     error.into()
                 }
                 Err(error) => error.into(),
@@ -186,11 +186,14 @@ impl Attempt<'_> {
     /// Reports what has been committed, and says whether that was any work.
     fn count(&mut self) -> bool {
         let (monitor, has_committed) = (self.thread.table.monitor, !self.task.committed.is_empty());
-        for counts in self.task.committed.drain(..) {
-            monitor.received(counts.received);
-            monitor.count(|it| it.stale_rows += counts.stale);
-            monitor.count(|it| it.rowless_events += counts.rowless);
-            counts.bad.into_iter().for_each(|kind| monitor.bad(kind));
+        for each_feed in self.task.committed.drain(..) {
+            for (feed, counts) in each_feed {
+                let topic = &self.thread.table.plan.feeds[feed].topic;
+                monitor.received(topic, counts.received);
+                monitor.count(topic, |it| it.stale_rows += counts.stale);
+                monitor.count(topic, |it| it.rowless_events += counts.rowless);
+                counts.bad.into_iter().for_each(|kind| monitor.bad(topic, kind));
+            }
             let left = self.inputs.offsets_to_ends();
             if left < std::mem::replace(&mut self.offsets_to_ends, left) {
                 self.thread.status.lock().gained_at = Some(Instant::now());

@@ -20,6 +20,7 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -74,8 +75,8 @@ pub struct Task<'a> {
     state_log: Log,
     /// The work that is not committed yet.
     open: Option<Open>,
-    /// For the owner to take.
-    pub committed: Vec<Counts>,
+    /// Of each transaction, by feed, for the owner to take.
+    pub committed: Vec<BTreeMap<usize, Counts>>,
     /// A record at which the task is paused is counted once.
     last_bad: Option<String>,
     /// One moment on both clocks: the second is the time since 1970.
@@ -89,7 +90,7 @@ struct Open {
     /// Set at the end of the turn.
     since: Option<Instant>,
     outbox_bytes: usize,
-    counts: Counts,
+    counts: BTreeMap<usize, Counts>,
 }
 
 impl<'a> Task<'a> {
@@ -197,8 +198,8 @@ impl<'a> Task<'a> {
         self.open.as_ref().map_or(0, bytes) > self.setup.budget.transaction
     }
 
-    fn counts(&mut self) -> &mut Counts {
-        &mut self.open.get_or_insert_default().counts
+    fn counts(&mut self, feed: usize) -> &mut Counts {
+        self.open.get_or_insert_default().counts.entry(feed).or_default()
     }
 
     fn take(&mut self, feed: usize, record: &Record, flaw: Option<BadRecord>) -> Result<Step> {
@@ -212,9 +213,9 @@ impl<'a> Task<'a> {
             Ok(Applied::Stale) => {
                 let why = "its `sequence.field` is lower than the stored row's";
                 warn!("dropping a late row at {}: {why}", record.place());
-                self.counts().stale += 1;
+                self.counts(feed).stale += 1;
             }
-            Ok(Applied::NoRow) => self.counts().rowless += u64::from(is_own),
+            Ok(Applied::NoRow) => self.counts(feed).rowless += u64::from(is_own),
             Err(PushError::Store(error)) => return Err(error.into()),
             Err(PushError::Convert(ConvertError::Fatal(why))) => {
                 return Err(TaskError::Format(why));
@@ -228,7 +229,7 @@ impl<'a> Task<'a> {
                 }
             }
         }
-        self.counts().received += u64::from(is_own);
+        self.counts(feed).received += u64::from(is_own);
         Ok(Step::Taken)
     }
 
@@ -244,7 +245,7 @@ impl<'a> Task<'a> {
         let is_ours =
             plan.feeds[feed].reports_bad_records && plan.task_of(record.partition) == number;
         if self.last_bad.replace(what.clone()).as_ref() != Some(&what) {
-            self.counts().bad.extend(is_ours.then_some(bad.kind));
+            self.counts(feed).bad.extend(is_ours.then_some(bad.kind));
         }
         match plan.errors {
             ErrorPolicy::Pause => return Ok(Some(format!("paused at a {what}"))),

@@ -71,7 +71,7 @@ pub enum Step {
     Waits(Option<String>),
 }
 
-/// What one committed transaction covered.
+/// What one committed transaction covered of one feed.
 #[derive(Debug, Default)]
 pub struct Counts {
     pub received: u64,

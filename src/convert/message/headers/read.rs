@@ -113,6 +113,8 @@ fn read_map(
 fn is_added_to_java_form(name: &str, text: &str) -> bool {
     matches!(name, property::TOPIC | property::PARTITION | property::OFFSET | property::LINE)
         || name == property::NULL_HEADERS && text.starts_with('[')
+        // Neither is base64, as a header of this name would be.
+        || name == property::LATE && matches!(text, "retry" | "repair")
 }
 
 fn decode(name: &str, text: &str) -> Result<Vec<u8>, HeadersError> {

@@ -1,0 +1,1 @@
+"""Proving a copy, mending it, and leaving Kafka."""

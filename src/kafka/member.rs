@@ -43,6 +43,8 @@ pub enum GroupEvent {
 pub struct Member {
     client: Arc<Client>,
     consumer: StandaloneConsumer,
+    /// It has a `group.instance.id`, and so keeps its place through a restart.
+    is_static: bool,
     /// The partitions of a revocation that is not answered yet.
     revoking: Option<Vec<TopicPartition>>,
     /// Halved whenever Kafka may have found a commit too large.
@@ -66,6 +68,7 @@ impl Member {
         Ok(Self {
             consumer: StandaloneConsumer::beside(&client)?,
             client,
+            is_static: id.is_some(),
             revoking: None,
             commits_at_once: COMMITS_AT_ONCE,
             committing: (0, Ok(())),
@@ -240,6 +243,11 @@ impl Member {
         self.client.context().own.defers_rebalances.store(false, Ordering::Relaxed);
         let _ = self.release();
         let consumer = self.client.consumer();
+        // librdkafka closes a member that holds nothing without telling the group, whose next
+        // rebalance, and the commits behind it, would then wait for that member's session.
+        if !self.is_static && consumer.assignment().is_ok_and(|held| held.count() == 0) {
+            consumer.unsubscribe();
+        }
         if consumer.close_queue().is_ok() {
             while !consumer.closed() && Instant::now() < deadline {
                 drop(consumer.poll(Duration::from_millis(10)));

@@ -4,10 +4,12 @@ import io
 import json
 import os
 import subprocess
+import textwrap
 from typing import Any
 
 import fastavro
 from harness.bridge import binary
+from harness.guide import Guide
 from harness.kafka import Kafka
 from harness.pulsar import Pulsar
 from harness.registry import Registry, framed
@@ -20,6 +22,16 @@ ORDERS: list[tuple[int, dict[str, Any] | None, list[tuple[str, bytes | None]]]] 
     (2, {"item": "mug", "quantity": 4, "note": "a gift"}, [("via", b"app"), ("coupon", None)]),
     (1, None, [("reason", b"cancelled")]),
 ]
+TARGET = "persistent://public/default/orders"
+INDENTED: dict[str, Any] = {"initial_indent": "  ", "subsequent_indent": "  "}
+NEXT = """
+The servers are gone again. Next, copy a topic of your own: put its name and your addresses in a
+copy of connectors/demo.yaml, and run
+
+  cargo install --locked --path .
+  kafka2pulsar check FILE --connect
+
+For a whole cluster, start at docs/migration.md."""
 
 
 def write_orders(kafka: Kafka, registry: Registry) -> None:
@@ -36,6 +48,20 @@ def write_orders(kafka: Kafka, registry: Registry) -> None:
     kafka.produce(kafka.topic(name="orders"), records)
 
 
+def show_target(pulsar: Pulsar) -> None:
+    [stored] = pulsar.schemas(TARGET)
+    kinds = [stored["properties"][f"{side}.schema.type"] for side in ("key", "value")]
+    print(f"\nThe schema that Pulsar now has: {stored['type']} of {' and '.join(kinds)}")
+    print(textwrap.fill(json.dumps(json.loads(stored["data"])["value"]), 100, **INDENTED))
+
+    print("\nWhat Pulsar's Java client reads, with the headers decoded as in docs/consuming.md")
+    kafka_headers = Guide((ROOT / "docs/consuming.md").read_text()).python()["kafka_headers"]
+    for message in pulsar.read(TARGET, decode=True):
+        print(f"  key={message.value['key']} value={json.dumps(message.value['value'])}")
+        print(f"      headers: {list(kafka_headers(message.properties))}")
+        print("      properties:", *(f"{k}={v}" for k, v in sorted(message.properties.items())))
+
+
 def main() -> None:
     with private_servers() as servers:
         print("Starting Kafka, Pulsar and a schema registry", flush=True)
@@ -44,17 +70,16 @@ def main() -> None:
         print("\nWriting to the Kafka topic `orders`")
         write_orders(Kafka(servers.kafka), Registry(servers.registry))
 
+        print("\nThe whole connector, connectors/demo.yaml")
+        print(textwrap.indent((ROOT / "connectors/demo.yaml").read_text(), "  "), end="")
+
         arguments = ["run", "connectors/demo.yaml", "--until-caught-up"]
         print("\n$ kafka2pulsar", *arguments, flush=True)
         environment = {**os.environ, **servers.environment}
         subprocess.run([binary(), *arguments], cwd=ROOT, env=environment, check=True)
 
-        print("\nWhat Pulsar's Java client reads")
-        pulsar = Pulsar(servers.pulsar, servers.admin)
-        for message in pulsar.read("persistent://public/default/orders", decode=True):
-            print(f"  key={message.value['key']} value={json.dumps(message.value['value'])}")
-            for name, value in sorted(message.properties.items()):
-                print(f"      {name}={value}")
+        show_target(Pulsar(servers.pulsar, servers.admin))
+    print(NEXT)
 
 
 if __name__ == "__main__":

@@ -74,6 +74,7 @@ def test_a_dead_letter_is_the_whole_record_and_its_cause(new_route, kafka, pulsa
         "__kafka_topic": route.feed.topic,
         "__kafka_partition": "0",
         "__kafka_offset": "1",
+        "__kafka_error_cause": "wrong_length",
     }
     assert pulsar.schemas(f"{route.target}-dlq") == []
 

@@ -183,7 +183,7 @@ def test_another_programs_offsets_are_taken_over_with_a_warning(new_route, kafka
 
 @pytest.mark.parametrize("table", [{}, {"changelog": {}}], ids=["copy", "table"])
 def test_an_applications_offsets_do_not_start_a_new_target(bridge, kafka, pulsar, table):
-    topic, target = kafka.topic(), pulsar.name()
+    topic, target = kafka.topic(), pulsar.name(dedup=True)
     kafka.produce(topic, [{"value": b"{}", "key": b"%d" % number} for number in range(40)])
     configs = {"valueDeserializationClass": "json"}
     connector = bridge.connector(topic, target, configs=configs, **table)

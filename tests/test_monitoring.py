@@ -26,7 +26,7 @@ def promtool(*arguments, text=None):
 
 
 def metric_names(text):
-    return set(re.findall(r"\b(?:kafka2pulsar|pulsar_source)_[a-z_]+", text))
+    return set(re.findall(r"\b(?:kafka2pulsar|pulsar_source|process)_[a-z_]+", text))
 
 
 def test_metrics_and_status_tell_what_was_copied(bridge, kafka, pulsar):
@@ -57,7 +57,7 @@ def test_metrics_and_status_tell_what_was_copied(bridge, kafka, pulsar):
 
     metrics = process.get("/metrics")[1]
     promtool("check", "metrics", text=metrics)
-    served = metric_names(re.sub(r"#.*", "", metrics))
+    served = metric_names(metrics)
     for file in "dashboard.json", "alerts.yaml":
         used = metric_names((DEPLOY / "monitoring" / file).read_text())
         assert used and used <= served
@@ -145,7 +145,7 @@ def test_a_name_stays_text_in_the_status_and_the_log(bridge):
     process.until(lambda: status_of(process, name))
     assert process.get("/status")[1].isascii()
     process.wait_for_log("starting connector=.*\n")
-    assert json.loads(re.findall("starting connector=(.*)", process.log)[0]) == name
+    assert json.loads(re.findall("starting connector=(.*) version=", process.log)[0]) == name
 
 
 def test_idle_connections_make_way_for_a_probe(bridge):
@@ -260,3 +260,10 @@ def test_the_compose_files_connector_copies(bridge, kafka, pulsar, servers):
     connector.update(**yaml.safe_load((DEPLOY / "compose/orders.yaml").read_text())).update(**ours)
     bridge.catch_up(connector)
     assert [message.payload for message in pulsar.read(target, subscription="reader")] == [b"one"]
+
+
+def test_each_alert_links_to_its_steps():
+    [group] = yaml.safe_load((DEPLOY / "monitoring/alerts.yaml").read_text())["groups"]
+    steps = re.findall(r"(?m)^## (\w+)", (ROOT / "docs/alerts.md").read_text())
+    links = {it["annotations"]["runbook_url"] for it in group["rules"] if "alert" in it}
+    assert links == {f"docs/alerts.md#{name.lower()}" for name in steps}

@@ -14,7 +14,9 @@ AVRO = {"valueDeserializationClass": "avro"}
 def connector(bridge, kafka, pulsar, servers):
     def write(topic=None, target=None, **changes):
         file = bridge.connector(topic or kafka.topic(), target or pulsar.topic())
-        return file.update(pulsar={"adminUrl": servers.admin}).update(**changes)
+        # The suite's Kafka takes larger records than its Pulsar.
+        file.update(pulsar={"adminUrl": servers.admin}, producerConfig={"chunkingEnabled": True})
+        return file.update(**changes)
 
     return write
 

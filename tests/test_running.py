@@ -25,7 +25,7 @@ def test_a_record_arrives_with_its_key_time_headers_and_origin(bridge, kafka, pu
     kafka.produce(topic, records)
     connector = bridge.connector(topic, target)
 
-    assert bridge.catch_up(connector).stdout == ""
+    assert bridge.catch_up(connector).stdout.startswith("Caught up after")
 
     messages = pulsar.read(target)
     assert [(m.key_bytes, m.payload) for m in messages] == [(r["key"], r["value"]) for r in records]

@@ -489,6 +489,17 @@ def test_kafkas_certificate_is_rotated_one_file_at_a_time(
     assert process.metric("pulsar_source_system_exceptions_total") == 0
 
 
+def test_a_rotated_password_is_read_at_the_next_restart(bridge, connector, kafka, source, tmp_path):
+    (secret := tmp_path / "password").write_text(WRONG)
+    file = connector(sasl("SCRAM-SHA-512", f"${{file:{secret}}}"))
+    process = bridge.start(file, "--keep-running")
+    process.wait_for_log("refused the login")
+
+    secret.write_text(PASSWORD)
+
+    process.until(lambda: kafka.caught_up(file.group, source))
+
+
 def test_pulsars_certificate_is_read_again_at_the_next_connection(
     bridge, brokers, connector, issuer, pulsar, tmp_path
 ):

@@ -39,7 +39,14 @@ spec:
           image: kafka2pulsar:0.1.0
           # This makes it a sidecar: started before the application, and stopped after it.
           restartPolicy: Always
-          args: [run, /etc/kafka2pulsar, "--http=:9090", --log-format=json, --memory-limit=32MiB]
+          args:
+            - run
+            - /etc/kafka2pulsar
+            # A bad record then leaves /status and the metrics up, and the application's pod alone.
+            - --keep-running
+            - --http=:9090
+            - --log-format=json
+            - --memory-limit=32MiB
           ports: [{name: bridge, containerPort: 9090}]
           # No readiness probe: an outage of Pulsar would take the application out of service.
           livenessProbe:

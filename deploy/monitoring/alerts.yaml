@@ -1,43 +1,153 @@
+# One cause gives one critical alert. Each runbook_url is a page of the manual: put the address of
+# your copy before it.
 groups:
   - name: kafka2pulsar
     rules:
-      - alert: Kafka2PulsarGone
-        # A process exits when all its connectors have failed, and its metrics go with it.
+      # A target is ours by its job's name, or once it has shown so, for as long as it is scraped.
+      - record: kafka2pulsar:up
         expr: >-
-          max by (namespace, name) (max_over_time(kafka2pulsar_connector_up[1h]))
-          unless max by (namespace, name) (kafka2pulsar_connector_up)
-        for: 5m
+          up{job=~".*kafka2pulsar.*"}
+          or up and on (job, instance) (kafka2pulsar_build_info or kafka2pulsar:up)
+
+      # A counter can be above zero at its first scrape, or as high as before a restart.
+      - record: kafka2pulsar:is_new
+        expr: time() - process_start_time_seconds < 15 * 60 and on (job, instance) kafka2pulsar:up
+
+      # These two bridge the moments in which a connector tries again.
+      - record: kafka2pulsar:failed
+        expr: max by (namespace, name) (max_over_time(kafka2pulsar_connector_failed[2m])) == 1
+
+      - record: kafka2pulsar:waiting
+        expr: >-
+          max by (namespace, name, awaits) (max_over_time(kafka2pulsar_waiting[2m])) == 1
+          unless on (namespace, name) kafka2pulsar:failed
+
+      - record: kafka2pulsar:lost
+        expr: >-
+          kafka2pulsar_expired_records_total + kafka2pulsar_skipped_records_total
+          + kafka2pulsar_dropped_messages_total
+
+      - alert: Kafka2PulsarProcessDown
+        expr: avg_over_time(kafka2pulsar:up[4m]) < 0.5 and kafka2pulsar:up
+        for: 3m
         labels: {severity: critical}
         annotations:
-          summary: "No process runs connector {{ $labels.name }}"
-          description: The last lines of its log give the cause.
+          summary: "The process at {{ $labels.instance }} is down, or keeps ending"
+          runbook_url: docs/alerts.md#processdown
 
-      - alert: Kafka2PulsarDown
-        expr: kafka2pulsar_connector_up == 0 unless kafka2pulsar_connector_paused == 1
-        for: 5m
-        labels: {severity: critical}
-        annotations:
-          summary: "Connector {{ $labels.name }} has failed, or waits for a server"
-          description: /readyz gives the cause. Records wait in Kafka for as long as its retention.
-
-      - alert: Kafka2PulsarReloadFailed
-        expr: kafka2pulsar_reload_failed == 1
-        for: 5m
-        labels: {severity: warning}
-        annotations:
-          summary: "The connectors' files have a mistake, so the old ones still run"
-          description: /status lists the mistakes. A restart would fail on them.
-
-      - alert: Kafka2PulsarStalled
-        # `>= 0` leaves out partitions whose lag is unknown, which would make the sum NaN.
-        expr: >-
-          sum by (namespace, name) (kafka2pulsar_lag_records >= 0) > 0
-          and sum by (namespace, name) (increase(pulsar_source_written_total[10m])) == 0
+      - alert: Kafka2PulsarNotScraped
+        expr: absent(kafka2pulsar:up)
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "Connector {{ $labels.name }} has records waiting, and writes none"
-          description: Look for a full backlog quota in Pulsar, or a registry that is down.
+          summary: Prometheus knows of no kafka2pulsar
+          runbook_url: docs/alerts.md#notscraped
+
+      - alert: Kafka2PulsarFailed
+        expr: kafka2pulsar:failed
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Connector {{ $labels.name }} fails at every start"
+          runbook_url: docs/alerts.md#failed
+
+      - alert: Kafka2PulsarWaitsForPulsar
+        expr: count(count by (namespace, name) (kafka2pulsar:waiting{awaits="pulsar"}))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} connectors wait for Pulsar"
+          runbook_url: docs/alerts.md#waitsforpulsar
+
+      - alert: Kafka2PulsarWaitsForKafka
+        expr: count(count by (namespace, name) (kafka2pulsar:waiting{awaits="kafka"}))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} connectors wait for Kafka"
+          runbook_url: docs/alerts.md#waitsforkafka
+
+      - alert: Kafka2PulsarWaitsForRegistry
+        expr: count(count by (namespace, name) (kafka2pulsar:waiting{awaits="registry"}))
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} connectors wait for the schema registry"
+          runbook_url: docs/alerts.md#waitsforregistry
+
+      - alert: Kafka2PulsarHeld
+        expr: >-
+          kafka2pulsar:waiting{awaits=~"group|schema|record"}
+          unless on (namespace, name) kafka2pulsar:waiting{awaits=~"kafka|pulsar|registry"}
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Connector {{ $labels.name }} is held up by a {{ $labels.awaits }}"
+          runbook_url: docs/alerts.md#held
+
+      - alert: Kafka2PulsarStalled
+        expr: >-
+          max by (namespace, name) (kafka2pulsar_connector_up + kafka2pulsar_connector_paused == 0)
+          unless on (namespace, name) (kafka2pulsar:failed or kafka2pulsar:waiting)
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "Connector {{ $labels.name }} is not ready, though its servers answer"
+          runbook_url: docs/alerts.md#stalled
+
+      - alert: Kafka2PulsarRetentionNear
+        expr: min by (namespace, name) (kafka2pulsar_retention_left_seconds < kafka2pulsar_lag_seconds)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Kafka may delete unread records of connector {{ $labels.name }} in
+            {{ $value | humanizeDuration }}
+          runbook_url: docs/alerts.md#retentionnear
+
+      - alert: Kafka2PulsarRecordsLost
+        expr: >-
+          count by (namespace, name) (
+          increase(kafka2pulsar:lost[15m]) > 0
+          or (kafka2pulsar:lost > 0 unless kafka2pulsar:lost offset 15m)
+          or (kafka2pulsar:lost > 0 and on (job, instance) kafka2pulsar:is_new))
+        labels: {severity: critical}
+        annotations:
+          summary: "Records of connector {{ $labels.name }} were left out of Pulsar"
+          runbook_url: docs/alerts.md#recordslost
+
+      - alert: Kafka2PulsarBehind
+        # `>= 0` leaves out partitions whose lag is unknown, which would make the sum NaN.
+        expr: >-
+          (max by (namespace, name) (kafka2pulsar_lag_seconds) > 15 * 60
+          or sum by (namespace, name) (kafka2pulsar_lag_records >= 0) > 1e6)
+          unless on (namespace, name) (kafka2pulsar:failed or kafka2pulsar:waiting)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Connector {{ $labels.name }} is far behind"
+          runbook_url: docs/alerts.md#behind
+
+      - alert: Kafka2PulsarBadRecords
+        expr: >-
+          count by (namespace, name) (
+          increase(pulsar_source_source_exceptions_total[15m]) > 0
+          or (pulsar_source_source_exceptions_total > 0 unless pulsar_source_source_exceptions_total offset 15m)
+          or (pulsar_source_source_exceptions_total > 0 and on (job, instance) kafka2pulsar:is_new))
+        labels: {severity: warning}
+        annotations:
+          summary: "Connector {{ $labels.name }} meets records that it cannot send"
+          runbook_url: docs/alerts.md#badrecords
+
+      - alert: Kafka2PulsarRestarting
+        expr: >-
+          sum by (namespace, name) (increase(pulsar_source_system_exceptions_total[30m])) > 3
+          unless on (namespace, name) kafka2pulsar:failed
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Connector {{ $labels.name }} has failed several times"
+          runbook_url: docs/alerts.md#failed
 
       - alert: Kafka2PulsarLagUnknown
         expr: kafka2pulsar_lag_known == 0 and kafka2pulsar_connector_up == 1
@@ -45,39 +155,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Connector {{ $labels.name }} cannot measure all of its lag"
-          description: /status lists its partitions. Look for one without a leader.
+          runbook_url: docs/alerts.md#lagunknown
 
-      - alert: Kafka2PulsarFallingBehind
-        expr: >-
-          sum by (namespace, name) (kafka2pulsar_lag_records >= 0) > 10000
-          and sum by (namespace, name) (deriv(kafka2pulsar_lag_records[15m]) > -Inf) > 0
-        for: 15m
+      - alert: Kafka2PulsarReloadFailed
+        expr: kafka2pulsar_reload_failed == 1
+        for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The lag of connector {{ $labels.name }} keeps growing"
-          description: If delivery latency is high, Pulsar is the limit. If not, add replicas.
-
-      - alert: Kafka2PulsarRecordsLost
-        # A loss is mostly found at the start, so the series is born above zero and never rises.
-        expr: >-
-          increase(kafka2pulsar_expired_records_total[15m]) > 0
-          or (kafka2pulsar_expired_records_total > 0 unless kafka2pulsar_expired_records_total offset 15m)
-          or increase(kafka2pulsar_dropped_messages_total[15m]) > 0
-        labels: {severity: critical}
-        annotations:
-          summary: "Records of connector {{ $labels.name }} will never reach Pulsar"
-          description: Kafka's retention removed them first, or ATMOST_ONCE gave them up.
-
-      - alert: Kafka2PulsarBadRecords
-        expr: increase(pulsar_source_source_exceptions_total[15m]) > 0
-        labels: {severity: warning}
-        annotations:
-          summary: "Connector {{ $labels.name }} meets records that it cannot send"
-          description: The log gives topic, partition, offset and cause.
-
-      - alert: Kafka2PulsarRestarting
-        expr: increase(pulsar_source_system_exceptions_total[30m]) > 3
-        labels: {severity: warning}
-        annotations:
-          summary: "Connector {{ $labels.name }} fails again and again"
-          description: /status has its last error.
+          summary: "The connectors' files have a mistake, so the old ones still run"
+          runbook_url: docs/alerts.md#reloadfailed

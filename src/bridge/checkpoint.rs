@@ -57,6 +57,18 @@ impl Checkpoint {
         Ok(Self::from_fields(&fields(metadata)?))
     }
 
+    /// Adds to a commit's metadata how many bad records come just before its offset, so that a
+    /// restart does not pass as many again.
+    pub fn note_streak(metadata: &mut String, length: u32) {
+        if length > 0 {
+            *metadata += &format!(" bad={length}");
+        }
+    }
+
+    pub fn streak_in(metadata: &str) -> u32 {
+        fields(metadata).ok().and_then(|it| it.get("bad")?.parse().ok()).unwrap_or(0)
+    }
+
     fn from_fields(fields: &HashMap<&str, &str>) -> Option<Self> {
         let epoch: i32 = fields.get("epoch")?.parse().ok()?;
         Some(Self {

@@ -9,7 +9,6 @@ use rayon::prelude::*;
 
 use super::Failure;
 use crate::config::{Connector, Flag, FlagValue, Loaded, Loader};
-use crate::model::text::{flag_word, shell_word};
 use crate::observe::logs::{self, LogFormat};
 use crate::observe::stderr::{self, Queued};
 
@@ -101,19 +100,7 @@ impl Common {
             connector.chosen = Some(chosen.clone());
         }
         let unknown = |topic| format!("--topic {topic}: no file reads a Kafka topic of that name");
-        unread.first().map_or(Ok(()), |topic| Err(Failure::Usage(Some(unknown(topic)))))
-    }
-
-    /// What a suggested command needs to mean the same files, as words of a shell.
-    pub(super) fn words(&self, paths: &[PathBuf]) -> String {
-        let flags = [
-            ("--defaults", self.defaults.as_ref().map(|it| it.display().to_string())),
-            ("--pulsar-url", self.pulsar_url.clone()),
-            ("--pulsar-admin-url", self.pulsar_admin_url.clone()),
-            ("--destination-topic-name", self.destination_topic_name.clone()),
-        ];
-        let flags = flags.into_iter().filter_map(|(name, value)| Some(flag_word(name, &value?)));
-        paths.iter().map(|path| shell_word(path.display())).chain(flags).join(" ")
+        unread.first().map_or(Ok(()), |topic| Err(unknown(topic).into()))
     }
 
     pub(super) fn connector(&self, path: &Path) -> Result<Connector, Failure> {

@@ -23,15 +23,31 @@ pub struct CutoverCheck {
 
 impl CutoverCheck {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let scope = self.request.scope;
-        let flags = common.topics.iter().map(|topic| flag_word("--topic", topic));
-        let flags = flags.chain(scope.since.map(|time| flag_word("--since", &time_text(time))));
-        let flags = flags.chain(scope.allow_expired.then(|| "--allow-expired".into()));
-        let scope = flags.fold(String::new(), |all, flag| all + " " + &flag);
-        let words = Words { files: common.words(&self.paths), scope };
+        let words = self.words(common);
         let report = cutover::check(&common.connectors(&self.paths)?, &self.request, &words)?;
         if common.json { output::json(&report) } else { print(&report) }?;
         if report.ok { Ok(()) } else { Err(Failure::Job(None)) }
+    }
+
+    fn words(&self, common: &Common) -> Words {
+        let Request { quiet_for, ignore_group, subscriptions, scope } = &self.request;
+        let flag = |name: &str, value: &str| format!(" {}", flag_word(name, value));
+        let since = scope.since.map(|time| flag("--since", &time_text(time)));
+        let ignored = ignore_group.iter().map(|group| flag("--ignore-group", group));
+        let named = subscriptions
+            .named
+            .iter()
+            .map(|(group, name)| flag("--subscription", &format!("{group}={name}")));
+        Words {
+            files: common.loader(&common.flags()).words(&self.paths),
+            topics: common.topics.iter().map(|topic| flag("--topic", topic)).collect(),
+            scope: since.unwrap_or_default()
+                + if scope.allow_expired { " --allow-expired" } else { "" },
+            gate: ignored
+                .chain(named)
+                .chain([flag("--quiet-for", &quiet_for.to_string())])
+                .collect(),
+        }
     }
 }
 
@@ -51,7 +67,7 @@ fn print(report: &CutoverReport) -> Result<(), Failure> {
         return output::line(format_args!("\nNot ready: {obstacles} in {topics}."));
     }
     output::line(format_args!(
-        "Ready: {topics} can do without Kafka. Quiet for {} s, {} verified, {} moved and {} ignored.",
+        "Ready: {topics} can do without Kafka. Quiet for {} s, {} verified, {} subscribed and {} ignored.",
         report.quiet_seconds,
         count(report.verified.iter().map(|it| it.total.compared).sum(), "record"),
         count(report.groups.len() as u64, "group"),

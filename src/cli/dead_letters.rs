@@ -53,8 +53,12 @@ impl DeadLetters {
             Action::Drop => Some(Decision::Dropped),
         };
         let letters = letters::handle(&connectors, decision, &self.request)?;
-        let is_unsettled =
-            |it: &Letter| matches!(it.fate, Some(Fate::Bad | Fate::HeldBack | Fate::Overtaken));
+        let is_unsettled = |it: &Letter| {
+            matches!(
+                it.fate,
+                Some(Fate::Bad | Fate::HeldBack | Fate::Overtaken | Fate::Uncommitted)
+            )
+        };
         let report = Report {
             ok: !letters.iter().any(is_unsettled),
             dry_run: self.request.dry_run,
@@ -73,6 +77,11 @@ impl Report {
         print_letters(&Vec::from_iter(self.letters.iter().filter(is_shown)))?;
         let of = |fate| self.letters.iter().filter(|it| it.fate == Some(fate)).count() as u64;
         output::counts([
+            (
+                of(Fate::Uncommitted),
+                "letter",
+                "of a record that the connector will read again. Run it first",
+            ),
             (of(Fate::Bad), "letter", "still bad. Mend the file or the registry, or drop"),
             (
                 of(Fate::HeldBack),

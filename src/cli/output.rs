@@ -5,11 +5,12 @@ use std::io::{self, ErrorKind, Write};
 
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
+use tracing::Level;
 
 use super::Failure;
 pub use crate::model::text::count;
 use crate::model::text::printable;
-use crate::observe::{inert_json, stderr};
+use crate::observe::{inert_json, logs};
 use crate::security::redact;
 
 /// A longer list gives way to a summary.
@@ -77,11 +78,11 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 }
 
 pub fn note(text: impl Display) {
-    stderr::write(format!("{text}\n"));
+    logs::say(Level::INFO, &text.to_string());
 }
 
 pub fn error(cause: &str) {
-    note(format_args!("error: {}", printable(&redact(cause))));
+    logs::say(Level::ERROR, &printable(&redact(cause)));
 }
 
 /// A connector's errors. One outage gives one for each of hundreds of partitions.

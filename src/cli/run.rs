@@ -32,6 +32,9 @@ pub struct RunFlags {
     /// Reload the files when they change, as SIGHUP does
     #[arg(long, conflicts_with = "until_caught_up")]
     watch: bool,
+    /// Restart a connector that fails, though no other runs, so that probes and metrics stay
+    #[arg(long, conflicts_with = "until_caught_up")]
+    keep_running: bool,
     /// Serve /healthz, /readyz, /status and /metrics at HOST:PORT, or at :PORT on every interface
     #[arg(long, value_name = "ADDR", value_parser = address)]
     pub http: Option<SocketAddr>,
@@ -74,6 +77,7 @@ impl RunFlags {
         let options = RunOptions {
             files,
             until_caught_up,
+            keeps_running: self.keep_running,
             memory_limit,
             state_dir,
             http,

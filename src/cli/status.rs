@@ -90,7 +90,7 @@ impl Status {
             _ if self.by_topic => {
                 output::table(header, 2, topic_rows(all).map(|it| it.1)).and(output::line(""))
             }
-            ..=ROWS_ON_A_SCREEN => print_partitions(all).and(output::line("")),
+            1..=ROWS_ON_A_SCREEN => print_partitions(all).and(output::line("")),
             _ => {
                 let behind = topic_rows(all).filter(|(lag, _)| *lag != Some(0));
                 output::short_table(header, 2, behind.map(|it| it.1))

@@ -149,7 +149,7 @@ fn print_repairs(repairs: &[&Repair], request: Request) -> Result<(), Failure> {
         (
             sum(|it| it.held_back),
             "missing record",
-            "held back, as the key has a later record. --allow-stale copies those too",
+            "held back, as the key has a later record. A later --since accepts that, and --allow-stale copies those too",
         ),
         (sum(|it| it.dead_letters), "bad record", lettered),
         (sum(|it| it.bad), "bad record", "not copied"),

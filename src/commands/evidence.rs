@@ -56,7 +56,10 @@ impl Evidence {
                 Err(why) => self.doubt = Some(why.cause),
             }
         }
-        let look = registered.unwrap_or_else(|| plain_look(self.side, bytes, is_framed));
+        // A short Avro key has eight bytes too. Only a registry can rule that out.
+        let may_be_id = is_framed && self.decoders.is_empty() && !bytes.starts_with(&[0; 5]);
+        let look = registered.or(may_be_id.then_some(Look::Framed));
+        let look = look.unwrap_or_else(|| plain_look(self.side, bytes, is_framed));
         if !self.looks.contains(&look) {
             self.looks.push(look);
         }
@@ -178,6 +181,9 @@ mod tests {
         let keys = |samples: &[&[u8]]| judged(Side::Key, samples);
         assert_eq!(keys(&[&7_i64.to_be_bytes(), &(-7_i64).to_be_bytes()]), Ok(Some(Format::Long)));
         assert_eq!(keys(&[&7_i32.to_be_bytes()]), Ok(Some(Format::Int)));
+        assert!(
+            keys(&[b"\0\0\0\0\x01\xc0\x9a\x0c"]).unwrap_err().contains("start like a schema id")
+        );
         assert_eq!(keys(&[&7_f64.to_be_bytes()]), Ok(Some(Format::Bytes)));
         assert_eq!(keys(&[b"{}", b"8 bytes!"]), Ok(Some(Format::String)));
     }

@@ -11,6 +11,7 @@ use super::kafka::{Kafka, retrying};
 use super::servers::Servers;
 use crate::config::Connector;
 use crate::model::{Log, TopicPartition};
+use crate::pulsar::keeping;
 
 #[derive(Clone, Serialize)]
 pub struct GroupStatus {
@@ -61,6 +62,11 @@ pub fn groups(connectors: &[Connector], subscriptions: &Subscriptions) -> Result
     for (cluster, connectors) in clusters(connectors) {
         let kafka = Kafka::of(connectors[0])?;
         let inputs = Vec::from_iter(connectors.iter().map(|it| it.chosen_inputs()));
+        // A misspelt `--topic` must not pass for a topic that nobody reads.
+        inputs
+            .iter()
+            .filter(|it| !it.names().is_empty())
+            .try_for_each(|it| kafka.topics(it).map(drop))?;
         let is_own = |group: &String| connectors.iter().any(|it| it.source.group_id == *group);
         let mut groups = retrying(|| kafka.consumer.groups())?;
         groups.retain(|group| !is_own(group));
@@ -100,7 +106,9 @@ pub fn find_subscriptions(connectors: &[Connector], groups: &mut [GroupStatus]) 
     let is_copied = |cluster: &str, topic: &str| {
         connectors.iter().any(|it| it.table.is_none() && reads(it, cluster, topic))
     };
-    groups.iter_mut().for_each(|group| group.has_subscription = true);
+    groups
+        .iter_mut()
+        .for_each(|group| group.has_subscription = group.subscription != keeping::SUBSCRIPTION);
     for connector in connectors {
         let (servers, mut partitions) = (Servers::of(connector)?, HashMap::new());
         for GroupStatus { topics, subscription, has_subscription, cluster, .. } in &mut *groups {

@@ -7,12 +7,11 @@ use serde::Serialize;
 use super::kafka::{Kafka, Standing};
 use super::readers::GroupStatus;
 use super::{Outages, Result};
-use crate::config::{Connector, Source};
+use crate::config::Connector;
 
 const POLL: Duration = Duration::from_millis(100);
-const SHORTEST_WATCH: Duration = Duration::from_secs(1);
-/// A connector that commits more seldom would take too long to time.
-const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
+/// A connector commits at least this often.
+const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Serialize)]
 pub struct Status {
@@ -106,14 +105,13 @@ pub fn of<'a>(connector: &'a Connector, outages: &Outages<'a>) -> Status {
 }
 
 fn watch(connector: &Connector, kafka: &Kafka) -> Result<Status> {
-    let (first, began, interval) =
-        (look(connector, kafka)?, Instant::now(), connector.source.commit_interval);
-    if first.members == 0 || first.lag.is_none() || interval > LONGEST_INTERVAL {
+    let (first, began) = (look(connector, kafka)?, Instant::now());
+    if first.members == 0 || first.lag.is_none() {
         let seconds_left = (first.lag == Some(0)).then_some(0);
         return Ok(Status { pace: Pace { seconds_left, ..Pace::default() }, ..first });
     }
     let rate = if first.lag == Some(0) { None } else { Some(commit_rate(connector, kafka)?) };
-    std::thread::sleep(SHORTEST_WATCH.saturating_sub(began.elapsed()));
+    std::thread::sleep(INTERVAL.saturating_sub(began.elapsed()));
     let last = look(connector, kafka)?;
     let inputs = connector.inputs();
     let ends = |it: &Status| -> i64 {
@@ -124,9 +122,7 @@ fn watch(connector: &Connector, kafka: &Kafka) -> Result<Status> {
     let seconds_left = match last.lag {
         Some(0) => Some(0),
         // No more than what it has yet to commit.
-        Some(lag) if lag as f64 <= rate * (interval + SHORTEST_WATCH).as_secs_f64() => {
-            Some(interval.as_secs().max(1))
-        }
+        Some(lag) if lag as f64 <= rate * (2 * INTERVAL).as_secs_f64() => Some(1),
         lag => lag
             .filter(|_| rate > write_rate)
             .map(|lag| (lag as f64 / (rate - write_rate)).ceil() as u64),
@@ -135,10 +131,9 @@ fn watch(connector: &Connector, kafka: &Kafka) -> Result<Status> {
     Ok(Status { pace: Pace { rate, write_rate, seconds_left }, ..last })
 }
 
-/// Offsets move in steps, so the time is taken from one commit to one about an interval later.
+/// Offsets move in steps, so the time is taken from one commit to one two intervals later.
 fn commit_rate(connector: &Connector, kafka: &Kafka) -> Result<f64> {
-    let (Source { group_id, commit_interval, .. }, inputs) =
-        (&connector.source, connector.chosen_inputs());
+    let (group_id, inputs) = (&connector.source.group_id, connector.chosen_inputs());
     let look = || -> Result<_> {
         let mut offsets = kafka.committed(group_id)?;
         offsets.retain(|at, _| inputs.includes(&at.topic));
@@ -146,7 +141,7 @@ fn commit_rate(connector: &Connector, kafka: &Kafka) -> Result<f64> {
     };
     let next_commit = || -> Result<_> {
         let (before, asked) = look()?;
-        while asked.elapsed() < *commit_interval + SHORTEST_WATCH {
+        while asked.elapsed() < 2 * INTERVAL {
             std::thread::sleep(POLL);
             if let Some(now) = Some(look()?).filter(|(offsets, _)| *offsets != before) {
                 return Ok(Some(now));
@@ -155,7 +150,7 @@ fn commit_rate(connector: &Connector, kafka: &Kafka) -> Result<f64> {
         Ok(None)
     };
     let Some((first, began)) = next_commit()? else { return Ok(0.0) };
-    std::thread::sleep(SHORTEST_WATCH.max(*commit_interval * 4 / 5));
+    std::thread::sleep(INTERVAL * 9 / 5);
     let (last, ended) = next_commit()?.map_or_else(look, Ok)?;
     let gains = first.iter().filter_map(|(at, first)| Some((last.get(at)? - first).max(0)));
     Ok(gains.sum::<i64>() as f64 / (ended - began).as_secs_f64())

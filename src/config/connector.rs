@@ -39,6 +39,10 @@ pub struct Connector {
     pub chosen: Option<Vec<String>>,
     /// Of all its keys and values. A reload leaves a connector alone while this stays the same.
     pub digest: u128,
+    /// Of all but its logins, for operators to compare.
+    pub settings_hash: u32,
+    /// What stands for it in a command that we suggest, as words of a shell.
+    pub words: String,
 }
 
 impl Connector {
@@ -126,6 +130,31 @@ impl Connector {
     /// A hash of all that decides the lane and sequence ids of a record of `kafka_topic`.
     pub fn fingerprint(&self, kafka_topic: &str, target: &TopicName) -> u64 {
         self.settings_of(kafka_topic).fingerprint(target, self.has_lanes())
+    }
+
+    /// Whether records may go to other partitions than under the settings of that `fingerprint`.
+    pub fn routes_otherwise(
+        &self,
+        fingerprint: u64,
+        (kafka_topic, target): (&str, &TopicName),
+    ) -> bool {
+        let ours = |has_lanes| self.settings_of(kafka_topic).fingerprint(target, has_lanes);
+        ![false, true].map(ours).contains(&fingerprint)
+    }
+
+    /// Whether both read and write the same topics, so that no other file can clash with only one.
+    pub fn has_route_of(&self, other: &Self) -> bool {
+        let route = |it: &Self| {
+            let written = it
+                .all_settings()
+                .map(|it| (&it.target.text, it.dead_letter_topic().map(|it| &it.text)));
+            let chosen = it.overrides.iter().map(|(topics, _)| topics);
+            format!(
+                "{:?}",
+                (&it.source.group_id, it.inputs(), Vec::from_iter(chosen), Vec::from_iter(written))
+            )
+        };
+        route(self) == route(other)
     }
 
     /// A commit's checkpoint, as this release would have written it. The first release named no

@@ -15,6 +15,7 @@ pub struct CopySettings {
     pub producer: ProducerSettings,
     pub create_topic: Option<CreateTopic>,
     pub errors: ErrorPolicy,
+    pub max_consecutive: Option<u32>,
 }
 
 impl CopySettings {

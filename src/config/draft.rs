@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::{Map, Value as Json};
 
 use super::problem::{Place, Problem};
+use super::shape::{FILE, Shape};
 use super::tree::{Node, Value};
 use super::{Connector, Loader, layers};
 
@@ -16,7 +17,7 @@ const WITH_ADMIN_API: &str =
     "createTopic: {partitions: kafka, retention: kafka, compaction: kafka}";
 
 pub struct Draft {
-    /// Each scalar is text, with its `${...}` left in.
+    /// A `${...}` is left in.
     pub document: Map<String, Json>,
     /// What that means so far.
     pub connector: Connector,
@@ -32,16 +33,24 @@ impl Loader<'_> {
             super::defaults::underlay(&mut document, &creation, self.environment);
         }
         let connector = self.build(&document, None, problems)?;
-        let Json::Object(document) = to_json(&document) else { return None };
+        let Json::Object(document) = to_json(&document, Some(&FILE)) else { return None };
         Some(Draft { document, connector })
     }
 }
 
-fn to_json(node: &Node) -> Json {
-    match &node.value {
-        Value::Null => Json::Null,
-        Value::Text(text) => text.as_str().into(),
-        Value::List(items) => items.iter().map(to_json).collect(),
-        Value::Map(entries) => entries.iter().map(|(key, node)| (key, to_json(node))).collect(),
+fn to_json(node: &Node, shape: Option<&Shape>) -> Json {
+    match (&node.value, shape) {
+        (Value::Null, _) => Json::Null,
+        (Value::Text(text), Some(Shape::Boolean | Shape::Integer { .. })) => {
+            text.parse().unwrap_or_else(|_| text.as_str().into())
+        }
+        (Value::Text(text), _) => text.as_str().into(),
+        (Value::List(items), _) => {
+            items.iter().map(|it| to_json(it, shape.and_then(Shape::item))).collect()
+        }
+        (Value::Map(entries), _) => {
+            let shape_of = |key| Some(&shape?.key(key)?.shape);
+            entries.iter().map(|(key, node)| (key, to_json(node, shape_of(key)))).collect()
+        }
     }
 }

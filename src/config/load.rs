@@ -3,16 +3,19 @@
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use serde::Deserialize;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::defaults::underlay;
-use super::layers::{self, Flag};
+use super::layers::{self, Flag, FlagValue};
 use super::problem::{Place, Problem};
 use super::report::ProblemReport;
 use super::tree::Node;
 use super::variables::Environment;
 use super::{Connector, build, clash, conform, files, keys};
+use crate::model::text::{flag_word, shell_word};
+use crate::security::redact;
 
 #[derive(Clone, Copy)]
 pub struct Loader<'a> {
@@ -78,7 +81,30 @@ impl Loader<'_> {
     ) -> Option<(Place, Connector)> {
         let document = self.document(path, defaults, problems)?;
         let stem = path.and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
-        Some((document.place.clone(), self.build(&document, stem.as_deref(), problems)?))
+        let mut connector = self.build(&document, stem.as_deref(), problems)?;
+        if let Some(path) = path {
+            connector.words = self.words(&[path]);
+        }
+        Some((document.place.clone(), connector))
+    }
+
+    /// What a suggested command needs to mean the same files, as words of a shell.
+    pub fn words(&self, paths: &[impl AsRef<Path>]) -> String {
+        const OF_EVERY_COMMAND: [&str; 3] =
+            ["--pulsar-url", "--pulsar-admin-url", "--destination-topic-name"];
+        let flags = self.flags.iter().filter_map(|flag| match &flag.value {
+            FlagValue::Text(text) if OF_EVERY_COMMAND.contains(&flag.name) => {
+                Some(flag_word(flag.name, &redact(text)))
+            }
+            _ => None,
+        });
+        let defaults = self.defaults.map(|path| flag_word("--defaults", &path.to_string_lossy()));
+        paths
+            .iter()
+            .map(|path| shell_word(path.as_ref().display()))
+            .chain(defaults)
+            .chain(flags)
+            .join(" ")
     }
 
     pub(super) fn document(

@@ -36,5 +36,6 @@ pub use draft::Draft;
 pub use files::may_show_path;
 pub use layers::{Flag, FlagValue};
 pub use load::{Loaded, Loader};
+pub use overrides::overlaid;
 pub use problem::{Place, Problem, Severity};
 pub use units::parse_size;

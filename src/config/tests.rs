@@ -396,8 +396,9 @@ fn a_mistake_in_an_override_is_reported_there_and_once() {
         "{MANY}  keyDeserializationClass: lung
 overrides:
   - {{topic: in-a, configs: {{groupId: h, valueDeserializationClass: jsno}}}}
-  - {{topic: other, keyHash: java}}
-  - {{topicName: x}}"
+  - {{topics: [other], keyHash: java}}
+  - {{topicName: x}}
+  - {{topics: [in-a], topicName: y}}"
     );
     let problems = load_with(text, "", &[]).problems;
     let said = Vec::from_iter(problems.iter().map(|it| (it.place.line, &*it.message)));
@@ -408,6 +409,7 @@ overrides:
         (9, "overrides.1.keyHash: unknown key. It belongs at `configs.keyHash` of this entry"),
         (9, "overrides.1.topics: the file does not read `other`"),
         (10, "overrides.2.topics: give one of"),
+        (11, "overrides.3.topics: an earlier entry matches `in-a`"),
     ];
     assert_eq!(said.len(), expected.len(), "{said:#?}");
     for ((line, message), (at, start)) in said.into_iter().zip(expected) {

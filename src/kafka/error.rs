@@ -129,7 +129,7 @@ impl Error {
 
 impl From<Error> for RunError {
     fn from(error: Error) -> Self {
-        Self { class: error.class(), text: error.with_hint() }
+        Self::new(error.class(), error.with_hint())
     }
 }
 

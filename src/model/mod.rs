@@ -12,13 +12,14 @@ mod reuse;
 pub mod rules;
 mod schema;
 mod settings;
+mod streak;
 pub mod text;
 mod topic_name;
 pub mod varint;
 
 pub use backoff::Backoff;
 pub use cursor::{Continuity, Cursor};
-pub use error::{ErrorClass, RunError};
+pub use error::{Awaited, BadPlace, ErrorClass, RunError};
 pub use message::{HeaderForm, Key, Message, Messages, Metadata};
 pub use position::{Committed, Log, Position, TopicInfo, TopicPartition, is_recreated};
 pub use properties::Properties;
@@ -30,4 +31,5 @@ pub use schema_registry_converter::schema_registry_common::SchemaType;
 pub use settings::{
     Batching, ErrorPolicy, Guarantee, Pattern, RateLimit, Retention, Start, TopicTemplate, Topics,
 };
+pub use streak::Streak;
 pub use topic_name::TopicName;

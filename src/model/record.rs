@@ -1,5 +1,7 @@
 //! A Kafka record, borrowed from whatever buffer holds it.
 
+use super::BadPlace;
+
 /// One record of a Kafka partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Default)]
 pub struct Record<'a> {
@@ -58,5 +60,23 @@ pub struct BadRecord {
 impl BadRecord {
     pub fn new(kind: &'static str, cause: impl Into<String>) -> Self {
         Self { kind, cause: cause.into() }
+    }
+
+    /// A registry that has lost its schemas makes good records look so. They must not be passed.
+    pub fn may_be_good(&self) -> bool {
+        self.kind == "unknown_schema"
+    }
+
+    /// What to do about it and its like, where it stops a connector.
+    pub fn hint(&self) -> &'static str {
+        match self.may_be_good() {
+            true => "If the registry has lost the schema, restore it under that id",
+            false => "To go on past such records, set errors.policy to dead-letter or skip",
+        }
+    }
+
+    pub fn place(&self, record: &Record) -> BadPlace {
+        let Record { topic, partition, offset, .. } = *record;
+        BadPlace { topic: topic.into(), partition, offset, kind: self.kind }
     }
 }

@@ -24,6 +24,10 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 /// `text` as one word of a command that the user may paste into a shell.
 pub fn shell_word(text: impl std::fmt::Display) -> String {
     let text = text.to_string();
+    if let Cow::Owned(_) = printable(&text) {
+        // It would be printed with escapes, which only this kind of quotes undoes.
+        return format!("$'{}'", text.as_bytes().escape_ascii());
+    }
     let quoted = shlex::Quoter::new().allow_nul(true).quote(&text);
     quoted.expect("only a NUL is ever refused").into_owned()
 }
@@ -83,6 +87,7 @@ mod tests {
     #[test]
     fn a_name_stays_one_word_of_a_command() {
         assert_eq!(shell_word("persistent://a/b/c-1.d"), "persistent://a/b/c-1.d");
+        assert_eq!(shell_word("a\n'\u{1b}"), r"$'a\n\'\x1b'");
         for name in ["a b", "a;$(b)", "it's", ""] {
             assert_eq!(shlex::split(&shell_word(name)), Some(vec![name.into()]));
         }

@@ -3,7 +3,7 @@
 
 use std::fmt::{Debug, Write as _};
 use std::io::IsTerminal;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::time::{Instant, SystemTime};
 
 use parking_lot::Mutex;
@@ -19,9 +19,11 @@ use tracing_subscriber::{EnvFilter, Layer};
 use super::escape::{field_value, inert_json};
 use super::flood::Flood;
 use super::stderr::{self, Queued};
+use crate::model::RunError;
 use crate::model::text::printable;
 use crate::security::redact;
 
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 static FLOOD: LazyLock<Mutex<Flood>> = LazyLock::new(Mutex::default);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -32,6 +34,7 @@ pub enum LogFormat {
 
 /// `filter` is a level, or directives such as `info,librdkafka=debug`. Panics are logged too.
 pub fn init(format: LogFormat, filter: &str) -> Result<(), String> {
+    FORMAT.get_or_init(|| format);
     let filter =
         directives(filter).and_then(|it| EnvFilter::try_new(it).ok()).ok_or_else(|| {
             format!("{filter:?} is not a log level: use error, warn, info, debug or trace")
@@ -78,6 +81,28 @@ fn directives(filter: &str) -> Option<String> {
     }
     all.extend(targets);
     Some(format!("{level},{}", all.join(",")))
+}
+
+/// A line of a command's own, which no filter hides. Under JSON it is an event like any other.
+pub fn say(level: Level, text: &str) {
+    stderr::write(match FORMAT.get() {
+        Some(&format @ LogFormat::Json) => {
+            Printer { format, colour: false }.line(level, text.into(), Fields::default())
+        }
+        _ if level == Level::ERROR => format!("error: {text}\n"),
+        _ => format!("{text}\n"),
+    });
+}
+
+/// At `WARN` or `ERROR`, with what the error knows as fields.
+pub fn run_error(level: Level, lead: &str, error: &RunError) {
+    let (record, awaits) = (error.record.as_deref(), error.awaited.map(<&str>::from));
+    let (topic, cause) = (record.map(|it| &*it.topic), record.map(|it| it.kind));
+    let (partition, offset) = (record.map(|it| it.partition), record.map(|it| it.offset));
+    match level {
+        Level::ERROR => tracing::error!(topic, partition, offset, cause, "{lead}{error}"),
+        _ => tracing::warn!(awaits, topic, partition, offset, cause, "{lead}{error}"),
+    }
 }
 
 /// Tells of the lines that are still held back. Call it before the process ends.

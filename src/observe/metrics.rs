@@ -1,5 +1,6 @@
 //! `/metrics`, made afresh from the connectors' state at each scrape.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::time::UNIX_EPOCH;
 
@@ -9,10 +10,14 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_te
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::registry::Registry;
+use strum::VariantArray;
 
+use super::age::Age;
 use super::lag::Lag;
-use super::monitor::{Counts, Instance, Monitor};
+use super::monitor::{Counts, Info, Instance, Monitor, State};
+use super::process::Process;
 use super::status::Snapshot;
+use crate::model::Awaited;
 
 type Labels = Vec<(&'static str, String)>;
 type Sample = (Labels, u64);
@@ -36,12 +41,30 @@ const PULSAR_IO: [Metric<OfInstance>; 5] = [
     }),
 ];
 
-const OURS: [Metric<OfConnector>; 8] = [
+const OURS: [Metric<OfConnector>; 13] = [
     ("connector_up", "1 while the connector runs and reaches its servers", Gauge, |it| {
         vec![(vec![], (it.why_not_ready().is_none() && !it.is_paused()).into())]
     }),
     ("connector_paused", "1 while the connector's file says `paused: true`", Gauge, |it| {
         vec![(vec![], it.is_paused().into())]
+    }),
+    ("connector_failed", "1 from a failure of the connector until its restart", Gauge, |it| {
+        vec![(vec![], (it.life.state == State::Failed).into())]
+    }),
+    ("connector_info", "Its group, its target, and a hash of its settings", Gauge, |it| {
+        let Info { group, target, settings } = it.life.info.clone();
+        vec![(vec![("group", group), ("target", target), ("settings", settings)], 1)]
+    }),
+    ("waiting", "1 while the connector waits for this", Gauge, |it| {
+        let sample =
+            |what: &Awaited| (vec![("awaits", <&str>::from(what).into())], it.awaits(*what).into());
+        Awaited::VARIANTS.iter().map(sample).collect()
+    }),
+    ("lag_seconds", "The age of the oldest record that Pulsar has not confirmed", Gauge, |it| {
+        of_topics(it.ages(|age, now| Some(age.waited(now))).into_iter().into_grouping_map().max())
+    }),
+    ("retention_left_seconds", "Time until Kafka may delete that record", Gauge, |it| {
+        of_topics(it.ages(Age::retention_left).into_iter().into_grouping_map().min())
     }),
     ("lag_known", "1 while the lag of every partition held is freshly measured", Gauge, |it| {
         vec![(vec![], it.is_lag_known().into())]
@@ -74,7 +97,8 @@ const FLOWS: [Count; 2] = [
 ];
 
 /// Served as a total, and by topic for the topics that have any.
-const EXCEPTIONS: [Count; 5] = [
+const EXCEPTIONS: [Count; 6] = [
+    ("skipped_records", "Bad records that errors.policy left out", |it| it.skipped),
     ("expired_records", "Records that Kafka removed before they were read", |it| {
         it.lost_to_retention
     }),
@@ -87,6 +111,7 @@ const EXCEPTIONS: [Count; 5] = [
 pub fn render(monitor: &Monitor) -> Result<String, fmt::Error> {
     let mut registry = Registry::default();
     registry.register_collector(Box::new(monitor.clone()));
+    registry.register_collector(Box::new(Process));
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry)?;
     Ok(text)
@@ -189,6 +214,10 @@ fn by_topic(connector: &Snapshot, count: fn(&Counts) -> u64) -> Vec<Sample> {
     summed(connector.topics().map(|(topic, it)| (vec![("topic", topic.clone())], count(it))))
 }
 
+fn of_topics(figures: HashMap<String, u64>) -> Vec<Sample> {
+    figures.into_iter().map(|(topic, figure)| (vec![("topic", topic)], figure)).sorted().collect()
+}
+
 /// One sample for each set of labels, in their order.
 fn summed(samples: impl Iterator<Item = Sample>) -> Vec<Sample> {
     samples.into_grouping_map().sum().into_iter().sorted().collect()
@@ -214,12 +243,13 @@ fn instance_labels(snapshot: &Snapshot, id: usize) -> Labels {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::BadPlace;
 
     #[test]
     fn names_stay_text_in_labels() {
         let monitor = Monitor::default();
         let worker = monitor.watch(["t", "n", "a\"\\\nb"]).worker();
-        worker.bad("orders", "json");
+        worker.bad(&BadPlace { topic: "orders".into(), partition: 0, offset: 0, kind: "json" });
         let text = render(&monitor).unwrap();
         let labels = r#"tenant="t",namespace="t/n",name="a\"\\\nb""#;
         let line = format!("kafka2pulsar_bad_records_total{{{labels},cause=\"json\"}} 1\n");

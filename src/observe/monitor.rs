@@ -1,6 +1,7 @@
 //! What workers report, a batch at a time, for the probes and metrics to read.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -8,7 +9,10 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::Serialize;
 
+use super::age::{Age, Dated};
 use super::lag::Lags;
+use super::status::Snapshot;
+use crate::model::{Awaited, BadPlace, Log, TopicPartition};
 use crate::security::redact;
 
 #[derive(Clone, Debug, Default)]
@@ -33,7 +37,7 @@ pub struct ConnectorMonitor(pub(super) Arc<Watched>);
 #[derive(Debug)]
 pub struct WorkerMonitor {
     instance: Arc<Mutex<Instance>>,
-    latency: Histogram,
+    connector: Arc<Watched>,
 }
 
 #[derive(Debug)]
@@ -44,11 +48,23 @@ pub(super) struct Watched {
     pub latency: Histogram,
     pub life: Mutex<Life>,
     pub instances: Mutex<Vec<Arc<Mutex<Instance>>>>,
+    /// These two outlast a run, so a connector that keeps failing at one record is seen to.
+    pub ages: Mutex<BTreeMap<TopicPartition, Age>>,
+    last_bad: Mutex<BTreeMap<TopicPartition, i64>>,
+}
+
+/// What tells the operator which file a connector runs.
+#[derive(Clone, Debug, Default)]
+pub struct Info {
+    pub group: String,
+    pub target: String,
+    pub settings: String,
 }
 
 #[derive(Clone, Debug, smart_default::SmartDefault)]
 pub(super) struct Life {
     pub state: State,
+    pub info: Info,
     /// How many its file asks for.
     #[default(usize::MAX)]
     pub workers: usize,
@@ -86,6 +102,8 @@ pub struct Counts {
     pub written: u64,
     /// By cause.
     pub bad: BTreeMap<&'static str, u64>,
+    /// Of the bad ones.
+    pub skipped: u64,
     pub lost_to_retention: u64,
     /// Given up on, under `ATMOST_ONCE`.
     pub dropped: u64,
@@ -118,6 +136,7 @@ impl Instance {
 pub(super) struct Worker {
     pub beat: Instant,
     pub waiting_for: Option<String>,
+    pub awaited: Vec<Awaited>,
     pub in_flight: u64,
 }
 
@@ -130,6 +149,8 @@ impl Monitor {
             latency: Histogram::new(exponential_buckets(0.001, 2.0, 16)),
             life: Mutex::default(),
             instances: Mutex::new(vec![Arc::default()]),
+            ages: Mutex::default(),
+            last_bad: Mutex::default(),
         }));
         self.connectors.lock().push(monitor.clone());
         monitor
@@ -153,9 +174,9 @@ impl Monitor {
 
 impl ConnectorMonitor {
     /// It has a new file.
-    pub fn configured(&self, workers: usize, is_paused: bool) {
+    pub fn configured(&self, info: Info, workers: usize, is_paused: bool) {
         let mut life = self.0.life.lock();
-        life.workers = workers;
+        (life.info, life.workers) = (info, workers);
         life.state = if is_paused { State::Paused } else { State::Starting };
     }
 
@@ -179,7 +200,27 @@ impl ConnectorMonitor {
         self.0.life.lock().state = State::Finished;
     }
 
-    /// The worker is not ready until it reports `waiting_for(None)`.
+    /// Bad records since the process started, by cause.
+    pub fn bad_records(&self) -> BTreeMap<&'static str, u64> {
+        Snapshot::of(self.0.clone()).bad()
+    }
+
+    /// The partitions whose oldest waiting record is to be dated, the most overdue first.
+    pub fn undated(&self) -> Vec<(TopicPartition, Range<i64>)> {
+        let (snapshot, now) = (Snapshot::of(self.0.clone()), SystemTime::now());
+        let (ages, shown) = (self.0.ages.lock(), snapshot.lag());
+        let ages = ages.iter().filter(|(at, _)| shown.contains_key(&(&at.topic, at.partition)));
+        let mut due =
+            Vec::from_iter(ages.filter_map(|(at, age)| Some((at.clone(), age.undated(now)?))));
+        due.sort_by_key(|(_, (dated_at, _))| *dated_at);
+        due.into_iter().map(|(at, (_, range))| (at, range)).collect()
+    }
+
+    pub fn date(&self, at: &TopicPartition, dated: Dated) {
+        self.0.ages.lock().entry(at.clone()).and_modify(|age| age.date(dated));
+    }
+
+    /// The worker is not ready until it reports that it waits for nothing.
     pub fn worker(&self) -> WorkerMonitor {
         let mut instances = self.0.instances.lock();
         let vacant = instances.iter().find(|instance| instance.lock().worker.is_none()).cloned();
@@ -191,9 +232,10 @@ impl ConnectorMonitor {
         instance.lock().worker = Some(Worker {
             beat: Instant::now(),
             waiting_for: Some("its first connections".into()),
+            awaited: Vec::new(),
             in_flight: 0,
         });
-        WorkerMonitor { instance, latency: self.0.latency.clone() }
+        WorkerMonitor { instance, connector: self.0.clone() }
     }
 }
 
@@ -209,9 +251,9 @@ impl WorkerMonitor {
         }
     }
 
-    pub fn waiting_for(&self, what: Option<String>) {
+    pub fn waiting_for(&self, what: Option<String>, awaited: Vec<Awaited>) {
         let what = what.map(|text| redact(&text).into());
-        self.update(|worker| worker.waiting_for = what);
+        self.update(|worker| (worker.waiting_for, worker.awaited) = (what, awaited));
     }
 
     pub fn received(&self, topic: &str, records: u64) {
@@ -230,14 +272,18 @@ impl WorkerMonitor {
         bytes: u64,
         latency: Duration,
     ) {
-        self.latency.observe(latency.as_secs_f64());
+        self.connector.latency.observe(latency.as_secs_f64());
         let mut instance = self.instance.lock();
         messages.into_iter().for_each(|(topic, count)| instance.counts(topic).written += count);
         instance.written_bytes += bytes;
     }
 
-    pub fn bad(&self, topic: &str, kind: &'static str) {
-        self.count(topic, |it| *it.bad.entry(kind).or_default() += 1);
+    /// A record at which the connector stops or pauses counts once, however often it is tried.
+    pub fn bad(&self, BadPlace { topic, partition, offset, kind }: &BadPlace) {
+        let at = TopicPartition { topic: topic.clone(), partition: *partition };
+        if self.connector.last_bad.lock().insert(at, *offset) != Some(*offset) {
+            self.count(topic, |it| *it.bad.entry(kind).or_default() += 1);
+        }
     }
 
     /// Adds to the topic's counters.
@@ -253,21 +299,33 @@ impl WorkerMonitor {
         self.update(|worker| worker.in_flight = bytes);
     }
 
-    /// `None` withdraws a partition that the worker no longer holds.
-    pub fn lag(&self, topic: &str, partition: i32, lag: Option<u64>) {
-        let (lags, at) = (&mut self.instance.lock().lags, (topic.into(), partition));
-        match lag {
-            Some(records) => lags.measured(at, records, Instant::now()),
-            None => lags.release(at, Instant::now()),
-        }
+    /// `offset` is the first that is not known to be in Pulsar.
+    pub fn measured(&self, at: &TopicPartition, offset: i64, log: &Log) {
+        let offset = offset.max(log.start);
+        let records = u64::try_from(log.end - offset).unwrap_or(0);
+        self.instance.lock().lags.measured(
+            (at.topic.clone(), at.partition),
+            records,
+            Instant::now(),
+        );
+        self.connector.ages.lock().entry(at.clone()).or_default().see(
+            offset,
+            log,
+            SystemTime::now(),
+        );
+    }
+
+    /// The worker no longer holds the partition.
+    pub fn release(&self, at: &TopicPartition) {
+        self.instance.lock().lags.release((at.topic.clone(), at.partition), Instant::now());
     }
 
     /// The worker holds the partition, and cannot measure it now.
-    pub fn lag_unknown(&self, topic: &str, partition: i32) {
+    pub fn lag_unknown(&self, at: &TopicPartition) {
         let mut instance = self.instance.lock();
-        instance.lags.unknown((topic.into(), partition));
+        instance.lags.unknown((at.topic.clone(), at.partition));
         // A series that is first seen at 1,000 shows no increase.
-        instance.counts(topic);
+        instance.counts(&at.topic);
     }
 
     fn update(&self, change: impl FnOnce(&mut Worker)) {

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::{Value, json};
 
+use super::age::Age;
 use super::lag::Lag;
 use super::monitor::{Counts, Instance, Life, Monitor, State, Watched, Worker};
+use crate::model::{Awaited, TopicPartition};
 
 /// Longer than any call that a worker blocks in.
 const STUCK_AFTER: Duration = Duration::from_secs(120);
@@ -20,13 +22,29 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn of(connector: Arc<Watched>) -> Self {
+        let life = connector.life.lock().clone();
+        let instances = connector.instances.lock().iter().map(|it| it.lock().clone()).collect();
+        Self { connector, life, instances, taken: Instant::now() }
+    }
+
     pub fn of_all(monitor: &Monitor) -> Vec<Self> {
-        let take = |connector: Arc<Watched>| {
-            let life = connector.life.lock().clone();
-            let instances = connector.instances.lock().iter().map(|it| it.lock().clone()).collect();
-            Self { connector, life, instances, taken: Instant::now() }
+        monitor.connectors().into_iter().map(|monitor| Self::of(monitor.0)).collect()
+    }
+
+    pub fn awaits(&self, what: Awaited) -> bool {
+        self.workers().any(|worker| worker.awaited.contains(&what))
+    }
+
+    /// A figure of each partition that [`Self::lag`] has, with its topic.
+    pub fn ages(&self, read: fn(&Age, SystemTime) -> Option<Duration>) -> Vec<(String, u64)> {
+        let (ages, lag, now) = (self.connector.ages.lock(), self.lag(), SystemTime::now());
+        // As with lag, only a fresh measurement may say that nothing waits.
+        let is_shown = |at: &TopicPartition| {
+            lag.get(&(&at.topic, at.partition)).is_some_and(|it| it.shown().is_some())
         };
-        monitor.connectors().into_iter().map(|monitor| take(monitor.0)).collect()
+        let shown = ages.iter().filter(|(at, _)| is_shown(at));
+        shown.filter_map(|(at, age)| Some((at.topic.clone(), read(age, now)?.as_secs()))).collect()
     }
 
     pub fn why_unhealthy(&self, now: Instant) -> Option<String> {
@@ -110,6 +128,9 @@ impl Snapshot {
             "tenant": self.connector.tenant,
             "namespace": self.connector.namespace,
             "name": self.connector.name,
+            "group": self.life.info.group,
+            "target": self.life.info.target,
+            "settings": self.life.info.settings,
             "state": self.life.state,
             "ready": self.why_not_ready().is_none(),
             "waitingFor": self.waiting_for(),
@@ -122,6 +143,7 @@ impl Snapshot {
             "inFlightBytes": self.in_flight(),
             "lag": total.shown(),
             "lagKnown": is_known,
+            "lagSeconds": self.ages(|age, now| Some(age.waited(now))).iter().map(|it| it.1).max(),
             "partitions": lag.into_iter().map(partition).collect::<Vec<_>>(),
         })
     }
@@ -138,6 +160,15 @@ impl Snapshot {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Log;
+
+    fn orders(partition: i32) -> TopicPartition {
+        TopicPartition { topic: "orders".into(), partition }
+    }
+
+    fn log(end: i64) -> Log {
+        Log { topic_id: 1, start: 0, stable_end: end, end, leader_epoch: None }
+    }
 
     #[test]
     fn readiness_follows_the_connector_and_each_worker() {
@@ -147,10 +178,10 @@ mod tests {
         connector.started();
         assert_eq!(why_not_ready().as_deref(), Some("starting"));
         let workers = [connector.worker(), connector.worker()];
-        workers[0].waiting_for(None);
-        workers[1].waiting_for(Some("Kafka".into()));
+        workers[0].waiting_for(None, Vec::new());
+        workers[1].waiting_for(Some("Kafka".into()), Vec::new());
         assert_eq!(why_not_ready().as_deref(), Some("waiting: Kafka"));
-        workers[1].waiting_for(None);
+        workers[1].waiting_for(None, Vec::new());
         assert_eq!(why_not_ready(), None);
         connector.failed("no");
         assert_eq!(why_not_ready().as_deref(), Some("failed: no"));
@@ -165,7 +196,7 @@ mod tests {
             let worker = connector.worker();
             worker.received("orders", 3);
             worker.in_flight(9);
-            worker.lag("orders", 0, Some(5));
+            worker.measured(&orders(0), 0, &log(5));
             assert!(Snapshot::of_all(&monitor)[0].why_unhealthy(later).is_some());
         }
         let snapshot = &Snapshot::of_all(&monitor)[0];
@@ -186,13 +217,13 @@ mod tests {
         };
         connector.started();
         let worker = connector.worker();
-        worker.waiting_for(None);
+        worker.waiting_for(None, Vec::new());
         assert_eq!(lag_after(0), None);
-        worker.lag("orders", 0, Some(0));
+        worker.measured(&orders(0), 0, &log(0));
         assert_eq!((lag_after(0), lag_after(61)), (Some(0), None));
-        worker.lag_unknown("orders", 1);
+        worker.lag_unknown(&orders(1));
         assert_eq!(lag_after(0), None);
-        worker.lag("orders", 1, None);
+        worker.release(&orders(1));
         assert_eq!(lag_after(0), Some(0));
         let starting = connector.worker();
         assert_eq!(lag_after(0), None);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use pulsar::proto;
 
 use super::connection::Connection;
-use super::schemas::{key_values, to_wire};
+use super::schemas::{explained, key_values, to_wire};
 use super::{Client, Error};
 use crate::bridge::Opened;
 use crate::model::{Schema, TopicName};
@@ -72,7 +72,18 @@ impl Producer {
                 ..Default::default()
             })
         };
-        let success = connection.request(request).await?.producer_success;
+        let success = match connection.request(request).await {
+            Ok(reply) => reply.producer_success,
+            Err(error) => {
+                return Err(explained(
+                    error,
+                    connection,
+                    &options.topic,
+                    options.schema.as_deref(),
+                )
+                .await);
+            }
+        };
         let success = success.ok_or_else(|| connection.unexpected())?;
         producer.last_sequence_id = u64::try_from(success.last_sequence_id()).ok();
         Ok(producer)

@@ -4,6 +4,8 @@ use pulsar::proto;
 
 use super::connection::Connection;
 use super::{Client, Error, ServerError};
+use crate::convert::message::difference;
+use crate::model::text::printable;
 use crate::model::{Schema, SchemaKind, TopicName};
 use crate::wire::SchemaVersion;
 use crate::wire::frame::command;
@@ -16,7 +18,10 @@ impl Client {
         schema: &Schema,
     ) -> Result<SchemaVersion, Error> {
         let connection = self.ask_owner_of(topic).await?;
-        let version = get_or_create(&connection, topic, to_wire(schema)).await?;
+        let version = match get_or_create(&connection, topic, to_wire(schema)).await {
+            Ok(version) => version,
+            Err(error) => return Err(explained(error, &connection, topic, Some(schema)).await),
+        };
         if schema.kind == SchemaKind::KeyValue
             && let Some(stored) = fetch(&connection, topic, Some(&version)).await?
             && let (stored, ours) = (key_value_shape(&stored), key_value_shape(schema))
@@ -65,6 +70,24 @@ impl Client {
     pub async fn exists(&self, topic: &TopicName) -> Result<bool, Error> {
         Ok(self.first_partition(topic).await?.is_some())
     }
+}
+
+/// Puts the field that differs in place of a refusal that only goes on to print both schemas.
+pub(super) async fn explained(
+    mut error: Error,
+    connection: &Connection,
+    topic: &TopicName,
+    ours: Option<&Schema>,
+) -> Error {
+    if let Some(ours) = ours.filter(|_| error.says("unable to read schema"))
+        && let Error::Server { message, .. } = &mut error
+    {
+        let stored = fetch(connection, topic, None).await.ok().flatten();
+        let found = stored.and_then(|stored| difference(&stored, ours));
+        *message =
+            printable(found.as_deref().unwrap_or("it does not fit an earlier version")).into();
+    }
+    error
 }
 
 async fn get_or_create(

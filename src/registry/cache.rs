@@ -85,6 +85,14 @@ impl Registry {
         api::ping(&self.http).await.map_err(|failure| failure.error)
     }
 
+    /// Like [`Self::ping`], but a login that may only read schemas by id passes.
+    pub async fn answers(&self) -> Result<(), AccessError> {
+        match api::ping(&self.http).await {
+            Err(failure) if failure.status != Some(StatusCode::FORBIDDEN) => Err(failure.error),
+            _ => Ok(()),
+        }
+    }
+
     /// The compatibility rule in force for `subject`, such as `BACKWARD`.
     pub async fn compatibility(&self, subject: &str) -> Result<Option<String>, AccessError> {
         api::compatibility(&self.http, subject).await.map_err(|failure| failure.error)

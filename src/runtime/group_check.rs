@@ -5,14 +5,18 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use itertools::Itertools;
 use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
+use tracing::warn;
 
 use crate::bridge::{Checkpoint, Destination};
 use crate::config::{Connector, Source};
+use crate::convert::message::property;
 use crate::kafka::{self, StandaloneConsumer};
-use crate::model::{Committed, Log, Start, TopicName, TopicPartition};
-use crate::pulsar::reader::{ReadOptions, Session};
+use crate::model::{Committed, Log, Start, TopicInfo, TopicName, TopicPartition};
+use crate::pulsar::reader::{RawEntry, ReadOptions, Session};
 use crate::pulsar::{self, keeping};
 use crate::table::{Names, is_tables};
 
@@ -22,6 +26,8 @@ const CHOOSE: &str = "To copy all that Kafka holds, run `kafka2pulsar offsets FI
 const GO_ON: &str = "To go on from there, use `--to committed`";
 const ASKED_AT_ONCE: usize = 16;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a start waits for what only a warning needs.
+const WARNING_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub type Commits = HashMap<TopicPartition, Committed>;
 
@@ -282,15 +288,58 @@ impl GroupCheck<'_> {
     }
 
     fn was_written_by_group(&self, target: &TopicName) -> Result<bool, pulsar::Error> {
-        let (session, name_start) = (self.session()?, format!("{}/", self.source.group_id));
-        for partition in session.partitions(target)?.iter().flatten().take(SAMPLED) {
-            let from = session.read(partition, ReadOptions::default())?.last();
-            let last =
-                session.read(partition, ReadOptions { from, ..Default::default() })?.next_raw()?;
-            if last.is_some_and(|entry| entry.metadata.producer_name.starts_with(&name_start)) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        let name_start = format!("{}/", self.source.group_id);
+        let last = last_entries(&self.session()?, target)?;
+        Ok(last.iter().any(|entry| entry.metadata.producer_name.starts_with(&name_start)))
     }
+
+    /// For a group that has no offsets. A changed `groupId` looks like a first run, but for this.
+    pub fn warn_of_earlier_group(&self, topics: &[TopicInfo]) {
+        let targets = topics.iter().filter_map(|it| self.connector.target_of(&it.name).ok());
+        let targets = Vec::from_iter(targets.filter(|it| it.persistent).unique().take(SAMPLED));
+        let session = Session::new(&self.connector.pulsar, self.tokio.clone());
+        let (inputs, name_start) = (self.connector.inputs(), format!("{}/", self.source.group_id));
+        let copied_by_another = move |entry: RawEntry| {
+            let is_another = !entry.metadata.producer_name.starts_with(&name_start);
+            let content = Some(entry).filter(|_| is_another)?.content()?;
+            let mut properties = content.heads().iter().flat_map(|it| it.properties.iter());
+            let origin =
+                properties.find(|(name, topic)| *name == property::TOPIC && inputs.includes(topic));
+            origin.map(|(_, topic)| topic.to_owned())
+        };
+        let look = async {
+            // Where Pulsar is down, the reading would go on trying after we have left.
+            self.pulsar.any_broker().await.ok()?;
+            let in_target = move |target: TopicName| {
+                let last = last_entries(&session, &target).unwrap_or_default();
+                Some((last.into_iter().find_map(&copied_by_another)?, target))
+            };
+            spawn_blocking(move || targets.into_iter().find_map(in_target)).await.ok()?
+        };
+        if let Ok(Some((topic, target))) =
+            self.tokio.block_on(async { timeout(WARNING_TIMEOUT, look).await })
+        {
+            let fate = match self.source.start {
+                Start::Latest => "What Kafka got since that one stopped is left out",
+                _ => "All that Kafka holds is copied again",
+            };
+            warn!(
+                "group {} is new, but another has copied topic {topic} to {target} before. {fate}. \
+                 If groupId was changed by mistake, stop now and set it back",
+                self.connector.source.group_id
+            );
+        }
+    }
+}
+
+/// Of the first few partitions.
+fn last_entries(session: &Session, target: &TopicName) -> Result<Vec<RawEntry>, pulsar::Error> {
+    let last = |partition: &TopicName| {
+        let from = session.read(partition, ReadOptions::default())?.last();
+        if from.entry < 0 {
+            return Ok(None);
+        }
+        session.read(partition, ReadOptions { from, ..Default::default() })?.next_raw()
+    };
+    session.partitions(target)?.iter().flatten().take(SAMPLED).map(last).flatten_ok().collect()
 }

@@ -1,7 +1,7 @@
 //! Pulsar's error in words for the operator, with a hint at what to do.
 
 use crate::model::text::shell_word;
-use crate::model::{RunError, Schema, TopicName};
+use crate::model::{Awaited, RunError, Schema, TopicName};
 use crate::pulsar;
 use crate::pulsar::ServerError;
 
@@ -23,7 +23,8 @@ impl RunError {
                 None => format!("cannot write to {topic}: {error}"),
             },
         };
-        Self { class: error.class(), text }
+        let awaited = if error.is_about_schema() { Awaited::Schema } else { Awaited::Pulsar };
+        Self::new(error.class(), text).awaiting(awaited)
     }
 }
 

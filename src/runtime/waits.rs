@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use tracing::{debug, info, warn};
+use tracing::{Level, debug, info};
 
 use crate::bridge::{PartitionId, TargetId};
+use crate::model::{Awaited, RunError};
+use crate::observe::logs;
 
 /// A shorter wait is the ordinary cost of a rebalance or of a topic that moves.
 const WORTH_TELLING: Duration = Duration::from_millis(300);
@@ -39,6 +41,22 @@ pub enum Operation {
     /// Lasts until there is progress, so what starts well and fails, over and over, waits all along.
     Restart,
     CatchUp,
+    /// The checks that need no partition.
+    StartCheck,
+}
+
+impl Operation {
+    fn awaited(self) -> Option<Awaited> {
+        match self {
+            Self::Overdue | Self::CatchUp | Self::StartCheck => None,
+            Self::Group => Some(Awaited::Group),
+            Self::Record(_) => Some(Awaited::Registry),
+            Self::Target(_) | Self::Producers(_) | Self::Schema(_) | Self::Receipts => {
+                Some(Awaited::Pulsar)
+            }
+            _ => Some(Awaited::Kafka),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -50,24 +68,29 @@ pub struct Waits {
 
 struct Wait {
     operation: Operation,
-    cause: String,
+    cause: RunError,
     since: Instant,
     tell_at: Option<Instant>,
 }
 
 impl Waits {
     pub fn set(&mut self, operation: Operation, cause: String) {
+        self.set_error(operation, RunError::retry(cause));
+    }
+
+    pub fn set_error(&mut self, operation: Operation, cause: RunError) {
         debug!("waiting: {cause}");
-        self.latest = Some(cause.clone());
+        self.latest = Some(cause.text.clone());
         self.add(operation, cause, Some(Instant::now() + WORTH_TELLING));
     }
 
     /// For a wait that is ordinary, or has been logged already.
-    pub fn set_quietly(&mut self, operation: Operation, cause: String) {
+    pub fn set_quietly(&mut self, operation: Operation, cause: RunError) {
         self.add(operation, cause, None);
     }
 
-    fn add(&mut self, operation: Operation, cause: String, tell_at: Option<Instant>) {
+    fn add(&mut self, operation: Operation, cause: RunError, tell_at: Option<Instant>) {
+        let cause = RunError { awaited: cause.awaited.or(operation.awaited()), ..cause };
         match self.waits.iter_mut().find(|wait| wait.operation == operation) {
             Some(wait) => wait.cause = cause,
             None => self.waits.push(Wait { operation, cause, since: Instant::now(), tell_at }),
@@ -86,7 +109,7 @@ impl Waits {
     }
 
     pub fn cause_of(&self, operation: Operation) -> Option<&str> {
-        self.waits.iter().find(|wait| wait.operation == operation).map(|wait| &*wait.cause)
+        self.waits.iter().find(|wait| wait.operation == operation).map(|wait| &*wait.cause.text)
     }
 
     pub fn clear(&mut self, operation: Operation) {
@@ -103,8 +126,8 @@ impl Waits {
         // Many partitions and targets may wait for one thing.
         let mut told = HashSet::new();
         for wait in self.waits.iter_mut().filter(|wait| wait.tell_at.is_some_and(|at| at <= now)) {
-            if told.insert(wait.cause.clone()) {
-                warn!("waiting: {}", wait.cause);
+            if told.insert(wait.cause.text.clone()) {
+                logs::run_error(Level::WARN, "waiting: ", &wait.cause);
             }
             (wait.tell_at, self.has_told) = (Some(now + REMINDER), true);
         }
@@ -114,10 +137,17 @@ impl Waits {
         self.longer_than(WORTH_TELLING).map(String::from)
     }
 
+    pub fn awaited(&self) -> impl Iterator<Item = Awaited> {
+        let lasting = self.waits.iter().filter(|wait| wait.since.elapsed() >= WORTH_TELLING);
+        lasting.filter_map(|wait| wait.cause.awaited)
+    }
+
     pub fn longer_than(&self, time: Duration) -> Option<&str> {
-        // Any other wait says why records are overdue.
+        // Any other wait says why records are overdue, or a check is slow.
         let waits = self.waits.iter().filter(|wait| wait.since.elapsed() >= time);
-        waits.min_by_key(|wait| wait.operation == Operation::Overdue).map(|wait| &*wait.cause)
+        waits
+            .min_by_key(|wait| matches!(wait.operation, Operation::Overdue | Operation::StartCheck))
+            .map(|wait| &*wait.cause.text)
     }
 
     /// The cause of the oldest wait, or else of the last one that ended.

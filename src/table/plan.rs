@@ -18,6 +18,7 @@ pub struct Plan {
     pub formats: Formats,
     pub metadata: Metadata,
     pub errors: ErrorPolicy,
+    pub max_consecutive: Option<u32>,
     pub names: Names,
     /// The left table comes last, as it does among records of equal timestamp.
     pub feeds: Vec<Feed>,
@@ -68,6 +69,10 @@ impl Names {
 }
 
 impl Plan {
+    pub fn with_max_consecutive(self, max_consecutive: Option<u32>) -> Self {
+        Self { max_consecutive, ..self }
+    }
+
     pub fn new(
         settings: TableSettings,
         (group, topics): (&str, &[String]),
@@ -106,7 +111,16 @@ impl Plan {
             }
         }
         let (names, formats) = (Names::of(group), formats.clone());
-        Self { settings, group: group.into(), formats, metadata, errors, names, feeds }
+        Self {
+            settings,
+            group: group.into(),
+            formats,
+            metadata,
+            errors,
+            max_consecutive: None,
+            names,
+            feeds,
+        }
     }
 
     /// Each once, in the order in which records of equal timestamp are taken.

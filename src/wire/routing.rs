@@ -73,6 +73,16 @@ fn boost(bytes: &[u8]) -> u64 {
 mod tests {
     use super::*;
 
+    /// The values are of `JavaStringHash` in pulsar-client-go 0.21.0.
+    #[test]
+    fn hashes_as_the_go_client_does() {
+        let keys = ["key1", "customer-123456", "Zürich", "日本語", "😀"];
+        assert_eq!(
+            keys.map(|key| KeyHash::Go.of(key)),
+            [3288498, 2452945714, 4030759311, 622067898, 7307479]
+        );
+    }
+
     #[test]
     fn hashes_as_pulsar_io_does() {
         for (key, hash) in [("k1", 2110152746), ("key1", 462881061), ("AAAACg==", 1866529007)] {

@@ -1,7 +1,9 @@
 """Dead letters are listed, retried and dropped, and a late copy undoes no newer one."""
 
 import json
+import time
 
+import pytest
 from estate.estate import COMPACTED, ORDER
 from formats.encoding import avro
 from harness.plant import expire, publish
@@ -107,6 +109,7 @@ def test_letters_are_chosen_by_topic_cause_and_offset(new_copy, kafka):
         "offset 9"
         in copy.run("dead-letters drop", "--offset", "0:1", "--offset", "0:9", code=1).stderr
     )
+    assert copy.json("dead-letters drop", "--cause", "e")["letters"] == []
     assert len(open_offsets(copy)) == 4
     assert fates(copy.json("dead-letters drop", *own, "--offset", "0:0")) == {0: "dropped"}
     assert open_offsets(copy, "--topic", other) == [0]
@@ -149,6 +152,30 @@ def test_restore_holds_back_a_letter_that_would_undo_a_compacted_key(new_copy, k
     assert (report["records"], report["held_back"], report["closed"]) == (1, 1, 1)
     assert [it.key() for it in kafka.consume(copy.topic)[4:]] == [b"alone"]
     assert copy.json("restore", *names, "--allow-stale", "--dry-run")["records"] == 2
+
+
+@pytest.mark.parametrize("has_old_name", [False, True])
+def test_restore_does_not_revive_a_key_in_a_rebuilt_topic(new_copy, kafka, has_old_name):
+    now = {"timestamp": int(time.time() * 1000)}
+    records = keyed((b"other", b"{a"), (b"k", b"{b"), (b"k", None))
+    copy = new_copy([{**it, **now} for it in records], **LETTERS).catch_up()
+    kafka.delete(copy.topic)
+    rebuilt = ["--to", kafka.topic(1, copy.topic if has_old_name else None, COMPACTED)]
+    copy.run("restore", "--from", copy.target, *rebuilt, "--allow-loop")
+
+    copy.run("restore", "--from", f"{copy.target}-dlq", *rebuilt, code=1)
+
+    assert [it.value() for it in kafka.consume(rebuilt[1]) if it.key() == b"k"] == [None]
+
+
+def test_a_letter_that_the_connector_will_read_again_is_left_to_it(new_copy):
+    copy = new_copy([LATIN], **TEXT_LETTERS).catch_up()
+    copy.run("offsets", "--to", "earliest")
+    copy.file.update(configs=AS_LATIN)
+
+    assert fates(copy.json("dead-letters retry", code=1)) == {0: "uncommitted"}
+    assert fates(copy.catch_up().json("dead-letters retry")) == {0: "sent"}
+    assert copy.payloads() == ["é".encode()]
 
 
 def test_a_retry_that_is_killed_half_way_sends_each_letter_once(new_copy, pulsar, pulsar_proxy):

@@ -93,6 +93,8 @@ def test_records_that_kafka_removed_unread(copy, kafka):
 def test_a_group_without_its_subscription(copy, kafka):
     kafka.commit(group := unique("-it's a group"), copy.topic, [1])
     assert_open(copy, f"--ignore-group={group}")
+    assert f"--topic {copy.topic}" in obstacle(copy, "--topic", copy.topic)["command"]
+    assert obstacle(copy, f"--subscription={group}=kafka2pulsar")["kind"] == "no_subscription"
     follow(copy, obstacle(copy), "no_subscription")
     assert_open(copy)
     follow(copy, obstacle(copy, f"--subscription={group}=other"), "no_subscription")

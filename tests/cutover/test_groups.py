@@ -129,7 +129,7 @@ def test_topic_narrows_a_command_but_not_a_run(new_copy, bridge):
     ):
         result = bridge.run(*command, *files, *narrow)
         assert (result.code, behind.topic in result.stdout) == (0, False), command
-    assert bridge.run("status", *files, "--topic", "no-such-topic").code == 2
+    assert bridge.run("status", *files, "--topic", "no-such-topic").code == 1
     assert bridge.run("run", *files, *narrow).code == 2
 
 
@@ -148,3 +148,16 @@ def test_a_run_ends_with_a_summary_and_counts_by_topic(new_copy, bridge):
 
     names = ("received_records", "written_messages", "bad_records")
     process.until(lambda: [*map(counted, names)] == [2, 1, 1])
+
+
+def test_a_group_that_went_back_is_moved_again_with_no_gap(new_copy, kafka):
+    alone = {"batchingConfig": {"enabled": False}}
+    copy = new_copy([{"value": b"9", "partition": 1}], sources=2, producerConfig=alone).catch_up()
+    copy.write([{"value": it, "partition": 0} for it in values(3)])
+    copy.catch_up()
+
+    for offsets in ([3, 0], [0, 0]):
+        kafka.commit(copy.topic, copy.topic, offsets)
+        copy.run("migrate-group", "--group", copy.topic)
+
+    assert received(copy, copy.topic) == [9, 0, 1, 2]

@@ -58,13 +58,14 @@ def test_since_reads_only_the_new_records(new_copy):
 
 
 def test_since_finds_a_record_whose_clock_ran_ahead(new_copy):
-    ahead = time.time() + 1800
+    ahead = time.time() + 50
     copy = new_copy([b"old", {"value": b"ahead", "timestamp": int(ahead * 1000)}]).catch_up()
     time.sleep(2.5)
 
     report = copy.json("verify", "--since", datetime.fromtimestamp(ahead - 1, UTC).isoformat())
 
     assert report["compared"] == 1
+    assert "in the future" in copy.run("verify", "--since", "2099-01-01", code=2).stderr
 
 
 def test_repair_copies_what_is_missing_and_nothing_else(new_copy, pulsar):

@@ -144,6 +144,26 @@ def test_the_file_copies_the_cluster_with_no_edit(move, estate, pulsar):
     assert {it["outcome"] for it in again} == {"unchanged"}
 
 
+def test_an_override_of_the_defaults_keeps_what_was_found(bridge, kafka, estate, pulsar):
+    move = Move(bridge, kafka)
+    defaults = yaml.safe_load(move.defaults.read_text())
+    defaults["configs"] |= {
+        "topics": ["users"],
+        "groupId": "true",
+        "valueDeserializationClass": "avro",
+    }
+    given = [{"topics": ["users"], "topicName": move.target("people")}]
+    move.defaults.write_text(yaml.safe_dump(defaults | {"overrides": given, "parallelism": 2}))
+
+    move.discover("--out", move.file)
+
+    file = yaml.safe_load(move.file.read_text())
+    assert (file["configs"]["groupId"], file["parallelism"]) == ("true", 2)
+    [entry] = file["overrides"]
+    assert entry.items() > given[0].items()
+    assert entry["configs"] == {"valueDeserializationClass": "json"}
+
+
 def test_dead_letters_get_a_topic_that_no_data_has(bridge, kafka, estate):
     move = Move(bridge, kafka)
     for name in ("_x", "_x-dlq"):

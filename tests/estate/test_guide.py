@@ -87,10 +87,7 @@ def test_the_guide_moves_the_estate_with_no_gap(bridge, kafka, pulsar, registry,
                 else:
                     result = bridge.run(*command, env=guide.environment)
                     assert result.code == 0, (command, result.stdout)
-                    assert len(result.stdout.splitlines()) < 60 or command[0] in (
-                        "preview",
-                        "check",
-                    )
+                    assert len(result.stdout.splitlines()) < 60 or command[0] == "preview"
             moving = bridge.spawn([binary(), *move], guide.environment)
             moving.wait_for_log("waiting for the members")
         assert moving.wait() == 0 and "Moved 6 of 6 groups" in moving.log

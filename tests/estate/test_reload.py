@@ -6,8 +6,9 @@ import signal
 
 import pytest
 import yaml
-from harness.bridge import merged
+from harness.bridge import USUAL_TIMING, merged
 from harness.route import EFFECTIVELY_ONCE
+from harness.support import eventually
 
 
 class Mount:
@@ -83,6 +84,34 @@ def test_changing_an_override_under_traffic_loses_and_repeats_nothing(bridge, ne
     bystander.assert_promise_kept()
     assert starts(process, bystander) == 1
     assert process.stop() == 0
+
+
+def test_a_reload_in_the_middle_of_a_rebalance_repeats_nothing(bridge, new_route, kafka):
+    """The member that is yet to get partitions must leave, or the other cannot commit."""
+    route = new_route(EFFECTIVELY_ONCE, sources=4, target=3, configs=USUAL_TIMING)
+    with route.feed.flowing(200):
+        process = bridge.start(route.connector).wait_until_ready()
+        standby = bridge.start(route.connector)
+        process.wait_for_log("giving up")
+        assert standby.stop() == 0
+        route.connector.update(configs={"routing": "partition"})
+        hang_up(process)
+        process.until(lambda: starts(process, route) == 2, "the restart")
+    route.await_caught_up(process)
+
+    assert "ERROR" not in process.log
+    assert sorted(route.numbers()) == list(range(route.feed.sent))
+
+
+def test_a_member_without_partitions_leaves_its_group(bridge, new_route, kafka):
+    route = new_route(configs={"sessionTimeoutMs": 300_000}, parallelism=2)
+    process = bridge.start(route.connector)
+    process.until(lambda: sorted(kafka.members(route.connector.group).values()) == [0, 1])
+    process.wait_until_ready()
+
+    assert process.stop() == 0
+
+    eventually(lambda: not kafka.members(route.connector.group), "an empty group", timeout=60)
 
 
 def test_connectors_come_and_go_and_a_mistake_changes_nothing(bridge, new_route):

@@ -1,9 +1,9 @@
 """Headers and origin as properties, in each form."""
 
 import base64
-import json
 
 import pytest
+from harness.guide import Guide
 from harness.support import ROOT
 
 TIME = 1_700_000_000_123
@@ -83,9 +83,7 @@ def test_the_brokers_own_timestamp_is_named(copy):
 
 
 def test_the_manuals_reader_gets_thousands_of_headers_back_in_order(copy):
-    code = (ROOT / "docs/headers.md").read_text().partition("```python")[2].partition("```")[0]
-    names = {"base64": base64, "json": json}
-    exec(code, names)
+    names = Guide((ROOT / "docs/consuming.md").read_text()).python()
     headers = HEADERS + [(f"h{n % 1000}", b"%d" % n) for n in range(3000)]
     [message] = copy([{"value": b"v", "headers": headers}]).messages
     assert list(names["kafka_headers"](message.properties)) == headers

@@ -150,6 +150,10 @@ class Chaos:
         self.await_progress()  # so that it dies in mid-stream
         self._servers.kill(name)
         self._servers.start(name)
+        # Now and then a standalone Pulsar that was killed comes back without its bookie.
+        while name == "pulsar" and not self._servers.can_store():
+            self._servers.kill(name)
+            self._servers.start(name)
 
 
 Fault = Callable[[Chaos], None]

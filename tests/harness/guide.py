@@ -27,9 +27,18 @@ class Guide:
         text = (ROOT / "docs/migration.md").read_text().replace("acme", tenant)
         return cls(text, environment, tenant)
 
+    def blocks(self, language: str) -> list[str]:
+        return re.findall(rf"```{language}\n(.*?)```", self.text, re.DOTALL)
+
     @property
     def yaml(self) -> str:
-        return str(re.findall(r"```yaml\n(.*?)```", self.text, re.DOTALL)[0])
+        return self.blocks("yaml")[0]
+
+    def python(self) -> dict[str, Any]:
+        """What its Python code defines."""
+        names: dict[str, Any] = {}
+        exec("\n".join(self.blocks("python")), names)
+        return names
 
     def commands(self, since: str = "", until: str = "\0") -> list[list[str]]:
         """The arguments of each command between two pieces of text."""

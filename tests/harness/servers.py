@@ -131,6 +131,15 @@ class Servers:
             return False
         return status in (200, 401)
 
+    def can_store(self) -> bool:
+        """Whether Pulsar can write a message and read it back."""
+        try:
+            return (
+                fetch(f"{self.admin}/admin/v2/brokers/health?topicVersion=V2", timeout=30)[0] == 200
+            )
+        except OSError:
+            return False
+
     def stop(self, name: str, how: signal.Signals = signal.SIGTERM) -> None:
         """Ends a server and keeps its data. The registry has its data in memory, and loses it."""
         self.engine.send(name, how)

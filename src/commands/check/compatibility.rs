@@ -8,6 +8,7 @@ use super::Findings;
 use super::source::Source;
 use super::target::Target;
 use crate::convert::format::{Format, Side};
+use crate::convert::message::difference;
 use crate::model::text::shell_word;
 use crate::model::{Schema, SchemaKind, TopicName};
 use crate::pulsar::admin::{Admin, Policy, escaped_name};
@@ -100,7 +101,10 @@ async fn check_schemas(
                 stored.kind.java_name(),
                 ours.kind.java_name()
             )),
-            (Some(admin), _) => brokers_objection(admin, topic, ours).await?,
+            (Some(admin), Some(stored)) => {
+                let objection = brokers_objection(admin, topic, ours).await?;
+                objection.map(|why| difference(stored, ours).unwrap_or(why))
+            }
             (None, _) => None,
         };
         if let Some(why) = why {

@@ -33,37 +33,46 @@ pub struct Obstacle {
     pub group: Option<String>,
 }
 
-/// The words of a command line that stand for the user's files and scope.
+/// Parts of the user's command line. Each but the first starts with a space, or is empty.
 pub struct Words {
     pub files: String,
+    pub topics: String,
+    /// The flags that `verify` has too.
     pub scope: String,
+    /// The rest.
+    pub gate: String,
 }
 
 impl Words {
     fn command(&self, name: &str, flags: &str) -> String {
-        format!("kafka2pulsar {name} {} {flags}", self.files).trim_end().into()
+        let topics = if name == "run" { "" } else { &self.topics };
+        format!("kafka2pulsar {name} {}{topics}{flags}", self.files)
+    }
+
+    fn ask_again(&self) -> String {
+        self.command("cutover-check", &format!("{}{}", self.scope, self.gate))
     }
 
     /// `amount` records or offsets in `topics`.
     pub fn of_records(&self, kind: Kind, amount: u64, topics: Vec<String>) -> Obstacle {
-        let verify = |flag| self.command("verify", &format!("{flag}{}", self.scope));
+        let verify = |flag| self.command("verify", &format!(" {flag}{}", self.scope));
         let (noun, what, command) = match kind {
-            Kind::Writes => (
-                "offset",
-                "written meanwhile. Stop the producers, and ask again",
-                self.command("cutover-check", self.scope.trim()),
-            ),
+            Kind::Writes => {
+                ("offset", "written meanwhile. Stop the producers, and ask again", self.ask_again())
+            }
             Kind::Uncopied => (
                 "record",
                 "not yet copied. With no bridge running, copy the rest",
-                self.command("run", "--until-caught-up"),
+                self.command("run", " --until-caught-up"),
             ),
-            Kind::Missing => {
-                ("record", "missing in Pulsar. Copy what is missing", verify("--repair"))
-            }
+            Kind::Missing => (
+                "record",
+                "missing in Pulsar. Accept the loss with a later --since, or repair it",
+                verify("--repair"),
+            ),
             Kind::Skipped => (
                 "bad record",
-                "skipped. Mend the file and copy what is missing, or accept the loss with a later --since",
+                "skipped. Accept the loss with a later --since, or mend the file and repair it",
                 verify("--repair"),
             ),
             Kind::DeadLetters => {
@@ -80,35 +89,37 @@ impl Words {
     }
 
     pub fn of_failure(&self, kind: Kind, message: String) -> Obstacle {
-        let command = self.command("check", "--connect");
+        let command = self.command("check", " --connect");
         Obstacle { kind, message, command, topics: Vec::new(), group: None }
     }
 
     pub fn of_group(&self, status: &GroupStatus) -> Option<Obstacle> {
         let GroupStatus { group, members, subscription, topics, .. } = status;
-        let mut flags = flag_word("--group", group);
+        let mut flags = format!(" {}", flag_word("--group", group));
         if subscription != group {
             flags = format!("{flags} {}", flag_word("--subscription", subscription));
         }
-        let (kind, message) = if *members > 0 {
-            flags += if status.has_subscription { " --wait --move-existing" } else { " --wait" };
-            let members = count(*members as u64, "member");
-            (
+        let running =
+            format!("group {group} has {}. Stop its consumers", count(*members as u64, "member"));
+        let (kind, message, command) = match (*members > 0, status.has_subscription) {
+            (false, true) => return None,
+            (true, true) => {
+                (Kind::GroupRunning, format!("{running}, and ask again"), self.ask_again())
+            }
+            (true, false) => (
                 Kind::GroupRunning,
-                format!("group {group} has {members}. Stop its consumers, and move it"),
-            )
-        } else if !status.has_subscription {
-            (
+                format!("{running}, and move it"),
+                self.command("migrate-group", &(flags + " --wait")),
+            ),
+            (false, false) => (
                 Kind::NoSubscription,
                 format!(
                     "group {group} lacks subscription {subscription}. Move it, or pass --ignore-group"
                 ),
-            )
-        } else {
-            return None;
+                self.command("migrate-group", &flags),
+            ),
         };
-        let (command, topics) =
-            (self.command("migrate-group", &flags), topics.iter().cloned().collect());
-        Some(Obstacle { kind, message, command, topics, group: Some(group.clone()) })
+        let (topics, group) = (topics.iter().cloned().collect(), Some(group.clone()));
+        Some(Obstacle { kind, message, command, topics, group })
     }
 }

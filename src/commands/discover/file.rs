@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::{Discovery, Topic, yaml};
-use crate::config::{Connector, CopySettings, Draft};
+use crate::config::{Connector, CopySettings, Draft, overlaid};
 use crate::convert::format::Format;
 use crate::model::TopicName;
 
@@ -30,6 +30,9 @@ pub fn compose(Draft { mut document, connector }: Draft, discovery: &Discovery) 
         let names = topics.iter().map(|it| &it.topic).join(", ");
         text += &yaml::comment(&format!("Left out, as internal to {owner}: {names}"), 0);
     }
+    if discovery.left_out.iter().any(|it| connector.source.topics.includes(&it.topic)) {
+        text += &yaml::comment("To copy one of those, take it out of excludeTopics.", 0);
+    }
     exclude(&mut document, &connector, discovery);
     let given = document.shift_remove("overrides");
     text += &yaml::keys(&document, 0);
@@ -37,28 +40,44 @@ pub fn compose(Draft { mut document, connector }: Draft, discovery: &Discovery) 
     let targets = discovery.topics.iter().filter_map(|it| connector.target_of(&it.topic).ok());
     let mut taken = BTreeSet::from_iter(targets);
     let mut entries = Vec::<(Entry, Vec<&str>)>::new();
-    let is_settled = |it: &Topic| connector.overrides.iter().any(|own| own.0.includes(&it.topic));
-    for topic in discovery.topics.iter().filter(|it| !is_settled(it)) {
-        let mut entry = Entry::default();
-        entry.choose_formats(topic, &connector.settings);
-        entry.choose_policies(topic, &connector.settings, discovery.pulsar_size_limit);
+    let given = Vec::from_iter(given.iter().filter_map(Value::as_array).flatten());
+    for topic in &discovery.topics {
+        let (mut entry, settings) = (Entry::default(), connector.settings_of(&topic.topic));
+        entry.choose_formats(topic, settings);
+        entry.choose_policies(topic, settings, discovery.pulsar_size_limit);
         entry.choose_names(topic, &connector, &mut taken);
+        let own = connector.overrides.iter().position(|(topics, _)| topics.includes(&topic.topic));
+        if let Some(own) = own.filter(|_| entry != Entry::default()) {
+            entry.take_in(given[own], &topic.topic, &connector);
+        }
         match entries.iter_mut().find(|(other, _)| *other == entry) {
             Some((_, topics)) => topics.push(&topic.topic),
             None if entry == Entry::default() => {}
             None => entries.push((entry, vec![&topic.topic])),
         }
     }
-    let given = Vec::from_iter(given.iter().filter_map(Value::as_array).flatten());
     if !given.is_empty() || !entries.is_empty() {
         text += "overrides:\n";
     }
-    text.extend(given.iter().filter_map(|it| it.as_object()).map(|keys| yaml::item(keys, 2)));
-    for (Entry { keys, comments }, topics) in entries {
+    for (Entry { keys, comments }, topics) in &entries {
         text.extend(comments.iter().map(|comment| yaml::comment(comment, 2)));
         let mut entry = Map::from_iter([("topics".into(), json!(topics))]);
         entry.extend(keys.as_object().cloned().unwrap_or_default());
         text += &yaml::item(&entry, 2);
+    }
+    // The given ones come last, for the topics that are left to them.
+    let has_entry = |topic: &String| entries.iter().any(|(_, topics)| topics.contains(&&**topic));
+    for (keys, (topics, _)) in
+        given.iter().filter_map(|it| it.as_object()).zip(&connector.overrides)
+    {
+        let (mut keys, left) =
+            (keys.clone(), Vec::from_iter(topics.names().iter().filter(|it| !has_entry(it))));
+        if !topics.names().is_empty() {
+            keys.insert("topics".into(), json!(left));
+        }
+        if topics.names().is_empty() || !left.is_empty() {
+            text += &yaml::item(&keys, 2);
+        }
     }
     text
 }
@@ -81,6 +100,25 @@ fn exclude(document: &mut Map<String, Value>, connector: &Connector, discovery: 
 }
 
 impl Entry {
+    /// Only one entry applies to a topic, so this must also say all that the `given` one does.
+    fn take_in(&mut self, given: &Value, topic: &str, connector: &Connector) {
+        self.keys = overlaid(&self.keys, given);
+        // `{1}` would mean the file's pattern here, and not the given entry's.
+        let names = [
+            ("/topicName", connector.target_of(topic).ok()),
+            ("/errors/deadLetterTopic", connector.dead_letter_topic_of(topic).ok().flatten()),
+        ];
+        for (path, name) in names {
+            let template = self
+                .keys
+                .pointer_mut(path)
+                .filter(|it| it.as_str().is_some_and(|it| it.contains("{1}")));
+            if let Some((template, name)) = template.zip(name) {
+                *template = name.to_string().into();
+            }
+        }
+    }
+
     fn choose_formats(&mut self, topic: &Topic, file: &CopySettings) {
         if topic.key != file.formats.key.name() {
             self.keys["configs"]["keyDeserializationClass"] = topic.key.into();
@@ -95,7 +133,7 @@ impl Entry {
         let policies = topic.policies.as_ref();
         let in_kafka = policies.and_then(|it| it.max_message_bytes).unwrap_or(0);
         if in_kafka.max(topic.largest_record) > size_limit && !file.producer.chunking {
-            self.keys["producerConfig"]["chunkingEnabled"] = "true".into();
+            self.keys["producerConfig"]["chunkingEnabled"] = true.into();
             self.say("Kafka takes larger records than Pulsar does, so those go in chunks.");
         }
         if !topic.record_types.is_empty() {
@@ -116,7 +154,7 @@ impl Entry {
         }
         let in_kafka = policies.is_some_and(|it| it.compacted);
         if topic.has_empty_value && creation.compaction.is_some_and(|it| it.or(in_kafka)) {
-            self.keys["createTopic"]["compaction"] = "false".into();
+            self.keys["createTopic"]["compaction"] = false.into();
             self.say("Some values are empty, and Pulsar's compaction would delete their keys.");
         }
     }
@@ -141,7 +179,7 @@ impl Entry {
             self.say("Pulsar keeps `-partition-` for the names of partitions.");
         }
         // Without `{topic}`, topics are meant to share their dead letters.
-        if let Some(template) = connector.settings.dead_letter_topic()
+        if let Some(template) = connector.settings_of(&topic.topic).dead_letter_topic()
             && let (true, Ok(letters)) =
                 (template.text.contains("{topic}"), template.expand(&topic.topic))
             && let other = free(letters.clone())

@@ -48,6 +48,10 @@ impl Cluster<'_> {
             _ if topic.rsplit('.').next() == Some("heartbeats") && has_mirror_maker() => {
                 "MirrorMaker"
             }
+            // Streams compacts its changelogs.
+            _ if topic.ends_with("-changelog") && settings.is_some_and(|it| !it.is_compacted()) => {
+                return None;
+            }
             _ if self.groups.iter().any(is_of) => "Kafka Streams",
             _ => return None,
         })

@@ -143,8 +143,10 @@ fn check_applies(connector: &Connector) -> Result<()> {
     }))
 }
 
-/// All groups, and by topic those that have offsets in it.
-fn groups(kafka: &Kafka) -> Result<(Vec<String>, HashMap<String, BTreeSet<String>>)> {
+/// By topic, the groups that have offsets in it.
+type Readers = HashMap<String, BTreeSet<String>>;
+
+fn groups(kafka: &Kafka) -> Result<(Vec<String>, Readers)> {
     let groups = retrying(|| match kafka.consumer.groups() {
         Err(error) if error.code().is_some() && !error.is_retriable() => {
             warn!("{error}; no group is shown");
@@ -152,7 +154,7 @@ fn groups(kafka: &Kafka) -> Result<(Vec<String>, HashMap<String, BTreeSet<String
         }
         groups => groups,
     })?;
-    let mut readers = HashMap::<_, BTreeSet<_>>::new();
+    let mut readers = Readers::new();
     for group in &groups {
         for at in kafka.committed(group)?.into_keys() {
             readers.entry(at.topic).or_default().insert(group.clone());

@@ -40,13 +40,13 @@ pub fn item(section: &Map<String, Value>, indent: usize) -> String {
     format!("{:indent$}- {}\n", "", keys(section, indent + 2).trim())
 }
 
-/// Plain only if that cannot be read as anything else. Booleans and whole numbers were given so.
+/// Plain only if that cannot be read as anything else.
 fn scalar(text: &str) -> String {
     let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-        && !["y", "n", "yes", "no", "on", "off", "null"].contains(&&*text.to_lowercase());
-    let is_number = text.parse::<i32>().is_ok_and(|number| number.to_string() == text);
-    if is_word || is_number { text.into() } else { json(&text.into()) }
+        && !["y", "n", "yes", "no", "on", "off", "null", "true", "false"]
+            .contains(&&*text.to_lowercase());
+    if is_word { text.into() } else { json(&text.into()) }
 }
 
 /// JSON is YAML too.

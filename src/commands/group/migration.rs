@@ -12,6 +12,7 @@ use crate::commands::servers::Servers;
 use crate::commands::{Error, Result};
 use crate::config::Connector;
 use crate::kafka::Partition;
+use crate::model::text::flag_word;
 use crate::model::{Log, TopicName, TopicPartition};
 use crate::observe::progress;
 use crate::pulsar::ServerError;
@@ -36,7 +37,6 @@ pub struct Migration<'a> {
 pub struct Plan {
     pub search: Search,
     pub existed: bool,
-    pub rewinds: bool,
 }
 
 impl<'a> Migration<'a> {
@@ -111,16 +111,14 @@ impl<'a> Migration<'a> {
             let existing: Vec<_> = topics.iter().map(existing).collect::<Result<_>>()?;
             let searches = self.search((target, topics), partitions, &logs, report)?;
             for (search, done) in searches.into_iter().zip(existing) {
-                // One that already starts there is from a run that was interrupted, or repeated.
-                let rewinds = done.is_some() && self.request.move_existing;
-                if !rewinds
-                    && done
-                        .is_some_and(|it| !it.is_some_and(|it| search.placement.starts_after(it)))
-                {
-                    let hint = "Pass --move-existing to move it";
-                    return Err(exists(&report.subscription, &search.topic, hint));
+                // One that starts there already is from a run that was repeated. It is still placed
+                // anew, as it may have acknowledged later messages that the group has not read.
+                let is_in_place =
+                    done.flatten().is_some_and(|it| search.placement.starts_after(it));
+                if done.is_some() && !is_in_place && !self.request.move_existing {
+                    return Err(self.exists(&report.subscription, &search.topic, "To move it"));
                 }
-                plans.push(Plan { search, existed: done.is_some(), rewinds });
+                plans.push(Plan { search, existed: done.is_some() });
             }
         }
         Ok(plans)
@@ -173,11 +171,9 @@ impl<'a> Migration<'a> {
             return Ok(None);
         }
         match self.servers.pulsar.idle_at(topic, subscription) {
-            Err(error) if error.code() == Some(ServerError::ConsumerBusy) => Err(exists(
-                subscription,
-                topic,
-                "Stop its consumers first, and pass --move-existing",
-            )),
+            Err(error) if error.code() == Some(ServerError::ConsumerBusy) => {
+                Err(self.exists(subscription, topic, "Stop its consumers first. To move it then"))
+            }
             done => Ok(Some(done?)),
         }
     }
@@ -207,8 +203,12 @@ impl<'a> Migration<'a> {
             self.group
         )))
     }
-}
 
-fn exists(subscription: &str, topic: &TopicName, hint: &str) -> Error {
-    format!("subscription {subscription} already exists on {topic}. {hint}").into()
+    fn exists(&self, subscription: &str, topic: &TopicName, lead: &str) -> Error {
+        Error::Failed(format!(
+            "subscription {subscription} already exists on {topic}. {lead}, and forget what it has \
+             acknowledged, pass {} --move-existing",
+            flag_word("--group", self.group)
+        ))
+    }
 }

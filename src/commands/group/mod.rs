@@ -123,7 +123,7 @@ pub fn migrate(connectors: &[Connector], group: &str, request: &Request) -> Resu
     }
     if migrations.is_empty() {
         let names = some_of(connectors.iter().map(|it| &it.name));
-        return Err(format!("group {group} has no offsets in the topics of {names}").into());
+        return Err(format!("group {group} has no offsets in the topics of {names}. --subscribe TOPIC subscribes one from its start").into());
     }
     report
         .uncovered_topics
@@ -210,7 +210,7 @@ impl GroupReport {
     }
 
     fn carry_out(&mut self, migration: &Migration, plan: Plan, request: &Request) -> Result<()> {
-        let (Plan { search, existed, rewinds }, pulsar) = (plan, &migration.servers.pulsar);
+        let (Plan { search, existed }, pulsar) = (plan, &migration.servers.pulsar);
         let search::Search { topic, mut placement, seen } = search;
         let batch = placement.partly_read.first().filter(|_| !request.whole_batches);
         let is_exact = batch.map(|batch| pulsar.acknowledges_inside(&topic, batch)).transpose()?;
@@ -220,7 +220,7 @@ impl GroupReport {
             placement.partly_read.clear();
         }
         if !request.dry_run {
-            pulsar.place(&topic, &self.subscription, &placement, rewinds)?;
+            pulsar.place(&topic, &self.subscription, &placement, existed)?;
         }
         // Another file copies these to the same target.
         self.uncovered_topics.retain(|topic| !seen.topics.contains(topic));

@@ -35,6 +35,8 @@ pub enum Fate {
     Overtaken,
     /// Its key has a later record.
     HeldBack,
+    /// The connector has not committed it, so would copy it too.
+    Uncommitted,
     Bad,
     Dropped,
 }
@@ -101,7 +103,9 @@ impl LateCopy<'_> {
             successors.read(self.kafka, sources.clone())?;
             for (record, it) in candidates.iter_mut().filter(|(_, it)| it.is_due()) {
                 it.is_held_back = it.kafka_key.is_some_and(|key| successors.has_later(record, key))
-                    || it.message_key.is_some_and(|key| in_target.has_later(record, key));
+                    || it.message_key.is_some_and(|key| {
+                        in_target.has_later(record, key, successors.holds(record))
+                    });
             }
         }
         if let Some(mut writer) = writer.filter(|_| candidates.values().any(Candidate::is_due)) {
@@ -136,6 +140,10 @@ impl LateCopy<'_> {
             let record = RecordId::of_copy(stored, implied_topic.as_deref());
             if let Some(candidate) = record.as_ref().and_then(|it| candidates.get_mut(it)) {
                 candidate.lines.remove(&Origin::of(&stored.properties).line.unwrap_or(0));
+                // A record's other lines do not come after it.
+                if candidate.is_due() {
+                    return Ok(());
+                }
             }
             if let Some(key) = stored.message(None).key.text() {
                 let origin = record.as_ref().map(|it| (&*it.topic, it.partition, it.offset));

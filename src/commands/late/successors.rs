@@ -54,11 +54,14 @@ impl Latest {
         }
     }
 
-    pub fn has_later(&self, record: &RecordId, key: KeyId) -> bool {
+    /// `is_same_log`: Kafka still holds the record, so its partition was not made anew. Where the
+    /// order is in doubt, the other record counts as later.
+    pub fn has_later(&self, record: &RecordId, key: KeyId, is_same_log: bool) -> bool {
         let own = Some(partition_hash(&record.topic, record.partition));
-        self.0.get(&key).into_iter().flatten().any(|it| match it.partition == own {
-            true => it.offset > record.offset,
-            false => it.timestamp > record.timestamp,
+        self.0.get(&key).into_iter().flatten().any(|it| {
+            let is_own = it.partition == own;
+            is_own && it.offset > record.offset
+                || !(is_own && is_same_log) && it.timestamp >= record.timestamp
         })
     }
 }
@@ -68,8 +71,8 @@ impl Latest {
 pub struct Successors {
     latest: Latest,
     oldest_ms: Option<u64>,
-    /// The watched offsets that the log has not shown.
-    unseen: HashMap<TopicPartition, HashSet<i64>>,
+    /// The offsets and timestamps of the watched records that the log has not shown.
+    unseen: HashMap<TopicPartition, HashSet<(i64, u64)>>,
     read_until: HashMap<TopicPartition, i64>,
     /// Here a record that is gone was replaced, if only by a tombstone that has gone too.
     compacted: HashSet<String>,
@@ -83,7 +86,10 @@ impl Successors {
     pub fn watch(&mut self, record: &RecordId, key: KeyId) {
         self.latest.watch(key);
         self.oldest_ms = self.oldest_ms.into_iter().chain([record.timestamp]).min();
-        self.unseen.entry(partition_of(record)).or_default().insert(record.offset);
+        self.unseen
+            .entry(partition_of(record))
+            .or_default()
+            .insert((record.offset, record.timestamp));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -101,7 +107,8 @@ impl Successors {
         let all = Vec::from_iter(logs.iter().map(|(at, _)| at.clone()));
         let by_time = retrying(|| kafka.consumer.offsets_at(&all, oldest_ms.cast_signed()))?;
         let range = |((at, log), by_time): ((TopicPartition, Log), Option<i64>)| {
-            let first = self.unseen.get(&at).into_iter().flatten().copied().chain(by_time).min();
+            let first =
+                self.unseen.get(&at).into_iter().flatten().map(|it| it.0).chain(by_time).min();
             let from = self.read_until.get(&at).copied().or(first).unwrap_or(log.stable_end);
             (at, from.max(log.start)..log.stable_end)
         };
@@ -111,7 +118,9 @@ impl Successors {
                 let timestamp = record.timestamp.map_or(0, |it| it.unix_ms.max(0).unsigned_abs());
                 let origin = Some((record.topic, record.partition, record.offset));
                 self.latest.see(KeyId::of(key), origin, timestamp);
-                self.unseen.get_mut(&ranges[index].0).map(|it| it.remove(&record.offset));
+                self.unseen
+                    .get_mut(&ranges[index].0)
+                    .map(|it| it.remove(&(record.offset, timestamp)));
             }
             Ok(ControlFlow::Continue(()))
         })?;
@@ -126,12 +135,18 @@ impl Successors {
         Ok(())
     }
 
+    /// Whether Kafka has been seen to hold this very record.
+    pub fn holds(&self, record: &RecordId) -> bool {
+        let unseen = self.unseen.get(&partition_of(record));
+        unseen.is_some_and(|it| !it.contains(&(record.offset, record.timestamp)))
+    }
+
     pub fn has_later(&self, record: &RecordId, key: KeyId) -> bool {
-        let at = partition_of(record);
-        let is_compacted_away = self.compacted.contains(&at.topic)
-            && self.read_until.get(&at).is_some_and(|end| record.offset < *end)
-            && self.unseen.get(&at).is_some_and(|it| it.contains(&record.offset));
-        is_compacted_away || self.latest.has_later(record, key)
+        let (at, is_held) = (partition_of(record), self.holds(record));
+        let is_compacted_away = !is_held
+            && self.compacted.contains(&at.topic)
+            && self.read_until.get(&at).is_some_and(|end| record.offset < *end);
+        is_compacted_away || self.latest.has_later(record, key, is_held)
     }
 }
 
@@ -142,19 +157,21 @@ mod tests {
     #[test]
     fn offsets_order_one_partition_and_timestamps_the_rest() {
         let record = RecordId { topic: "t".into(), partition: 0, offset: 5, timestamp: 100 };
-        for (origin, timestamp, is_later) in [
-            (Some(("t", 0, 5)), 100, false),
-            (Some(("t", 0, 4)), 900, false),
-            (Some(("t", 0, 6)), 1, true),
-            (Some(("t", 1, 9)), 100, false),
-            (Some(("u", 0, 0)), 101, true),
-            (None, 101, true),
+        for (origin, timestamp, expected) in [
+            (Some(("t", 0, 4)), 99, [false, false]),
+            (Some(("t", 0, 4)), 100, [false, true]),
+            (Some(("t", 0, 6)), 1, [true, true]),
+            (Some(("t", 1, 9)), 99, [false, false]),
+            (Some(("u", 0, 0)), 100, [true, true]),
+            (None, 101, [true, true]),
         ] {
             let (mut latest, key) = (Latest::default(), KeyId::of("k"));
             latest.watch(key);
             latest.see(KeyId::of("other"), Some(("t", 0, 99)), 999);
             latest.see(key, origin, timestamp);
-            assert_eq!(latest.has_later(&record, key), is_later, "{origin:?}");
+            let found =
+                [true, false].map(|is_same_log| latest.has_later(&record, key, is_same_log));
+            assert_eq!(found, expected, "{origin:?}");
         }
     }
 }

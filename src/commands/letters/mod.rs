@@ -15,8 +15,9 @@ use super::origin::require_origin;
 use super::servers::Servers;
 use super::{Error, Fate, RecordId, Result};
 use crate::config::Connector;
+use crate::convert::message::property;
 use crate::model::text::some_of;
-use crate::model::{BadRecord, TopicName, Topics};
+use crate::model::{BadRecord, Properties, TopicName, Topics};
 
 #[derive(Default, clap::Args)]
 pub struct Request {
@@ -56,12 +57,16 @@ pub struct Letter {
 }
 
 impl Letter {
-    /// `error` ends with the cause's name, in brackets.
-    fn new(connector: &Connector, record: RecordId, error: &str, published: String) -> Self {
-        let is_name = |it: &str| it.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
-        let parts = error.strip_suffix(']').and_then(|it| it.rsplit_once(" ["));
-        let parts = parts.filter(|(_, cause)| is_name(cause));
-        let (error, cause) = (parts.map_or(error, |it| it.0).into(), parts.map(|it| it.1.into()));
+    fn new(
+        connector: &Connector,
+        record: RecordId,
+        properties: &Properties,
+        published: String,
+    ) -> Self {
+        let find =
+            |wanted| properties.iter().find(|(name, _)| *name == wanted).map(|it| it.1.to_owned());
+        let (cause, error) =
+            (find(property::ERROR_CAUSE), find(property::ERROR).unwrap_or_default());
         Self { connector: connector.name.clone(), record, cause, error, published, fate: None }
     }
 
@@ -79,8 +84,17 @@ impl Letter {
 }
 
 impl Request {
-    fn chooses(&self, Letter { record, cause, error, .. }: &Letter) -> bool {
-        let is_of = |wanted: &String| cause.as_ref() == Some(wanted) || error.contains(wanted);
+    /// What is dropped is gone for good, so a part of a word chooses nothing to drop.
+    fn chooses(
+        &self,
+        Letter { record, cause, error, .. }: &Letter,
+        decision: Option<Decision>,
+    ) -> bool {
+        let may_be_text = decision != Some(Decision::Dropped) || cause.is_none();
+        let is_of = |wanted: &String| {
+            cause.as_ref() == Some(wanted)
+                || (may_be_text || wanted.contains(' ')) && error.contains(wanted)
+        };
         self.cause.as_ref().is_none_or(is_of)
             && (self.offsets.is_empty()
                 || self.offsets.contains(&(record.partition, record.offset)))
@@ -102,7 +116,7 @@ pub fn handle(
         let servers = Servers::of(connector)?;
         for name in letter_topics(connector)? {
             let mut topic = LetterTopic::read(connector, &servers, name)?;
-            topic.open.retain(|_, letter| request.chooses(letter));
+            topic.open.retain(|_, letter| request.chooses(letter, decision));
             topics.push(topic);
         }
     }

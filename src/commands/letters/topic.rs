@@ -1,6 +1,7 @@
 //! One connector's letters in one dead-letter topic.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
@@ -15,6 +16,8 @@ use crate::convert::message::{OwnedRecord, property};
 use crate::model::{Header, Record, Timestamp, TimestampKind, TopicName};
 use crate::pulsar::keeping::SUBSCRIPTION;
 use crate::pulsar::reader::{Placement, ReadOptions, Stored};
+
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct LetterTopic<'a> {
     pub connector: &'a Connector,
@@ -32,12 +35,15 @@ impl<'a> LetterTopic<'a> {
         let mut topic = Self { connector, name, partitions, closed, open: BTreeMap::new() };
         let mut open = BTreeMap::new();
         servers.each_message(&topic.partitions, |message, publish_time_ms| {
-            if let Some((record, error)) = topic.letter_in(message)
+            if let Some(record) = topic.letter_in(message)
                 && connector.is_chosen(&record.topic)
                 && topic.closed.decision_on(&record).is_none()
             {
                 let published = time_text(publish_time_ms.cast_signed());
-                open.insert(record.clone(), Letter::new(connector, record, error, published));
+                open.insert(
+                    record.clone(),
+                    Letter::new(connector, record, &message.properties, published),
+                );
             }
             Ok(())
         })?;
@@ -46,13 +52,13 @@ impl<'a> LetterTopic<'a> {
     }
 
     /// Other files may write their letters here too.
-    fn letter_in<'m>(&self, message: &'m Stored) -> Option<(RecordId, &'m str)> {
-        let (_, error) = message.properties.iter().find(|(name, _)| *name == property::ERROR)?;
+    fn letter_in(&self, message: &Stored) -> Option<RecordId> {
+        message.properties.iter().find(|(name, _)| *name == property::ERROR)?;
         let record = RecordId::of_copy(message, None)?;
         let is_ours = self.connector.inputs().includes(&record.topic)
             && self.connector.dead_letter_topic_of(&record.topic).ok()?.as_ref()
                 == Some(&self.name);
-        is_ours.then_some((record, error))
+        is_ours.then_some(record)
     }
 
     /// Sends or drops the letters in `open`, and gives each its fate.
@@ -105,6 +111,7 @@ impl<'a> LetterTopic<'a> {
         &Request { allow_stale, dry_run, .. }: &Request,
     ) -> Result<Vec<Outcome>> {
         let (connector, kafka) = (self.connector, &Kafka::of(self.connector)?);
+        let (uncommitted, records) = split_uncommitted(connector, kafka, records)?;
         let mut kinds = HashMap::new();
         for topic in records.iter().map(|it| &it.topic).dedup() {
             let is_needed = connector.settings_of(topic).metadata.timestamp_type;
@@ -115,18 +122,22 @@ impl<'a> LetterTopic<'a> {
             );
         }
         let each_record = |visit: &mut dyn FnMut(&Record) -> Result<()>| {
-            let mut due = HashSet::<_>::from_iter(records);
+            let mut due = HashSet::<_>::from_iter(records.iter().copied());
             servers.each_message(&self.partitions, |message, _| match self.letter_in(message) {
-                Some((id, _)) if due.remove(&id) => {
-                    show_record((&id, kinds[&id.topic]), message, visit)
-                }
+                Some(id) if due.remove(&id) => show_record((&id, kinds[&id.topic]), message, visit),
                 _ => Ok(()),
             })?;
             let gone = |id| format!("Pulsar deleted the letter of {id} while it was being retried");
             due.iter().next().map_or(Ok(()), |id| Err(gone(id).into()))
         };
-        LateCopy { connector, kafka, servers, target, command: "retry", allow_stale, dry_run }
-            .run(&each_record)
+        let copy =
+            LateCopy { connector, kafka, servers, target, command: "retry", allow_stale, dry_run };
+        let left = |record: &RecordId| Outcome {
+            record: record.clone(),
+            fate: Fate::Uncommitted,
+            bad: None,
+        };
+        Ok(copy.run(&each_record)?.into_iter().chain(uncommitted.into_iter().map(left)).collect())
     }
 
     /// Acknowledges the entries that hold only closed letters, so that Pulsar may delete them.
@@ -135,7 +146,7 @@ impl<'a> LetterTopic<'a> {
             return Ok(());
         }
         let is_closed = |message: &Stored| {
-            self.letter_in(message).is_some_and(|(record, _)| {
+            self.letter_in(message).is_some_and(|record| {
                 self.closed.decision_on(&record).is_some()
                     || self.open.get(&record).is_some_and(Letter::is_closed)
             })
@@ -151,6 +162,32 @@ impl<'a> LetterTopic<'a> {
             tracing::warn!("Pulsar keeps the closed letters of {partition} for now: {error}");
         }
         Ok(())
+    }
+}
+
+/// Those that the connector will read again, as after a crash, and the rest. A running one is given
+/// the time of a few commits.
+fn split_uncommitted<'r>(
+    connector: &Connector,
+    kafka: &Kafka,
+    records: &'r [RecordId],
+) -> Result<(Vec<&'r RecordId>, Vec<&'r RecordId>)> {
+    let (group, began) = (&connector.source.group_id, Instant::now());
+    let logs = kafka.logs_of(records.iter().map(|it| &it.topic).dedup().cloned().collect())?;
+    loop {
+        let committed = kafka.committed(group)?;
+        let ahead = logs.iter().filter_map(|(at, log)| {
+            Some(((&at.topic, at.partition), *committed.get(at)?..log.end))
+        });
+        let ahead: HashMap<_, _> = ahead.collect();
+        let is_ahead = |it: &&RecordId| {
+            ahead.get(&(&it.topic, it.partition)).is_some_and(|range| range.contains(&it.offset))
+        };
+        let split: (Vec<_>, Vec<_>) = records.iter().partition(is_ahead);
+        if split.0.is_empty() || began.elapsed() > COMMIT_TIMEOUT || kafka.members(group)? == 0 {
+            return Ok(split);
+        }
+        std::thread::sleep(COMMIT_TIMEOUT / 20);
     }
 }
 

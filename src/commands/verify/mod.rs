@@ -38,12 +38,22 @@ const CLOCK_MARGINS: [Duration; 2] = [Duration::from_secs(1), Duration::from_sec
 /// Which records must be in Pulsar.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Scope {
-    /// Check only what came from this time on, such as 2026-03-01T09:30:00Z or "15m ago"
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    /// Check each partition from its first record of this timestamp, such as 2026-03-01T09:30:00Z or "15m ago"
+    #[arg(long, value_name = "TIME", value_parser = past_time)]
     pub since: Option<i64>,
     /// Do not count as missing the records that are older than all that Pulsar holds
     #[arg(long)]
     pub allow_expired: bool,
+}
+
+/// A time to come would leave nothing to check, and so pass.
+fn past_time(text: &str) -> Result<i64, String> {
+    let (time, latest) = (parse_time(text)?, Timestamp::now().as_millisecond() + 60_000);
+    if time <= latest {
+        Ok(time)
+    } else {
+        Err("that is in the future. Without a zone, a time is in UTC".into())
+    }
 }
 
 #[derive(Clone, Copy, clap::Args)]

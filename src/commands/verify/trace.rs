@@ -51,8 +51,10 @@ pub struct Digest {
 impl Digest {
     pub fn of(message: &Message) -> Self {
         // Java's client stores properties in any order. A dead letter's cause may be reworded.
+        // The first release did not mark a binary key, and the key's own hash covers that.
+        use property::{BINARY_KEY, ERROR, ERROR_CAUSE, LATE};
         let is_compared =
-            |(name, _): &(&str, &str)| ![property::ERROR, property::LATE].contains(name);
+            |(name, _): &(&str, &str)| ![ERROR, ERROR_CAUSE, LATE, BINARY_KEY].contains(name);
         let properties = message.properties.iter().filter(is_compared);
         let pair = |(name, value): (&str, &str)| {
             xxh3_64_with_seed(value.as_bytes(), xxh3_64(name.as_bytes())) as u32

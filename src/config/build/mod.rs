@@ -49,6 +49,7 @@ pub fn connector(
     let configs = configs?;
     strict.sort_all_objects();
     let digest = xxhash_rust::xxh3::xxh3_128(strict.to_string().as_bytes());
+    let settings_hash = settings_hash(strict.clone());
     let overrides = overrides((file, strict), scope, report);
     let table = table::settings(file, configs, topics.as_ref(), formats.as_ref(), report);
     let read = formats.iter().chain(overrides.iter().map(|(_, it)| &it.formats));
@@ -64,6 +65,7 @@ pub fn connector(
     let (read, written) =
         ((&*source.group_id, source.topics.names()), (&settings.formats, settings.metadata));
     let table = table.map(|it| Plan::new(it, read, written, settings.errors.clone()));
+    let table = table.map(|plan| plan.with_max_consecutive(settings.max_consecutive));
     Some(Connector {
         tenant: file.tenant.clone(),
         namespace: file.namespace.clone(),
@@ -81,7 +83,23 @@ pub fn connector(
         is_paused: file.paused,
         chosen: None,
         digest,
+        settings_hash,
+        words: "FILE".into(),
     })
+}
+
+/// It is shown, and a hash gives a weak password away, so logins are left out.
+fn settings_hash(mut strict: Value) -> u32 {
+    let is_login = |key: &str| {
+        ["pulsar", "secrets", "consumerConfigProperties"].contains(&key)
+            || ["sasl", "ssl"].iter().any(|start| key.starts_with(start))
+    };
+    for section in ["", "/configs"] {
+        if let Some(Value::Object(keys)) = strict.pointer_mut(section) {
+            keys.retain(|key, _| !is_login(key));
+        }
+    }
+    xxhash_rust::xxh3::xxh3_64(strict.to_string().as_bytes()) as u32
 }
 
 /// What one set of [`CopySettings`] is for.
@@ -119,7 +137,18 @@ fn copy_settings(
     };
     let settings = formats.clone().zip(target).zip(errors).map(|((formats, target), errors)| {
         let producer = pulsar::producer(file, scope.name);
-        CopySettings { formats, metadata, target, routing, producer, create_topic, errors }.into()
+        let max_consecutive = file.errors.max_consecutive;
+        CopySettings {
+            formats,
+            metadata,
+            target,
+            routing,
+            producer,
+            create_topic,
+            errors,
+            max_consecutive,
+        }
+        .into()
     });
     (formats, settings)
 }
@@ -135,9 +164,18 @@ fn overrides(
     }
     let entries = strict.as_object_mut().and_then(|keys| keys.shift_remove("overrides"));
     let entries = entries.iter().filter_map(Value::as_array).flatten();
+    let mut earlier = Vec::<Topics>::new();
     let build = |(index, (keys, entry)): (usize, (&keys::Override, &Value))| {
         report.within(&format!("overrides/{index}"), |report| {
             let topics = kafka::overridden_topics(keys, of_file.topics, report);
+            let mut names = topics.iter().flat_map(Topics::names);
+            if let Some(name) = names.find(|name| earlier.iter().any(|it| it.includes(name))) {
+                let why = format!(
+                    "an earlier entry matches `{name}`, and only the first applies. Merge them"
+                );
+                report.warning("topics", why);
+            }
+            earlier.extend(topics.clone());
             let own = topics.as_ref().and_then(with_group);
             let patterns = ["/topicName", "/errors/deadLetterTopic"]
                 .map(|path| entry.pointer(path).and(own).or(of_file.patterns[0]));

@@ -51,6 +51,12 @@ pub fn error_policy(
     report: &mut ProblemReport,
 ) -> Option<ErrorPolicy> {
     const PATH: &str = "errors/deadLetterTopic";
+    if file.errors.max_consecutive.is_some()
+        && matches!(file.errors.policy, Policy::Stop | Policy::Pause)
+    {
+        let why = "has no effect unless `errors.policy` is `skip` or `dead-letter`";
+        report.warning("errors/maxConsecutive", why);
+    }
     let policy = match (file.errors.policy, &file.errors.dead_letter_topic) {
         (Policy::Stop, _) => ErrorPolicy::Stop,
         (Policy::Pause, _) => ErrorPolicy::Pause,

@@ -216,6 +216,10 @@ pub struct Errors {
     pub policy: Policy,
     /// Defaults to `topicName` with `-dlq` added. Takes `{topic}` and `{1}` too.
     pub dead_letter_topic: Option<String>,
+    /// Under `skip` or `dead-letter`, how many bad records of one partition may come in a row. The
+    /// next stops the connector. No limit by default.
+    #[schemars(range(min = 1))]
+    pub max_consecutive: Option<u32>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]

@@ -101,8 +101,10 @@ impl Converter {
         if let Some(form) = self.metadata.headers {
             self.header_writer.write(form, record.headers, properties);
         }
+        let key = self.key_place.message_key(key_bytes, self.text_key, &mut self.key_text);
+        self.key_place.mark_binary(key, self.metadata, properties);
         Ok(Converted {
-            key: self.key_place.message_key(key_bytes, self.text_key, &mut self.key_text),
+            key,
             key_place: self.key_place,
             key_bytes,
             value: value.payload,
@@ -119,9 +121,12 @@ impl Converter {
     pub fn dead_letter<'a>(&'a mut self, record: &Record<'a>, bad: &BadRecord) -> Message<'a> {
         write_origin(DEAD_LETTER_METADATA, record, &mut self.properties);
         self.header_writer.write(HeaderForm::List, record.headers, &mut self.properties);
-        self.properties.push(property::ERROR, &format!("{} [{}]", bad.cause, bad.kind));
+        self.properties.push(property::ERROR, &bad.cause);
+        self.properties.push(property::ERROR_CAUSE, bad.kind);
+        let key = KeyPlace::Text.message_key(record.key, Some(Charset::Utf8), &mut self.key_text);
+        KeyPlace::Text.mark_binary(key, DEAD_LETTER_METADATA, &mut self.properties);
         Message {
-            key: KeyPlace::Text.message_key(record.key, Some(Charset::Utf8), &mut self.key_text),
+            key,
             payload: record.value,
             properties: &self.properties,
             event_time_ms: event_time(record),

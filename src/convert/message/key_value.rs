@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::property;
 use crate::convert::format::avro::wrapper;
 use crate::convert::format::{Charset, Declared, Format, Formats, KeyValueEncoding, Side};
-use crate::model::{Key, Reuse, Schema, SchemaKind};
+use crate::model::{HeaderForm, Key, Metadata, Properties, Reuse, Schema, SchemaKind};
 
 /// What `keyValueEncoding` comes to for a key format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +38,19 @@ impl KeyPlace {
             Self::Binary | Self::Pair(Encoding::Separated) => binary_key(bytes, buffer),
             Self::Text => text_key(bytes, charset, buffer),
             Self::Pair(Encoding::Inline) => text_key(bytes, charset.map(|_| Charset::Utf8), buffer),
+        }
+    }
+
+    /// Tells a key that turned out not to be text from the text of its base64. A file that asks for
+    /// no properties, or for the Java connector's, gets none.
+    #[inline]
+    pub fn mark_binary(self, key: Key, metadata: Metadata, properties: &mut Properties) {
+        if matches!(key, Key::Base64(_))
+            && self == Self::Text
+            && metadata != Metadata::default()
+            && metadata.headers != Some(HeaderForm::Java)
+        {
+            properties.push(property::BINARY_KEY, "true");
         }
     }
 
@@ -112,6 +126,18 @@ impl Formats {
             KeyPlace::Text | KeyPlace::Binary => value.schema().cloned(),
             KeyPlace::Pair(encoding) => Some(pair_schema(&known(Side::Key)?, &value, encoding)),
         })
+    }
+
+    /// Whether any message of these formats can go to a topic whose schema is of this kind.
+    pub fn may_give(&self, kind: SchemaKind) -> bool {
+        use SchemaKind::{Json, KeyValue, ProtobufNative};
+        match (self.fixed_schema(), self.key_place(), self.value) {
+            (Some(fixed), ..) => fixed.is_none_or(|it| it.kind == kind),
+            (_, KeyPlace::Pair(_), _) => kind == KeyValue,
+            (.., Format::Protobuf) => kind == ProtobufNative,
+            // An Avro primitive gets Pulsar's own type.
+            _ => ![Json, KeyValue, ProtobufNative].contains(&kind),
+        }
     }
 }
 

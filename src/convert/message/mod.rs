@@ -1,6 +1,7 @@
 //! Key, KeyValue, headers and origin: record to message, and back.
 
 mod converter;
+mod difference;
 mod display;
 mod headers;
 mod key_value;
@@ -10,6 +11,7 @@ mod restorer;
 mod tests;
 
 pub use converter::{Converted, Converter, event_time, write_origin};
+pub use difference::difference;
 pub use headers::{HeaderWriter, HeadersError, KafkaHeader, kafka_headers};
 pub use key_value::{KeyPlace, PairSchemas};
 pub use restorer::{OwnedRecord, Restorer, is_dead_letter};

@@ -9,8 +9,11 @@ pub const OFFSET: &str = "__kafka_offset";
 pub const TIMESTAMP_TYPE: &str = "__kafka_timestamp_type";
 pub const KEY_SCHEMA_ID: &str = "__kafka_key_schema_id";
 pub const VALUE_SCHEMA_ID: &str = "__kafka_value_schema_id";
+/// On a key of a text format that is not text. Only Java's client shows that a key is binary.
+pub const BINARY_KEY: &str = "__kafka_binary_key";
 pub const LINE: &str = "__kafka_line";
 pub const ERROR: &str = "__kafka_error";
+pub const ERROR_CAUSE: &str = "__kafka_error_cause";
 /// On a copy that a command made after later records had been copied. It names the command.
 pub const LATE: &str = "__kafka_late";
 

@@ -48,6 +48,13 @@ pub struct RawEntry {
     pub payload: Bytes,
 }
 
+impl RawEntry {
+    /// `None` if it cannot be read.
+    pub fn content(self) -> Option<Content> {
+        Content::decode(self.metadata, self.payload).ok()
+    }
+}
+
 pub struct Entry {
     pub position: Position,
     pub publish_time_ms: u64,

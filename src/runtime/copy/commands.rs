@@ -36,7 +36,7 @@ impl Worker<'_> {
                 self.end_hold(partition);
                 self.count_replayed();
                 if let Some(input) = self.inputs.remove(partition) {
-                    self.monitor.lag(&input.at.topic, input.at.partition, None);
+                    self.monitor.release(&input.at);
                 }
             }
             Command::Count(target) => self.count_partitions(target),
@@ -85,7 +85,7 @@ impl Worker<'_> {
                 if let Notice::TopicRecreated | Notice::Truncated { .. } = notice
                     && let Some(input) = self.inputs.by_id.get_mut(partition)
                 {
-                    input.counted_until = 0;
+                    (input.counted_until, input.streak) = Default::default();
                 }
                 self.log_notice(partition, notice);
             }

@@ -12,7 +12,7 @@ use super::group::Loaded;
 use super::refresh::MetadataRefresh;
 use crate::bridge::{self, Opened, ProducerId, TargetId};
 use crate::kafka;
-use crate::model::Schema;
+use crate::model::{RunError, Schema};
 use crate::pulsar::{self, Producer, Reply};
 use crate::wire::SchemaVersion;
 
@@ -26,6 +26,7 @@ pub enum Event {
     Bridge(bridge::Event),
     Replied(ProducerId, Reply),
     Registered(TargetId, Arc<Schema>, Result<SchemaVersion, pulsar::Error>),
+    StartChecked(Result<(), RunError>),
     /// Some work will never report back.
     Panicked,
 }

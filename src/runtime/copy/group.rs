@@ -9,7 +9,7 @@ use super::events::Event;
 use super::inputs::{Input, Steer};
 use crate::bridge::{self, Assignment, Checkpoint, Destination, Output, PartitionId, Stored};
 use crate::kafka::{self, CommitError, GroupEvent, StandaloneConsumer};
-use crate::model::{Committed, Log, TopicPartition};
+use crate::model::{Committed, Log, Streak, TopicPartition};
 use crate::runtime::group_check::taking_over;
 use crate::runtime::waits::Operation;
 
@@ -78,7 +78,7 @@ impl Worker<'_> {
                 }
             };
             let id = self.bridge.assign(assignment);
-            self.monitor.lag_unknown(&at.topic, at.partition);
+            self.monitor.lag_unknown(&at);
             self.inputs.insert(id, at, assignment);
         }
     }
@@ -156,12 +156,17 @@ impl Worker<'_> {
         self.group.committing =
             (checkpoints.iter().map(|it| it.0).collect(), checkpoints.iter().any(is_ahead));
         let commit = |(id, checkpoint): (PartitionId, Checkpoint)| {
-            let Input { at, assignment, was_target_written, .. } = &self.inputs.by_id[id];
+            let Input { at, assignment, was_target_written, streak, counted_until, .. } =
+                &self.inputs.by_id[id];
             let target = &self.targets[assignment.target.0];
             let owner = target.owner.as_deref();
             let was_written = *was_target_written || bridge.has_written(assignment.target);
             let destination = self.run.connector.destination(&target.topic, owner, was_written);
-            let metadata = destination.metadata(Some(checkpoint));
+            let mut metadata = destination.metadata(Some(checkpoint));
+            Checkpoint::note_streak(
+                &mut metadata,
+                streak.length_at(checkpoint.offset, *counted_until),
+            );
             (at.clone(), Committed { offset: checkpoint.offset, metadata })
         };
         let commits: Vec<_> = checkpoints.into_iter().map(commit).collect();
@@ -243,6 +248,22 @@ impl Worker<'_> {
         };
         if self.bridge.position(id).is_none() && connector.table.is_none() {
             warn_of_start(at, &log, committed.as_ref());
+            if checkpoint.is_some_and(|it| {
+                it.pulsar_partitions > 1 && connector.routes_otherwise(it.fingerprint, route)
+            }) {
+                warn!(
+                    topic = at.topic,
+                    "routing, keyHash or the format of keys or lines has changed since {} was last \
+                     copied. A key's new messages may go to another partition of {} than its old ones, \
+                     and consumers may then read them out of order",
+                    at.topic,
+                    route.1
+                );
+            }
+            let streak = committed
+                .as_ref()
+                .map(|it| Streak::before(it.offset, Checkpoint::streak_in(metadata)));
+            self.inputs.by_id[id].streak = streak.unwrap_or_default();
         }
         self.inputs.by_id[id].was_target_written |= Destination::parse(metadata).was_written();
         let stored = Stored {

@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 
 use super::Worker;
 use crate::bridge::{Offered, PartitionId, TargetId};
+use crate::config::Connector;
 use crate::convert::message::ConvertError;
-use crate::model::{Backoff, ErrorClass, RunError, Schema};
+use crate::model::text::flag_word;
+use crate::model::{Awaited, Backoff, BadPlace, BadRecord, ErrorClass, RunError, Schema};
 use crate::runtime::waits::Operation;
 
 const PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
@@ -18,6 +20,8 @@ pub enum Hold {
     UnknownSchema(TargetId, Arc<Schema>),
     Unreadable(RunError),
     Error(ConvertError),
+    /// One bad record too many, and the words for that.
+    Streak(BadRecord, String),
 }
 
 /// A partition's wait at a record, where the operator is told of it.
@@ -31,6 +35,7 @@ impl Worker<'_> {
     #[cold]
     pub(super) fn hold(&mut self, id: PartitionId, offset: i64, hold: Hold) -> Offered {
         let pauses = self.targets[self.inputs.by_id[id].assignment.target.0].pauses();
+        let mut excess = None;
         let (error, may_pause) = match hold {
             Hold::Wait => return Offered::Waits,
             Hold::Full => return Offered::Full,
@@ -39,31 +44,39 @@ impl Worker<'_> {
                 None => return Offered::Waits,
             },
             // librdkafka fetches again by itself.
-            Hold::Unreadable(RunError { class: ErrorClass::Retry, text }) => {
+            Hold::Unreadable(RunError { class: ErrorClass::Retry, text, .. }) => {
                 self.inputs.by_id[id].motion.fetch_error = Some(text);
                 return Offered::Done;
             }
             Hold::Unreadable(error) => (ConvertError::Fatal(error.text), false),
             Hold::Error(bad @ ConvertError::Bad(_)) => (bad, true),
             Hold::Error(error) => (error, false),
+            Hold::Streak(bad, words) => {
+                excess = Some(words);
+                (bad.into(), false)
+            }
         };
         let input = &mut self.inputs.by_id[id];
         let held = input.held.get_or_insert(Held { retry_at: Instant::now(), pauses: 0 });
         let at = &input.at;
-        let (cause, hint) = match error {
+        let (cause, place) = match error {
             ConvertError::Pending { waiting_for } => {
                 waiting_for.into_iter().for_each(|it| self.waits.set(Operation::Record(id), it));
                 return Offered::Waits;
             }
             // All before the record comes first, with whatever recovery that takes.
             _ if !self.bridge.drain(id) => return Offered::Waits,
-            ConvertError::Fatal(cause) => (format!("{at} offset {offset}: {cause}"), ""),
+            ConvertError::Fatal(cause) => (format!("{at} offset {offset}: {cause}"), None),
             ConvertError::Bad(bad) => {
-                if held.pauses == 0 {
-                    self.monitor.bad(&at.topic, bad.kind);
-                }
-                let hint = ". To go on past such records, set errors.policy to dead-letter or skip";
-                (format!("the bad record of {at} offset {offset}: {bad}"), hint)
+                let place = BadPlace {
+                    topic: at.topic.clone(),
+                    partition: at.partition,
+                    offset,
+                    kind: bad.kind,
+                };
+                self.monitor.bad(&place);
+                let hint = excess.unwrap_or_else(|| hint(&self.run.connector, &bad, &place));
+                (format!("the bad record of {at} offset {offset}: {bad}. {hint}"), Some(place))
             }
         };
         if pauses && may_pause {
@@ -71,11 +84,15 @@ impl Worker<'_> {
             held.retry_at = Instant::now() + PAUSES.delay_after(held.pauses);
             // The next try asks Pulsar again.
             self.targets[input.assignment.target.0].refused_schemas.clear();
-            let cause = format!("paused at {cause}{hint}");
+            let cause = format!("paused at {cause}");
             self.run.pause(at, Some(cause.clone()));
-            self.waits.set(Operation::Record(id), cause);
+            let awaited = if place.is_some() { Awaited::Record } else { Awaited::Schema };
+            self.waits.set_error(
+                Operation::Record(id),
+                RunError::retry(cause).awaiting(awaited).at(place),
+            );
         } else {
-            self.fail(format!("stopped at {cause}{hint}"));
+            self.fail_with(RunError::stop(format!("stopped at {cause}")).at(place));
         }
         Offered::Waits
     }
@@ -109,4 +126,19 @@ impl Worker<'_> {
         }
         self.waits.clear(Operation::Record(id));
     }
+}
+
+fn hint(connector: &Connector, bad: &BadRecord, place: &BadPlace) -> String {
+    if bad.may_be_good() {
+        return bad.hint().into();
+    }
+    format!(
+        "{}. To pass only this one, stop the connector and run `kafka2pulsar offsets {} {} \
+         --partition {} --to {}`",
+        bad.hint(),
+        connector.words,
+        flag_word("--topic", &place.topic),
+        place.partition,
+        place.offset + 1
+    )
 }

@@ -12,7 +12,7 @@ use crate::bridge::{Assignment, PartitionId, TargetId};
 use crate::config::Connector;
 use crate::convert::message::Converter;
 use crate::kafka::Item;
-use crate::model::{Cursor, Position, TopicPartition};
+use crate::model::{Cursor, Position, Streak, TopicPartition};
 use crate::registry::Registry;
 use crate::table::Outbox;
 
@@ -49,6 +49,7 @@ pub struct Input {
     pub is_gone: bool,
     /// Records below this offset are being read again, and are in the metrics already.
     pub counted_until: i64,
+    pub streak: Streak,
     pub held: Option<Held>,
 }
 
@@ -101,6 +102,7 @@ impl Inputs {
             motion: Motion::default(),
             is_gone: false,
             counted_until: 0,
+            streak: Streak::default(),
             held: None,
         };
         self.by_id.insert(id, input);

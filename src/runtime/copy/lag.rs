@@ -87,14 +87,14 @@ impl Worker<'_> {
                 Some(Ok(log)) => log,
                 other => {
                     unanswered = unanswered.or(other.and_then(|log| log.clone().err()));
-                    self.monitor.lag_unknown(&at.topic, at.partition);
+                    self.monitor.lag_unknown(at);
                     continue;
                 }
             };
             let position = bridge.position(id);
             let committed = bridge.committed_offset(id).or(position);
             let committed = committed.unwrap_or_else(|| stored_offset(refresh, at)).max(log.start);
-            self.monitor.lag(&at.topic, at.partition, Some(lag(committed, log)));
+            self.monitor.measured(at, committed, log);
 
             // Past an open transaction, Kafka sends neither records nor an end.
             input.has_read |= committed > log.stable_end
@@ -122,7 +122,7 @@ impl Worker<'_> {
     fn measure_lag_from_outside(&mut self, refresh: &MetadataRefresh) {
         for at in self.watched_from_outside.drain(..) {
             if self.inputs.id_of(&at).is_none() {
-                self.monitor.lag(&at.topic, at.partition, None);
+                self.monitor.release(&at);
             }
         }
         if !(refresh.is_whole && self.number == 0 && self.waits.has(Operation::Group)) {
@@ -130,12 +130,8 @@ impl Worker<'_> {
         }
         for (at, log) in &refresh.logs {
             match log {
-                Ok(log) => self.monitor.lag(
-                    &at.topic,
-                    at.partition,
-                    Some(lag(stored_offset(refresh, at), log)),
-                ),
-                Err(_) => self.monitor.lag_unknown(&at.topic, at.partition),
+                Ok(log) => self.monitor.measured(at, stored_offset(refresh, at), log),
+                Err(_) => self.monitor.lag_unknown(at),
             }
             self.watched_from_outside.push(at.clone());
         }
@@ -143,13 +139,9 @@ impl Worker<'_> {
 
     pub(super) fn lose_sight_of_lag(&self) {
         for at in self.inputs.by_id.values().map(|it| &it.at).chain(&self.watched_from_outside) {
-            self.monitor.lag_unknown(&at.topic, at.partition);
+            self.monitor.lag_unknown(at);
         }
     }
-}
-
-fn lag(offset: i64, log: &Log) -> u64 {
-    u64::try_from(log.end - offset.max(log.start)).unwrap_or(0)
 }
 
 /// For a partition that has not started, as while Pulsar is down.

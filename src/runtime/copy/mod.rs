@@ -15,6 +15,7 @@ mod producers;
 mod read_back;
 mod records;
 mod refresh;
+mod start_check;
 mod target;
 mod targets;
 
@@ -27,7 +28,7 @@ use super::throttle::Allowance;
 use super::waits::{Operation, Waits};
 use crate::bridge::{self, Amount, Bridge, Limits, Queue};
 use crate::kafka::{Fetched, Member};
-use crate::model::{ErrorClass, RunError, TopicPartition};
+use crate::model::{Awaited, ErrorClass, RunError, TopicPartition};
 use crate::observe::WorkerMonitor;
 use crate::pulsar;
 use crate::pulsar::reader::Session;
@@ -39,6 +40,7 @@ use group::Group;
 use inputs::Inputs;
 use producers::Producers;
 use refresh::Refresher;
+use start_check::StartCheck;
 use target::Target;
 use targets::SetupContext;
 
@@ -54,8 +56,9 @@ const UNFINISHED: &str =
 pub fn run(run: &ConnectorRun, member: usize, registry: Option<Registry>) -> Result<(), RunError> {
     let (monitor, mut catch_up) = (run.monitor.worker(), CatchUpTarget::default());
     let work = |_| Worker::new(run, member, registry.clone(), &monitor, &mut catch_up)?.run();
-    let goes_on = |cause: &str| {
-        monitor.waiting_for(Some(cause.into()));
+    let goes_on = |cause: &RunError| {
+        monitor
+            .waiting_for(Some(cause.text.clone()), vec![cause.awaited.unwrap_or(Awaited::Kafka)]);
         Ok(!run.is_stopping())
     };
     keep_running(work, goes_on).map(drop)
@@ -98,6 +101,7 @@ struct Worker<'a> {
     allowance: Allowance,
     producers: Producers,
     compressing: Option<Task>,
+    start_check: StartCheck,
     session: Session,
     pulsar: pulsar::Client,
     sender: EventSender,
@@ -108,7 +112,7 @@ struct Worker<'a> {
     ending_since: Option<Instant>,
     /// Whether all that it had read was committed by then.
     ended_idle: bool,
-    failure: Option<String>,
+    failure: Option<RunError>,
     /// Why another worker must take its place.
     restart: Option<String>,
 }
@@ -138,11 +142,12 @@ impl<'a> Worker<'a> {
             group: Group::default(),
             refresher,
             queue: Queue::new(memory / 16),
-            inputs: Inputs::new(&run.connector, registry),
+            inputs: Inputs::new(&run.connector, registry.clone()),
             bridge: Bridge::new(Instant::now(), limits(run, memory), seed),
             targets: Vec::new(),
             producers: Producers::default(),
             compressing: None,
+            start_check: StartCheck::new(run, number, registry),
             session,
             pulsar,
             sender,
@@ -194,7 +199,7 @@ impl<'a> Worker<'a> {
         }
         drop((self.producers, self.targets, self.setups, self.queue));
         self.member.leave(LEAVE_TIMEOUT);
-        self.failure.map(RunError::stop).or(self.restart.map(RunError::retry)).map_or(Ok(()), Err)
+        self.failure.or(self.restart.map(RunError::retry)).map_or(Ok(()), Err)
     }
 
     fn on_event(&mut self, event: Event) {
@@ -206,6 +211,7 @@ impl<'a> Worker<'a> {
             Event::Bridge(event) => self.tell(event),
             Event::Replied(producer, reply) => self.replied(producer, reply),
             Event::Registered(target, schema, version) => self.registered(target, schema, version),
+            Event::StartChecked(outcome) => self.start_checked(outcome),
             Event::Panicked => self.fail(PANICKED.into()),
         }
     }
@@ -226,12 +232,17 @@ impl<'a> Worker<'a> {
         self.watch_targets();
         self.watch_catch_up();
         self.watch_ending();
-        let starting = || match self.group.has_joined || self.refresher.found_nothing() {
-            true => (!self.is_flowing()).then(|| "its partitions to start".into()),
-            false => Some(format!("a place in group {}", self.run.source.group_id)),
+        let mut awaited = Vec::from_iter(self.waits.awaited());
+        let starting = if !self.group.has_joined && !self.refresher.found_nothing() {
+            // Any other wait is why it has no place.
+            awaited.extend(awaited.is_empty().then_some(Awaited::Group));
+            Some(format!("a place in group {}", self.run.source.group_id))
+        } else if !self.is_flowing() {
+            Some("its partitions to start".into())
+        } else {
+            (!self.start_check.has_passed()).then(|| "the checks of its start".into())
         };
-        let starting = starting();
-        self.monitor.waiting_for(self.waits.announce().or(starting));
+        self.monitor.waiting_for(self.waits.announce().or(starting), awaited);
     }
 
     fn is_flowing(&self) -> bool {
@@ -241,13 +252,17 @@ impl<'a> Worker<'a> {
 
     fn on_error(&mut self, operation: Operation, error: impl Into<RunError>) {
         match error.into() {
-            RunError { class: ErrorClass::Retry, text } => self.waits.set(operation, text),
-            RunError { text, .. } => self.fail(text),
+            error if error.class == ErrorClass::Retry => self.waits.set_error(operation, error),
+            error => self.fail_with(error),
         }
     }
 
     fn fail(&mut self, cause: String) {
-        self.failure.get_or_insert(cause);
+        self.fail_with(RunError::stop(cause));
+    }
+
+    fn fail_with(&mut self, error: RunError) {
+        self.failure.get_or_insert(error);
         self.end();
     }
 
@@ -272,7 +287,7 @@ impl<'a> Worker<'a> {
     fn watch_ending(&mut self) {
         if self.ending_since.is_some_and(|since| since.elapsed() > DRAIN_TIMEOUT - 2 * TICK) {
             let cause = self.waits.latest().unwrap_or("its servers are slow");
-            self.failure.get_or_insert_with(|| format!("{UNFINISHED}: {cause}"));
+            self.failure.get_or_insert_with(|| RunError::stop(format!("{UNFINISHED}: {cause}")));
         }
     }
 

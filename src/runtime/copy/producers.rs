@@ -147,7 +147,7 @@ impl Worker<'_> {
             (target.registering, target.count_at) = (None, Instant::now());
         }
         if self.ending_since.is_some() && self.bridge.has_unconfirmed(id) && !self.catch_up.is_met {
-            self.failure.get_or_insert_with(|| format!("{UNFINISHED}: {error}"));
+            self.failure.get_or_insert_with(|| RunError::stop(format!("{UNFINISHED}: {error}")));
         }
         let error = RunError::pulsar(&error, &target.topic, None);
         self.monitor.reconnected();
@@ -187,7 +187,7 @@ impl Worker<'_> {
                 self.waits.clear(Operation::Schema(id));
                 self.tell(bridge::Event::Registered(id, schema, version));
             }
-            Err(RunError { class: ErrorClass::Stop, text }) => {
+            Err(RunError { class: ErrorClass::Stop, text, .. }) => {
                 target.refused_schemas.push((schema, text));
                 self.waits.clear(Operation::Schema(id));
             }

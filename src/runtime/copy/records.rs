@@ -148,13 +148,25 @@ impl Offer<'_> {
         let (bridge, targets, input) = (&mut *self.bridge, &mut *self.targets, &*self.input);
         let mut output = RecordOutput { bridge, targets, id, input, is_peek };
         let record = item.record(&input.at.topic, &headers);
+        let mut longer_streak = None;
         match reader {
             // A rollback wrote it, from the very target that it would go to.
             Reader::Records(_) if is_restored_from_target(connector, &record) => {}
             Reader::Records(converter) => match output.record(&record, converter) {
                 Err(Hold::Error(ConvertError::Bad(bad))) => {
                     let settings = output.targets[input.assignment.target.0].settings.clone();
-                    output.bad_record(&record, bad, converter, &settings.errors, monitor)?;
+                    let is_new = offset >= input.counted_until && !is_peek;
+                    let streak = input.streak.with(offset, input.counted_until);
+                    let is_limited = is_new && settings.max_consecutive.is_some();
+                    let excess = streak.excess(settings.max_consecutive).filter(|_| is_new);
+                    output.bad_record(
+                        &record,
+                        (bad, excess),
+                        converter,
+                        &settings.errors,
+                        monitor,
+                    )?;
+                    longer_streak = is_limited.then_some(streak);
                 }
                 sent => sent?,
             },
@@ -170,6 +182,9 @@ impl Offer<'_> {
         let is_new = offset >= self.input.counted_until && matches!(reader, Reader::Records(_));
         if is_new {
             self.allowance.spend(&record);
+        }
+        if let Some(streak) = longer_streak {
+            self.input.streak = streak;
         }
         self.input.counted_until = self.input.counted_until.max(offset + 1);
         Ok(is_new)
@@ -211,13 +226,14 @@ impl RecordOutput<'_> {
     fn bad_record(
         &mut self,
         record: &Record<'_>,
-        bad: BadRecord,
+        (bad, excess): (BadRecord, Option<String>),
         converter: &mut Converter,
         policy: &ErrorPolicy,
         monitor: &WorkerMonitor,
     ) -> Result<(), Hold> {
         let fate = match policy {
             ErrorPolicy::Stop | ErrorPolicy::Pause => return Err(Hold::Error(bad.into())),
+            _ if excess.is_some() => return Err(Hold::Streak(bad, excess.unwrap_or_default())),
             _ if self.is_peek => return Ok(()),
             ErrorPolicy::Skip => "skipped",
             ErrorPolicy::DeadLetter(_) => {
@@ -232,8 +248,17 @@ impl RecordOutput<'_> {
             }
         };
         if record.offset >= self.input.counted_until {
-            monitor.bad(record.topic, bad.kind);
-            warn!("{fate} the bad record of {} offset {}: {bad}", self.input.at, record.offset);
+            let (Record { topic, partition, offset, .. }, cause) = (*record, bad.kind);
+            monitor.bad(&bad.place(record));
+            monitor.count(topic, |it| it.skipped += u64::from(matches!(policy, ErrorPolicy::Skip)));
+            warn!(
+                topic,
+                partition,
+                offset,
+                cause,
+                "{fate} the bad record of {} offset {offset}: {bad}",
+                self.input.at
+            );
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::events::Event;
 use crate::bridge;
 use crate::config::Source;
 use crate::kafka::Error;
-use crate::model::{Committed, Log, TopicInfo, TopicPartition, Topics};
+use crate::model::{Awaited, Committed, Log, RunError, TopicInfo, TopicPartition, Topics};
 use crate::runtime::group_check::{Commits, GroupCheck, Objection, is_ours};
 use crate::runtime::waits::Operation;
 
@@ -139,6 +139,7 @@ impl Worker<'_> {
     fn follow(&mut self, refresh: &mut MetadataRefresh) -> Result<(), Error> {
         self.see_topics(&refresh.topics);
         self.setups.see_topics(&refresh.topics);
+        self.check_start(&refresh.topics);
         let Some(objection) = refresh.objection.take().filter(|_| self.ending_since.is_none())
         else {
             return Ok(());
@@ -156,7 +157,8 @@ impl Worker<'_> {
                 return Ok(());
             }
             Some(Objection::Stranger(cause) | Objection::Unanswered(cause)) => {
-                self.waits.set(Operation::Group, cause);
+                let awaited = if is_stranger { Awaited::Group } else { Awaited::Pulsar };
+                self.waits.set_error(Operation::Group, RunError::retry(cause).awaiting(awaited));
                 self.refresher.next_at = Some(Instant::now() + INTERVAL / 3);
                 self.catch_up.see_stranger(is_stranger);
                 if self.refresher.subscribed.take().is_some() {
@@ -236,6 +238,7 @@ fn refresh(check: &GroupCheck<'_>, question: Question) -> Result<MetadataRefresh
     let objection = is_checked.then(|| check.objection(&all, &commits, subscribed.is_some()));
     let objection = objection.transpose()?;
     if commits.is_empty() && subscribed.is_none() && matches!(objection, Some(None)) {
+        check.warn_of_earlier_group(&topics);
         consumer.settle_start(source.start, &all)?;
         commits = consumer.own_committed(&all)?;
     }

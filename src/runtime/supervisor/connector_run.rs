@@ -33,6 +33,8 @@ pub type Connectors = Arc<Mutex<Vec<Arc<Connector>>>>;
 pub struct ProcessOptions {
     pub connectors: Connectors,
     pub until_caught_up: bool,
+    /// Whether probes and metrics are served.
+    pub is_observed: bool,
     pub memory_a_member: usize,
     pub state_dir: Option<PathBuf>,
     pub tokio: Handle,
@@ -88,10 +90,12 @@ impl ConnectorRun {
         }
     }
 
-    pub async fn run(self: Arc<Self>, span: Span) -> Result<(), String> {
+    pub async fn run(self: Arc<Self>, span: Span) -> Result<(), RunError> {
         let registry = self.connector.registry.as_ref();
-        let registry =
-            registry.map(|it| Registry::new(it, self.process.tokio.clone())).transpose()?;
+        let registry = registry
+            .map(|it| Registry::new(it, self.process.tokio.clone()))
+            .transpose()
+            .map_err(RunError::stop)?;
         let (ended, mut endings) = mpsc::unbounded_channel();
         let has_table = self.connector.table.is_some();
         for member in 0..self.connector.parallelism {
@@ -130,7 +134,7 @@ impl ConnectorRun {
             if role == Role::Table {
                 self.tables_running.fetch_sub(1, Ordering::Relaxed);
             }
-            first_failure = first_failure.and(outcome.map_err(|error| error.text));
+            first_failure = first_failure.and(outcome);
         }
         let outbox_ends = self.outbox_ends.lock().clone();
         if !outbox_ends.is_empty() {
@@ -144,7 +148,7 @@ impl ConnectorRun {
             }
         }
         let shortfall = self.shortfall.lock().take().filter(|_| self.process.until_caught_up);
-        first_failure.and(shortfall.map_or(Ok(()), Err))
+        first_failure.and(shortfall.map(RunError::stop).map_or(Ok(()), Err))
     }
 
     /// Makes `--until-caught-up` fail once the rest is done.

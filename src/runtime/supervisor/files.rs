@@ -37,6 +37,16 @@ impl<'a> Files<'a> {
         std::mem::replace(&mut self.seen, stamp) == stamp && stamp != self.loaded
     }
 
+    /// What the files say now, if they have no mistake. It does not count as a reload.
+    pub(super) fn peek(&self) -> Vec<Connector> {
+        let loaded = self.loader.load(self.paths);
+        if let Some(mistake) = loaded.problems.iter().find(|it| it.is_error()) {
+            warn!("restarting with the files as they were: {mistake}");
+            return Vec::new();
+        }
+        loaded.connectors.into_iter().map(|(_, connector)| connector).collect()
+    }
+
     /// All connectors, or else each mistake. Both mistakes and new warnings are logged.
     pub(super) fn load(&mut self) -> Result<Vec<Connector>, Vec<String>> {
         // A link that is swapped meanwhile would give some old files and some new.

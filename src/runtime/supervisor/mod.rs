@@ -3,6 +3,7 @@
 //! one run of it, and `thread` what each of those runs in.
 
 mod connector_run;
+mod dating;
 mod files;
 mod supervised;
 mod thread;
@@ -16,7 +17,7 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
-use tracing::{error, info, info_span, warn};
+use tracing::{Level, error, info, info_span, warn};
 
 use self::connector_run::ProcessOptions;
 pub use self::connector_run::{ConnectorRun, Connectors};
@@ -24,16 +25,20 @@ pub use self::files::Files;
 use self::supervised::Supervised;
 pub use self::thread::{PANICKED, keep_running, supervised};
 use crate::config::Connector;
-use crate::observe::{Monitor, progress};
+use crate::model::RunError;
+use crate::observe::{Monitor, logs, progress};
 
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(25);
 /// Under `--watch`.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+const TOTAL_INTERVAL: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(250);
 
 pub struct RunOptions<'a> {
     pub files: Files<'a>,
     pub until_caught_up: bool,
+    /// A failed connector is restarted though no other runs.
+    pub keeps_running: bool,
     pub memory_limit: usize,
     pub state_dir: Option<PathBuf>,
     pub http: Option<TcpListener>,
@@ -50,24 +55,37 @@ pub fn run(connectors: Vec<Connector>, options: RunOptions) -> Result<(), String
         .enable_all()
         .build()
         .map_err(|error| format!("cannot start threads: {error}"))?;
-    let RunOptions { files, until_caught_up, memory_limit, state_dir, http, monitor } = options;
+    let RunOptions {
+        files,
+        until_caught_up,
+        keeps_running,
+        memory_limit,
+        state_dir,
+        http,
+        monitor,
+    } = options;
     let process = ProcessOptions {
         connectors: Connectors::default(),
         until_caught_up,
+        is_observed: http.is_some(),
         memory_a_member: memory_limit,
         state_dir,
         tokio: tokio.handle().clone(),
     };
     let outcome = tokio.block_on(async {
         let (supervised, retiring, stop_by) = Default::default();
-        let mut supervisor =
-            Supervisor { files, memory_limit, process, monitor, supervised, retiring, stop_by };
+        let mut supervisor = Supervisor {
+            files,
+            keeps_running,
+            memory_limit,
+            process,
+            monitor,
+            supervised,
+            retiring,
+            stop_by,
+        };
         supervisor.adopt(connectors);
-        if let Some(listener) = http {
-            let monitor = supervisor.monitor.clone();
-            serve(monitor, listener).map_err(|error| format!("cannot serve HTTP: {error}"))?;
-        }
-        supervisor.run().await
+        supervisor.run(http).await
     });
     // A question to a Kafka that is down may still be waiting for its time-out.
     tokio.shutdown_background();
@@ -83,6 +101,7 @@ fn serve(monitor: Monitor, listener: TcpListener) -> std::io::Result<()> {
 
 struct Supervisor<'a> {
     files: Files<'a>,
+    keeps_running: bool,
     memory_limit: usize,
     process: ProcessOptions,
     monitor: Monitor,
@@ -93,10 +112,10 @@ struct Supervisor<'a> {
     stop_by: Option<Instant>,
 }
 
-type Ending = (Arc<ConnectorRun>, Result<(), String>);
+type Ending = (Arc<ConnectorRun>, Result<(), RunError>);
 
 impl Supervisor<'_> {
-    async fn run(mut self) -> Result<(), String> {
+    async fn run(mut self, http: Option<TcpListener>) -> Result<(), String> {
         let listen = |kind| signal(kind).map_err(|error| format!("cannot hear signals: {error}"));
         let (mut terminate, mut interrupt) =
             (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
@@ -105,6 +124,14 @@ impl Supervisor<'_> {
         let bar = self.process.until_caught_up.then(|| progress::bar("copying", Some(1)));
         let mut looks = tokio::time::interval(LOOK_INTERVAL);
         looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut totals = tokio::time::interval(TOTAL_INTERVAL);
+        totals.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // So that the log's first line says what runs.
+        self.start_due(&ended);
+        if let Some(listener) = http {
+            let served = serve(self.monitor.clone(), listener);
+            served.map_err(|error| format!("cannot serve HTTP: {error}"))?;
+        }
         loop {
             self.start_due(&ended);
             if !self.goes_on() {
@@ -115,6 +142,10 @@ impl Supervisor<'_> {
                 _ = interrupt.recv() => self.stop()?,
                 _ = hangup.recv() => self.reload(),
                 _ = looks.tick() => if self.files.have_changed() { self.reload() },
+                // A run that catches up ends with a summary.
+                _ = totals.tick(), if bar.is_none() => {
+                    self.supervised.iter_mut().for_each(Supervised::tell_bad_total);
+                }
                 Some(ending) = endings.recv() => self.note(ending),
                 () = tokio::time::sleep(TICK) => {}
             }
@@ -138,7 +169,10 @@ impl Supervisor<'_> {
 
     fn goes_on(&self) -> bool {
         let awaits_reload = self.stop_by.is_none() && !self.process.until_caught_up;
-        let is_alive = |it: &Supervised| it.run().is_some() || it.is_paused() && awaits_reload;
+        let is_alive = |it: &Supervised| {
+            it.run().is_some()
+                || awaits_reload && (it.is_paused() || self.keeps_running && it.has_failed())
+        };
         !self.retiring.is_empty() || self.supervised.iter().any(is_alive)
     }
 
@@ -149,11 +183,42 @@ impl Supervisor<'_> {
         if self.stop_by.is_some() || !self.retiring.is_empty() {
             return;
         }
-        let is_any_sound = self.supervised.iter().any(Supervised::is_sound);
-        for supervised in self.supervised.iter_mut().filter(|it| it.is_due(is_any_sound)) {
+        let may_restart = self.keeps_running || self.supervised.iter().any(Supervised::is_sound);
+        if self.supervised.iter().any(|it| it.is_due(may_restart) && it.is_restart()) {
+            self.renew_due();
+        }
+        for supervised in self.supervised.iter_mut().filter(|it| it.is_due(may_restart)) {
             let ended = ended.clone();
             supervised.start(&self.process, move |run, outcome| drop(ended.send((run, outcome))));
         }
+    }
+
+    /// A restart takes its file as it is now, as with a password that has been rotated. Other
+    /// topics could clash with what the others still run, so among others they need a reload.
+    fn renew_due(&mut self) {
+        let is_alone = self.supervised.len() == 1;
+        for now in self.files.peek() {
+            let is_its = |it: &&mut Supervised| it.connector.id() == now.id() && it.is_due(true);
+            match self
+                .supervised
+                .iter_mut()
+                .find(is_its)
+                .filter(|it| it.connector.digest != now.digest)
+            {
+                Some(due) if is_alone || due.connector.has_route_of(&now) => due.renew(now),
+                Some(_) => warn!(
+                    connector = now.name,
+                    "its file has other topics now. Send SIGHUP to take them"
+                ),
+                None => {}
+            }
+        }
+        self.share_connectors();
+    }
+
+    fn share_connectors(&self) {
+        *self.process.connectors.lock() =
+            self.supervised.iter().map(|it| it.connector.clone()).collect();
     }
 
     fn reload(&mut self) {
@@ -199,8 +264,7 @@ impl Supervisor<'_> {
             self.retiring.extend(removed.retire());
             self.monitor.forget(&removed.monitor);
         }
-        *self.process.connectors.lock() =
-            self.supervised.iter().map(|it| it.connector.clone()).collect();
+        self.share_connectors();
         [new, changed, earlier.len()]
     }
 
@@ -217,14 +281,14 @@ impl Supervisor<'_> {
         let _entered = info_span!("connector", connector = run.connector.name).entered();
         match &outcome {
             Ok(()) => info!("stopped"),
-            Err(cause) => error!("{cause}"),
+            Err(cause) => logs::run_error(Level::ERROR, "", cause),
         }
         self.retiring.retain(|it| !Arc::ptr_eq(it, &run));
         let may_restart = !self.process.until_caught_up && self.stop_by.is_none();
         let is_its = |it: &&mut Supervised| it.run().is_some_and(|own| Arc::ptr_eq(own, &run));
         match (self.supervised.iter_mut().find(is_its), outcome) {
             (Some(supervised), outcome) => supervised.ended(outcome, may_restart),
-            (None, Err(cause)) => run.monitor.failed_while_retiring(&cause),
+            (None, Err(cause)) => run.monitor.failed_while_retiring(&cause.text),
             (None, Ok(())) => {}
         }
     }

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tracing::{info, info_span};
+use itertools::Itertools;
+use tokio::task::JoinSet;
+use tracing::{Instrument, info, info_span, warn};
 
 use super::connector_run::{ConnectorRun, ProcessOptions};
+use super::dating::date_backlog;
 use crate::config::Connector;
-use crate::model::Backoff;
-use crate::observe::ConnectorMonitor;
+use crate::model::{Backoff, RunError};
+use crate::observe::{ConnectorMonitor, Info};
 
 const RESTARTS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
 /// A restarted connector counts as recovered once it has run for this long.
@@ -20,6 +23,10 @@ pub struct Supervised {
     state: State,
     /// Failures since it last recovered.
     failures: u32,
+    /// Ends when it is dropped.
+    dating: JoinSet<()>,
+    /// How many bad records the log has told of.
+    bad_told: u64,
 }
 
 enum State {
@@ -30,15 +37,47 @@ enum State {
     Failed,
 }
 
+fn info_of(connector: &Connector) -> Info {
+    Info {
+        group: connector.source.group_id.clone(),
+        target: connector.settings.target.text.clone(),
+        settings: format!("{:08x}", connector.settings_hash),
+    }
+}
+
 impl Supervised {
     pub fn new(connector: Connector, monitor: ConnectorMonitor) -> Self {
         let state = if connector.is_paused { State::Paused } else { State::Due(Instant::now()) };
         let threads_a_member = if connector.table.is_some() { 2 } else { 1 };
-        monitor.configured(connector.parallelism * threads_a_member, connector.is_paused);
+        let workers = connector.parallelism * threads_a_member;
+        monitor.configured(info_of(&connector), workers, connector.is_paused);
         if connector.is_paused {
             info!(parent: &info_span!("connector", connector = connector.name), "paused");
         }
-        Self { connector: connector.into(), monitor, state, failures: 0 }
+        let (dating, bad_told) = (JoinSet::new(), monitor.bad_records().values().sum());
+        Self { connector: connector.into(), monitor, state, failures: 0, dating, bad_told }
+    }
+
+    pub fn is_restart(&self) -> bool {
+        self.failures > 0
+    }
+
+    /// Takes what its file says now, for a restart that is due.
+    pub fn renew(&mut self, connector: Connector) {
+        *self = Self { failures: self.failures, ..Self::new(connector, self.monitor.clone()) };
+    }
+
+    /// The log shows only the first of a flood of bad records.
+    pub fn tell_bad_total(&mut self) {
+        let causes = self.monitor.bad_records();
+        let total = causes.values().sum();
+        if total > std::mem::replace(&mut self.bad_told, total) && total > 1 {
+            let causes = causes.iter().map(|(cause, count)| format!("{count} {cause}")).join(", ");
+            warn!(
+                connector = self.connector.name,
+                total, "{total} bad records since the start: {causes}"
+            );
+        }
     }
 
     pub fn is_due(&self, may_restart: bool) -> bool {
@@ -49,12 +88,18 @@ impl Supervised {
     pub fn start(
         &mut self,
         process: &ProcessOptions,
-        on_end: impl FnOnce(Arc<ConnectorRun>, Result<(), String>) + Send + 'static,
+        on_end: impl FnOnce(Arc<ConnectorRun>, Result<(), RunError>) + Send + 'static,
     ) {
         let span = info_span!("connector", connector = self.connector.name);
+        let (Info { group, target, settings }, version) =
+            (info_of(&self.connector), env!("CARGO_PKG_VERSION"));
         match self.failures {
-            0 => info!(parent: &span, "starting"),
-            failures => info!(parent: &span, "restarting after failure {failures}"),
+            0 => info!(parent: &span, version, group, target, settings, "starting"),
+            failures => info!(parent: &span, settings, "restarting after failure {failures}"),
+        }
+        if process.is_observed && self.dating.is_empty() {
+            let dating = date_backlog(self.connector.clone(), self.monitor.clone());
+            self.dating.spawn_on(dating.instrument(span.clone()), &process.tokio);
         }
         self.monitor.started();
         let run = Arc::new(ConnectorRun::new(
@@ -69,13 +114,13 @@ impl Supervised {
         });
     }
 
-    pub fn ended(&mut self, outcome: Result<(), String>, may_restart: bool) {
+    pub fn ended(&mut self, outcome: Result<(), RunError>, may_restart: bool) {
         let Err(cause) = outcome else {
             self.monitor.finished();
             self.state = State::Finished;
             return;
         };
-        self.monitor.failed(&cause);
+        self.monitor.failed(&cause.text);
         self.failures = if self.is_sound() { 1 } else { self.failures + 1 };
         self.state = match may_restart {
             true => State::Due(Instant::now() + RESTARTS.delay_after(self.failures)),

@@ -4,9 +4,10 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use tracing::{Span, warn};
+use tracing::{Level, Span};
 
 use crate::model::{Backoff, ErrorClass, RunError};
+use crate::observe::logs;
 
 pub const PANICKED: &str = "a thread panicked. Please report this";
 
@@ -29,19 +30,19 @@ pub fn supervised(
 /// a row. Between attempts `goes_on` is given the cause, often, and may end it with `None`.
 pub fn keep_running<T>(
     mut attempt: impl FnMut(u32) -> Result<T, RunError>,
-    goes_on: impl Fn(&str) -> Result<bool, RunError>,
+    goes_on: impl Fn(&RunError) -> Result<bool, RunError>,
 ) -> Result<Option<T>, RunError> {
     const DELAYS: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
     let mut failures = 0;
     loop {
         let started = Instant::now();
         let cause = match attempt(failures) {
-            Err(RunError { class: ErrorClass::Retry, text }) => text,
+            Err(error) if error.class == ErrorClass::Retry => error,
             outcome => return outcome.map(Some),
         };
         failures = if started.elapsed() > HEALTHY_RUN { 1 } else { failures + 1 };
         let due = Instant::now() + DELAYS.delay_after(failures);
-        warn!("waiting: {cause}");
+        logs::run_error(Level::WARN, "waiting: ", &cause);
         while Instant::now() < due {
             if !goes_on(&cause)? {
                 return Ok(None);

@@ -31,7 +31,7 @@ impl CatchUp {
         placement: Option<&Placement>,
     ) -> Result<bool, RunError> {
         let left = match self.left(&table.plan, consumer, is_here, placement) {
-            Err(RunError { class: ErrorClass::Retry, text }) => Some((text, i64::MAX)),
+            Err(RunError { class: ErrorClass::Retry, text, .. }) => Some((text, i64::MAX)),
             left => left?,
         };
         let Some((cause, offsets_left)) = left else { return Ok(true) };
@@ -39,7 +39,7 @@ impl CatchUp {
         if std::mem::replace(&mut self.offsets_left, offsets_left) != offsets_left {
             waits.clear(Operation::CatchUp);
         }
-        waits.set_quietly(Operation::CatchUp, cause);
+        waits.set_quietly(Operation::CatchUp, RunError::retry(cause));
         Ok(false)
     }
 

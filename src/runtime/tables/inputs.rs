@@ -172,8 +172,7 @@ impl<'a> MergedInputs<'a> {
             let cause = match &logs[&input.at] {
                 Ok(log) => {
                     if input.is_own {
-                        let lag = u64::try_from(log.end - input.cursor.next_offset).unwrap_or(0);
-                        monitor.lag(&input.at.topic, input.at.partition, Some(lag));
+                        monitor.measured(&input.at, input.cursor.next_offset, log);
                     }
                     input.stall(log)
                 }
@@ -202,11 +201,12 @@ impl Inputs for MergedInputs<'_> {
         let record = item.record(&input.at.topic, &headers);
         let step = take(input.feed, &record, flaw)?;
         // A table that all tasks read counts once.
-        if step == Step::Taken && input.is_own {
+        let is_taken = matches!(step, Step::Taken);
+        if is_taken && input.is_own {
             self.allowance.spend(&record);
         }
         drop(headers);
-        if step == Step::Taken {
+        if is_taken {
             self.ready.pop();
             self.inputs[index].advance();
             self.behind.push(index);

@@ -14,7 +14,7 @@ use super::status::{Status, publish};
 use super::task::TaskThread;
 use super::{own_topics, start};
 use crate::kafka::{self, GroupEvent, Member, StandaloneConsumer};
-use crate::model::{ErrorClass, RunError};
+use crate::model::{Awaited, ErrorClass, RunError};
 use crate::observe::WorkerMonitor;
 use crate::registry::Registry;
 use crate::runtime::supervisor::{ConnectorRun, PANICKED, keep_running, supervised};
@@ -50,8 +50,8 @@ pub fn run(
     }
     let (monitor, status, mut plan) =
         (&run.monitor.worker(), &Mutex::<Status>::default(), plan.clone());
-    let goes_on = |cause: &str| {
-        status.lock().waits.set_quietly(Operation::Restart, cause.into());
+    let goes_on = |cause: &RunError| {
+        status.lock().waits.set_quietly(Operation::Restart, cause.clone());
         status.lock().beat();
         publish((run, monitor), [status].into_iter())
     };
@@ -121,7 +121,7 @@ impl Tasks<'_, '_> {
     ) -> Result<(), RunError> {
         let Table { run, plan, monitor, status, .. } = self.table;
         if let Some(why) = stranger(plan, &self.consumer)? {
-            return Err(RunError::retry(why));
+            return Err(RunError::retry(why).awaiting(Awaited::Group));
         }
         member.subscribe(&[&plan.names.state])?;
         self.await_place();
@@ -158,7 +158,9 @@ impl Tasks<'_, '_> {
 
     fn await_place(&self) {
         let (mut status, group) = (self.table.status.lock(), &self.table.plan.group);
-        status.waits.set_quietly(Operation::Group, format!("a place in group {group}"));
+        status
+            .waits
+            .set_quietly(Operation::Group, RunError::retry(format!("a place in group {group}")));
         status.starting = None;
     }
 
@@ -203,8 +205,8 @@ impl Tasks<'_, '_> {
             task.status.lock().is_stopping = true;
             task.thread.thread().unpark();
         }
-        let outcomes = chosen.into_values().map(|task| task.thread.join());
-        outcomes.fold(Ok(()), |first, it| first.and(it.unwrap_or(Err(RunError::stop(PANICKED)))))
+        let outcomes = Vec::from_iter(chosen.into_values().map(|task| task.thread.join()));
+        outcomes.into_iter().try_for_each(|it| it.unwrap_or(Err(RunError::stop(PANICKED))))
     }
 
     /// Checks the table's topics and group. Returns when to do so again.
@@ -213,8 +215,10 @@ impl Tasks<'_, '_> {
         let tended = own_topics::check_again(plan, &self.consumer, topics)
             .and_then(|()| Ok(stranger(plan, &self.consumer)?));
         let cause = match tended {
-            Err(RunError { class: ErrorClass::Retry, text }) => Some(text),
-            tended => tended?.map_or(Ok(None), |stranger| Err(RunError::retry(stranger)))?,
+            Err(RunError { class: ErrorClass::Retry, text, .. }) => Some(text),
+            tended => tended?.map_or(Ok(None), |stranger| {
+                Err(RunError::retry(stranger).awaiting(Awaited::Group))
+            })?,
         };
         let interval = if cause.is_some() { TENDING_RETRY } else { TENDING_INTERVAL };
         status.lock().waits.set_or_clear(Operation::MetadataRefresh, cause);

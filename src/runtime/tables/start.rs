@@ -8,7 +8,7 @@ use super::own_topics;
 use super::placement::check_partition_counts;
 use crate::config::Connector;
 use crate::kafka::{StandaloneConsumer, TopicLayout};
-use crate::model::{RunError, Start, TopicInfo};
+use crate::model::{Awaited, RunError, Start, TopicInfo};
 use crate::pulsar::Client;
 use crate::pulsar::admin::is_known_compacted;
 use crate::runtime::creation::{self, SourceRetention};
@@ -43,7 +43,9 @@ pub(super) fn prepare(
     let (source, pulsar) = (&connector.source, &Client::new(&connector.pulsar));
     // Before there is an outbox, whose worker would create the target.
     match (GroupCheck { connector, source, consumer, pulsar, tokio }).takeover()? {
-        Some(Objection::Unanswered(why)) => return Err(RunError::retry(why)),
+        Some(Objection::Unanswered(why)) => {
+            return Err(RunError::retry(why).awaiting(Awaited::Pulsar));
+        }
         Some(Objection::Offsets(why) | Objection::Stranger(why)) => {
             return Err(RunError::stop(why));
         }
@@ -105,7 +107,7 @@ fn is_target_compacted(
              `tombstone-on-delete`"
         );
         match error {
-            AccessError::Unreachable(_) => RunError::retry(cause),
+            AccessError::Unreachable(_) => RunError::retry(cause).awaiting(Awaited::Pulsar),
             AccessError::Refused(_) => RunError::stop(cause),
         }
     })

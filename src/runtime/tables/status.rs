@@ -47,8 +47,10 @@ pub fn publish<'a>(
     threads: impl Iterator<Item = &'a Mutex<Status>>,
 ) -> Result<bool, RunError> {
     let (mut is_alive, mut is_gaining, mut waiting_for, mut overdue) = (true, false, None, None);
+    let mut awaited = Vec::new();
     for mut status in threads.map(Mutex::lock) {
         status.waits.announce();
+        awaited.extend(status.waits.awaited());
         is_alive &= status.beat.elapsed() < LONGEST_SILENCE;
         is_gaining |= status.gained_at.is_some_and(|time| time.elapsed() < LULL);
         let cause = status.waits.longer_than(Duration::ZERO).or(status.starting.as_deref());
@@ -58,7 +60,7 @@ pub fn publish<'a>(
     if is_alive {
         monitor.beat();
     }
-    monitor.waiting_for(waiting_for);
+    monitor.waiting_for(waiting_for, awaited);
     let hopeless = overdue.filter(|_| run.process.until_caught_up && !is_gaining);
     hopeless.map_or(Ok(!run.are_tables_stopping()), |cause| Err(RunError::stop(cause)))
 }

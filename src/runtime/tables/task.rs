@@ -83,11 +83,11 @@ impl TaskThread<'_> {
             })
         };
         keep_running(attempt, |cause| {
-            self.status.lock().waits.set_quietly(Operation::Restart, cause.into());
+            self.status.lock().waits.set_quietly(Operation::Restart, cause.clone());
             Ok(self.wait_for(None))
         })?;
         // The lag of a task that has failed is still the last that is known.
-        held.iter().for_each(|at| monitor.lag(&at.topic, at.partition, None));
+        held.iter().for_each(|at| monitor.release(at));
         Ok(())
     }
 
@@ -96,9 +96,12 @@ impl TaskThread<'_> {
     }
 
     /// `None`: servers answer. Says whether the task is to go on.
-    pub fn wait_for(&self, cause: Option<String>) -> bool {
+    pub fn wait_for(&self, cause: Option<RunError>) -> bool {
         let mut status = self.status.lock();
-        status.waits.set_or_clear(Operation::Task, cause);
+        match cause {
+            Some(cause) => status.waits.set_error(Operation::Task, cause),
+            None => status.waits.clear(Operation::Task),
+        }
         status.beat()
     }
 
@@ -117,7 +120,7 @@ impl TaskThread<'_> {
         let (input_topics, _) = describe_inputs(plan, &kafka.consumer)?;
         for at in input_topics.iter().flat_map(TopicInfo::each_partition) {
             if plan.task_of(at.partition) == number && held.insert(at.clone()) {
-                monitor.lag_unknown(&at.topic, at.partition);
+                monitor.lag_unknown(&at);
             }
         }
         let (registry, budget) = (registry.as_ref().map(Registry::lookups), self.budget());
@@ -133,7 +136,7 @@ impl TaskThread<'_> {
         let (ended, outlasts) = (it.run(), !directory.is_temporary());
         let ended = it.task.close(Instant::now(), (&mut it.inputs, &mut it.kafka), ended, outlasts);
         it.count();
-        if matches!(ended, Ok(()) | Err(TaskError::BadRecord(_))) {
+        if matches!(ended, Ok(()) | Err(TaskError::BadRecord(..))) {
             run.outbox_ends.lock().insert(number, it.task.checkpoint.outbox_end);
         }
         ended
@@ -172,7 +175,9 @@ impl Attempt<'_> {
                 Step::Taken => (false, None),
                 Step::Waits(cause) => (true, cause),
             };
-            let cause = cause.or_else(|| outage.clone().or(self.inputs.waiting_for.clone()));
+            let of_kafka =
+                || outage.clone().or(self.inputs.waiting_for.clone()).map(RunError::retry);
+            let cause = cause.or_else(of_kafka);
             if !self.thread.wait_for(cause) {
                 return Ok(());
             } else if is_waiting && !has_committed {
@@ -192,7 +197,8 @@ impl Attempt<'_> {
                 monitor.received(topic, counts.received);
                 monitor.count(topic, |it| it.stale_rows += counts.stale);
                 monitor.count(topic, |it| it.rowless_events += counts.rowless);
-                counts.bad.into_iter().for_each(|kind| monitor.bad(topic, kind));
+                monitor.count(topic, |it| it.skipped += counts.skipped);
+                counts.bad.iter().for_each(|place| monitor.bad(place));
             }
             let left = self.inputs.offsets_to_ends();
             if left < std::mem::replace(&mut self.offsets_to_ends, left) {

@@ -30,7 +30,8 @@ pub(super) struct TaskClients<'a> {
 impl<'a> TaskClients<'a> {
     pub fn new(task: &'a TaskThread<'a>, compresses: bool) -> Result<Self> {
         let (names, source) = (&task.table.plan.names, &task.table.run.connector.source);
-        let on_wait = |error: &kafka::Error| task.wait_for(Some(error.to_string()));
+        let on_wait =
+            |error: &kafka::Error| task.wait_for(Some(RunError::retry(error.to_string())));
         let (id, partition) = (names.transactional_id(task.number), task.number);
         let topics = [&names.state, &names.outbox];
         Ok(Self {

@@ -19,7 +19,7 @@ impl Task<'_> {
         outlasts: bool,
     ) -> Result<()> {
         let restarts = match ended {
-            Ok(()) | Err(TaskError::BadRecord(_) | TaskError::Format(_)) => false,
+            Ok(()) | Err(TaskError::BadRecord(..) | TaskError::Format(_)) => false,
             Err(TaskError::Outdated(_)) => true,
             Err(_) => return ended,
         };

@@ -1,6 +1,6 @@
 //! Why a task ends before it is asked to.
 
-use crate::model::{ErrorClass, RunError};
+use crate::model::{BadPlace, ErrorClass, RunError};
 use crate::table::StoreError;
 use crate::table::codec::Malformed;
 
@@ -32,8 +32,8 @@ pub enum TaskError {
     Malformed(#[from] Malformed),
     #[error("{0}, which the stored state cannot follow. {START_AFRESH}")]
     Unfollowable(String),
-    #[error("{0}. To pass it, set errors.policy to skip or dead-letter")]
-    BadRecord(String),
+    #[error("{0}")]
+    BadRecord(String, BadPlace),
     /// A schema, or the registry's refusal.
     #[error("{0}")]
     Format(String),
@@ -44,7 +44,7 @@ impl TaskError {
         match self {
             Self::Kafka(error) => error.class,
             Self::Outdated(_) | Self::OutboxInDoubt => ErrorClass::Retry,
-            Self::BadRecord(_) => ErrorClass::BadRecord,
+            Self::BadRecord(..) => ErrorClass::BadRecord,
             _ => ErrorClass::Stop,
         }
     }
@@ -56,7 +56,12 @@ impl TaskError {
 
 impl From<TaskError> for RunError {
     fn from(error: TaskError) -> Self {
-        Self { class: error.class(), text: error.to_string() }
+        let classified = Self::new(error.class(), error.to_string());
+        match error {
+            TaskError::Kafka(error) => error,
+            TaskError::BadRecord(_, place) => classified.at(Some(place)),
+            _ => classified,
+        }
     }
 }
 

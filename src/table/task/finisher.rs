@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::convert::format::{Charset, Declared, Format, Formats, Side};
 use crate::convert::message::{HeaderWriter, KeyPlace, PairSchemas};
-use crate::model::{Header, HeaderForm, Message, Properties};
+use crate::model::{Header, HeaderForm, Message, Metadata, Properties};
 use crate::table::{Datum, Output};
 
 const ROW_KIND: &str = "__rowkind";
@@ -12,7 +12,7 @@ const ROW_KIND: &str = "__rowkind";
 pub(super) struct Finisher {
     key_place: KeyPlace,
     text_key: Option<Charset>,
-    header_form: Option<HeaderForm>,
+    metadata: Metadata,
     key: Declaration,
     value: Declaration,
     pair_schemas: PairSchemas,
@@ -42,11 +42,11 @@ impl Declaration {
 }
 
 impl Finisher {
-    pub fn new(formats: &Formats, header_form: Option<HeaderForm>) -> Self {
+    pub fn new(formats: &Formats, metadata: Metadata) -> Self {
         Self {
             key_place: formats.key_place(),
             text_key: formats.has_string_key().then_some(Charset::Utf8),
-            header_form,
+            metadata,
             key: Declaration::new(formats, Side::Key),
             value: Declaration::new(formats, Side::Value),
             pair_schemas: PairSchemas::default(),
@@ -78,8 +78,10 @@ impl Finisher {
         let key_bytes = output.key.map(|key| key.bytes);
         let value_bytes = output.value.map(|value| value.bytes);
         let (key, value) = (&self.key.declared, &self.value.declared);
+        let message_key = self.key_place.message_key(key_bytes, self.text_key, &mut self.key_text);
+        self.key_place.mark_binary(message_key, self.metadata, &mut self.properties);
         Message {
-            key: self.key_place.message_key(key_bytes, self.text_key, &mut self.key_text),
+            key: message_key,
             payload: self.key_place.payload(key_bytes, value_bytes, &mut self.inline_payload),
             properties: &self.properties,
             event_time_ms: output.time_ms,
@@ -94,12 +96,13 @@ impl Finisher {
         let has_header = |name: &[u8]| output.headers.iter().any(|header| header.name == name);
         self.properties.clear();
         // In the Java connector's form, a header of the same name takes the property's place.
-        let is_free = |name: &[u8]| self.header_form != Some(HeaderForm::Java) || !has_header(name);
+        let is_free =
+            |name: &[u8]| self.metadata.headers != Some(HeaderForm::Java) || !has_header(name);
         self.properties.extend(output.origin, is_free);
         if let Some(kind) = output.kind {
             self.properties.push(ROW_KIND, kind.name());
         }
-        let Some(form) = self.header_form else { return };
+        let Some(form) = self.metadata.headers else { return };
         if output.kind.is_some() && has_header(ROW_KIND.as_bytes()) {
             let others = output.headers.iter().filter(|header| header.name != ROW_KIND.as_bytes());
             let others: Vec<Header> = others.copied().collect();

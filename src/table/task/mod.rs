@@ -39,7 +39,10 @@ use super::{Applied, Plan, Store};
 use crate::convert::message::{ConvertError, Converter};
 use crate::model::rules::Rule;
 use crate::model::text::printable;
-use crate::model::{BadRecord, ErrorPolicy, Log, Record, SchemaLookup, TopicInfo};
+use crate::model::{
+    Awaited, BadPlace, BadRecord, ErrorPolicy, Log, Record, RunError, SchemaLookup, Streak,
+    TopicInfo,
+};
 
 /// While records keep coming, a transaction takes this long. Its commit costs a few round trips.
 const TRANSACTION_TIME: Duration = Duration::from_millis(200);
@@ -78,7 +81,9 @@ pub struct Task<'a> {
     /// Of each transaction, by feed, for the owner to take.
     pub committed: Vec<BTreeMap<usize, Counts>>,
     /// A record at which the task is paused is counted once.
-    last_bad: Option<String>,
+    last_bad: Option<BadPlace>,
+    /// By feed and partition, of those whose last record was bad.
+    streaks: BTreeMap<(usize, i32), Streak>,
     /// One moment on both clocks: the second is the time since 1970.
     started: (Instant, Duration),
     /// `None` makes the next transaction give the group every offset, changed or not.
@@ -128,6 +133,7 @@ impl<'a> Task<'a> {
             open: None,
             committed: Vec::new(),
             last_bad: None,
+            streaks: BTreeMap::new(),
             started,
             renewed: None,
         })
@@ -153,7 +159,7 @@ impl<'a> Task<'a> {
                 step = inputs.next(|feed, record, flaw| self.take(feed, record, flaw))?;
             }
             self.send_packs(kafka)?;
-            if step != Step::Taken || self.is_full() {
+            if !matches!(step, Step::Taken) || self.is_full() {
                 break;
             }
         }
@@ -208,6 +214,9 @@ impl<'a> Task<'a> {
             Some(bad) => Err(PushError::Convert(bad.into())),
             None => self.pipeline.push(feed, record, &mut |it| self.packer.push(it, false)),
         };
+        if applied.is_ok() && !self.streaks.is_empty() {
+            self.streaks.remove(&(feed, record.partition));
+        }
         match applied {
             Ok(Applied::Done) => {}
             Ok(Applied::Stale) => {
@@ -221,7 +230,8 @@ impl<'a> Task<'a> {
                 return Err(TaskError::Format(why));
             }
             Err(PushError::Convert(ConvertError::Pending { waiting_for })) => {
-                return Ok(Step::Waits(waiting_for));
+                let wait = |cause| RunError::retry(cause).awaiting(Awaited::Registry);
+                return Ok(Step::Waits(waiting_for.map(wait)));
             }
             Err(PushError::Convert(ConvertError::Bad(bad))) => {
                 if let Some(pause) = self.take_bad(feed, record, &bad)? {
@@ -239,21 +249,37 @@ impl<'a> Task<'a> {
         feed: usize,
         record: &Record,
         bad: &BadRecord,
-    ) -> Result<Option<String>> {
-        let TaskSetup { plan, number, .. } = self.setup;
+    ) -> Result<Option<RunError>> {
+        let (TaskSetup { plan, number, .. }, place) = (&self.setup, bad.place(record));
+        let (plan, cause) = (*plan, bad.kind);
         let what = format!("bad record at {}: {}", record.place(), printable(&bad.cause));
         let is_ours =
-            plan.feeds[feed].reports_bad_records && plan.task_of(record.partition) == number;
-        if self.last_bad.replace(what.clone()).as_ref() != Some(&what) {
-            self.counts(feed).bad.extend(is_ours.then_some(bad.kind));
+            plan.feeds[feed].reports_bad_records && plan.task_of(record.partition) == *number;
+        if self.last_bad.replace(place.clone()).as_ref() != Some(&place) {
+            self.counts(feed).bad.extend(is_ours.then(|| place.clone()));
         }
-        match plan.errors {
-            ErrorPolicy::Pause => return Ok(Some(format!("paused at a {what}"))),
-            ErrorPolicy::Stop => return Err(TaskError::BadRecord(what)),
+        let streak = self.streaks.entry((feed, record.partition)).or_default();
+        *streak = streak.with(record.offset, 0);
+        let Record { topic, partition, offset, .. } = *record;
+        match (&plan.errors, streak.excess(plan.max_consecutive)) {
+            (ErrorPolicy::Pause, _) => {
+                let pause =
+                    RunError::retry(format!("paused at a {what}")).awaiting(Awaited::Record);
+                return Ok(Some(pause.at(Some(place))));
+            }
+            (ErrorPolicy::Stop, _) => {
+                return Err(TaskError::BadRecord(format!("{what}. {}", bad.hint()), place));
+            }
+            (_, Some(excess)) => {
+                return Err(TaskError::BadRecord(format!("{what}. {excess}"), place));
+            }
             _ if !is_ours => {}
-            ErrorPolicy::Skip => warn!("skipping a {what}"),
-            ErrorPolicy::DeadLetter(_) => {
-                warn!("dead-lettering a {what}");
+            (ErrorPolicy::Skip, _) => {
+                self.counts(feed).skipped += 1;
+                warn!(topic, partition, offset, cause, "skipping a {what}");
+            }
+            (ErrorPolicy::DeadLetter(_), _) => {
+                warn!(topic, partition, offset, cause, "dead-lettering a {what}");
                 self.packer.push(self.dead_letters.dead_letter(record, bad), true);
             }
         }

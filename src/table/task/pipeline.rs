@@ -60,7 +60,7 @@ impl Pipeline {
             operator: new_operator(&settings.operator, formats, &store)?,
             store,
             decoders: decoders.collect(),
-            finisher: Finisher::new(&plan.output_formats(), metadata.headers),
+            finisher: Finisher::new(&plan.output_formats(), *metadata),
             // Which headers an output carries is the operator's to say.
             metadata: Metadata { headers: None, ..*metadata },
             origin: Properties::default(),

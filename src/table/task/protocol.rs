@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::TaskError;
 use crate::model::{
-    BadRecord, Committed, Cursor, Log, Position, Record, TopicInfo, TopicPartition,
+    BadPlace, BadRecord, Committed, Cursor, Log, Position, Record, RunError, TopicInfo,
+    TopicPartition,
 };
 
 pub type Result<T, E = TaskError> = std::result::Result<T, E>;
@@ -64,21 +65,21 @@ pub trait Inputs {
     fn is_drained(&self) -> bool;
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum Step {
     Taken,
     /// For records or a schema. There is a cause if the operator should hear of it.
-    Waits(Option<String>),
+    Waits(Option<RunError>),
 }
 
 /// What one committed transaction covered of one feed.
 #[derive(Debug, Default)]
 pub struct Counts {
     pub received: u64,
+    pub skipped: u64,
     pub stale: u64,
     pub rowless: u64,
-    /// The kind of each bad record.
-    pub bad: Vec<&'static str>,
+    pub bad: Vec<BadPlace>,
 }
 
 /// A task's share of memory, in bytes.

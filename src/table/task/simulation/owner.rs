@@ -100,7 +100,7 @@ impl Inputs for Reading<'_, '_> {
         let (key, value) = (Some(row.key.as_bytes()), value.as_deref().map(str::as_bytes));
         let record = Record { topic, partition, offset, timestamp: None, key, value, headers: &[] };
         let step = take(*feed, &record, None)?;
-        if step == Step::Taken {
+        if matches!(step, Step::Taken) {
             cursor.pass(offset, Some(0));
             *has_moved = true;
         }

@@ -1,0 +1,1 @@
+"""The code of the page for consumers, on what the bridge writes."""

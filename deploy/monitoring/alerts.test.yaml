@@ -57,3 +57,17 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="Kafka2PulsarNotScraped"}', value: 1}
+  - name: a missed scrape long after a loss, and short waits in turn, page nobody
+    interval: 1m
+    input_series:
+      - {series: 'up{job="kafka2pulsar", instance="a"}', values: 1x59 0 1x40}
+      - {series: 'kafka2pulsar_skipped_records_total{name="a"}', values: 1x59 stale 1x40}
+      - {series: 'kafka2pulsar_expired_records_total{name="a"}', values: 0x59 stale 0x40}
+      - {series: 'kafka2pulsar_dropped_messages_total{name="a"}', values: 0x59 stale 0x40}
+      - {series: 'kafka2pulsar_waiting{name="a", awaits="pulsar"}', values: 0x60 1 0x40}
+      - {series: 'kafka2pulsar_waiting{name="b", awaits="pulsar"}', values: 0x62 1 0x40}
+      - {series: 'kafka2pulsar_waiting{name="c", awaits="pulsar"}', values: 0x64 1 0x40}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertstate="firing"}[50m])
+        eval_time: 100m
+        exp_samples: []

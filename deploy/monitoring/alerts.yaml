@@ -22,6 +22,10 @@ groups:
           max by (namespace, name, awaits) (max_over_time(kafka2pulsar_waiting[2m])) == 1
           unless on (namespace, name) kafka2pulsar:failed
 
+      # Short waits of several connectors must not add up to a long one.
+      - record: kafka2pulsar:waiting_long
+        expr: kafka2pulsar:waiting and kafka2pulsar:waiting offset 3m
+
       - record: kafka2pulsar:lost
         expr: >-
           kafka2pulsar_expired_records_total + kafka2pulsar_skipped_records_total
@@ -52,24 +56,24 @@ groups:
           runbook_url: docs/alerts.md#failed
 
       - alert: Kafka2PulsarWaitsForPulsar
-        expr: count(count by (namespace, name) (kafka2pulsar:waiting{awaits="pulsar"}))
-        for: 5m
+        expr: count(count by (namespace, name) (kafka2pulsar:waiting_long{awaits="pulsar"}))
+        for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} connectors wait for Pulsar"
           runbook_url: docs/alerts.md#waitsforpulsar
 
       - alert: Kafka2PulsarWaitsForKafka
-        expr: count(count by (namespace, name) (kafka2pulsar:waiting{awaits="kafka"}))
-        for: 5m
+        expr: count(count by (namespace, name) (kafka2pulsar:waiting_long{awaits="kafka"}))
+        for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} connectors wait for Kafka"
           runbook_url: docs/alerts.md#waitsforkafka
 
       - alert: Kafka2PulsarWaitsForRegistry
-        expr: count(count by (namespace, name) (kafka2pulsar:waiting{awaits="registry"}))
-        for: 5m
+        expr: count(count by (namespace, name) (kafka2pulsar:waiting_long{awaits="registry"}))
+        for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} connectors wait for the schema registry"
@@ -109,7 +113,7 @@ groups:
         expr: >-
           count by (namespace, name) (
           increase(kafka2pulsar:lost[15m]) > 0
-          or (kafka2pulsar:lost > 0 unless kafka2pulsar:lost offset 15m)
+          or (kafka2pulsar:lost > 0 unless last_over_time(kafka2pulsar:lost[30m] offset 15m))
           or (kafka2pulsar:lost > 0 and on (job, instance) kafka2pulsar:is_new))
         labels: {severity: critical}
         annotations:
@@ -132,7 +136,8 @@ groups:
         expr: >-
           count by (namespace, name) (
           increase(pulsar_source_source_exceptions_total[15m]) > 0
-          or (pulsar_source_source_exceptions_total > 0 unless pulsar_source_source_exceptions_total offset 15m)
+          or (pulsar_source_source_exceptions_total > 0
+          unless last_over_time(pulsar_source_source_exceptions_total[30m] offset 15m))
           or (pulsar_source_source_exceptions_total > 0 and on (job, instance) kafka2pulsar:is_new))
         labels: {severity: warning}
         annotations:

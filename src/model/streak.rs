@@ -15,6 +15,10 @@ impl Streak {
         Self { length, first: offset - i64::from(length), end: offset }
     }
 
+    pub fn length(self) -> u32 {
+        self.length
+    }
+
     /// With the bad record at `offset`. `taken_until` is the offset after the record before it.
     pub fn with(self, offset: i64, taken_until: i64) -> Self {
         match self.length > 0 && taken_until <= self.end && offset >= self.end {

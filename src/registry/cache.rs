@@ -85,11 +85,16 @@ impl Registry {
         api::ping(&self.http).await.map_err(|failure| failure.error)
     }
 
-    /// Like [`Self::ping`], but a login that may only read schemas by id passes.
+    /// Like [`Self::ping`], but a login or gateway that only gives schemas by id passes. So only
+    /// a login that is not taken is refused.
     pub async fn answers(&self) -> Result<(), AccessError> {
-        match api::ping(&self.http).await {
-            Err(failure) if failure.status != Some(StatusCode::FORBIDDEN) => Err(failure.error),
-            _ => Ok(()),
+        let Err(Failure { error, status, .. }) = api::ping(&self.http).await else { return Ok(()) };
+        let is_found = |it: &CachedAnswer| matches!(it.answer, Answer::Found(_));
+        match status {
+            Some(StatusCode::UNAUTHORIZED) => Err(error),
+            Some(StatusCode::FORBIDDEN) => Ok(()),
+            _ if self.entries.lock().by_query.values().any(is_found) => Ok(()),
+            _ => Err(AccessError::Unreachable(error.to_string())),
         }
     }
 

@@ -28,6 +28,14 @@ impl RunError {
     }
 }
 
+pub fn needs_deduplication(topic: &TopicName) -> String {
+    format!(
+        "EFFECTIVELY_ONCE needs deduplication, which is off for {topic}. Turn it on: pulsar-admin \
+         topicPolicies set-deduplication --enable {}",
+        shell_word(topic)
+    )
+}
+
 fn schema_hint(error: &pulsar::Error, topic: &TopicName, has_schema: bool) -> String {
     let (name, namespace) = (shell_word(topic), shell_word(topic.full_namespace()));
     match error.code() {

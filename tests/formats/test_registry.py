@@ -98,6 +98,18 @@ def test_it_is_not_ready_while_it_waits_for_a_schema(copy, stand_in):
     assert copied.values == [{"n": 1}]
 
 
+def test_it_is_ready_behind_a_gateway_that_only_gives_schemas(copy, stand_in):
+    serving_row(stand_in).gate = lambda request: None if "ids" in request.path else Reply(404, "")
+    copy.bridge.start(copy.prepare([ONE], "avro", registry=stand_in.url)).wait_until_ready()
+
+
+def test_a_refused_login_fails_it_before_any_record(copy, stand_in):
+    stand_in.gate = lambda _: error(40101)
+    process = copy.bridge.start(copy.prepare([], "avro", registry=stand_in.url))
+    assert process.wait() == 1
+    assert "401" in process.log
+
+
 def test_an_id_is_asked_for_once_however_many_records_and_workers_need_it(copy, stand_in):
     topic = copy.kafka.topic(4)
     values = [ONE, framed(2, b"")] * 50

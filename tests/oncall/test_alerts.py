@@ -62,10 +62,9 @@ def test_records_that_are_skipped_before_the_first_scrape(
 
     watch.await_alert("RecordsLost")
 
-    watch.pages.discard(
-        "WaitsForRegistry"
-    )  # it asks for the id again for 15 s, here over 7 minutes
-    assert_paged_once(watch, "RecordsLost")
+    watch.await_calm()
+    # It asks for the id again for 15 s, which are over 7 minutes here.
+    assert watch.pages - {"WaitsForRegistry"} == {"RecordsLost"}
 
 
 def test_a_process_that_fails_at_every_start(bridge, kafka, pulsar, start, watch):

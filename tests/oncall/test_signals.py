@@ -89,7 +89,7 @@ def test_too_many_bad_records_in_a_row_stop_it_through_any_restart(bridge, kafka
     assert payloads(pulsar, file) == [b"1", b"2"]
 
 
-def test_too_many_bad_rows_in_a_row_stop_a_table(bridge, kafka, pulsar):
+def test_too_many_bad_rows_in_a_row_stop_a_table_through_any_restart(bridge, kafka, pulsar):
     values = [b"{", b"{}", b"{", b"{", b"{}"]
     kafka.produce(topic := kafka.topic(), [{"key": b"k", "value": it} for it in values])
     errors = {"policy": "skip", "maxConsecutive": 1}
@@ -97,9 +97,11 @@ def test_too_many_bad_rows_in_a_row_stop_a_table(bridge, kafka, pulsar):
         topic, pulsar.topic(dedup=True), configs=JSON, errors=errors, changelog={}
     )
 
-    log = bridge.catch_up(file, code=1).stderr
+    for _ in range(2):
+        log = bridge.catch_up(file, code=1).stderr
+        assert re.search("ERROR.* offset 3: .*errors.maxConsecutive", log)
 
-    assert re.search("ERROR.* offset 3: .*errors.maxConsecutive", log)
+    bridge.catch_up(file.update(errors={"maxConsecutive": 2}))
 
 
 def test_the_log_totals_a_flood_while_it_runs(bridge, kafka, pulsar):
@@ -137,6 +139,31 @@ def test_a_new_instance_with_a_wrong_file_is_never_ready(bridge, kafka, pulsar, 
     new.until(has_joined_and_says_why)
     bridge.start(old).wait_until_ready()
     assert not new.ready
+
+
+@pytest.mark.parametrize("fault", ["bytes", "key", "deduplication", "letters"])
+def test_a_wrong_file_is_not_ready_before_any_record(
+    bridge, kafka, pulsar, registry, servers, fault
+):
+    value = framed(registry.register(ORDER), avro(ORDER, {"id": 1}))
+    kafka.produce(topic := kafka.topic(), [{"key": bytes(8), "value": value}])
+    configs = as_avro(servers.registry) | {"keyDeserializationClass": "long"}
+    admin = {"adminUrl": servers.admin}
+    file = bridge.connector(topic, pulsar.topic(), configs=configs, pulsar=admin)
+    bridge.catch_up(file)
+    as_bytes = {"keyDeserializationClass": "string", "valueDeserializationClass": "bytes"}
+    letters = {"policy": "dead-letter", "deadLetterTopic": "public/missing/letters"}
+    changes, cause = {
+        "bytes": ({"configs": as_bytes}, "formats do not give"),
+        "key": ({"configs": {"keyDeserializationClass": "double"}}, "INT64 keys"),
+        "deduplication": ({"processingGuarantees": EFFECTIVELY_ONCE}, "needs deduplication"),
+        "letters": ({"errors": letters}, "namespaces create public/missing"),
+    }[fault]
+
+    process = bridge.start(file.update(**changes), "--keep-running")
+
+    process.wait_for_log(cause)
+    assert not process.ready
 
 
 def test_the_age_of_a_backlog_and_the_time_left_are_told_while_pulsar_is_down(bridge, kafka):
@@ -182,7 +209,12 @@ def test_the_hash_of_the_settings_leaves_out_logins(bridge):
         return settings
 
     login = {"authPlugin": "token", "authParams": "token:secret"}
-    assert shown() == shown(pulsar=login) != shown(configs={"routing": "partition"})
+    changes = [
+        {"configs": {"routing": "partition"}},
+        {"configs": {"consumerConfigProperties": {"isolation.level": "read_uncommitted"}}},
+        {"pulsar": {"serviceUrl": f"pulsar://{address}"}},
+    ]
+    assert shown() == shown(pulsar=login) not in [shown(**it) for it in changes]
 
 
 def test_a_refused_schema_is_told_by_the_field_that_differs(

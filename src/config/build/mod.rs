@@ -90,15 +90,19 @@ pub fn connector(
 
 /// It is shown, and a hash gives a weak password away, so logins are left out.
 fn settings_hash(mut strict: Value) -> u32 {
-    let is_login = |key: &str| {
-        ["pulsar", "secrets", "consumerConfigProperties"].contains(&key)
-            || ["sasl", "ssl"].iter().any(|start| key.starts_with(start))
-    };
-    for section in ["", "/configs"] {
-        if let Some(Value::Object(keys)) = strict.pointer_mut(section) {
-            keys.retain(|key, _| !is_login(key));
-        }
+    fn drop_logins(value: &mut Value) {
+        const SIGNS: [&str; 10] = [
+            "auth", "credential", "jaas", "password", "request.header", "sasl", "secret", "ssl",
+            "tls", "token",
+        ];
+        let Value::Object(keys) = value else { return };
+        keys.retain(|key, value| {
+            let has_user = value.as_str().is_some_and(|it| it.contains('@'));
+            !has_user && !SIGNS.iter().any(|sign| key.to_lowercase().contains(sign))
+        });
+        keys.values_mut().for_each(drop_logins);
     }
+    drop_logins(&mut strict);
     xxhash_rust::xxh3::xxh3_64(strict.to_string().as_bytes()) as u32
 }
 

@@ -128,16 +128,30 @@ impl Formats {
         })
     }
 
-    /// Whether any message of these formats can go to a topic whose schema is of this kind.
-    pub fn may_give(&self, kind: SchemaKind) -> bool {
-        use SchemaKind::{Json, KeyValue, ProtobufNative};
+    /// Whether messages of these formats may be what a topic of this schema holds.
+    pub fn may_give(&self, stored: &Schema) -> bool {
+        use SchemaKind::{Avro, Json, KeyValue, ProtobufNative};
+        let kind = stored.kind;
         match (self.fixed_schema(), self.key_place(), self.value) {
-            (Some(fixed), ..) => fixed.is_none_or(|it| it.kind == kind),
-            (_, KeyPlace::Pair(_), _) => kind == KeyValue,
+            (Some(Some(fixed)), ..) => fixed.kind == kind,
+            // Pulsar takes bytes anywhere, but what Kafka holds of these has another framing.
+            (Some(None), ..) => ![Avro, KeyValue, ProtobufNative].contains(&kind),
+            (_, KeyPlace::Pair(encoding), _) => kind == KeyValue && self.may_pair(stored, encoding),
             (.., Format::Protobuf) => kind == ProtobufNative,
             // An Avro primitive gets Pulsar's own type.
             _ => ![Json, KeyValue, ProtobufNative].contains(&kind),
         }
+    }
+
+    /// Whether a KeyValue schema agrees with all that is known before any record.
+    fn may_pair(&self, stored: &Schema, encoding: Encoding) -> bool {
+        let Ok((stored_encoding, parts)) = split_pair_schema(stored) else { return false };
+        let kind = |part: &Declared| part.schema().map(|it| it.kind);
+        let fits = |(side, part)| {
+            let ours = Declared::of(self, side);
+            ours == Declared::Unknown || kind(&ours) == kind(part)
+        };
+        stored_encoding == encoding && [Side::Key, Side::Value].into_iter().zip(&parts).all(fits)
     }
 }
 

@@ -10,7 +10,7 @@ use super::inputs::Steer;
 use super::read_back::try_to_read;
 use crate::bridge::{self, Command, Notice, PartitionId};
 use crate::model::Position;
-use crate::model::text::shell_word;
+use crate::runtime::pulsar_hints::needs_deduplication;
 
 impl Worker<'_> {
     /// Returns whether there was anything to do.
@@ -74,12 +74,7 @@ impl Worker<'_> {
             Command::AwaitsReceipt(id, silence) => self.await_receipt(id, silence),
             Command::TimedOut(id) => self.time_out(id),
             Command::DeduplicationOff(target) => {
-                let topic = &self.targets[target.0].topic;
-                self.fail(format!(
-                    "EFFECTIVELY_ONCE needs deduplication, which is off for {topic}. Turn it on: \
-                     pulsar-admin topicPolicies set-deduplication --enable {}",
-                    shell_word(topic)
-                ));
+                self.fail(needs_deduplication(&self.targets[target.0].topic));
             }
             Command::Notify(partition, notice) => {
                 if let Notice::TopicRecreated | Notice::Truncated { .. } = notice
@@ -124,9 +119,11 @@ impl Worker<'_> {
                 "Pulsar may have stored messages of {at} past some that it did not: sending all \
                  unconfirmed ones again, so a few may repeat or come out of order"
             ),
-            Notice::Rerouted { pulsar_partitions } => {
-                info!("routing {at} over {} Pulsar partitions now", pulsar_partitions.max(1));
-            }
+            Notice::Rerouted { pulsar_partitions } => warn!(
+                "routing {at} over {} Pulsar partitions now, so a key's later messages may be read \
+                 before its earlier ones",
+                pulsar_partitions.max(1)
+            ),
             Notice::Dropped { messages } => {
                 self.monitor.count(&at.topic, |it| it.dropped += messages as u64);
                 warn!(

@@ -9,6 +9,8 @@ use crate::runtime::waits::Operation;
 
 /// librdkafka retries most failed fetches without a word, so only time shows them.
 const FETCH_STANDSTILL: Duration = Duration::from_secs(20);
+/// Producers such as Flink's keep each transaction open for a minute or so, which is no outage.
+const USUAL_TRANSACTION: Duration = Duration::from_secs(180);
 /// Whatever the cause. With the time between metadata refreshes, this stays below a minute.
 const COMMIT_STANDSTILL: Duration = Duration::from_secs(45);
 /// How long after a seek Kafka's silence is taken for its answer.
@@ -49,7 +51,7 @@ impl Motion {
         at: &TopicPartition,
         position: Option<i64>,
         log: &Log,
-    ) -> Option<String> {
+    ) -> Option<(Operation, String)> {
         let position = position.filter(|position| *position < log.end);
         self.fetches.see(position);
         let fetch_error = self.fetch_error.take();
@@ -57,14 +59,18 @@ impl Motion {
             return None;
         }
         let position = position?;
-        Some(match fetch_error {
+        let is_usual = fetch_error.is_none()
+            && position >= log.stable_end
+            && self.fetches.duration() < USUAL_TRANSACTION;
+        let cause = match fetch_error {
             Some(cause) => cause,
             None if position >= log.stable_end => format!(
                 "an open transaction holds back {at} at offset {position}. Its producer must end \
                  it, or Kafka will after its transaction.timeout.ms"
             ),
             None => format!("Kafka sends nothing of {at} from offset {position}"),
-        })
+        };
+        Some((if is_usual { Operation::Overdue } else { Operation::Fetch }, cause))
     }
 
     /// Whether records that waited through a standstill are still to be delivered.
@@ -102,11 +108,15 @@ impl Worker<'_> {
                 && input.steered_at.elapsed() > SEEK_ANSWERED;
             let awaited = position
                 .filter(|_| is_hungry && bridge.is_running(id) && !self.queue.is_parked(id));
-            unfetched = unfetched.or(input.motion.see_fetches(at, awaited, log));
+            match input.motion.see_fetches(at, awaited, log) {
+                Some((Operation::Fetch, cause)) => unfetched = unfetched.or(Some(cause)),
+                Some((_, cause)) => overdue = Some(cause),
+                None => {}
+            }
             if input.motion.is_overdue(committed, log) && !self.allowance.is_binding() {
-                overdue = Some(format!(
-                    "records of {at} have waited long, and are not all in Pulsar yet"
-                ));
+                overdue.get_or_insert_with(|| {
+                    format!("records of {at} have waited long, and are not all in Pulsar yet")
+                });
             }
         }
         self.waits.set_or_clear(Operation::Fetch, unfetched);

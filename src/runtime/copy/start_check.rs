@@ -2,23 +2,26 @@
 //! be ready meanwhile if it would fail at its first record: a rollout would stop the old ones.
 //!
 //! A failed check holds only readiness. Topics that are not at fault are copied all the same.
+//! Only a login that the registry refuses ends the run, as a restart reads the file again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::Worker;
 use super::events::{Event, Task};
 use crate::config::{Connector, CopySettings};
-use crate::model::{Awaited, RunError, Schema, TopicInfo, TopicName};
+use crate::model::{Awaited, ErrorClass, Guarantee, RunError, Schema, SchemaKind, TopicInfo, TopicName};
 use crate::pulsar::admin::Policy;
 use crate::pulsar::{Client, Error, key_value_shape};
 use crate::registry::Registry;
 use crate::runtime::creation::TOPICS_AT_ONCE;
+use crate::runtime::pulsar_hints::needs_deduplication;
 use crate::runtime::supervisor::ConnectorRun;
 use crate::runtime::waits::Operation;
+use crate::security::AccessError;
 
 const RETRY: Duration = Duration::from_secs(2);
 
@@ -55,10 +58,14 @@ impl Worker<'_> {
             let topic = connector.named_after(&topic.name);
             Some((connector.target_of(topic).ok()?, connector.settings_of(topic).clone()))
         };
+        let letters = |topic: &TopicInfo| connector.dead_letter_topic_of(&topic.name).ok()?;
+        let letters = topics.iter().filter_map(letters).collect();
         let (targets, registry) =
             (topics.iter().filter_map(route).collect(), self.start_check.registry.clone());
-        let checking =
-            async move { Event::StartChecked(check(&connector, &client, registry, targets).await) };
+        let checking = async move {
+            let pulsar = check_pulsar(&connector, &client, targets, letters);
+            Event::StartChecked(check_registry(registry).and_then(|()| pulsar).await)
+        };
         self.start_check.state = State::Running { _task: self.sender.spawn(checking) };
     }
 
@@ -68,6 +75,11 @@ impl Worker<'_> {
                 self.waits.clear(Operation::StartCheck);
                 State::Passed
             }
+            Err(error)
+                if error.class == ErrorClass::Stop && error.awaited == Some(Awaited::Registry) =>
+            {
+                return self.fail_with(error);
+            }
             Err(error) => {
                 self.waits.set_error(Operation::StartCheck, error);
                 State::Due(Instant::now() + RETRY)
@@ -76,22 +88,56 @@ impl Worker<'_> {
     }
 }
 
-async fn check(
+async fn check_registry(registry: Option<Registry>) -> Result<(), RunError> {
+    let Some(registry) = registry else { return Ok(()) };
+    let classify = |error| match error {
+        AccessError::Refused(why) => RunError::stop(why),
+        AccessError::Unreachable(why) => RunError::retry(why),
+    };
+    registry.answers().await.map_err(|error| classify(error).awaiting(Awaited::Registry))
+}
+
+async fn check_pulsar(
     connector: &Connector,
     client: &Client,
-    registry: Option<Registry>,
     targets: BTreeMap<TopicName, Arc<CopySettings>>,
+    letters: BTreeSet<TopicName>,
 ) -> Result<(), RunError> {
-    if let Some(registry) = registry {
-        let refusal = |error| RunError::retry(format!("{error}")).awaiting(Awaited::Registry);
-        registry.answers().await.map_err(refusal)?;
-    }
     let unanswered = |error: Error| RunError::retry(error.to_string()).awaiting(Awaited::Pulsar);
     client.any_broker().await.map_err(unanswered)?;
     let check = async |(topic, settings): (TopicName, Arc<CopySettings>)| {
-        check_schema(connector, client, &topic, &settings).await
+        check_schema(connector, client, &topic, &settings).await?;
+        match connector.guarantee {
+            Guarantee::EffectivelyOnce => check_deduplication(client, &topic).await,
+            _ => Ok(()),
+        }
     };
+    let one_of_each = BTreeMap::from_iter(letters.iter().map(|it| (it.full_namespace(), it)));
+    for topic in one_of_each.into_values() {
+        check_namespace(client, topic).await?;
+    }
     stream::iter(targets).map(check).buffer_unordered(TOPICS_AT_ONCE).try_collect().await
+}
+
+async fn check_namespace(client: &Client, topic: &TopicName) -> Result<(), RunError> {
+    match client.dialled_owner(topic).await {
+        Err(error) if error.lacks_namespace() => Err(RunError::pulsar(&error, topic, None)),
+        _ => Ok(()),
+    }
+}
+
+/// Without the admin API only a producer finds out.
+async fn check_deduplication(client: &Client, topic: &TopicName) -> Result<(), RunError> {
+    let Some(admin) = client.admin() else { return Ok(()) };
+    let is_off = async {
+        client.first_partition(topic).await.ok()??;
+        let partitions = client.partitions(topic).await.ok()?;
+        Some(!admin.facts(topic, Some(partitions)).await.ok()?.is_deduplicating?)
+    };
+    match is_off.await {
+        Some(true) => Err(RunError::retry(needs_deduplication(topic)).awaiting(Awaited::Pulsar)),
+        _ => Ok(()),
+    }
 }
 
 async fn check_schema(
@@ -124,12 +170,15 @@ async fn check_schema(
                 .map(drop)
                 .map_err(|it| refusal(it, Some(&ours)))
         }
-        _ if formats.may_give(stored.kind) || takes_any_schema(client, topic).await => Ok(()),
+        _ if formats.may_give(&stored) || takes_any_schema(client, topic).await => Ok(()),
         _ => {
             let cause = format!(
                 "{topic} has a schema of type {}, which the file's formats do not give. Correct \
                  them, or write to another topic",
-                stored.kind.java_name()
+                match stored.kind {
+                    SchemaKind::KeyValue => format!("KeyValue with {}", key_value_shape(&stored)),
+                    kind => kind.java_name().into(),
+                }
             );
             Err(RunError::retry(cause).awaiting(Awaited::Schema))
         }

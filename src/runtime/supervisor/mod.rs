@@ -197,7 +197,14 @@ impl Supervisor<'_> {
     /// topics could clash with what the others still run, so among others they need a reload.
     fn renew_due(&mut self) {
         let is_alone = self.supervised.len() == 1;
-        for now in self.files.peek() {
+        let files = self.files.peek();
+        for due in self.supervised.iter().filter(|it| it.is_due(true) && !files.is_empty()) {
+            if files.iter().all(|it| it.id() != due.connector.id()) {
+                let connector = &due.connector.name;
+                warn!(connector, "no file has its name now. Send SIGHUP to take the files");
+            }
+        }
+        for now in files {
             let is_its = |it: &&mut Supervised| it.connector.id() == now.id() && it.is_due(true);
             match self
                 .supervised

@@ -102,6 +102,11 @@ impl StateKey {
         Self::of(&[&[META, b'c']])
     }
 
+    /// The bad records in a row that each input ends with.
+    pub fn streaks() -> Self {
+        Self::of(&[&[META, b's']])
+    }
+
     /// How far into the log the disk goes. It is never logged.
     pub fn place() -> Self {
         Self::of(&[&[META, b'p']])

@@ -58,6 +58,7 @@ impl Task<'_> {
         }
         kafka.send_offsets(&self.note_positions(inputs))?;
         self.flush(kafka)?;
+        self.streaks.save(&mut self.pipeline.store);
         // Logged last, so the state topic's end is the store's place.
         self.checkpoint.save(&mut self.pipeline.store);
         self.send_changes(kafka)?;

@@ -17,6 +17,7 @@ mod protocol;
 mod replay;
 #[cfg(test)]
 mod simulation;
+mod streaks;
 #[cfg(test)]
 mod tests;
 
@@ -35,12 +36,13 @@ pub use self::pipeline::Preview;
 use self::pipeline::{Pipeline, PushError};
 use self::protocol::Result;
 pub use self::protocol::{Budget, Counts, Inputs, OwnTopic, OwnTopics, Step, Transactions};
+use self::streaks::Streaks;
 use super::{Applied, Plan, Store};
 use crate::convert::message::{ConvertError, Converter};
 use crate::model::rules::Rule;
 use crate::model::text::printable;
 use crate::model::{
-    Awaited, BadPlace, BadRecord, ErrorPolicy, Log, Record, RunError, SchemaLookup, Streak,
+    Awaited, BadPlace, BadRecord, ErrorPolicy, Log, Record, RunError, SchemaLookup,
     TopicInfo,
 };
 
@@ -82,8 +84,7 @@ pub struct Task<'a> {
     pub committed: Vec<BTreeMap<usize, Counts>>,
     /// A record at which the task is paused is counted once.
     last_bad: Option<BadPlace>,
-    /// By feed and partition, of those whose last record was bad.
-    streaks: BTreeMap<(usize, i32), Streak>,
+    streaks: Streaks,
     /// One moment on both clocks: the second is the time since 1970.
     started: (Instant, Duration),
     /// `None` makes the next transaction give the group every offset, changed or not.
@@ -123,6 +124,7 @@ impl<'a> Task<'a> {
         Ok(Self {
             ends: [state_log.end, checkpoint.find_last_pack(plan, kafka)?.end],
             has_marker: [false; 2],
+            streaks: Streaks::load(&store, &checkpoint)?,
             pipeline: Pipeline::new(plan, setup.registry.clone(), store)?,
             dead_letters: Converter::new(&plan.formats, plan.metadata, None, ""),
             packer: Packer::new(plan.owner_mark()),
@@ -133,7 +135,6 @@ impl<'a> Task<'a> {
             open: None,
             committed: Vec::new(),
             last_bad: None,
-            streaks: BTreeMap::new(),
             started,
             renewed: None,
         })
@@ -214,8 +215,8 @@ impl<'a> Task<'a> {
             Some(bad) => Err(PushError::Convert(bad.into())),
             None => self.pipeline.push(feed, record, &mut |it| self.packer.push(it, false)),
         };
-        if applied.is_ok() && !self.streaks.is_empty() {
-            self.streaks.remove(&(feed, record.partition));
+        if applied.is_ok() {
+            self.streaks.end((feed, record.partition));
         }
         match applied {
             Ok(Applied::Done) => {}
@@ -258,10 +259,10 @@ impl<'a> Task<'a> {
         if self.last_bad.replace(place.clone()).as_ref() != Some(&place) {
             self.counts(feed).bad.extend(is_ours.then(|| place.clone()));
         }
-        let streak = self.streaks.entry((feed, record.partition)).or_default();
-        *streak = streak.with(record.offset, 0);
         let Record { topic, partition, offset, .. } = *record;
-        match (&plan.errors, streak.excess(plan.max_consecutive)) {
+        let is_passed = matches!(plan.errors, ErrorPolicy::Skip | ErrorPolicy::DeadLetter(_));
+        let most = plan.max_consecutive.filter(|_| is_passed);
+        match (&plan.errors, self.streaks.pass((feed, partition), offset, most).err()) {
             (ErrorPolicy::Pause, _) => {
                 let pause =
                     RunError::retry(format!("paused at a {what}")).awaiting(Awaited::Record);

@@ -11,7 +11,7 @@ from yaml import safe_load
 def test_roll_back_a_move_to_pulsar(bridge, kafka, pulsar, servers):
     topic, guide = kafka.topic(2, unique("topic")), Guide.of_migration(servers)
     rebuilt = kafka.topic(2, f"{topic}-rebuilt")
-    guide.text = guide.text.replace("orders", topic)
+    guide.text = guide.text.replace("orders", topic).replace("billing", group := unique("group"))
     file = Connector(bridge.folder / "cluster.yaml", safe_load(guide.yaml))
     file.update(
         configs={"topic": topic, "groupId": unique("group"), "valueDeserializationClass": "json"}
@@ -20,6 +20,8 @@ def test_roll_back_a_move_to_pulsar(bridge, kafka, pulsar, servers):
     kafka.produce(topic, [{"key": b"k", "value": it, "partition": 0} for it in values])
     assert bridge.run("apply", file, env=guide.environment).code == 0
     bridge.catch_up(file, env=guide.environment)
+    kafka.commit(group, topic, [4, 0])
+    assert bridge.run("migrate-group", file, "--group", group, env=guide.environment).code == 0
     publish(pulsar.url, guide.target(topic), [[{"content": b"4"}]])
 
     for command in guide.commands(since="## Roll back"):
@@ -27,6 +29,8 @@ def test_roll_back_a_move_to_pulsar(bridge, kafka, pulsar, servers):
 
     assert [it.payload for it in pulsar.read(guide.target(topic))].count(b"4") == 1
     assert sorted(it.value() for it in kafka.consume(topic)) == sorted([*values, b"4"])
+    offsets = kafka.committed(group, topic)
+    assert [it.value() for it in kafka.consume(topic) if it.offset() >= offsets[it.partition()]] == [b"4"]
     assert sorted(it.value() for it in kafka.consume(rebuilt)) == [b"1", b"2", b"3", b"4"]
 
 

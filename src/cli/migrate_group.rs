@@ -7,9 +7,9 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::output::{self, count};
-use super::{Common, Failure};
+use super::{Common, Failure, offsets};
 use crate::commands::Error;
-use crate::commands::group::{self, GroupReport, Offset, PartitionReport, Request};
+use crate::commands::group::{self, GroupReport, Offset, PartitionReport, Request, ReverseReport};
 use crate::commands::readers::{self, Subscriptions};
 use crate::config::Connector;
 use crate::model::text::some_of;
@@ -30,6 +30,9 @@ pub struct MigrateGroup {
     /// A group that --all-groups is to leave alone. May be repeated
     #[arg(long, value_name = "GROUP", conflicts_with = "group")]
     ignore_group: Vec<String>,
+    /// Go back: set the group's offsets to where its subscription stands
+    #[arg(long, conflicts_with_all = ["all_groups", "subscribe", "move_existing", "whole_batches"])]
+    reverse: bool,
     #[command(flatten)]
     request: Request,
 }
@@ -47,6 +50,10 @@ impl MigrateGroup {
         let connectors =
             group::followable(all.iter().filter(|it| it.has_chosen()).cloned().collect())?;
         let Some(group) = &self.group else { return self.move_all(common, &all, &connectors) };
+        if self.reverse {
+            let report = group::move_back(&connectors, group, &self.request)?;
+            return if common.json { output::json(&report) } else { print_reverse(&report) };
+        }
         let report = group::migrate(&connectors, group, &self.request)?;
         if common.json { output::json(&report) } else { print(&report) }?;
         Ok(check_covered(&report)?)
@@ -138,6 +145,25 @@ fn print(report: &GroupReport) -> Result<(), Failure> {
     output::text(match report.dry_run {
         true => format!("Dry run: subscription {subscription} was not placed."),
         false => format!("Placed subscription {subscription}."),
+    })
+}
+
+fn print_reverse(report: &ReverseReport) -> Result<(), Failure> {
+    let ReverseReport { group, subscription, .. } = report;
+    output::short_table(offsets::HEADER, 1, report.partitions.iter().map(offsets::row))?;
+    output::counts([
+        (report.missing, "unacknowledged message", "no longer in Kafka"),
+        (
+            report.native,
+            "unacknowledged message",
+            "published to Pulsar directly. The group gets those once `restore --native` has written them",
+        ),
+    ])?;
+    let owed = count(report.unacknowledged, "message");
+    output::text(format!("Subscription {subscription} has not acknowledged {owed}."))?;
+    output::text(match report.dry_run {
+        true => format!("Dry run: group {group} was not moved."),
+        false => format!("Moved group {group}."),
     })
 }
 

@@ -21,12 +21,7 @@ impl Offsets {
         if common.json {
             return output::json(&report);
         }
-        let row = |Move { topic, partition, from, to, change }: &Move| {
-            let (from, change) = (output::or_dash(*from), format!("{change:+}"));
-            [topic.clone(), partition.to_string(), from, to.to_string(), change]
-        };
-        let header = ["TOPIC", "PARTITION", "FROM", "TO", "CHANGE"];
-        output::table(header, 1, report.partitions.iter().map(row))?;
+        output::table(HEADER, 1, report.partitions.iter().map(row))?;
         output::line("")?;
         let group = &report.group;
         output::text(match (report.dry_run, report.clears_state) {
@@ -36,4 +31,11 @@ impl Offsets {
             (false, true) => format!("Moved group {group}, and cleared its state."),
         })
     }
+}
+
+pub const HEADER: [&str; 5] = ["TOPIC", "PARTITION", "FROM", "TO", "CHANGE"];
+
+pub fn row(Move { topic, partition, from, to, change }: &Move) -> [String; 5] {
+    let (from, change) = (output::or_dash(*from), format!("{change:+}"));
+    [topic.clone(), partition.to_string(), from, to.to_string(), change]
 }

@@ -69,6 +69,10 @@ fn print(report: &RestoreReport) -> Result<(), Failure> {
         (report.partial, "record", "left out, for want of the first lines"),
         (report.closed, "dead letter", "left out, as sent or dropped before"),
     ])?;
+    for subject in &report.new_versions {
+        let verb = if report.dry_run { "Would register" } else { "Registered" };
+        output::text(format!("{verb} a schema under subject {subject}."))?;
+    }
     let verb = if report.dry_run { "Dry run: would write" } else { "Wrote" };
     let (records, messages) = (count(report.records, "record"), count(report.messages, "message"));
     output::text(format!("{verb} {records} to {}, from {messages} of {}.", report.to, report.from))

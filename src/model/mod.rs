@@ -24,7 +24,10 @@ pub use message::{HeaderForm, Key, Message, Messages, Metadata};
 pub use position::{Committed, Log, Position, TopicInfo, TopicPartition, is_recreated};
 pub use properties::Properties;
 pub use record::{BadRecord, Header, Record, Timestamp, TimestampKind};
-pub use registry::{Answer, Query, Reference, RegisteredSchema, SchemaId, SchemaLookup};
+pub use registry::{
+    Answer, Query, Reference, RegisteredSchema, Registration, SchemaFile, SchemaId, SchemaIds,
+    SchemaLookup,
+};
 pub use reuse::Reuse;
 pub use schema::{Schema, SchemaKind};
 pub use schema_registry_converter::schema_registry_common::SchemaType;

@@ -59,6 +59,30 @@ pub trait SchemaLookup: fmt::Debug + Send + Sync {
     fn lookup(&self, query: &Query) -> Answer;
 }
 
+/// Gives an id to the schema of a message that the bridge recorded none for. It may block.
+pub trait SchemaIds: fmt::Debug {
+    /// `None` asks for the id of the subject's latest version.
+    fn id_of(&self, is_key: bool, schema: Option<Registration>) -> Result<SchemaId, String>;
+}
+
+/// A schema as a registry takes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Registration {
+    pub kind: SchemaType,
+    /// The full name of its record or message, if it has one.
+    pub name: Option<String>,
+    /// Each after those that it imports, so its own is last.
+    pub files: Vec<SchemaFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SchemaFile {
+    pub path: String,
+    pub text: String,
+    /// Less those that every registry knows.
+    pub imports: Vec<String>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct RegisteredSchema {
     pub kind: SchemaType,

@@ -35,9 +35,9 @@ const MAX_TEXT_BYTES: usize = 32 << 20;
 /// Clones share one cache. Fetches end when the last clone is dropped.
 #[derive(Clone, Debug)]
 pub struct Registry {
-    http: Arc<Http>,
+    pub(super) http: Arc<Http>,
     entries: Arc<Mutex<Entries>>,
-    runtime: Handle,
+    pub(super) runtime: Handle,
     doubts_misses: bool,
 }
 

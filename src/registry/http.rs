@@ -1,21 +1,26 @@
-//! One GET, tried at each of a registry's URLs, and what its status means.
+//! One request, tried at each of a registry's URLs, and what its status means.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use reqwest::header::{ACCEPT, RETRY_AFTER};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Client, Response, StatusCode};
 use schema_registry_converter::schema_registry_common::RawError;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::login::Login;
-use super::settings::{RegistrySettings, Server};
+use super::settings::{RegistrySettings, Server, Writing};
 use crate::model::text::{error_chain, printable};
 use crate::security::{AccessError, http_builder, http_failure, read_body, redact, without_login};
 
 const MAX_REPLY_MIB: usize = 16;
 const ACCEPTED: &str = "application/vnd.schemaregistry.v1+json, application/json";
+const SENT: &str = "application/vnd.schemaregistry.v1+json";
+
+/// A path, a query, and the body of a POST.
+type Request<'a> = (&'a [&'a str], &'a [(&'a str, &'a str)], Option<&'a Value>);
 
 #[derive(Debug)]
 pub(super) struct Failure {
@@ -71,7 +76,7 @@ impl Http {
         path: &[&str],
         query: &[(&str, &str)],
     ) -> Result<Reply<T>, Failure> {
-        self.get_from_each(path, query, true).await
+        self.ask_each((path, query, None), true).await
     }
 
     /// For questions whose miss condemns no record, so that one server is enough to go on.
@@ -80,21 +85,35 @@ impl Http {
         path: &[&str],
         query: &[(&str, &str)],
     ) -> Result<Reply<T>, Failure> {
-        self.get_from_each(path, query, false).await
+        self.ask_each((path, query, None), false).await
+    }
+
+    /// Each such request can be repeated, so one server after another is tried.
+    pub(super) async fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &Value,
+    ) -> Result<Reply<T>, Failure> {
+        let query = [("normalize", "true")];
+        let query = if self.settings.writing.normalizes { &query[..] } else { &[] };
+        self.ask_each((path, query, Some(body)), false).await
+    }
+
+    pub(super) fn writing(&self) -> &Writing {
+        &self.settings.writing
     }
 
     /// Only a find ends the search early.
-    async fn get_from_each<T: DeserializeOwned>(
+    async fn ask_each<T: DeserializeOwned>(
         &self,
-        path: &[&str],
-        query: &[(&str, &str)],
+        request: Request<'_>,
         needs_all: bool,
     ) -> Result<Reply<T>, Failure> {
         let servers = &self.settings.servers;
         let first = self.preferred.load(Ordering::Relaxed);
         let mut outcomes = Vec::new();
         for index in (first..servers.len()).chain(0..first) {
-            let outcome = self.get_from(&servers[index], path, query).await;
+            let outcome = self.ask(&servers[index], request).await;
             if let Ok(Reply::Found(_)) = outcome {
                 self.preferred.store(index, Ordering::Relaxed);
                 return outcome;
@@ -112,11 +131,10 @@ impl Http {
         outcomes.into_iter().min_by_key(rank).unwrap_or(Ok(Reply::NoSuchPath))
     }
 
-    async fn get_from<T: DeserializeOwned>(
+    async fn ask<T: DeserializeOwned>(
         &self,
         server: &Server,
-        path: &[&str],
-        query: &[(&str, &str)],
+        (path, query, body): Request<'_>,
     ) -> Result<Reply<T>, Failure> {
         let name = format!("the schema registry at {}", without_login(&server.url));
         let mut url = server.url.clone();
@@ -124,7 +142,15 @@ impl Http {
             segments.pop_if_empty().extend(path);
         }
         let send = async || {
-            let request = self.client()?.get(url.clone()).query(query).header(ACCEPT, ACCEPTED);
+            let request = match body {
+                None => self.client()?.get(url.clone()),
+                Some(body) => self
+                    .client()?
+                    .post(url.clone())
+                    .header(CONTENT_TYPE, SENT)
+                    .body(body.to_string()),
+            };
+            let request = request.query(query).header(ACCEPT, ACCEPTED);
             server.login.sign(request).await?.send().await.map_err(|e| http_failure(&name, e))
         };
         let mut response = send().await?;
@@ -135,6 +161,7 @@ impl Http {
         }
 
         let (status, retry_after) = (response.status(), retry_after(&response));
+        let is_post = body.is_some();
         let body = read_body(&name, response, MAX_REPLY_MIB).await?;
         if status.is_success() {
             // A proxy's maintenance page comes with 200 as often as not.
@@ -153,6 +180,7 @@ impl Http {
             // Not the registry's own 404: a proxy says this while nothing is behind it.
             (404, None) => AccessError::Unreachable(format!("{answer}. Check schema.registry.url")),
             (408 | 429 | 500.., _) => AccessError::Unreachable(answer),
+            (400.., _) if is_post => AccessError::Refused(answer),
             (401 | 403, _) => AccessError::Refused(format!(
                 "{answer}. Check the basic.auth.* or bearer.auth.* properties, and the login's \
                  right to read schemas"

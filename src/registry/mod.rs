@@ -5,7 +5,9 @@ mod cache;
 mod http;
 mod login;
 mod misses;
+mod registrar;
 mod settings;
 
 pub use cache::Registry;
+pub use registrar::Registrar;
 pub use settings::RegistrySettings;

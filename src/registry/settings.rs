@@ -22,7 +22,8 @@ const CLOUD_HEADERS: [(&str, &str); 2] = [
 const CONNECTION_NAMES: [&str; 5] =
     ["url", "proxy.host", "proxy.port", "http.connect.timeout.ms", "http.read.timeout.ms"];
 
-/// These tune Java's caches, retries and generated classes. No record's bytes depend on them.
+/// These tune Java's caches, retries, generated classes and writing. No record that is read depends
+/// on them.
 const HARMLESS_NAMES: [&str; 18] = [
     "auto.register.schemas",
     "avro.reflection.allow.null",
@@ -52,6 +53,16 @@ pub struct RegistrySettings {
     pub(super) proxy: Option<Url>,
     pub(super) connect_timeout: Duration,
     pub(super) timeout: Duration,
+    pub(super) writing: Writing,
+}
+
+/// What a serializer's properties say about registering.
+#[derive(Clone, Debug)]
+pub(super) struct Writing {
+    pub registers: bool,
+    pub normalizes: bool,
+    /// The classes of the key's and of the value's subject name strategy.
+    pub strategies: [Option<String>; 2],
 }
 
 #[derive(Clone, Debug)]
@@ -92,6 +103,7 @@ impl RegistrySettings {
             proxy: reader.proxy(),
             connect_timeout: reader.duration("http.connect.timeout.ms", Duration::from_secs(5)),
             timeout: reader.duration("http.read.timeout.ms", Duration::from_secs(20)),
+            writing: reader.writing(),
         };
         let host_name_check = format!("{PREFIX}ssl.endpoint.identification.algorithm");
         reader.findings.extend(settings.tls.host_name_warning(&host_name_check));
@@ -155,6 +167,17 @@ impl<'a> Reader<'a> {
         Some(format!("{PREFIX}{name}"))
             .filter(|prefixed| self.properties.contains_key(prefixed))
             .unwrap_or_else(|| name.into())
+    }
+
+    /// As in Java, only `true` is true.
+    fn writing(&self) -> Writing {
+        let is_on = |name| self.get(name).map(|it| it.eq_ignore_ascii_case("true"));
+        let strategy = |side| self.get(&format!("{side}.subject.name.strategy")).map(String::from);
+        Writing {
+            registers: is_on("auto.register.schemas").unwrap_or(true),
+            normalizes: is_on("normalize.schemas").unwrap_or(false),
+            strategies: ["key", "value"].map(strategy),
+        }
     }
 
     fn error(&mut self, name: &str, message: &str) {

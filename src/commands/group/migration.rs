@@ -65,12 +65,8 @@ impl<'a> Migration<'a> {
         let (targets, others): (Vec<_>, Vec<_>) =
             targets.into_iter().partition(|(_, standings)| standings.iter().any(is_wanted));
         self.passed_over = others.into_iter().flat_map(|it| it.1).map(|it| it.at.topic).collect();
-        let sound = |Standing { partition, problem, .. }| match partition {
-            Some(partition) if problem.is_none() => Ok(partition),
-            _ => Err(Error::Failed(problem.unwrap_or_default())),
-        };
         let checked = |(target, standings): (_, Vec<_>)| {
-            Ok((target, standings.into_iter().map(sound).collect::<Result<_>>()?))
+            Ok((target, standings.into_iter().map(Standing::sound).collect::<Result<_>>()?))
         };
         self.targets = targets.into_iter().map(checked).collect::<Result<_>>()?;
         Ok(())

@@ -4,6 +4,7 @@
 //! anywhere. So the whole target is read, and only messages that have been read are acknowledged.
 
 mod migration;
+mod reverse;
 mod search;
 mod unread;
 
@@ -15,6 +16,8 @@ use serde::Serialize;
 use tracing::info;
 
 use self::migration::{Migration, Plan};
+pub use self::reverse::{ReverseReport, move_back};
+use super::kafka::Kafka;
 use super::origin::require_origin;
 use super::{Error, Result};
 use crate::config::Connector;
@@ -39,7 +42,7 @@ pub struct Request {
     /// Move the subscription if it exists, forgetting what it has acknowledged
     #[arg(long, alias = "force")]
     pub move_existing: bool,
-    /// Go on though Pulsar lacks records that the group has not read
+    /// Go on though the other system lacks records that the consumers have not read
     #[arg(long)]
     pub allow_missing: bool,
     /// A topic of the group that another file copies, or that stays in Kafka. May be repeated
@@ -163,16 +166,21 @@ fn check_names(
     }))
 }
 
-/// Returns once the group has stopped, and the bridge has passed it.
-fn await_turn(migration: &mut Migration, group: &str, request: &Request) -> Result<()> {
-    if request.wait && migration.kafka.members(group)? > 0 {
+fn await_stop(kafka: &Kafka, group: &str, request: &Request) -> Result<()> {
+    if request.wait && kafka.members(group)? > 0 {
         info!("waiting for the members of group {group} to leave");
-        while migration.kafka.members(group)? > 0 {
+        while kafka.members(group)? > 0 {
             std::thread::sleep(POLL);
         }
     } else if !request.dry_run {
-        migration.kafka.refuse_members(group, "Stop its consumers first, or pass --wait")?;
+        kafka.refuse_members(group, "Stop its consumers first, or pass --wait")?;
     }
+    Ok(())
+}
+
+/// Returns once the group has stopped, and the bridge has passed it.
+fn await_turn(migration: &mut Migration, group: &str, request: &Request) -> Result<()> {
+    await_stop(&migration.kafka, group, request)?;
     migration.see_group()?;
     let (Connector { name, source, .. }, began) = (migration.connector, Instant::now());
     for round in 0.. {

@@ -23,6 +23,14 @@ pub struct Standing {
 }
 
 impl Standing {
+    /// For a command that cannot go on with offsets that are in doubt.
+    pub fn sound(self) -> Result<Partition> {
+        match self.partition {
+            Some(partition) if self.problem.is_none() => Ok(partition),
+            _ => Err(self.problem.unwrap_or_default().into()),
+        }
+    }
+
     /// The log holds other records from `offset` on than the ones that were read.
     fn diverges_at(&mut self, offset: i64, how: &str) {
         let Some(partition) = &mut self.partition else { return };

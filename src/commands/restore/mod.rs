@@ -27,10 +27,10 @@ use super::servers::Servers;
 use super::{Error, RecordId, Result, parse_time, time_text};
 use crate::config::{Connector, CopySettings};
 use crate::convert::message::{OwnedRecord, Restorer, is_dead_letter};
-use crate::model::{HeaderForm, Metadata, Schema, TopicName, Topics};
+use crate::model::{HeaderForm, Metadata, Schema, SchemaIds, SchemaLookup, TopicName, Topics};
 use crate::observe::progress;
 use crate::pulsar::reader::{Session, Stored};
-use crate::registry::Registry;
+use crate::registry::Registrar;
 use crate::runtime::restored;
 use crate::wire::SchemaVersion;
 
@@ -79,6 +79,8 @@ pub struct RestoreReport {
     pub closed: u64,
     /// Dead letters left out, as their keys have later records in a compacted topic.
     pub held_back: u64,
+    /// The subject of each schema that had to be registered.
+    pub new_versions: Vec<String>,
     pub routing: Routing,
     /// Where the messages of each Kafka partition begin. Pulsar does not say what it has deleted.
     pub first_offsets: Vec<FirstOffset>,
@@ -114,9 +116,13 @@ pub fn restore(connector: &Connector, from: &str, request: &Request) -> Result<R
     }
     let (kafka, servers) = (Kafka::of(connector)?, Servers::of(connector)?);
     let partitions = kafka.partitions_of(&Topics::Named(vec![to.clone()]))?.len() as i32;
-    let lookups = || servers.registry.as_ref().map(Registry::lookups);
+    let registrar = servers.registry.clone().map(|registry| Registrar::new(registry, to));
     let settings = settings_of(connector, &kafka, from, origin.as_ref().unwrap_or(to))?;
-    let restorer = |metadata| Restorer::new(&settings.formats, metadata, lookups());
+    let restorer = |metadata| {
+        let lookups = registrar.clone().map(|it| it as Arc<dyn SchemaLookup>);
+        let ids = registrar.clone().map(|it| it as Arc<dyn SchemaIds>);
+        Restorer::new(&settings.formats, metadata, lookups).with_ids(ids)
+    };
     let as_headers = Metadata { headers: Some(HeaderForm::Map), ..settings.metadata };
     let mut job = Job {
         connector,
@@ -141,6 +147,10 @@ pub fn restore(connector: &Connector, from: &str, request: &Request) -> Result<R
     }
     let plan = Plan::new(connector, &kafka, request, partitions, &contents)?;
     if !dry_run {
+        let registered = registrar.iter().try_for_each(|it| it.register_all());
+        registered.map_err(|why| format!("{why}. Nothing was written to {to}"))?;
+        // The old ones know the ids that stood in for these.
+        (job.restorer, job.native_restorer) = (restorer(settings.metadata), restorer(as_headers));
         contents = job.write(&plan, &contents)?;
     }
     Ok(RestoreReport {
@@ -153,6 +163,7 @@ pub fn restore(connector: &Connector, from: &str, request: &Request) -> Result<R
         cut_short: contents.cut_short,
         closed: contents.closed,
         held_back: contents.held_back,
+        new_versions: registrar.map(|it| it.new_versions()).unwrap_or_default(),
         routing: plan.routing,
         first_offsets: contents.first_offsets(),
     })

@@ -1,13 +1,15 @@
 //! The way back: one side's payload to the bytes that Kafka had.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::framing::{unframe_header, write_prefix};
 use super::layout::Layout;
 use super::{
     Catalog, Charset, ConvertError, Declared, Endianness, Format, Formats, Side, primitive,
+    registration,
 };
-use crate::model::{Header, SchemaId, SchemaLookup};
+use crate::model::{Header, Schema, SchemaId, SchemaIds, SchemaLookup};
 
 #[derive(Debug)]
 pub struct Encoder {
@@ -16,6 +18,9 @@ pub struct Encoder {
     charset: Charset,
     endianness: Endianness,
     catalog: Catalog<Layout>,
+    ids: Option<Arc<dyn SchemaIds>>,
+    /// What `ids` has given, by Pulsar's schema.
+    given: HashMap<Option<Arc<Schema>>, SchemaId>,
 }
 
 impl Encoder {
@@ -33,7 +38,13 @@ impl Encoder {
             charset: formats.charset_of(side),
             endianness: formats.endianness,
             catalog,
+            ids: None,
+            given: HashMap::new(),
         }
+    }
+
+    pub fn with_ids(self, ids: Option<Arc<dyn SchemaIds>>) -> Self {
+        Self { ids, ..self }
     }
 
     /// `schema_id` is the property of that name, and `headers` are the record's own: where they
@@ -81,13 +92,7 @@ impl Encoder {
         let id = match (&in_header, schema_id) {
             (Some(framed), _) => framed.id,
             (None, Some(text)) => text.parse()?,
-            (None, None) => {
-                return Err(ConvertError::Fatal(format!(
-                    "it has no __kafka_{side}_schema_id, so its {side} cannot be framed for the \
-                     registry. Only messages that were bridged with schema-id in configs.metadata \
-                     can be restored, and never those of copyHeadersEnabled or of other producers"
-                )));
-            }
+            (None, None) => self.id_of(declared)?,
         };
         let misfit = |problem: &str| format!("the {side} does not fit schema id {id}: {problem}");
         let layout = self.layout(id)?;
@@ -113,6 +118,17 @@ impl Encoder {
             _ => output.extend_from_slice(payload.ok_or_else(|| misfit("it is null"))?),
         }
         Ok(output)
+    }
+
+    fn id_of(&mut self, declared: &Declared) -> Result<SchemaId, String> {
+        let (side, schema) = (self.side, declared.schema().cloned());
+        if let Some(id) = self.given.get(&schema) {
+            return Ok(*id);
+        }
+        let ids = self.ids.as_ref().ok_or_else(|| format!("it has no __kafka_{side}_schema_id"))?;
+        let id = ids.id_of(side == Side::Key, registration((side, self.format), declared)?)?;
+        self.given.insert(schema, id);
+        Ok(id)
     }
 
     fn layout(&mut self, id: SchemaId) -> Result<&mut Layout, ConvertError> {

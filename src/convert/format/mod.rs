@@ -13,6 +13,7 @@ pub mod json;
 mod layout;
 mod primitive;
 mod protobuf;
+mod registration;
 mod settings;
 mod text;
 
@@ -24,4 +25,5 @@ pub use encoder::Encoder;
 pub use error::ConvertError;
 #[cfg(feature = "internals")]
 pub use protobuf::fuzz as fuzz_protobuf;
+pub use registration::registration;
 pub use settings::*;

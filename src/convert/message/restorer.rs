@@ -7,7 +7,9 @@ use std::sync::Arc;
 use super::key_value::{Encoding, KeyPlace, read_halves, split_pair_schema};
 use super::{KafkaHeader, headers, kafka_headers, property};
 use crate::convert::format::{ConvertError, Declared, Encoder, Formats, Side};
-use crate::model::{Header, HeaderForm, Key, Message, Metadata, SchemaKind, SchemaLookup};
+use crate::model::{
+    Header, HeaderForm, Key, Message, Metadata, SchemaIds, SchemaKind, SchemaLookup,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OwnedRecord {
@@ -48,6 +50,7 @@ pub struct Restorer {
     formats: Formats,
     header_form: Option<HeaderForm>,
     registry: Option<Arc<dyn SchemaLookup>>,
+    ids: Option<Arc<dyn SchemaIds>>,
     /// For the key and the value of each Kafka topic, which decides the registry's context.
     encoders: HashMap<String, [Encoder; 2]>,
 }
@@ -65,7 +68,12 @@ impl Restorer {
         registry: Option<Arc<dyn SchemaLookup>>,
     ) -> Self {
         let (formats, header_form) = (formats.clone(), metadata.headers);
-        Self { formats, header_form, registry, encoders: HashMap::new() }
+        Self { formats, header_form, registry, ids: None, encoders: HashMap::new() }
+    }
+
+    /// Without `ids`, only a message that says its schema id can be framed for a registry.
+    pub fn with_ids(self, ids: Option<Arc<dyn SchemaIds>>) -> Self {
+        Self { ids, ..self }
     }
 
     /// `lines` are all the messages of one record, in order, each with the schema of its version.
@@ -103,7 +111,10 @@ impl Restorer {
 
     fn encoders(&mut self, topic: Option<&str>) -> &mut [Encoder; 2] {
         let topic = topic.unwrap_or_default();
-        let encoder = |side| Encoder::new(&self.formats, side, self.registry.clone(), topic);
+        let encoder = |side| {
+            Encoder::new(&self.formats, side, self.registry.clone(), topic)
+                .with_ids(self.ids.clone())
+        };
         self.encoders.entry(topic.into()).or_insert_with(|| [Side::Key, Side::Value].map(encoder))
     }
 

@@ -16,7 +16,7 @@ use crate::wire::frame::{Malformed, take_sized};
 const MAX_MESSAGES_A_BATCH: i32 = 1_000_000;
 
 /// An entry's place in one partition. Ledgers ascend with gaps; entries count from 0 in each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Display)]
 #[display("{ledger}:{entry}")]
 pub struct Position {
     pub ledger: i64,

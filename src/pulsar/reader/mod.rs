@@ -1,5 +1,6 @@
 //! Reading topics back, and placing subscriptions. All of it blocks, for commands that do one thing.
 
+mod backlog;
 mod backwards;
 mod chunks;
 mod consumer;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
 
+pub use self::backlog::Backlog;
 pub use self::chunks::Chunks;
 pub use self::cursor::{ReadOptions, Reader};
 pub use self::entry::{Content, Entry, Position, RawEntry, Stored};

@@ -141,7 +141,7 @@ impl Session {
         })
     }
 
-    fn durable(&self, topic: &TopicName, name: &str) -> Result<BlockingConsumer, Error> {
+    pub(super) fn durable(&self, topic: &TopicName, name: &str) -> Result<BlockingConsumer, Error> {
         // The broker forgets the reader of `has_subscription` a moment after it says so.
         self.subscribe(topic, &durable(name)).map_err(|error| {
             match refusal::is_name_taken(&error) {

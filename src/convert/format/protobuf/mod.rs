@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use self::link::link;
 use self::load::{ROOT_FILE, load};
 use super::framing::MessageIndexes;
-use crate::model::{RegisteredSchema, Schema, SchemaKind};
+use crate::model::{RegisteredSchema, Registration, Schema, SchemaFile, SchemaKind, SchemaType};
 
 /// The data of a PROTOBUF_NATIVE schema.
 #[derive(Deserialize, Serialize)]
@@ -108,7 +108,8 @@ impl ProtobufLayout {
     /// The reverse of [`Self::schema_at`].
     pub(super) fn indexes_of(&self, schema: &Schema) -> Option<&[u32]> {
         let native: NativeSchema = serde_json::from_slice(&schema.data).ok()?;
-        let found = self.types.iter().find(|known| known.name == native.root_message_type_name)?;
+        let name = native.root_message_type_name.trim_start_matches('.');
+        let found = self.types.iter().find(|known| known.name.trim_start_matches('.') == name)?;
         Some(&found.indexes)
     }
 }
@@ -139,11 +140,34 @@ pub(super) fn descriptor_of(schema: &Schema) -> Result<MessageDescriptor, String
     pool.get_message_by_name(&name).ok_or_else(|| format!("the schema lacks the message {name:?}"))
 }
 
+/// The file of a PROTOBUF_NATIVE schema's message with all that it imports, as descriptors.
+pub(super) fn registration(schema: &Schema) -> Result<Registration, String> {
+    let message = descriptor_of(schema)?;
+    let is_own =
+        |path: &str| !path.starts_with("google/protobuf/") && builtin::source(path).is_none();
+    let (root, mut needed) = (message.parent_file(), HashSet::new());
+    needed.insert(root.name().to_owned());
+    // A pool has each file after those that it imports.
+    let all = Vec::from_iter(message.parent_pool().files());
+    let mut files = Vec::new();
+    for file in all.iter().rev() {
+        if needed.contains(file.name()) {
+            let imports = file.dependencies().map(|it| it.name().to_owned());
+            let imports = Vec::from_iter(imports.filter(|path| is_own(path)));
+            needed.extend(imports.clone());
+            let text = base64_simd::STANDARD.encode_to_string(file.encode_to_vec());
+            files.push(SchemaFile { path: file.name().into(), text, imports });
+        }
+    }
+    files.reverse();
+    Ok(Registration { kind: SchemaType::Protobuf, name: Some(message.full_name().into()), files })
+}
+
 /// Reads the input as a descriptor, and as a text with an import after a zero byte. The indexes of
 /// whatever is taken must lead to its schema.
 #[cfg(any(test, feature = "internals"))]
 pub fn fuzz(input: &[u8]) {
-    use crate::model::{Reference, SchemaType};
+    use crate::model::Reference;
 
     let text = String::from_utf8_lossy(input);
     let (root, import) = text.split_once('\0').unwrap_or((&text, ""));

@@ -1,0 +1,194 @@
+//! Ids for the schemas of records that are written to one Kafka topic. It blocks.
+//!
+//! A schema that the registry lacks gets a negative id at first, under which it is served from
+//! here. So all records can be tried before anything is registered.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Registry;
+use super::http::{Failure, Reply};
+use crate::model::{
+    Answer, Backoff, Query, Reference, RegisteredSchema, Registration, SchemaId, SchemaIds,
+    SchemaLookup, SchemaType,
+};
+use crate::security::AccessError;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub struct Registrar {
+    registry: Registry,
+    topic: String,
+    /// In the order in which they came. The first has the id -1.
+    unregistered: Mutex<Vec<Unregistered>>,
+    is_registering: AtomicBool,
+}
+
+#[derive(Debug)]
+struct Unregistered {
+    subject: String,
+    schema: Registration,
+    /// Once it has been registered after all.
+    id: Option<i32>,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    id: i32,
+    #[serde(default)]
+    version: i32,
+}
+
+impl Registrar {
+    pub fn new(registry: Registry, kafka_topic: &str) -> Arc<Self> {
+        let (unregistered, is_registering) = Default::default();
+        Arc::new(Self { registry, topic: kafka_topic.into(), unregistered, is_registering })
+    }
+
+    /// The subject of each schema that the registry lacked.
+    pub fn new_versions(&self) -> Vec<String> {
+        self.unregistered.lock().iter().map(|it| it.subject.clone()).collect()
+    }
+
+    /// Registers them, and any that come later. [`SchemaIds::id_of`] then gives only real ids.
+    pub fn register_all(&self) -> Result<(), String> {
+        self.is_registering.store(true, Ordering::Relaxed);
+        for it in self.unregistered.lock().iter_mut() {
+            it.id = self.find(&it.subject, &it.schema, true)?;
+        }
+        Ok(())
+    }
+
+    fn subject(&self, is_key: bool, name: Option<&str>) -> Result<String, String> {
+        let (topic, side) = (&self.topic, if is_key { "key" } else { "value" });
+        let class = self.registry.http.writing().strategies[usize::from(!is_key)].as_deref();
+        let class = class.and_then(|it| it.rsplit('.').next()).unwrap_or("TopicNameStrategy");
+        match (class, name) {
+            ("TopicNameStrategy" | "AssociatedNameStrategy", _) => Ok(format!("{topic}-{side}")),
+            ("RecordNameStrategy", Some(name)) => Ok(name.into()),
+            ("TopicRecordNameStrategy", Some(name)) => Ok(format!("{topic}-{name}")),
+            _ => Err(format!(
+                "{class} gives no subject for its {side}. Set {side}.subject.name.strategy to \
+                 TopicNameStrategy, or for a named record to one of Confluent's other two"
+            )),
+        }
+    }
+
+    /// The id of `schema` under `subject`. An import's subject is its path.
+    fn find(
+        &self,
+        subject: &str,
+        schema: &Registration,
+        registers: bool,
+    ) -> Result<Option<i32>, String> {
+        let (mut versions, mut id) = (HashMap::new(), None);
+        for (index, file) in schema.files.iter().enumerate() {
+            let is_root = index + 1 == schema.files.len();
+            let subject = if is_root { subject } else { &file.path };
+            let reference = |path: &String| json!({"name": path, "subject": path, "version": versions.get(path)});
+            let mut body = json!({"schema": file.text, "references": Vec::from_iter(file.imports.iter().map(reference))});
+            if schema.kind == SchemaType::Protobuf {
+                body["schemaType"] = "PROTOBUF".into();
+            }
+            let mut found = self.ask(&["subjects", subject], Some(&body))?;
+            if found.is_none() && registers {
+                let refused =
+                    |why| format!("cannot register a schema under subject {subject:?}: {why}");
+                found =
+                    self.ask(&["subjects", subject, "versions"], Some(&body)).map_err(refused)?;
+                // Only a look-up is sure to say the version.
+                if !is_root {
+                    found = self.ask(&["subjects", subject], Some(&body))?;
+                }
+                found
+                    .as_ref()
+                    .ok_or_else(|| refused("the registry does not find it afterwards".into()))?;
+            }
+            let Some(found) = found else { return Ok(None) };
+            versions.insert(&file.path, found.version);
+            id = Some(found.id);
+        }
+        Ok(id)
+    }
+
+    fn ask(&self, path: &[&str], body: Option<&Value>) -> Result<Option<Version>, String> {
+        let (Registry { http, runtime, .. }, began) = (&self.registry, Instant::now());
+        let mut backoff = Backoff::default();
+        loop {
+            let reply = match body {
+                Some(body) => runtime.block_on(http.post(path, body)),
+                None => runtime.block_on(http.get_from_any(path, &[])),
+            };
+            match reply {
+                Ok(Reply::Found(version)) => return Ok(Some(version)),
+                Ok(Reply::Missing | Reply::NoSuchPath) => return Ok(None),
+                Err(Failure { error: AccessError::Unreachable(_), .. })
+                    if began.elapsed() < TIMEOUT =>
+                {
+                    std::thread::sleep(backoff.next_delay());
+                }
+                Err(failure) => return Err(failure.error.to_string()),
+            }
+        }
+    }
+}
+
+impl SchemaIds for Registrar {
+    fn id_of(&self, is_key: bool, schema: Option<Registration>) -> Result<SchemaId, String> {
+        let subject = self.subject(is_key, schema.as_ref().and_then(|it| it.name.as_deref()))?;
+        let Some(schema) = schema else {
+            let latest = self.ask(&["subjects", &subject, "versions", "latest"], None)?;
+            let none =
+                || format!("subject {subject:?} has no JSON Schema to frame it with. Register one");
+            return latest.map(|it| SchemaId::Number(it.id)).ok_or_else(none);
+        };
+        let mut all = self.unregistered.lock();
+        let stand_in = |index: usize| -1 - index as i32;
+        if let Some(index) = all.iter().position(|it| it.subject == subject && it.schema == schema)
+        {
+            return Ok(SchemaId::Number(all[index].id.unwrap_or(stand_in(index))));
+        }
+        if let Some(id) = self.find(&subject, &schema, false)? {
+            return Ok(SchemaId::Number(id));
+        }
+        if !self.registry.http.writing().registers {
+            return Err(format!(
+                "subject {subject:?} lacks its schema, and auto.register.schemas is false. Register it"
+            ));
+        }
+        let is_registering = self.is_registering.load(Ordering::Relaxed);
+        let id = if is_registering { self.find(&subject, &schema, true)? } else { None };
+        all.push(Unregistered { subject, schema, id });
+        Ok(SchemaId::Number(id.unwrap_or(stand_in(all.len() - 1))))
+    }
+}
+
+impl SchemaLookup for Registrar {
+    fn lookup(&self, query: &Query) -> Answer {
+        let Some(SchemaId::Number(number @ ..0)) = query.id else {
+            return self.registry.lookup(query);
+        };
+        let all = self.unregistered.lock();
+        let schema = all.get((-1 - number) as usize).map(|it| &it.schema);
+        let Some((schema, (root, imports))) =
+            schema.and_then(|it| Some((it, it.files.split_last()?)))
+        else {
+            return Answer::Unknown;
+        };
+        let references =
+            imports.iter().map(|it| Reference { name: it.path.clone(), text: it.text.clone() });
+        Answer::Found(Arc::new(RegisteredSchema {
+            kind: schema.kind.clone(),
+            text: root.text.clone(),
+            references: references.collect(),
+            opaque_rule: None,
+        }))
+    }
+}

@@ -30,7 +30,9 @@ def test_roll_back_a_move_to_pulsar(bridge, kafka, pulsar, servers):
     assert [it.payload for it in pulsar.read(guide.target(topic))].count(b"4") == 1
     assert sorted(it.value() for it in kafka.consume(topic)) == sorted([*values, b"4"])
     offsets = kafka.committed(group, topic)
-    assert [it.value() for it in kafka.consume(topic) if it.offset() >= offsets[it.partition()]] == [b"4"]
+    assert [
+        it.value() for it in kafka.consume(topic) if it.offset() >= offsets[it.partition()]
+    ] == [b"4"]
     assert sorted(it.value() for it in kafka.consume(rebuilt)) == [b"1", b"2", b"3", b"4"]
 
 

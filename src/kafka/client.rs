@@ -18,6 +18,9 @@ use super::strangers::CLIENT_ID;
 use super::{Error, ErrorCode};
 use crate::model::{Position, TopicPartition};
 
+/// A partition that resumes, and any request, waits behind the fetch in progress.
+const FETCH_WAIT_MS: usize = 200;
+
 pub(super) enum Notice {
     Assign(Vec<TopicPartition>),
     Revoke(Vec<TopicPartition>),
@@ -43,6 +46,7 @@ pub(super) struct Client {
     pub settings: KafkaClientSettings,
     pub group_id: String,
     prefetch: Mutex<Prefetch>,
+    has_usual_fetch_wait: bool,
 }
 
 /// What librdkafka is allowed to fetch ahead.
@@ -76,8 +80,7 @@ impl Client {
             // Large enough for any record that a broker holds. The fetch size sets the norm.
             ("receive.message.max.bytes", "2147483647"),
             ("fetch.queue.backoff.ms", "5"),
-            // A partition that resumes, and any request, waits behind the fetch in progress.
-            ("fetch.wait.max.ms", "200"),
+            ("fetch.wait.max.ms", &FETCH_WAIT_MS.to_string()),
             ("topic.metadata.refresh.interval.ms", "10000"),
             ("reconnect.backoff.max.ms", "2000"),
             ("socket.keepalive.enable", "true"),
@@ -119,11 +122,20 @@ impl Client {
             settings: settings.clone(),
             group_id: group_id.into(),
             prefetch: prefetch.into(),
+            has_usual_fetch_wait: number("fetch.wait.max.ms") == Some(FETCH_WAIT_MS),
         })
     }
 
     pub fn consumer(&self) -> &BaseConsumer<Context> {
         self.handle.consumer()
+    }
+
+    /// Every fetch lists all partitions, so with thousands an idle client spends its time on empty
+    /// ones. A record ends the wait at once.
+    pub fn pace_fetches(&self, partitions: usize) {
+        if self.has_usual_fetch_wait {
+            self.handle.set_fetch_wait((partitions / 4).clamp(FETCH_WAIT_MS, 500));
+        }
     }
 
     pub fn context(&self) -> &Context {

@@ -6,7 +6,7 @@ use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 
 use super::client::list_of;
-use super::standalone::{TIMEOUT, coded};
+use super::standalone::{TIMEOUT, coded, in_requests};
 use super::{Error, ErrorCode, StandaloneConsumer};
 use crate::model::{Log, TopicPartition};
 
@@ -42,15 +42,20 @@ impl StandaloneConsumer {
             };
             Ok(partitions.iter().map(|at| (at.clone(), log(at))).collect())
         };
-        let answers: HashMap<_, _> = std::thread::scope(|scope| {
-            let asked: Vec<_> = led.values().map(|all| scope.spawn(|| ask(all))).collect();
-            let answers = asked.into_iter().map(|it| it.join().unwrap_or(Err(ErrorCode::Fail)));
-            led.keys().zip(answers).collect()
+        let mut answers = HashMap::new();
+        std::thread::scope(|scope| {
+            let requests = led.values().flat_map(|all| in_requests(all));
+            let asked = Vec::from_iter(requests.map(|some| (some, scope.spawn(|| ask(some)))));
+            for (some, asking) in asked {
+                match asking.join().unwrap_or(Err(ErrorCode::Fail)) {
+                    Ok(logs) => answers.extend(logs),
+                    Err(code) => answers.extend(some.iter().map(|at| (at.clone(), Err(code)))),
+                }
+            }
         });
         self.serve()?;
         let log = |at: &TopicPartition| {
-            let log =
-                leader_of(at).and_then(|leader| answers[&leader].as_ref().map_err(|it| *it)?[at]);
+            let log = leader_of(at).and_then(|_| answers[at]);
             log.map_err(|code| self.client.error(&format!("list the offsets of {at}"), code))
         };
         Ok(partitions.iter().map(log).collect())

@@ -80,6 +80,11 @@ impl Member {
         self.consumer.clone()
     }
 
+    /// Tells how many partitions it reads.
+    pub fn pace_fetches(&self, partitions: usize) {
+        self.client.pace_fetches(partitions);
+    }
+
     pub fn subscribe(&self, topics: &[&str]) -> Result<(), Error> {
         if topics.is_empty() {
             self.client.consumer().unsubscribe();

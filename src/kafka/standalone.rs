@@ -76,9 +76,17 @@ impl StandaloneConsumer {
         &self,
         partitions: &[TopicPartition],
     ) -> Result<HashMap<TopicPartition, Committed>, Error> {
-        if partitions.is_empty() {
-            return Ok(HashMap::new());
+        let mut offsets = HashMap::new();
+        for some in in_requests(partitions) {
+            offsets.extend(self.committed_at_once(some)?);
         }
+        Ok(offsets)
+    }
+
+    fn committed_at_once(
+        &self,
+        partitions: &[TopicPartition],
+    ) -> Result<HashMap<TopicPartition, Committed>, Error> {
         self.ask("read the group's offsets", || {
             let asked = list_of(partitions.iter().map(|at| (at, Offset::Invalid)));
             let answers = coded(self.client.consumer().committed_offsets(asked, TIMEOUT))?;
@@ -235,6 +243,11 @@ impl StandaloneConsumer {
         let consumer = self.client.consumer();
         let _ = if is_paused { consumer.pause(&list) } else { consumer.resume(&list) };
     }
+}
+
+/// librdkafka takes quadratic time to match an answer with a long list.
+pub(super) fn in_requests(partitions: &[TopicPartition]) -> std::slice::Chunks<'_, TopicPartition> {
+    partitions.chunks(partitions.len().div_ceil(16).max(250))
 }
 
 pub(super) fn coded<T>(result: rdkafka::error::KafkaResult<T>) -> Result<T, ErrorCode> {

@@ -34,7 +34,10 @@ def client(registry):
 def registered_copy(new_copy, servers):
     def make(name, records=(), **properties):
         properties = {"schema.registry.url": servers.registry, **properties}
-        return new_copy(records, configs={"valueDeserializationClass": name, "consumerConfigProperties": properties})
+        return new_copy(
+            records,
+            configs={"valueDeserializationClass": name, "consumerConfigProperties": properties},
+        )
 
     return make
 
@@ -42,8 +45,17 @@ def registered_copy(new_copy, servers):
 def send_from_java(copy, *messages):
     """Each is the last three parts of a line of SendSchemas."""
     copy.pulsar.keep(copy.target)
-    lines = "".join(f"{copy.target}\t{kind}\t{schema}\t{json.dumps(value)}\n" for kind, schema, value in messages)
-    subprocess.run([*jvm.program("SendSchemas"), copy.pulsar.url], input=lines, text=True, check=True, timeout=180)
+    lines = "".join(
+        f"{copy.target}\t{kind}\t{schema}\t{json.dumps(value)}\n"
+        for kind, schema, value in messages
+    )
+    subprocess.run(
+        [*jvm.program("SendSchemas"), copy.pulsar.url],
+        input=lines,
+        text=True,
+        check=True,
+        timeout=180,
+    )
 
 
 def go_back(copy, *flags, code=0):
@@ -58,8 +70,15 @@ def decoded(copy, deserializer):
 def test_two_versions_of_an_avro_schema_from_javas_producer(registered_copy, client, registry):
     copy = registered_copy("avro")
     subject, values = f"{copy.topic}-value", [{"id": 1}, {"id": 2, "note": "n"}, {"id": 3}]
-    known = registry.register(ORDER, subject=subject)
-    send_from_java(copy, *(("AVRO", json.dumps(it), value) for it, value in zip([ORDER, NOTED, ORDER], values, strict=True)))
+    as_java = {"type": "record", "name": "Order", "namespace": "shop", "fields": ORDER["fields"]}
+    known = registry.register(json.dumps(as_java, separators=(",", ":")), subject=subject)
+    send_from_java(
+        copy,
+        *(
+            ("AVRO", json.dumps(it), value)
+            for it, value in zip([ORDER, NOTED, ORDER], values, strict=True)
+        ),
+    )
 
     assert go_back(copy, "--dry-run", "--json").json()["new_versions"] == [subject]
     assert client.get_versions(subject) == [1]
@@ -86,7 +105,9 @@ def test_protobuf_with_an_import_from_javas_producer(registered_copy, client):
 
     go_back(copy)
 
-    assert decoded(copy, ProtobufDeserializer(order, schema_registry_client=client)) == [order(tag={"name": "a"})]
+    assert decoded(copy, ProtobufDeserializer(order, schema_registry_client=client)) == [
+        order(tag={"name": "a"})
+    ]
     assert client.get_versions(tag) == [1]
 
 
@@ -94,14 +115,17 @@ def test_json_takes_the_subjects_latest_schema(registered_copy, client, pulsar, 
     copy = registered_copy("json-schema")
     publish(pulsar.url, copy.target, [[{"content": b'{"n":1}'}]])
     assert "Register one" in go_back(copy, code=1).stderr
-    registry.register({"type": "object"}, "JSON", f"{copy.topic}-value")
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "type": "object"}
+    registry.register(schema, "JSON", f"{copy.topic}-value")
 
     go_back(copy)
 
     assert decoded(copy, JSONDeserializer(None, schema_registry_client=client)) == [{"n": 1}]
 
 
-def test_what_the_registry_lacks_or_refuses_stops_it_before_any_record(registered_copy, client, registry):
+def test_what_the_registry_lacks_or_refuses_stops_it_before_any_record(
+    registered_copy, client, registry
+):
     copy = registered_copy("avro", **{"auto.register.schemas": "false"})
     subject = f"{copy.topic}-value"
     registry.register(record("shop.Order", id="string"), subject=subject)
@@ -114,7 +138,9 @@ def test_what_the_registry_lacks_or_refuses_stops_it_before_any_record(registere
     assert copy.kafka.ends(copy.topic) == [0]
 
     strategy = "io.confluent.kafka.serializers.subject.TopicRecordNameStrategy"
-    copy.file.update(configs={"consumerConfigProperties": {"value.subject.name.strategy": strategy}})
+    copy.file.update(
+        configs={"consumerConfigProperties": {"value.subject.name.strategy": strategy}}
+    )
     assert go_back(copy, "--json").json()["new_versions"] == [f"{copy.topic}-shop.Order"]
     assert decoded(copy, AvroDeserializer(client)) == [{"id": 1}]
 
@@ -126,7 +152,9 @@ def test_a_message_without_a_schema_is_not_framed_by_a_guess(registered_copy, pu
     assert "no schema that says what it holds" in go_back(copy, code=1).stderr
 
 
-def test_avro_that_was_copied_in_the_java_form_is_restored(registered_copy, client, kafka, registry):
+def test_avro_that_was_copied_in_the_java_form_is_restored(
+    registered_copy, client, kafka, registry
+):
     copy = registered_copy("avro", registered_avro(registry, ORDER, {"id": 1}))
     copy.file.update(configs={"copyHeadersEnabled": True})
 
@@ -169,7 +197,10 @@ def test_a_group_goes_back_to_the_first_record_that_is_not_acknowledged(moved, k
     reverse(moved)
 
     assert kafka.committed(moved.topic, moved.topic) == [4, 10]
-    assert [it.payload for it in moved.pulsar.read(moved.target, subscription=moved.topic)] == [b"8", b"12"]
+    assert [it.payload for it in moved.pulsar.read(moved.target, subscription=moved.topic)] == [
+        b"8",
+        b"12",
+    ]
 
 
 def test_a_group_gets_the_restored_messages_that_are_not_acknowledged(new_copy, kafka, pulsar):

@@ -106,7 +106,9 @@ def test_the_guide_moves_the_estate_with_no_gap(bridge, kafka, pulsar, registry,
 
     # Nothing has been acknowledged since, so the way back leads to where the group stood.
     stood = [kafka.committed("billing", name) for name in GROUPS["billing"]]
-    assert bridge.run(*guide.commands(since="a group goes back")[0], env=guide.environment).code == 0
+    assert (
+        bridge.run(*guide.commands(since="a group goes back")[0], env=guide.environment).code == 0
+    )
     now = [kafka.committed("billing", name) for name in GROUPS["billing"]]
     pairs = [pair for both in zip(now, stood, strict=True) for pair in zip(*both, strict=True)]
     assert all(new == old if servers.is_exact else new <= old for new, old in pairs)

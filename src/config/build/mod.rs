@@ -92,8 +92,16 @@ pub fn connector(
 fn settings_hash(mut strict: Value) -> u32 {
     fn drop_logins(value: &mut Value) {
         const SIGNS: [&str; 10] = [
-            "auth", "credential", "jaas", "password", "request.header", "sasl", "secret", "ssl",
-            "tls", "token",
+            "auth",
+            "credential",
+            "jaas",
+            "password",
+            "request.header",
+            "sasl",
+            "secret",
+            "ssl",
+            "tls",
+            "token",
         ];
         let Value::Object(keys) = value else { return };
         keys.retain(|key, value| {

@@ -48,6 +48,11 @@ fn of_avro(schema: &Schema) -> Option<Registration> {
         }
         _ => name.into(),
     });
-    let file = SchemaFile { path: String::new(), text: root.to_string(), imports: Vec::new() };
+    // Some registries know a schema again only by its very text.
+    let text = match schema.kind {
+        SchemaKind::Avro => String::from_utf8_lossy(&schema.data).into(),
+        _ => root.to_string(),
+    };
+    let file = SchemaFile { path: String::new(), text, imports: Vec::new() };
     Some(Registration { kind: SchemaType::Avro, name, files: vec![file] })
 }

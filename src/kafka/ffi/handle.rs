@@ -56,6 +56,11 @@ impl<C: ConsumerContext + 'static> Handle<C> {
         self.set_live(c"fetch.max.bytes", bytes);
     }
 
+    /// Changes `fetch.wait.max.ms` from the next fetch on.
+    pub fn set_fetch_wait(&self, milliseconds: usize) {
+        self.set_live(c"fetch.wait.max.ms", milliseconds);
+    }
+
     /// Changes `queued.min.messages`: no fetch starts while a queue holds this many.
     pub fn set_queued_records(&self, records: usize) {
         self.set_live(c"queued.min.messages", records);

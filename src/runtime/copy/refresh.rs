@@ -16,6 +16,9 @@ use crate::runtime::group_check::{Commits, GroupCheck, Objection, is_ours};
 use crate::runtime::waits::Operation;
 
 const INTERVAL: Duration = Duration::from_secs(3);
+/// A look at thousands of partitions is costly, so it comes less often.
+const INTERVAL_A_PARTITION: Duration = Duration::from_millis(3);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(9);
 /// While something is waited for.
 const SHORT_INTERVAL: Duration = Duration::from_millis(300);
 const GROUP_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -116,7 +119,10 @@ impl Worker<'_> {
     }
 
     pub(super) fn refreshed(&mut self, refresh: Result<Box<MetadataRefresh>, Error>) {
-        self.refresher.next_at = Some(Instant::now() + INTERVAL);
+        let held = self.inputs.ids().count();
+        self.member.pace_fetches(held);
+        let interval = (INTERVAL_A_PARTITION * held as u32).clamp(INTERVAL, LONGEST_INTERVAL);
+        self.refresher.next_at = Some(Instant::now() + interval);
         match refresh.and_then(|mut refresh| self.follow(&mut refresh).map(|()| refresh)) {
             Ok(refresh) => {
                 self.waits.clear(Operation::MetadataRefresh);

@@ -13,7 +13,9 @@ use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use super::Worker;
 use super::events::{Event, Task};
 use crate::config::{Connector, CopySettings};
-use crate::model::{Awaited, ErrorClass, Guarantee, RunError, Schema, SchemaKind, TopicInfo, TopicName};
+use crate::model::{
+    Awaited, ErrorClass, Guarantee, RunError, Schema, SchemaKind, TopicInfo, TopicName,
+};
 use crate::pulsar::admin::Policy;
 use crate::pulsar::{Client, Error, key_value_shape};
 use crate::registry::Registry;

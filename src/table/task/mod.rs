@@ -42,8 +42,7 @@ use crate::convert::message::{ConvertError, Converter};
 use crate::model::rules::Rule;
 use crate::model::text::printable;
 use crate::model::{
-    Awaited, BadPlace, BadRecord, ErrorPolicy, Log, Record, RunError, SchemaLookup,
-    TopicInfo,
+    Awaited, BadPlace, BadRecord, ErrorPolicy, Log, Record, RunError, SchemaLookup, TopicInfo,
 };
 
 /// While records keep coming, a transaction takes this long. Its commit costs a few round trips.

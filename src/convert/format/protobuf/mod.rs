@@ -145,21 +145,25 @@ pub(super) fn registration(schema: &Schema) -> Result<Registration, String> {
     let message = descriptor_of(schema)?;
     let is_own =
         |path: &str| !path.starts_with("google/protobuf/") && builtin::source(path).is_none();
-    let (root, mut needed) = (message.parent_file(), HashSet::new());
-    needed.insert(root.name().to_owned());
-    // A pool has each file after those that it imports.
-    let all = Vec::from_iter(message.parent_pool().files());
-    let mut files = Vec::new();
-    for file in all.iter().rev() {
-        if needed.contains(file.name()) {
-            let imports = file.dependencies().map(|it| it.name().to_owned());
-            let imports = Vec::from_iter(imports.filter(|path| is_own(path)));
-            needed.extend(imports.clone());
-            let text = base64_simd::STANDARD.encode_to_string(file.encode_to_vec());
-            files.push(SchemaFile { path: file.name().into(), text, imports });
+    // Java's client stores the files in any order, and each must follow those that it imports.
+    let (mut files, mut done) = (Vec::new(), HashSet::new());
+    let mut open = vec![message.parent_file()];
+    while let Some(file) = open.pop() {
+        let imports = Vec::from_iter(file.dependencies().filter(|it| is_own(it.name())));
+        if let Some(import) = imports.iter().find(|it| !done.contains(it.name())) {
+            if open.contains(import) || *import == file {
+                return Err(format!("its imports form a cycle through {:?}", import.name()));
+            }
+            open.extend([file, import.clone()]);
+            continue;
         }
+        done.insert(file.name().to_owned());
+        files.push(SchemaFile {
+            path: file.name().into(),
+            text: base64_simd::STANDARD.encode_to_string(file.encode_to_vec()),
+            imports: imports.iter().map(|it| it.name().into()).collect(),
+        });
     }
-    files.reverse();
     Ok(Registration { kind: SchemaType::Protobuf, name: Some(message.full_name().into()), files })
 }
 

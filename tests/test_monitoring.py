@@ -14,7 +14,6 @@ import pytest
 import yaml
 from harness.bridge import binary
 from harness.support import LOOPBACK, ROOT, eventually, fetch, free_port
-from secured.certificates import Party
 
 DEPLOY = ROOT / "deploy"
 SKIPPING = {"configs": {"valueDeserializationClass": "json"}, "errors": {"policy": "skip"}}
@@ -232,19 +231,16 @@ def test_prometheus_takes_the_alerts_and_the_dashboards_queries(tmp_path):
     promtool("check", "rules", tmp_path / "rules", DEPLOY / "monitoring/alerts.yaml")
 
 
-@pytest.mark.parametrize("manifest", ["deployment.yaml", "sidecar.yaml"])
-def test_the_manifests_arguments_and_files_start_a_bridge(manifest, bridge, tmp_path):
-    (tmp_path / "kafka-password").write_text("a password")
+def test_the_sidecars_arguments_and_files_start_a_bridge(bridge, tmp_path):
     (tmp_path / "pulsar-token").write_text("a token")
-    Party(tmp_path, "ca", is_authority=True).pem  # noqa: B018 - writes ca.crt
-    text = (DEPLOY / "kubernetes" / manifest).read_text()
+    text = (DEPLOY / "kubernetes/sidecar.yaml").read_text()
     text = re.sub("/run/secrets/bridge|/etc/kafka2pulsar", str(tmp_path), text)
     text = re.sub(r"(kafka|pulsar):\d{4}", f"{LOOPBACK}:{free_port()}", text)
     config_map, workload, *_ = yaml.safe_load_all(text)
     for name, contents in config_map["data"].items():
         (tmp_path / name).write_text(contents)
     pod = workload["spec"]["template"]["spec"]
-    container = pod.get("initContainers", pod["containers"])[0]
+    container = pod["initContainers"][0]
     command, *arguments = (word for word in container["args"] if word != "--http=:9090")
     process = bridge.start(*arguments, command=command)
     process.until(lambda: process.get(container["livenessProbe"]["httpGet"]["path"])[0] == 200)

@@ -67,6 +67,7 @@ tests:
       - {series: 'kafka2pulsar_waiting{name="a", awaits="pulsar"}', values: 0x60 1 0x40}
       - {series: 'kafka2pulsar_waiting{name="b", awaits="pulsar"}', values: 0x62 1 0x40}
       - {series: 'kafka2pulsar_waiting{name="c", awaits="pulsar"}', values: 0x64 1 0x40}
+      - {series: 'kafka2pulsar_waiting{name="twice", awaits="kafka"}', values: 0x60 1 0 0 0 1 0x40}
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[50m])
         eval_time: 100m

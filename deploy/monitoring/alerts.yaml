@@ -24,7 +24,9 @@ groups:
 
       # Short waits of several connectors must not add up to a long one.
       - record: kafka2pulsar:waiting_long
-        expr: kafka2pulsar:waiting and kafka2pulsar:waiting offset 3m
+        expr: >-
+          kafka2pulsar:waiting and kafka2pulsar:waiting offset 1m
+          and kafka2pulsar:waiting offset 2m and kafka2pulsar:waiting offset 3m
 
       - record: kafka2pulsar:lost
         expr: >-

@@ -52,7 +52,8 @@ impl MigrateGroup {
         let Some(group) = &self.group else { return self.move_all(common, &all, &connectors) };
         if self.reverse {
             let report = group::move_back(&connectors, group, &self.request)?;
-            return if common.json { output::json(&report) } else { print_reverse(&report) };
+            if common.json { output::json(&report) } else { print_reverse(&report) }?;
+            return Ok(check_gone_back(&report)?);
         }
         let report = group::migrate(&connectors, group, &self.request)?;
         if common.json { output::json(&report) } else { print(&report) }?;
@@ -111,6 +112,19 @@ fn check_covered(report: &GroupReport) -> Result<(), String> {
     ))
 }
 
+fn check_gone_back(report: &ReverseReport) -> Result<(), String> {
+    if report.uncovered_topics.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "group {} keeps its old offsets in {}: no file copies those to a target with subscription \
+         {}. Give migrate-group their files too. --ignore-topic leaves one out",
+        report.group,
+        report.uncovered_topics.iter().join(", "),
+        report.subscription
+    ))
+}
+
 fn print(report: &GroupReport) -> Result<(), Failure> {
     let row = |PartitionReport { topic, after, seen_again, .. }: &PartitionReport| {
         [
@@ -154,13 +168,14 @@ fn print_reverse(report: &ReverseReport) -> Result<(), Failure> {
     output::counts([
         (report.missing, "unacknowledged message", "no longer in Kafka"),
         (
-            report.native,
+            report.unrestored,
             "unacknowledged message",
-            "published to Pulsar directly. The group gets those once `restore --native` has written them",
+            "published to Pulsar directly, and not restored",
         ),
+        (report.foreign, "unacknowledged message", "of topics that no file copies"),
     ])?;
     let owed = count(report.unacknowledged, "message");
-    output::text(format!("Subscription {subscription} has not acknowledged {owed}."))?;
+    output::text(format!("Subscription {subscription} has not acknowledged up to {owed}."))?;
     output::text(match report.dry_run {
         true => format!("Dry run: group {group} was not moved."),
         false => format!("Moved group {group}."),

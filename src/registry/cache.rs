@@ -91,9 +91,9 @@ impl Registry {
         let Err(Failure { error, status, .. }) = api::ping(&self.http).await else { return Ok(()) };
         let is_found = |it: &CachedAnswer| matches!(it.answer, Answer::Found(_));
         match status {
-            Some(StatusCode::UNAUTHORIZED) => Err(error),
             Some(StatusCode::FORBIDDEN) => Ok(()),
             _ if self.entries.lock().by_query.values().any(is_found) => Ok(()),
+            None | Some(StatusCode::UNAUTHORIZED) => Err(error),
             _ => Err(AccessError::Unreachable(error.to_string())),
         }
     }

@@ -35,8 +35,16 @@ pub struct Registrar {
 struct Unregistered {
     subject: String,
     schema: Registration,
+    /// The subjects that lacked it or one of its imports.
+    lacking: Vec<String>,
     /// Once it has been registered after all.
     id: Option<i32>,
+}
+
+#[derive(Default)]
+struct Found {
+    id: Option<i32>,
+    lacking: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -54,14 +62,14 @@ impl Registrar {
 
     /// The subject of each schema that the registry lacked.
     pub fn new_versions(&self) -> Vec<String> {
-        self.unregistered.lock().iter().map(|it| it.subject.clone()).collect()
+        self.unregistered.lock().iter().flat_map(|it| it.lacking.clone()).collect()
     }
 
     /// Registers them, and any that come later. [`SchemaIds::id_of`] then gives only real ids.
     pub fn register_all(&self) -> Result<(), String> {
         self.is_registering.store(true, Ordering::Relaxed);
         for it in self.unregistered.lock().iter_mut() {
-            it.id = self.find(&it.subject, &it.schema, true)?;
+            it.id = self.find(&it.subject, &it.schema, true)?.id;
         }
         Ok(())
     }
@@ -82,16 +90,15 @@ impl Registrar {
     }
 
     /// The id of `schema` under `subject`. An import's subject is its path.
-    fn find(
-        &self,
-        subject: &str,
-        schema: &Registration,
-        registers: bool,
-    ) -> Result<Option<i32>, String> {
-        let (mut versions, mut id) = (HashMap::new(), None);
+    fn find(&self, subject: &str, schema: &Registration, registers: bool) -> Result<Found, String> {
+        let (mut versions, mut outcome) = (HashMap::new(), Found::default());
         for (index, file) in schema.files.iter().enumerate() {
             let is_root = index + 1 == schema.files.len();
             let subject = if is_root { subject } else { &file.path };
+            if !file.imports.iter().all(|path| versions.contains_key(path)) {
+                outcome.lacking.push(subject.into());
+                continue;
+            }
             let reference = |path: &String| json!({"name": path, "subject": path, "version": versions.get(path)});
             let mut body = json!({"schema": file.text, "references": Vec::from_iter(file.imports.iter().map(reference))});
             if schema.kind == SchemaType::Protobuf {
@@ -111,11 +118,14 @@ impl Registrar {
                     .as_ref()
                     .ok_or_else(|| refused("the registry does not find it afterwards".into()))?;
             }
-            let Some(found) = found else { return Ok(None) };
+            let Some(found) = found else {
+                outcome.lacking.push(subject.into());
+                continue;
+            };
             versions.insert(&file.path, found.version);
-            id = Some(found.id);
+            outcome.id = is_root.then_some(found.id);
         }
-        Ok(id)
+        Ok(outcome)
     }
 
     fn ask(&self, path: &[&str], body: Option<&Value>) -> Result<Option<Version>, String> {
@@ -155,7 +165,8 @@ impl SchemaIds for Registrar {
         {
             return Ok(SchemaId::Number(all[index].id.unwrap_or(stand_in(index))));
         }
-        if let Some(id) = self.find(&subject, &schema, false)? {
+        let Found { id, lacking } = self.find(&subject, &schema, false)?;
+        if let Some(id) = id {
             return Ok(SchemaId::Number(id));
         }
         if !self.registry.http.writing().registers {
@@ -164,8 +175,8 @@ impl SchemaIds for Registrar {
             ));
         }
         let is_registering = self.is_registering.load(Ordering::Relaxed);
-        let id = if is_registering { self.find(&subject, &schema, true)? } else { None };
-        all.push(Unregistered { subject, schema, id });
+        let id = if is_registering { self.find(&subject, &schema, true)?.id } else { None };
+        all.push(Unregistered { subject, schema, lacking, id });
         Ok(SchemaId::Number(id.unwrap_or(stand_in(all.len() - 1))))
     }
 }

@@ -103,6 +103,10 @@ def test_protobuf_with_an_import_from_javas_producer(registered_copy, client):
     descriptors = base64.b64encode(files.SerializeToString()).decode()
     send_from_java(copy, ("Order", descriptors, {"tag": {"name": "a"}}))
 
+    assert go_back(copy, "--dry-run", "--json").json()["new_versions"] == [
+        tag,
+        f"{copy.topic}-value",
+    ]
     go_back(copy)
 
     assert decoded(copy, ProtobufDeserializer(order, schema_registry_client=client)) == [
@@ -121,6 +125,8 @@ def test_json_takes_the_subjects_latest_schema(registered_copy, client, pulsar, 
     go_back(copy)
 
     assert decoded(copy, JSONDeserializer(None, schema_registry_client=client)) == [{"n": 1}]
+    publish(pulsar.url, copy.target, [[{"content": b"\2"}]])
+    assert "is not JSON" in go_back(copy, "--dry-run", code=1).stderr
 
 
 def test_what_the_registry_lacks_or_refuses_stops_it_before_any_record(
@@ -192,7 +198,8 @@ def test_a_group_goes_back_to_the_first_record_that_is_not_acknowledged(moved, k
     acknowledge(moved, moved.topic, 18, lambda value: value not in (b"8", b"12"))
     moved.write([{"value": b"not copied", "partition": 1}])
 
-    assert reverse(moved, "--dry-run", "--json").json()["unacknowledged"] == 2
+    # No delivery follows the last three of that partition, so they are in doubt.
+    assert reverse(moved, "--dry-run", "--json").json()["unacknowledged"] == 5
     assert kafka.committed(moved.topic, moved.topic) == [1, 1]
     reverse(moved)
 
@@ -210,6 +217,7 @@ def test_a_group_gets_the_restored_messages_that_are_not_acknowledged(new_copy, 
     for value in (b"read", b"unread"):
         publish(pulsar.url, copy.target, [[{"content": value}]])
     acknowledge(copy, copy.topic, 3, lambda value: value != b"unread")
+    assert "restore --native" in reverse(copy, code=1).stderr
     go_back(copy)
 
     assert reverse(copy.catch_up(), "--json").json()["native"] == 1
@@ -230,3 +238,21 @@ def test_going_back_is_refused_while_anyone_consumes_or_records_are_gone(moved, 
     assert "--allow-missing" in reverse(moved, code=1).stderr
     assert reverse(moved, "--allow-missing", "--json").json()["missing"] == 2
     assert kafka.committed(moved.topic, moved.topic) == [3, 1]
+
+
+def test_a_topic_that_does_not_go_back_is_named(moved, kafka):
+    kafka.produce(other := kafka.topic(), [b"v"])
+    kafka.commit(moved.topic, other, [1])
+
+    assert other in reverse(moved, code=1).stderr
+    reverse(moved, "--ignore-topic", other)
+
+
+def test_no_offset_moves_forward_where_a_partition_lacks_the_subscription(moved, kafka, servers):
+    acknowledge(moved, moved.topic, 18, lambda _: True)
+    path = f"{moved.target.replace('://', '/')}-partition-0/subscription/{moved.topic}"
+    call("DELETE", f"{servers.admin}/admin/v2/{path}")
+
+    reverse(moved)
+
+    assert kafka.committed(moved.topic, moved.topic)[1] == 1

@@ -3,7 +3,7 @@
 //! An offset can only say that all before it is read. So each goes to the first record whose message
 //! the subscription still owes, and what was acknowledged beyond that comes again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::ControlFlow;
 
 use serde::Serialize;
@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{Request, await_stop, check_names};
 use crate::commands::kafka::{Kafka, Standing, retrying};
 use crate::commands::offsets::Move;
-use crate::commands::origin::{Traced, Tracer, is_native, lacking};
+use crate::commands::origin::{Origin, Traced, Tracer, is_native, lacking};
 use crate::commands::servers::Servers;
 use crate::commands::{Error, Result};
 use crate::config::Connector;
@@ -33,6 +33,12 @@ pub struct ReverseReport {
     pub native: u64,
     /// Those of them whose records Kafka has deleted.
     pub missing: u64,
+    /// The native ones that `restore --native` has not written to Kafka.
+    pub unrestored: u64,
+    /// Unacknowledged messages of Kafka topics that no file copies.
+    pub foreign: u64,
+    /// Topics that the group reads, and whose offsets were not set.
+    pub uncovered_topics: BTreeSet<String>,
     pub partitions: Vec<Move>,
 }
 
@@ -52,14 +58,21 @@ pub fn move_back(
     for connector in connectors {
         let (kafka, servers) = (Kafka::of(connector)?, Servers::of(connector)?);
         await_stop(&kafka, &report.group, request)?;
-        let cluster = clusters.entry(connector.source.client.bootstrap_servers());
+        let stands = kafka.committed(&report.group)?;
+        let is_wanted =
+            |topic: &&String| connector.is_chosen(topic) && !request.ignore_topic.contains(topic);
+        let read = stands.keys().map(|at| &at.topic);
+        report.uncovered_topics.extend(read.filter(is_wanted).cloned());
+        let address = || connector.source.client.bootstrap_servers().to_owned();
+        let cluster = clusters.entry(kafka.consumer.cluster_id().unwrap_or_else(address));
         let (_, offsets) = cluster.or_insert((connector, BTreeMap::new()));
         let mut targets = BTreeMap::<_, Vec<_>>::new();
         for standing in kafka.standings()? {
             targets.entry(connector.target_of(&standing.at.topic)?).or_default().push(standing);
         }
         for (target, standings) in targets {
-            let search = Search { connector, kafka: &kafka, servers: &servers };
+            let search =
+                Search { connectors, connector, kafka: &kafka, servers: &servers, stands: &stands };
             for (at, offset) in search.offsets(&target, standings, &mut report)? {
                 offsets.entry(at).and_modify(|it| *it = offset.min(*it)).or_insert(offset);
             }
@@ -69,18 +82,34 @@ pub fn move_back(
     for (connector, offsets) in clusters.into_values() {
         report.commit(connector, offsets)?;
     }
+    for moved in &report.partitions {
+        report.uncovered_topics.remove(&moved.topic);
+    }
     Ok(report)
 }
 
 impl ReverseReport {
     fn refuse(&self, connectors: &[Connector], request: &Request, has_none: bool) -> Result<()> {
-        let Self { subscription, missing, .. } = self;
+        let Self { subscription, missing, unrestored, foreign, .. } = self;
         Err(Error::Failed(if has_none {
             let names = some_of(connectors.iter().map(|it| &it.name));
             format!(
                 "no target of {names} has a subscription {subscription}. Name it with --subscription"
             )
-        } else if *missing > 0 && !request.allow_missing {
+        } else if request.allow_missing {
+            return Ok(());
+        } else if *unrestored > 0 {
+            format!(
+                "Kafka lacks {unrestored} messages that were published to Pulsar directly, and that \
+                 subscription {subscription} has not acknowledged. Run `restore --native` first, \
+                 with the same pulsar.serviceUrl, or pass --allow-missing"
+            )
+        } else if *foreign > 0 {
+            format!(
+                "subscription {subscription} has not acknowledged {foreign} messages of Kafka topics \
+                 that these files do not copy. Give their files too, or pass --allow-missing"
+            )
+        } else if *missing > 0 {
             format!(
                 "Kafka has deleted the records of {missing} messages that subscription {subscription} \
                  has not acknowledged. Let its consumers read them, or pass --allow-missing"
@@ -118,9 +147,12 @@ impl ReverseReport {
 }
 
 struct Search<'a> {
+    connectors: &'a [Connector],
     connector: &'a Connector,
     kafka: &'a Kafka<'a>,
     servers: &'a Servers,
+    /// The group's offsets of now.
+    stands: &'a HashMap<TopicPartition, i64>,
 }
 
 impl Search<'_> {
@@ -139,9 +171,16 @@ impl Search<'_> {
         let partitions: Vec<_> =
             standings.into_iter().map(Standing::sound).collect::<Result<_>>()?;
         let tracer = Tracer::new(self.connector, partitions.iter().map(|it| &it.at).enumerate());
-        let mut offsets = Vec::from_iter(partitions.iter().map(|it| it.resume));
-        let mut first_native_ms = None;
+        // Where no subscription held the messages, one that is gone may never have been read.
+        let is_held = backlogs.iter().all(|(_, backlog)| backlog.is_some());
+        let furthest = |it: &Partition| match is_held {
+            true => it.resume,
+            false => self.stands.get(&it.at).map_or(0, |it| *it).max(it.start).min(it.resume),
+        };
+        let mut offsets = Vec::from_iter(partitions.iter().map(furthest));
+        let (mut first_native_ms, mut native) = (None, 0);
         for (topic, backlog) in backlogs {
+            let backlog = backlog.unwrap_or_else(Backlog::whole);
             let options = ReadOptions { from: backlog.from, ..ReadOptions::default() };
             let mut reader = self.servers.pulsar.read(&topic, options)?;
             while let Some(entry) = reader.next()? {
@@ -158,7 +197,7 @@ impl Search<'_> {
                             offsets[partition] = offsets[partition].min(offset.max(start));
                         }
                         Traced::NoOrigin if is_native(&head.properties) => {
-                            report.native += counts;
+                            native += counts;
                             first_native_ms =
                                 first_native_ms.into_iter().chain([entry.publish_time_ms]).min();
                         }
@@ -169,23 +208,30 @@ impl Search<'_> {
                             )
                             .into());
                         }
-                        Traced::Foreign => {}
+                        Traced::Foreign => {
+                            let topic = Origin::of(&head.properties).topic.unwrap_or_default();
+                            let is_copied =
+                                self.connectors.iter().any(|it| it.source.topics.includes(topic));
+                            report.foreign += counts * u64::from(!is_copied);
+                        }
                     }
                 }
             }
         }
         if let Some(first_native_ms) = first_native_ms {
-            self.go_back_to_restored(&partitions, first_native_ms, &mut offsets)?;
+            let restored = self.go_back_to_restored(&partitions, first_native_ms, &mut offsets)?;
+            report.native += native;
+            report.unrestored += native.saturating_sub(restored);
         }
         Ok(partitions.into_iter().map(|it| it.at).zip(offsets).collect())
     }
 
-    /// A partition that lacks the subscription while others have it has acknowledged nothing.
+    /// `None` for a partition that lacks the subscription while others have it.
     fn backlogs(
         &self,
         target: &TopicName,
         subscription: &str,
-    ) -> Result<Vec<(TopicName, Backlog)>> {
+    ) -> Result<Vec<(TopicName, Option<Backlog>)>> {
         let (pulsar, mut all, mut has_any) = (&self.servers.pulsar, Vec::new(), false);
         for topic in pulsar.partitions(target)?.unwrap_or_default() {
             let exists = pulsar.has_subscription(&topic, subscription)?;
@@ -197,7 +243,7 @@ impl Search<'_> {
                     )
                     .into());
                 }
-                backlog => backlog.transpose()?.unwrap_or_else(Backlog::whole),
+                backlog => backlog.transpose()?,
             };
             all.push((topic, backlog));
         }
@@ -205,25 +251,23 @@ impl Search<'_> {
     }
 
     /// The bridge passes over what `restore --native` wrote, so its offsets may lie beyond the
-    /// records of native messages that are still owed.
+    /// records of native messages that are still owed. Returns how many records may be those.
     fn go_back_to_restored(
         &self,
         partitions: &[Partition],
         first_ms: u64,
         offsets: &mut [i64],
-    ) -> Result<()> {
-        let before = |(it, offset): (&Partition, &i64)| {
-            (it.at.clone(), it.start..it.stable_end.min(*offset))
-        };
-        let ranges = Vec::from_iter(partitions.iter().zip(&*offsets).map(before));
+    ) -> Result<u64> {
+        let ranges =
+            Vec::from_iter(partitions.iter().map(|it| (it.at.clone(), it.start..it.stable_end)));
+        let mut restored = 0;
         self.kafka.scan(&ranges, |index, record| {
-            if published_to_target(self.connector, record)
-                .is_none_or(|published| published < first_ms)
-            {
-                return Ok(ControlFlow::Continue(()));
+            if published_to_target(self.connector, record).is_some_and(|at| at >= first_ms) {
+                offsets[index] = offsets[index].min(record.offset);
+                restored += 1;
             }
-            offsets[index] = record.offset;
-            Ok(ControlFlow::Break(()))
-        })
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(restored)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::framing::{unframe_header, write_prefix};
 use super::layout::Layout;
 use super::{
-    Catalog, Charset, ConvertError, Declared, Endianness, Format, Formats, Side, primitive,
+    Catalog, Charset, ConvertError, Declared, Endianness, Format, Formats, Side, json, primitive,
     registration,
 };
 use crate::model::{Header, Schema, SchemaId, SchemaIds, SchemaLookup};
@@ -92,7 +92,17 @@ impl Encoder {
         let id = match (&in_header, schema_id) {
             (Some(framed), _) => framed.id,
             (None, Some(text)) => text.parse()?,
-            (None, None) => self.id_of(declared)?,
+            (None, None) => {
+                if format == Format::JsonSchema && json::check(payload.unwrap_or_default()).is_err()
+                {
+                    return Err(format!(
+                        "its {side} is not JSON, so it cannot be framed as json-schema. Use a file \
+                         whose {side}DeserializationClass fits it"
+                    )
+                    .into());
+                }
+                self.id_of(declared)?
+            }
         };
         let misfit = |problem: &str| format!("the {side} does not fit schema id {id}: {problem}");
         let layout = self.layout(id)?;

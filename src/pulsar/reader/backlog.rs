@@ -12,7 +12,7 @@ use crate::model::TopicName;
 use crate::pulsar::Error;
 use crate::wire::frame::Incoming;
 
-/// A broker says nothing of entries that it leaves out, so only silence shows the end.
+/// A broker says nothing of entries that it leaves out, so silence may be the end or a stall.
 const SILENCE: Duration = Duration::from_secs(2);
 
 pub struct Backlog {
@@ -49,7 +49,7 @@ impl Session {
     pub fn backlog(&self, topic: &TopicName, name: &str) -> Result<Backlog, Error> {
         retrying(|| {
             let consumer = self.durable(topic, name)?;
-            let ((last, done), entries) = (consumer.last_and_done()?, consumer.backlog());
+            let (last, done) = consumer.last_and_done()?;
             let done = done.unwrap_or(Position::EARLIEST);
             let from = if done == Position::EARLIEST { done } else { done.next() };
             let mut backlog = Backlog { from, delivered: HashMap::new(), known_through: done };
@@ -60,12 +60,7 @@ impl Session {
             consumer.inner.connection.listen(consumer.inner.id, Box::new(listener))?;
             consumer.permit(i32::MAX.cast_unsigned());
             while backlog.known_through < last && last.entry >= 0 {
-                let Ok(delivery) = deliveries.recv_timeout(SILENCE) else {
-                    if entries.is_some_and(|entries| backlog.delivered.len() as u64 >= entries) {
-                        backlog.known_through = last;
-                    }
-                    break;
-                };
+                let Ok(delivery) = deliveries.recv_timeout(SILENCE) else { break };
                 let closed =
                     || Error::Unreachable(format!("Pulsar closed our consumer of {topic}"));
                 let message = delivery?.ok_or_else(closed)?;

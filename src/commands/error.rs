@@ -2,7 +2,7 @@
 
 use crate::model::RunError;
 use crate::security::redact;
-use crate::{kafka, pulsar, wire};
+use crate::wire::frame::Malformed;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -30,26 +30,26 @@ impl From<RunError> for Error {
     }
 }
 
-impl From<kafka::Error> for Error {
-    fn from(error: kafka::Error) -> Self {
-        match error.code().is_some_and(kafka::is_silence) {
+impl From<crate::kafka::Error> for Error {
+    fn from(error: crate::kafka::Error) -> Self {
+        match error.code().is_some_and(crate::kafka::is_silence) {
             true => Self::Unreachable(error.to_string()),
             false => Self::Failed(error.to_string()),
         }
     }
 }
 
-impl From<pulsar::Error> for Error {
-    fn from(error: pulsar::Error) -> Self {
+impl From<crate::pulsar::Error> for Error {
+    fn from(error: crate::pulsar::Error) -> Self {
         match error {
-            pulsar::Error::Unreachable(cause) => Self::Unreachable(cause),
+            crate::pulsar::Error::Unreachable(cause) => Self::Unreachable(cause),
             other => Self::Failed(other.to_string()),
         }
     }
 }
 
-impl From<wire::frame::Malformed> for Error {
-    fn from(error: wire::frame::Malformed) -> Self {
+impl From<Malformed> for Error {
+    fn from(error: Malformed) -> Self {
         Self::Failed(format!("a chunked message cannot be read: {}", error.0))
     }
 }

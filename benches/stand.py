@@ -285,7 +285,8 @@ class Stand:
         **changes: Any,
     ) -> Iterator[tuple[Process, str]]:
         link = link or self.plain
-        exactly_once = changes.get("processingGuarantees") == EFFECTIVELY_ONCE
+        is_table = "changelog" in changes or "join" in changes
+        exactly_once = is_table or changes.get("processingGuarantees") == EFFECTIVELY_ONCE
         target = self.pulsar.topic(partitions, dedup=exactly_once)
         configs: dict[str, Any] = {**USUAL_TIMING, "bootstrapServers": link.kafka}
         if link.authority:

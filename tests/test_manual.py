@@ -6,6 +6,7 @@ import subprocess
 from functools import cache
 
 import pytest
+import yaml
 from harness.bridge import binary
 from harness.support import ROOT
 from secured.certificates import Party
@@ -98,6 +99,9 @@ def test_command_lines_use_real_commands_and_flags(page):
 def test_yaml_examples_pass_check(page, tmp_path):
     (tmp_path / "defaults.yaml").write_text(DEFAULTS)
     for example in blocks(page, "yaml"):
+        if example.startswith("# values.yaml"):
+            [connector] = yaml.safe_load(example)["connectors"].values()
+            example = yaml.safe_dump(connector)
         # A certificate stands in for each store and token file.
         certificate = Party(tmp_path, "ca", is_authority=True).pem
         (tmp_path / "example.yaml").write_text(re.sub(r"/(etc|run|var)/\S+", certificate, example))

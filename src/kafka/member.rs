@@ -17,6 +17,8 @@ pub type Commit = (TopicPartition, Committed);
 
 /// The coordinator writes a commit as one batch, of at most 1 MB by default.
 pub(super) const COMMITS_AT_ONCE: usize = 500;
+/// An empty group waits 3 s for more members, by default.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Debug)]
 pub struct CommitError {
@@ -45,6 +47,8 @@ pub struct Member {
     consumer: StandaloneConsumer,
     /// It has a `group.instance.id`, and so keeps its place through a restart.
     is_static: bool,
+    /// It has subscribed, and the group has not answered yet.
+    is_joining: bool,
     /// The partitions of a revocation that is not answered yet.
     revoking: Option<Vec<TopicPartition>>,
     /// Halved whenever Kafka may have found a commit too large.
@@ -69,6 +73,7 @@ impl Member {
             consumer: StandaloneConsumer::beside(&client)?,
             client,
             is_static: id.is_some(),
+            is_joining: false,
             revoking: None,
             commits_at_once: COMMITS_AT_ONCE,
             committing: (0, Ok(())),
@@ -85,7 +90,8 @@ impl Member {
         self.client.pace_fetches(partitions);
     }
 
-    pub fn subscribe(&self, topics: &[&str]) -> Result<(), Error> {
+    pub fn subscribe(&mut self, topics: &[&str]) -> Result<(), Error> {
+        self.is_joining = !topics.is_empty();
         if topics.is_empty() {
             self.client.consumer().unsubscribe();
             return Ok(());
@@ -114,6 +120,7 @@ impl Member {
     }
 
     fn event(&mut self, notice: Notice) -> Option<GroupEvent> {
+        self.is_joining &= !matches!(notice, Notice::Assign(_));
         Some(match notice {
             Notice::Assign(partitions) => match self.accept(&partitions) {
                 Ok(()) => GroupEvent::Assigned(partitions),
@@ -243,8 +250,17 @@ impl Member {
 
     /// Leaves the group, so that the others need not wait for our session to expire.
     pub fn leave(mut self, timeout: Duration) {
-        let deadline = Instant::now() + timeout;
         self.events();
+        // A request to join that is under way would leave a member behind, until its session ends.
+        let answer_by = Instant::now() + JOIN_TIMEOUT;
+        while self.is_joining
+            && self.client.context().last_error().is_none()
+            && Instant::now() < answer_by
+        {
+            std::thread::park_timeout(Duration::from_millis(10));
+            self.events();
+        }
+        let deadline = Instant::now() + timeout;
         self.client.context().own.defers_rebalances.store(false, Ordering::Relaxed);
         let _ = self.release();
         let consumer = self.client.consumer();

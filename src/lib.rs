@@ -18,6 +18,7 @@ mod pulsar;
 mod registry;
 mod runtime;
 mod security;
+mod sink;
 mod store;
 mod table;
 mod wire;

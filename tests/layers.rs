@@ -7,9 +7,9 @@ use regex::Regex;
 
 /// From the top down.
 const LAYERS: &str = "cli commands runtime config registry kafka pulsar store observe security \
-                      bridge table convert wire model";
+                      bridge table sink convert wire model";
 /// These decide, and leave sockets, files, threads and clocks to their callers.
-const PURE: [&str; 5] = ["bridge", "table", "convert", "wire", "model"];
+const PURE: [&str; 6] = ["bridge", "table", "sink", "convert", "wire", "model"];
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

@@ -22,10 +22,10 @@ pub fn parse<T: Parser>(arguments: Vec<OsString>) -> Result<T, Error> {
     T::from_arg_matches(&matches)
 }
 
-/// `pulsar-admin` has two spellings that clap cannot describe: `sources localrun`, and `-st`.
+/// `pulsar-admin` has two spellings that clap cannot describe: `sinks localrun` or `sources localrun`, and `-st`.
 fn respell(mut arguments: Vec<OsString>) -> Vec<OsString> {
     if let [_, group, command, ..] = &arguments[..]
-        && (group == "sources" || group == "source")
+        && ["sources", "source", "sinks", "sink"].iter().any(|it| group == it)
         && command == "localrun"
     {
         arguments.remove(1);

@@ -10,7 +10,7 @@ use super::common::side_by_side;
 use super::output::{self, ROWS_ON_A_SCREEN};
 use super::{Common, Failure};
 use crate::commands::check::{self, Level, Outcome};
-use crate::config::{Connector, Place, Problem};
+use crate::config::{Connector, Place, Problem, SinkConnector};
 use crate::model::Topics;
 
 #[derive(Args)]
@@ -35,9 +35,10 @@ struct FileReport<'a> {
 struct Summary<'a> {
     file: &'a str,
     name: &'a str,
+    /// Of a sink, its subscription.
     group: &'a str,
     source: String,
-    target: &'a str,
+    target: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     servers: Vec<Outcome>,
 }
@@ -46,14 +47,15 @@ impl Check {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
         let mut loaded = common.load(&self.paths);
         if !loaded.has_errors() {
-            common.choose_topics(loaded.connectors.iter_mut().map(|(_, it)| it))?;
+            common.choose(&mut loaded)?;
             loaded.connectors.retain(|(_, it)| it.has_chosen());
         }
         let errors: Vec<_> = loaded.problems.iter().filter(|problem| problem.is_error()).collect();
-        let is_sound =
-            |(place, _): &&(Place, _)| errors.iter().all(|it| it.place.file != place.file);
-        let sound: Vec<_> = loaded.connectors.iter().filter(is_sound).collect();
-        let connectors = side_by_side(&sound, |(place, connector)| self.summary(place, connector));
+        let is_sound = |place: &Place| errors.iter().all(|it| it.place.file != place.file);
+        let sources = Vec::from_iter(loaded.connectors.iter().filter(|it| is_sound(&it.0)));
+        let sinks = Vec::from_iter(loaded.sinks.iter().filter(|it| is_sound(&it.0)));
+        let mut connectors = side_by_side(&sources, |(place, it)| self.summary(place, it));
+        connectors.extend(side_by_side(&sinks, |(place, it)| self.sink_summary(place, it)));
         let ok = errors.is_empty() && connectors.iter().all(Summary::is_ok);
         if common.json {
             output::json(&FileReport { ok, connectors, problems: &loaded.problems })?;
@@ -71,6 +73,19 @@ impl Check {
         }
     }
 
+    fn sink_summary<'a>(&self, place: &'a Place, sink: &'a SinkConnector) -> Summary<'a> {
+        let [source, target] = sink.route_text();
+        let servers = if self.connect { check::check_sink(sink) } else { Vec::new() };
+        Summary {
+            file: &place.file,
+            name: &sink.name,
+            group: &sink.subscription,
+            source,
+            target,
+            servers,
+        }
+    }
+
     fn summary<'a>(&self, place: &'a Place, connector: &'a Connector) -> Summary<'a> {
         Summary {
             file: &place.file,
@@ -80,7 +95,7 @@ impl Check {
                 Topics::Named(names) => names.join(", "),
                 Topics::Pattern(pattern) => pattern.included.to_string(),
             },
-            target: &connector.settings.target.text,
+            target: connector.settings.target.text.clone(),
             servers: if self.connect { check::check(connector) } else { Vec::new() },
         }
     }

@@ -7,8 +7,9 @@ use itertools::Itertools;
 use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 
-use super::Failure;
-use crate::config::{Connector, Flag, FlagValue, Loaded, Loader};
+use super::{Failure, output};
+use crate::config::{Connector, Definition, Flag, FlagValue, Loaded, Loader, SinkConnector};
+use crate::model::text::{printable, some_of};
 use crate::observe::logs::{self, LogFormat};
 use crate::observe::stderr::{self, Queued};
 
@@ -76,10 +77,33 @@ impl Common {
         self.loader(&self.flags()).load(paths)
     }
 
-    /// The connectors, unless any file has a mistake. Mistakes and warnings are printed.
+    /// The sources and the sinks, unless any file has a mistake. Mistakes and warnings are printed.
+    pub(super) fn all(
+        &self,
+        paths: &[PathBuf],
+    ) -> Result<(Vec<Connector>, Vec<SinkConnector>), Failure> {
+        let mut loaded = self.accept(self.load(paths))?;
+        self.choose(&mut loaded)?;
+        Ok((
+            loaded.connectors.into_iter().map(|it| it.1).collect(),
+            loaded.sinks.into_iter().map(|it| it.1).collect(),
+        ))
+    }
+
+    /// The sources, for a command that does not apply to sinks.
     pub(super) fn connectors(&self, paths: &[PathBuf]) -> Result<Vec<Connector>, Failure> {
-        let mut connectors = self.accept(self.load(paths))?;
-        self.choose_topics(&mut connectors)?;
+        let (connectors, sinks) = self.all(paths)?;
+        let (names, has_sinks) = (some_of(sinks.iter().map(|it| &it.name)), !sinks.is_empty());
+        if has_sinks && connectors.is_empty() {
+            return Err(Failure::Usage(Some(format!(
+                "this command is for sources, and not for sinks: {names}"
+            ))));
+        } else if has_sinks {
+            output::note(format_args!(
+                "Leaving out the sinks, which this command is not for: {}",
+                printable(&names)
+            ));
+        }
         Ok(connectors)
     }
 
@@ -88,33 +112,40 @@ impl Common {
         Ok(self.connectors(paths)?.into_iter().filter(Connector::has_chosen).collect())
     }
 
-    /// Applies `--topic`.
-    pub(super) fn choose_topics<'a>(
+    /// Applies `--topic`, and drops the sinks that it leaves nothing.
+    pub(super) fn choose(
         &self,
-        connectors: impl IntoIterator<Item = &'a mut Connector>,
+        Loaded { connectors, sinks, .. }: &mut Loaded,
     ) -> Result<(), Failure> {
-        let chosen = Vec::from_iter(self.topics.iter().unique().cloned());
-        let mut unread = chosen.clone();
-        for connector in connectors.into_iter().filter(|_| !chosen.is_empty()) {
-            unread.retain(|topic| !connector.inputs().includes(topic));
-            connector.chosen = Some(chosen.clone());
+        let written = |topic: &String| sinks.iter().any(|(_, it)| it.may_write(topic));
+        let unknown = self.topics.iter().find(|topic| {
+            !written(topic) && connectors.iter().all(|(_, it)| !it.inputs().includes(topic))
+        });
+        if let Some(topic) = unknown {
+            return Err(format!("--topic {topic}: no file reads a Kafka topic of that name").into());
         }
-        let unknown = |topic| format!("--topic {topic}: no file reads a Kafka topic of that name");
-        unread.first().map_or(Ok(()), |topic| Err(unknown(topic).into()))
+        let chosen =
+            (!self.topics.is_empty()).then(|| Vec::from_iter(self.topics.iter().unique().cloned()));
+        connectors.iter_mut().for_each(|(_, it)| it.chosen.clone_from(&chosen));
+        sinks.iter_mut().for_each(|(_, it)| it.chosen.clone_from(&chosen));
+        sinks.retain(|(_, it)| it.has_chosen());
+        Ok(())
     }
 
-    pub(super) fn connector(&self, path: &Path) -> Result<Connector, Failure> {
-        let several = |_| {
+    /// The one source or sink of a file.
+    pub(super) fn one(&self, path: &Path) -> Result<Definition, Failure> {
+        let (connectors, sinks) = self.all(&[path.to_owned()])?;
+        let sinks = sinks.into_iter().map(|it| Definition::Sink(it.into()));
+        let all = connectors.into_iter().map(|it| Definition::Source(it.into())).chain(sinks);
+        all.exactly_one().map_err(|_| {
             Failure::Usage(Some(format!(
                 "{} holds several connectors. Name one file",
                 path.display()
             )))
-        };
-        let [connector] = self.connectors(&[path.to_owned()])?.try_into().map_err(several)?;
-        Ok(connector)
+        })
     }
 
-    pub(super) fn accept(&self, loaded: Loaded) -> Result<Vec<Connector>, Failure> {
+    pub(super) fn accept(&self, loaded: Loaded) -> Result<Loaded, Failure> {
         for problem in &loaded.problems {
             match self.log_format {
                 LogFormat::Text => stderr::write(format!("{problem}\n")),
@@ -125,7 +156,7 @@ impl Common {
         if loaded.has_errors() {
             return Err(Failure::Usage(None));
         }
-        Ok(loaded.connectors.into_iter().map(|(_, connector)| connector).collect())
+        Ok(loaded)
     }
 }
 
@@ -138,4 +169,14 @@ pub fn side_by_side<'a, I: Sync, O: Send>(
         Ok(pool) => pool.install(|| items.par_iter().with_max_len(1).map(&ask).collect()),
         Err(_) => items.iter().map(ask).collect(),
     }
+}
+
+/// The mirrors of `connectors` that `--topic` leaves anything, and then `sinks`.
+pub fn with_mirrors(connectors: &[Connector], sinks: Vec<SinkConnector>) -> Vec<SinkConnector> {
+    connectors
+        .iter()
+        .filter_map(Connector::mirror)
+        .filter(SinkConnector::has_chosen)
+        .chain(sinks)
+        .collect()
 }

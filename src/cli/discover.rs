@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::{Common, Failure, output};
 use crate::commands::discover::{self, Discovery, Policies, Topic};
-use crate::config::{Loaded, Loader};
+use crate::config::{Loaded, Loader, Place};
 
 #[derive(Args)]
 pub struct Discover {
@@ -36,9 +36,12 @@ impl Discover {
         let (flags, mut problems) = (common.flags(), Vec::new());
         let loader = Loader { defaults: None, ..common.loader(&flags) };
         let draft = loader.draft(defaults, &mut problems);
-        common.accept(Loaded { problems, connectors: Vec::new() })?;
+        common.accept(Loaded { problems, ..Loaded::default() })?;
         let mut draft = draft.ok_or(Failure::Usage(None))?;
-        common.choose_topics([&mut draft.connector])?;
+        let mut loaded =
+            Loaded { connectors: vec![(Place::whole(""), draft.connector)], ..Loaded::default() };
+        common.choose(&mut loaded)?;
+        draft.connector = loaded.connectors.remove(0).1;
         let discovery = discover::discover(&draft.connector)?;
         if common.json { output::json(&discovery) } else { print(&discovery) }?;
         if let Some(out) = &self.out {

@@ -1,4 +1,4 @@
-//! `localrun`: the flags of `pulsar-admin sources localrun`, each as a key of the file.
+//! `localrun`: the flags of `pulsar-admin sources localrun` and `sinks localrun`, each as a key of the file.
 
 use std::path::PathBuf;
 
@@ -19,9 +19,11 @@ const SECRETS_PROVIDERS: [&str; 2] = [
 pub struct Localrun {
     /// The connector's file
     #[arg(long, value_name = "FILE", alias = "sourceConfigFile")]
+    #[arg(visible_alias = "sink-config-file", alias = "sinkConfigFile")]
     source_config_file: Option<PathBuf>,
     /// Replaces the whole of configs
     #[arg(long, value_name = "JSON", alias = "sourceConfig")]
+    #[arg(visible_alias = "sink-config", alias = "sinkConfig")]
     source_config: Option<String>,
     /// Replaces the whole of producerConfig
     #[arg(long, value_name = "JSON")]
@@ -89,11 +91,52 @@ pub struct Localrun {
     #[arg(aliases = [
         "source-type", "schema-type", "deserialization-classname", "deserializationClassName",
         "cpu", "ram", "disk", "custom-runtime-options", "runtime", "runtime-flags", "log-topic",
-        "secrets-provider-config", "state-storage-service-url",
+        "secrets-provider-config", "state-storage-service-url", "sink-type", "timeout-ms",
+        "negative-ack-redelivery-delay-ms", "transform-function-classname",
+        "transform-function-config",
     ])]
     _unused: Vec<String>,
     #[command(flatten)]
+    sink: SinkFlags,
+    #[command(flatten)]
     flags: RunFlags,
+}
+
+#[derive(Args)]
+struct SinkFlags {
+    /// Replaces a sink's inputs. Commas separate them
+    #[arg(long, short = 'i', value_name = "TOPICS")]
+    inputs: Option<String>,
+    /// Replaces topicsPattern
+    #[arg(long, value_name = "PATTERN", alias = "topicsPattern")]
+    topics_pattern: Option<String>,
+    /// Replaces the whole of inputSpecs
+    #[arg(long, value_name = "JSON")]
+    input_specs: Option<String>,
+    /// Replaces topicToSchemaType
+    #[arg(long, value_name = "JSON")]
+    custom_schema_inputs: Option<String>,
+    /// Replaces topicToSerdeClassName
+    #[arg(long, value_name = "JSON", alias = "customSerdeInputs")]
+    custom_serde_inputs: Option<String>,
+    /// Replaces sourceSubscriptionName
+    #[arg(long, value_name = "NAME", alias = "subsName")]
+    subs_name: Option<String>,
+    /// Replaces sourceSubscriptionPosition
+    #[arg(long, value_name = "POSITION")]
+    subs_position: Option<String>,
+    /// Replaces maxMessageRetries
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    max_redeliver_count: Option<String>,
+    /// Replaces deadLetterTopic
+    #[arg(long, value_name = "TOPIC")]
+    dead_letter_topic: Option<String>,
+    #[arg(long, hide = true)]
+    transform_function: Option<String>,
+    /// Flags that ask for no more than a sink does anyway.
+    #[arg(long = "retain-ordering", hide = true, num_args = 0..=1)]
+    #[arg(aliases = ["retainOrdering", "retain-key-ordering", "auto-ack", "cleanup-subscription"])]
+    _unused_switches: Vec<String>,
 }
 
 impl Localrun {
@@ -109,11 +152,22 @@ impl Localrun {
         let document = |name, path, value: &Option<String>| {
             Some(Flag { name, path, value: FlagValue::Document(value.clone()?) })
         };
+        let sink = &self.sink;
         let flags = [
             document("--source-config", "configs", &self.source_config),
             document("--producer-config", "producerConfig", &self.producer_config),
             document("--secrets", "secrets", &self.secrets),
             text_flag("--batch-source-config", "batchSourceConfig", &self.batch_source_config),
+            text_flag("--inputs", "inputs", &sink.inputs),
+            text_flag("--topics-pattern", "topicsPattern", &sink.topics_pattern),
+            document("--input-specs", "inputSpecs", &sink.input_specs),
+            document("--custom-schema-inputs", "topicToSchemaType", &sink.custom_schema_inputs),
+            document("--custom-serde-inputs", "topicToSerdeClassName", &sink.custom_serde_inputs),
+            text_flag("--subs-name", "sourceSubscriptionName", &sink.subs_name),
+            text_flag("--subs-position", "sourceSubscriptionPosition", &sink.subs_position),
+            text_flag("--max-redeliver-count", "maxMessageRetries", &sink.max_redeliver_count),
+            text_flag("--dead-letter-topic", "deadLetterTopic", &sink.dead_letter_topic),
+            text_flag("--transform-function", "transformFunction", &sink.transform_function),
             text_flag("--tenant", "tenant", &self.tenant),
             text_flag("--namespace", "namespace", &self.namespace),
             text_flag("--name", "name", &self.name),

@@ -27,7 +27,7 @@ use crate::observe::logs;
 
 const NAME: &str = env!("CARGO_PKG_NAME");
 
-/// Copies Kafka topics into Apache Pulsar.
+/// Copies Kafka topics into Apache Pulsar, and back.
 #[derive(Parser)]
 #[command(name = NAME, version, args_override_self = true)]
 #[command(after_help = "Exit codes: 0 done, 1 the job failed, 2 bad usage or configuration.")]
@@ -42,7 +42,7 @@ struct Cli {
 enum Command {
     /// Run connectors, one for each file
     Run(run::Run),
-    /// Run one connector, with the flags of `pulsar-admin sources localrun`
+    /// Run one connector, with the flags of `pulsar-admin sources localrun` or `sinks localrun`
     Localrun(Box<localrun::Localrun>),
     /// List a cluster's topics and their formats, and draft the file that copies them
     Discover(discover::Discover),

@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{Common, Failure, output};
-use crate::commands::Place;
 use crate::commands::preview::{Bad, Previewed, Shown, preview};
+use crate::commands::sink::preview::PreviewedMessage;
+use crate::commands::{Place, sink};
+use crate::config::Definition;
 use crate::observe::inert_json;
 
 /// A longer key, value or property is cut short, except under `--json`.
@@ -28,19 +31,59 @@ pub struct Preview {
 
 impl Preview {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let records = preview(&common.connector(&self.file)?, self.from, self.count as usize)?;
-        if common.json {
-            return output::json(&records);
+        let (from, count) = (self.from, self.count as usize);
+        match common.one(&self.file)? {
+            Definition::Source(it) => print_all(common, &preview(&it, from, count)?, print_record),
+            Definition::Sink(it) => {
+                print_all(common, &sink::preview::preview(&it, from, count)?, print_sunk)
+            }
         }
-        if records.is_empty() {
-            output::note("There is no record to show.");
-        }
-        records.iter().try_for_each(print_record)
     }
 }
 
+fn print_all<T: Serialize>(
+    common: &Common,
+    all: &Vec<T>,
+    print: fn(&T) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    if common.json {
+        return output::json(all);
+    }
+    if all.is_empty() {
+        output::note("There is no record to show.");
+    }
+    all.iter().try_for_each(print)
+}
+
+fn print_sunk(
+    PreviewedMessage { topic, message_id, record, bad }: &PreviewedMessage,
+) -> Result<(), Failure> {
+    if let Some(Bad { cause, fate }) = bad {
+        output::text(format!("{topic} message {message_id} is bad, and {fate}"))?;
+        field("cause", cause)?;
+    }
+    if let Some(record) = record {
+        let partition = record.target_partition.map(|index| format!(" partition {index}"));
+        output::text(format!(
+            "{topic} message {message_id} -> {}{}",
+            record.target,
+            partition.unwrap_or_default()
+        ))?;
+        field("key", &inert_json(record.key.get()))?;
+        field("value", &inert_json(record.value.get()))?;
+        field("timestamp", &output::or_dash(record.timestamp.as_ref()))?;
+        for (index, (name, value)) in record.headers.iter().enumerate() {
+            field(
+                if index == 0 { "headers" } else { "" },
+                &format!("{name}={}", inert_json(value.get())),
+            )?;
+        }
+    }
+    output::line("")
+}
+
 fn print_record(
-    Previewed { topic, partition, offset, messages, bad, restored }: &Previewed,
+    Previewed { topic, partition, offset, messages, bad, restored, mirrored }: &Previewed,
 ) -> Result<(), Failure> {
     let origin = format!("{topic} partition {partition} offset {offset}");
     if let Some(Bad { cause, fate }) = bad {
@@ -48,7 +91,11 @@ fn print_record(
         field("cause", cause)?;
         output::line("")?;
     } else if messages.is_empty() {
-        let why = if *restored { ": `restore --native` wrote it from the target" } else { "" };
+        let why = match (restored, mirrored) {
+            (true, _) => ": `restore --native` wrote it from the target",
+            (_, true) => ": the mirror wrote it from the target",
+            _ => "",
+        };
         output::text(format!("{origin} gives no message{why}"))?;
         output::line("")?;
     }

@@ -7,6 +7,7 @@ use clap::Args;
 use super::output::{self, count};
 use super::{Common, Failure};
 use crate::commands::restore::{self, FirstOffset, Request, RestoreReport, Routing};
+use crate::config::Definition;
 use crate::model::TopicName;
 
 #[derive(Args)]
@@ -26,7 +27,11 @@ fn topic(text: &str) -> Result<String, String> {
 
 impl Restore {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let (connector, request) = (common.connector(&self.file)?, &self.request);
+        let (Definition::Source(connector), request) = (common.one(&self.file)?, &self.request)
+        else {
+            let why = "restore takes the file of the source that wrote the messages, and this is a sink's";
+            return Err(Failure::Usage(Some(why.into())));
+        };
         let report = restore::restore(&connector, &self.from, request)?;
         if common.json { output::json(&report) } else { print(&report) }?;
         if report.held_back > 0 {

@@ -67,7 +67,7 @@ impl RunFlags {
         let loader = common.loader(flags);
         let loaded = loader.load(paths);
         let files = Files::new((loader, paths), self.watch, loaded.problems.clone());
-        let connectors = common.accept(loaded)?;
+        let connectors = common.accept(loaded)?.definitions();
         let Self { until_caught_up, http, state_dir, memory_limit, .. } = self;
         let listen = |address| {
             observe::listen(address).map_err(|error| format!("cannot listen on {address}: {error}"))

@@ -6,12 +6,12 @@ use std::time::Duration;
 use clap::Args;
 use itertools::Itertools;
 
-use super::common::side_by_side;
+use super::common::{side_by_side, with_mirrors};
 use super::output::{self, ROWS_ON_A_SCREEN};
 use super::{Common, Failure};
-use crate::commands::Outages;
 use crate::commands::readers::{self, GroupStatus, Subscriptions, cluster_of};
 use crate::commands::status::{self, PartitionStatus};
+use crate::commands::{Outages, sink};
 use crate::config::Connector;
 use crate::model::text::some_of;
 
@@ -35,11 +35,12 @@ pub struct Status {
 
 impl Status {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let connectors = common.connectors(&self.paths)?;
+        let (connectors, sinks) = common.all(&self.paths)?;
         let chosen = Vec::from_iter(connectors.iter().filter(|it| it.has_chosen()));
         let outages = Outages::default();
         let mut all = side_by_side(&chosen, |connector| status::of(connector, &outages));
         let is_answered = all.iter().all(|it| it.error.is_none());
+        all.extend(side_by_side(&with_mirrors(&connectors, sinks), sink::status::of));
         let groups =
             (self.groups && is_answered).then(|| self.other_groups(&connectors)).transpose();
         let uncovered =
@@ -141,18 +142,20 @@ fn print_uncovered(topics: &[&String]) -> Result<(), Failure> {
 
 fn print_pace(all: &[&status::Status]) -> Result<(), Failure> {
     let paces = || all.iter().map(|it| &it.pace);
-    if paces().all(|it| it.rate.is_none()) {
-        return Ok(());
-    }
-    let rate: u64 = paces().filter_map(|it| it.rate).sum();
-    let write_rate: u64 = paces().filter_map(|it| it.write_rate).sum();
-    let left = match paces().map(|it| it.seconds_left).try_fold(0, |most, it| Some(it?.max(most))) {
+    let seconds = paces().map(|it| it.seconds_left).try_fold(0, |most, it| Some(it?.max(most)));
+    let left = match seconds {
         Some(0) => "Caught up".into(),
         Some(seconds) => {
             format!("About {} left", humantime::format_duration(Duration::from_secs(seconds)))
         }
         None => "Not gaining, so no time left is known".into(),
     };
+    // Pulsar counts a sink's backlog in entries, which give no rate of messages.
+    if paces().all(|it| it.rate.is_none()) {
+        return if seconds > Some(0) { output::line(format_args!("{left}.")) } else { Ok(()) };
+    }
+    let rate: u64 = paces().filter_map(|it| it.rate).sum();
+    let write_rate: u64 = paces().filter_map(|it| it.write_rate).sum();
     output::line(format_args!(
         "Copying {rate} a second, while {write_rate} a second are written. {left}."
     ))
@@ -161,6 +164,7 @@ fn print_pace(all: &[&status::Status]) -> Result<(), Failure> {
 fn print_partitions(all: &[&status::Status]) -> Result<(), Failure> {
     let row = |name: &str, it: &PartitionStatus| {
         let [committed, end, lag] = [it.committed, it.end, it.lag].map(output::or_dash);
+        let committed = it.position.clone().unwrap_or(committed);
         [name.to_owned(), it.topic.clone(), it.partition.to_string(), committed, end, lag]
     };
     let rows =

@@ -6,12 +6,14 @@ use clap::Args;
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::common::with_mirrors;
 use super::output::{self, ROWS_ON_A_SCREEN, count};
 use super::{Common, Failure};
 use crate::commands::verify::{
     self, Difference, Example, Fault, PartitionReport, Repair, Request, Tally, VerifyReport,
 };
 use crate::commands::{Fate, Outages};
+use crate::config::Connector;
 
 const EXAMPLES_SHOWN: usize = 20;
 
@@ -33,20 +35,24 @@ enum Outcome {
 
 impl Verify {
     pub(super) fn execute(self, common: &Common) -> Result<(), Failure> {
-        let connectors = common.chosen_connectors(&self.paths)?;
+        let (mut connectors, sinks) = common.all(&self.paths)?;
+        connectors.retain(Connector::has_chosen);
+        let (request, outages, sinks) =
+            (self.request, Outages::default(), with_mirrors(&connectors, sinks));
         connectors.iter().try_for_each(verify::check_applies)?;
-        let (mut outcomes, outages) = (Vec::new(), Outages::default());
-        let request = self.request;
-        for connector in &connectors {
-            let outcome = outages.unless_known(connector, || verify::verify(connector, request));
-            outcomes.push(outcome.map(|it| Outcome::Verified(Box::new(it))).unwrap_or_else(
-                |error| {
-                    output::error(&format!("{}: {error}", connector.name));
-                    let (name, error) = (connector.name.clone(), error.to_string());
-                    Outcome::Failed { name, ok: false, error }
-                },
-            ));
-        }
+        sinks.iter().try_for_each(|sink| verify::check_applies_to_sink(sink, request))?;
+        let of_sources = connectors
+            .iter()
+            .map(|it| (&it.name, outages.unless_known(it, || verify::verify(it, request))));
+        let of_sinks = sinks.iter().map(|it| (&it.name, verify::verify_sink(it, request)));
+        let outcome = |(name, report): (&String, crate::commands::Result<_>)| match report {
+            Ok(report) => Outcome::Verified(Box::new(report)),
+            Err(error) => {
+                output::error(&format!("{name}: {error}"));
+                Outcome::Failed { name: name.clone(), ok: false, error: error.to_string() }
+            }
+        };
+        let outcomes = Vec::from_iter(of_sources.chain(of_sinks).map(outcome));
         let verified = outcomes.iter().filter_map(|it| match it {
             Outcome::Verified(report) => Some(&**report),
             Outcome::Failed { .. } => None,
@@ -98,6 +104,13 @@ fn print(reports: &[&VerifyReport], asked: usize, request: Request) -> Result<()
         (total.before_pulsar, "record", "older than all that Pulsar holds, not compared"),
         (total.gone_from_kafka, "record", "in Pulsar only: compacted or aborted in Kafka"),
         (total.restored, "record", "written by `restore --native`, and so not copied back"),
+        (total.mirrored, "record", "written by the mirror, and so not copied back"),
+        (
+            total.not_due,
+            "message",
+            "from before the sink's start, or since removed by Kafka, not compared",
+        ),
+        (total.gone_from_pulsar, "record", "in Kafka only, as Pulsar has deleted the message"),
         (total.held_back, "offset", "in or behind an open transaction"),
         (without_origin, "message", "without the origin properties, not compared"),
     ])?;
@@ -158,7 +171,9 @@ fn print_repairs(repairs: &[&Repair], request: Request) -> Result<(), Failure> {
 
 fn lacks_its_oldest(partition: &PartitionReport) -> bool {
     let first = partition.examples.first();
-    first.is_some_and(|it| it.kind == Fault::Missing && it.offset == partition.from)
+    first.is_some_and(|it| {
+        it.kind == Fault::Missing && it.message_id.is_none() && it.offset == partition.from
+    })
 }
 
 /// Says "no difference" only where the exit code does.
@@ -194,7 +209,10 @@ fn row(PartitionReport { topic, partition, from, to, tally, .. }: &PartitionRepo
     [topic.clone(), partition.to_string(), offsets, compared, missing, repeated, reordered, altered]
 }
 
-fn describe(at: &PartitionReport, Difference { kind, offset, parts }: &Difference) -> String {
+fn describe(
+    at: &PartitionReport,
+    Difference { kind, offset, message_id, parts }: &Difference,
+) -> String {
     let what = match kind {
         Fault::Missing => "missing".into(),
         Fault::Repeated => "repeated".into(),
@@ -202,5 +220,8 @@ fn describe(at: &PartitionReport, Difference { kind, offset, parts }: &Differenc
         Fault::Uncompared => "bad now, so its copy was not compared".into(),
         Fault::Altered => format!("altered: {}", parts.join(", ")),
     };
-    format!("{} partition {} offset {offset}: {what}", at.topic, at.partition)
+    match message_id {
+        Some(id) => format!("{} message {id}: {what}", at.topic),
+        None => format!("{} partition {} offset {offset}: {what}", at.topic, at.partition),
+    }
 }

@@ -6,7 +6,8 @@ use super::Result;
 use crate::config::Connector;
 use crate::model::TopicName;
 use crate::pulsar::reader::{Chunks, ReadOptions, Session, Stored};
-use crate::registry::Registry;
+use crate::pulsar::settings::PulsarSettings;
+use crate::registry::{Registry, RegistrySettings};
 
 /// Nothing connects until it is used.
 pub struct Servers {
@@ -22,10 +23,13 @@ impl Servers {
     }
 
     pub fn of(connector: &Connector) -> Result<Self> {
+        Self::new(&connector.pulsar, connector.registry.as_ref())
+    }
+
+    pub fn new(pulsar: &PulsarSettings, registry: Option<&RegistrySettings>) -> Result<Self> {
         let runtime = Self::runtime()?;
-        let registry =
-            connector.registry.as_ref().map(|it| Registry::new(it, runtime.handle().clone()));
-        let pulsar = Session::new(&connector.pulsar, runtime.handle().clone());
+        let registry = registry.map(|it| Registry::new(it, runtime.handle().clone()));
+        let pulsar = Session::new(pulsar, runtime.handle().clone());
         Ok(Self { pulsar, registry: registry.transpose()?, _runtime: runtime })
     }
 

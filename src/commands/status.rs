@@ -43,12 +43,15 @@ pub struct Pace {
 }
 
 /// The offsets are `None` where Kafka could not say.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct PartitionStatus {
     pub topic: String,
     pub partition: i32,
     pub start: Option<i64>,
     pub committed: Option<i64>,
+    /// Of a sink, in place of the offsets: the last entry that is acknowledged. Its lag is in entries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub position: Option<String>,
     /// The high watermark.
     pub end: Option<i64>,
     /// Offsets that have not been copied. Compaction and transactions make it more than the records.
@@ -59,8 +62,9 @@ pub struct PartitionStatus {
 }
 
 impl Status {
-    fn unknown(connector: &Connector) -> Self {
-        let (name, group) = (connector.name.clone(), connector.source.group_id.clone());
+    /// `group` is a sink's subscription.
+    pub(super) fn unknown(name: &str, group: &str) -> Self {
+        let (name, group) = (name.into(), group.into());
         let (members, lag, pace, partitions, groups, uncovered, error) = Default::default();
         Self { name, group, members, lag, pace, partitions, groups, uncovered, error }
     }
@@ -79,6 +83,7 @@ impl From<Standing> for PartitionStatus {
             partition: at.partition,
             start: partition.map(|it| it.start),
             committed: partition.and_then(|it| it.committed),
+            position: None,
             end: partition.map(|it| it.end),
             // Zero would say that all has been copied.
             lag: lag.filter(|lag| *lag > 0 || problem.is_none()),
@@ -93,14 +98,19 @@ pub fn look(connector: &Connector, kafka: &Kafka) -> Result<Status> {
     let partitions = Vec::from_iter(standings.map(PartitionStatus::from));
     let (lag, members) =
         (partitions.iter().map(|it| it.lag).sum(), kafka.members(&connector.source.group_id)?);
-    Ok(Status { members, lag, partitions, ..Status::unknown(connector) })
+    Ok(Status {
+        members,
+        lag,
+        partitions,
+        ..Status::unknown(&connector.name, &connector.source.group_id)
+    })
 }
 
 pub fn of<'a>(connector: &'a Connector, outages: &Outages<'a>) -> Status {
     let answer = outages.unless_known(connector, || watch(connector, &Kafka::of(connector)?));
     answer.unwrap_or_else(|error| Status {
         error: Some(error.to_string()),
-        ..Status::unknown(connector)
+        ..Status::unknown(&connector.name, &connector.source.group_id)
     })
 }
 

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use regex::RegexSet;
+
 use super::overlap::{TooComplex, common_names};
 use super::problem::{Place, Problem};
-use super::{Connector, CopySettings};
-use crate::model::{TopicName, TopicTemplate, Topics};
+use super::{Connector, CopySettings, Routes, SinkConnector};
+use crate::model::{Pattern, TopicName, TopicTemplate, Topics};
 use crate::security::is_loopback;
 
 /// A problem for each connector that cannot run beside an earlier one.
@@ -20,7 +22,93 @@ pub fn find(connectors: &[(Place, Connector)]) -> Vec<Problem> {
     all.iter().enumerate().filter_map(first).collect()
 }
 
+/// The same for sinks, which must also get on with the sources and their mirrors.
+pub fn among_sinks(
+    sources: &[(Place, Connector)],
+    sinks: &[(Place, SinkConnector)],
+) -> Vec<Problem> {
+    let mirrors = sources.iter().filter_map(|(place, it)| Some((place.clone(), it.mirror()?)));
+    let all = Vec::from_iter(mirrors.chain(sinks.iter().cloned()));
+    let first = |(index, (place, new)): (usize, &(Place, SinkConnector))| {
+        let namesake =
+            sources.iter().find(|(_, it)| it.id() == new.id()).map(|(place, _)| same_name(place));
+        let earlier = || all[..index].iter().find_map(|(place, it)| new.clash(it, place));
+        Some(Problem::error(place, namesake.or_else(earlier)?))
+    };
+    all.iter().enumerate().filter_map(first).collect()
+}
+
+fn same_name(place: &Place) -> String {
+    format!("name: {place} has the same name. Give each connector its own")
+}
+
+impl SinkConnector {
+    fn clash(&self, other: &Self, place: &Place) -> Option<String> {
+        if self.id() == other.id() {
+            return Some(same_name(place));
+        }
+        let pulsar = |it: &Self| {
+            BTreeSet::from_iter(it.pulsar.service.iter().map(|it| Server::new(&it.host, it.port)))
+        };
+        let kafka = |it: &Self| {
+            BTreeSet::from_iter(it.kafka.brokers().map(|(host, port)| Server::new(host, port)))
+        };
+        if pulsar(self).is_disjoint(&pulsar(other)) {
+            return None;
+        }
+        let shares_kafka = !kafka(self).is_disjoint(&kafka(other));
+        self.known_inputs().iter().chain(&other.known_inputs()).find_map(|input| {
+            let (ours, theirs) = (self.kafka_topic_of(input)?, other.kafka_topic_of(input)?);
+            if self.subscription == other.subscription {
+                return Some(format!(
+                    "sourceSubscriptionName: {place} reads {input} with the same subscription, so \
+                     each would get only part of it. Give each sink its own"
+                ));
+            }
+            (shares_kafka && ours == theirs).then(|| {
+                format!(
+                    "configs.topic: {place} also copies {input} to {ours}, which would get each \
+                     message twice. Remove one of the two, or give it another topic"
+                )
+            })
+        })
+    }
+
+    /// Those that its file names, and for a pattern an example.
+    fn known_inputs(&self) -> Vec<TopicName> {
+        let routes = match &self.routes {
+            Routes::Mirror(source) => return Vec::from_iter(source.known(|it| Some(&it.target))),
+            Routes::OfFile(routes) => routes,
+        };
+        let examples = routes.patterns.iter().filter_map(|it| {
+            let pattern = Pattern { included: it.name.clone(), excluded: RegexSet::empty() };
+            let name = common_names(&pattern, &pattern).ok()?.into_iter().next()?;
+            format!("{}/{name}", it.namespace).parse().ok()
+        });
+        routes.named.iter().cloned().chain(examples).collect()
+    }
+
+    fn kafka_topic_of(&self, input: &TopicName) -> Option<String> {
+        match &self.routes {
+            Routes::OfFile(routes) => {
+                routes.includes(input).then(|| routes.route(input).ok())?.map(|it| it.kafka_topic)
+            }
+            Routes::Mirror(source) => source.mirrored_from(input),
+        }
+    }
+}
+
 impl Connector {
+    /// The Kafka topic that has `target` and a mirror, as far as the file tells.
+    fn mirrored_from(&self, target: &TopicName) -> Option<String> {
+        let mut known = self.named_topics().iter().chain(self.overridden()).chain([&target.name]);
+        known
+            .find(|it| {
+                self.is_mirrored(it) && self.target_of(it).is_ok_and(|it| target.is_within(&it))
+            })
+            .cloned()
+    }
+
     /// Under a pattern, only the topics that exist show whether one's dead letters would land in
     /// another's target, as those of `a` do beside a topic `a-dlq`. `others` run beside this one.
     pub fn check_dead_letters_apart(
@@ -118,8 +206,7 @@ impl<'a> Footprint<'a> {
 
     fn clash(&self, other: &Self) -> Option<String> {
         if self.connector.id() == other.connector.id() {
-            let place = other.place;
-            return Some(format!("name: {place} has the same name. Give each connector its own"));
+            return Some(same_name(other.place));
         }
         // One address in common is enough: each list may name other brokers of the cluster.
         let shares_kafka = !self.kafka.is_disjoint(&other.kafka);
@@ -127,6 +214,19 @@ impl<'a> Footprint<'a> {
         (shares_kafka.then(|| self.splits_group(other)).flatten())
             .or_else(|| (shares_kafka && shares_pulsar).then(|| self.copies_twice(other))?)
             .or_else(|| shares_pulsar.then(|| self.mixes_letters(other))?)
+            .or_else(|| shares_pulsar.then(|| self.shares_mirrored_target(other))?)
+    }
+
+    fn shares_mirrored_target(&self, other: &Self) -> Option<String> {
+        let find = |mirror: &Self, writer: &Self| {
+            writer.targets.iter().find(|it| mirror.connector.mirrored_from(it).is_some()).cloned()
+        };
+        let target = find(self, other).or_else(|| find(other, self))?;
+        Some(format!(
+            "topicName: {} writes {target} too, and a mirror would take one's messages to the \
+             other's Kafka topic. Give each its own target",
+            other.place
+        ))
     }
 
     fn splits_group(&self, other: &Self) -> Option<String> {

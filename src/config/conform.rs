@@ -5,17 +5,19 @@
 use serde_json::{Map, Value as Json, json};
 
 use super::report::ProblemReport;
-use super::shape::{FILE, Shape};
+use super::shape::{Kind, Shape};
 use super::tree::{Node, Value, shown_key};
 use super::units::{parse_boolean, parse_whole};
 use super::variables::{Environment, substitute, substitute_verbatim};
 use crate::model::text::{folded, near_miss};
 
 pub fn conform(document: &Node, environment: Environment, report: &mut ProblemReport) -> Json {
-    Conformer { environment, report }.section(document.entries(), &FILE, "")
+    let kind = Kind::of(document);
+    Conformer { kind, environment, report }.section(document.entries(), kind.file(), "")
 }
 
 struct Conformer<'a, 'r> {
+    kind: Kind,
     environment: Environment<'a>,
     report: &'a mut ProblemReport<'r>,
 }
@@ -47,6 +49,13 @@ impl Conformer<'_, '_> {
             }
             (Value::Map(entries), Shape::Section { .. }) => Ok(self.section(entries, shape, path)),
             (Value::Map(entries), Shape::Properties) => Ok(self.properties(entries, path)),
+            (Value::Map(entries), Shape::ByTopic(item)) => {
+                let each = entries.iter().filter_map(|(name, node)| {
+                    let value = self.value(node, item, path).unwrap_or_else(|| json!({}));
+                    Some((self.substituted(name, path, false)?, value))
+                });
+                Ok(Json::Object(each.collect()))
+            }
             (Value::Map(entries), Shape::TextOrMap) => {
                 Ok(self.properties(entries, path).to_string().into())
             }
@@ -76,9 +85,10 @@ impl Conformer<'_, '_> {
             node.entries().iter().find_map(|(inner, _)| section.key(&format!("{name}.{inner}")));
         let meant = near_miss(name, section.names(), name.len() / 3);
         let like = section.names().find(|known| is_part(name, known) || is_part(known, name));
-        let hint = match (flat, FILE.search(name), meant, like) {
+        let hint = match (flat, self.kind.file().search(name), meant, like) {
             (None, Some(home), ..) if path.starts_with("overrides/") => {
-                let entry = FILE.key("overrides").and_then(|it| it.shape.item()?.search(name));
+                let entry =
+                    self.kind.file().key("overrides").and_then(|it| it.shape.item()?.search(name));
                 match entry {
                     Some(home) => {
                         format!("It belongs at `{}` of this entry", home.replace('/', "."))
@@ -98,7 +108,11 @@ impl Conformer<'_, '_> {
                 format!("Did you mean `{meant}`?")
             }
             _ if path == "configs" && name.contains('.') => {
-                "Kafka's own properties go under `consumerConfigProperties`".to_owned()
+                let home = self.kind.properties().trim_start_matches("configs/");
+                format!("Kafka's own properties go under `{home}`")
+            }
+            _ if self.kind == Kind::Sink && Kind::Source.file().search(name).is_some() => {
+                "It is a key of sources, and a file with inputs is a sink".to_owned()
             }
             (.., Some(near)) => {
                 format!("The nearest is `{near}`")
@@ -194,7 +208,7 @@ fn choice<'a>(word: &str, choices: &'a [String]) -> Result<&'a str, String> {
 fn mismatch(shape: &Shape, found: &str) -> String {
     match shape {
         Shape::List(_) => format!("expected a list, but found {found}"),
-        Shape::Section { .. } | Shape::Properties => {
+        Shape::Section { .. } | Shape::Properties | Shape::ByTopic(_) => {
             format!("expected keys and values, but found {found}")
         }
         _ => format!(

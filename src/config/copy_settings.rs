@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::Echoes;
 use crate::convert::format::{Endianness, Format, Formats, KeyValueEncoding, Side};
 use crate::model::{Batching, ErrorPolicy, Metadata, Retention, TopicName, TopicTemplate};
 use crate::wire::{Compression, KeyHash, Routing};
@@ -16,6 +17,7 @@ pub struct CopySettings {
     pub create_topic: Option<CreateTopic>,
     pub errors: ErrorPolicy,
     pub max_consecutive: Option<u32>,
+    pub echoes: Echoes,
 }
 
 impl CopySettings {

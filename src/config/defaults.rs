@@ -1,11 +1,9 @@
 //! `--defaults`: keys that lie under a connector's own.
 
-use super::shape::{FILE, Shape};
+use super::shape::{Kind, Shape};
 use super::tree::{Node, Value};
 use super::variables::{Environment, substitute};
 use crate::registry::RegistrySettings;
-
-const PROPERTIES: &str = "configs/consumerConfigProperties";
 
 /// Choices that exclude or beat one another. A default would otherwise clash with the file's own
 /// choice, or silently overrule it.
@@ -60,23 +58,40 @@ const REGISTRY_LOGINS: &[&str] =
 
 /// Gives `document` the keys of `defaults` that it lacks and has no rival for, section by section.
 pub fn underlay(document: &mut Node, defaults: &Node, environment: Environment) {
+    let (kind, properties) = (Kind::of(document), Kind::of(document).properties());
     let has = |path: &String| {
-        let property = path.strip_prefix(PROPERTIES);
+        let property = path.strip_prefix(properties);
         document.at(path).is_some_and(|node| is_given(node, property, environment))
     };
-    let makes = |choice: &&str| paths_of(choice, document).iter().any(has);
-    let url = document.at(&format!("{PROPERTIES}/{}", RegistrySettings::URL));
+    let makes = |choice: &&str| paths_of(choice, document, properties).iter().any(has);
+    let url = document.at(&format!("{properties}/{}", RegistrySettings::URL));
     let has_url_login =
         url.and_then(|it| text_of(it, environment)).is_some_and(|it| it.contains('@'));
-    let mut defaults = defaults.clone();
+    let mut defaults = for_kind(defaults.clone(), kind);
     for &group in RIVALS {
         if group.iter().any(makes) || group == REGISTRY_LOGINS && has_url_login {
             for rival in group.iter().filter(|choice| !makes(choice)) {
-                paths_of(rival, &defaults).iter().for_each(|path| drop(defaults.remove(path)));
+                paths_of(rival, &defaults, properties)
+                    .iter()
+                    .for_each(|path| drop(defaults.remove(path)));
             }
         }
     }
-    fill(document, &defaults, &FILE, environment);
+    fill(document, &defaults, kind.file(), environment);
+}
+
+/// One file of defaults may serve sources and sinks. Each leaves out the other's keys.
+fn for_kind(mut defaults: Node, kind: Kind) -> Node {
+    let sections = [
+        ("", kind.file(), kind.other().file()),
+        ("configs/", kind.configs(), kind.other().configs()),
+    ];
+    for (path, own, other) in sections {
+        for name in other.names().filter(|name| own.key(name).is_none()) {
+            defaults.remove(&format!("{path}{name}"));
+        }
+    }
+    defaults
 }
 
 /// What a single value comes to. A reference that fails is reported later.
@@ -85,7 +100,7 @@ fn text_of(node: &Node, environment: Environment) -> Option<String> {
     substitute(written, environment).ok()
 }
 
-fn paths_of(choice: &str, document: &Node) -> Vec<String> {
+fn paths_of(choice: &str, document: &Node, section: &str) -> Vec<String> {
     let (properties, keys): (Vec<_>, Vec<_>) =
         choice.split(' ').partition(|name| name.contains('.') && !name.contains('/'));
     let is_named = |given: &&String| {
@@ -93,10 +108,10 @@ fn paths_of(choice: &str, document: &Node) -> Vec<String> {
             .iter()
             .any(|name| given == name || name.ends_with('.') && given.starts_with(name))
     };
-    let given = document.at(PROPERTIES).map(Node::entries).unwrap_or_default();
+    let given = document.at(section).map(Node::entries).unwrap_or_default();
     let given = given.iter().map(|(name, _)| name).filter(is_named);
     given
-        .map(|name| format!("{PROPERTIES}/{name}"))
+        .map(|name| format!("{section}/{name}"))
         .chain(keys.into_iter().map(String::from))
         .collect()
 }
@@ -158,7 +173,7 @@ mod tests {
             other => panic!("{other:?}"),
         };
         let mut shown: Vec<_> =
-            document.at(PROPERTIES).unwrap().entries().iter().map(show).collect();
+            document.at(Kind::Source.properties()).unwrap().entries().iter().map(show).collect();
         shown.sort();
         shown
     }

@@ -1,13 +1,14 @@
 //! A file in the making: the defaults as they were written, with all that a whole cluster needs.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::{Map, Value as Json};
 
 use super::problem::{Place, Problem};
-use super::shape::{FILE, Shape};
+use super::shape::{Kind, Shape};
 use super::tree::{Node, Value};
-use super::{Connector, Loader, layers};
+use super::{Connector, Definition, Loader, layers};
 
 const USUAL: &str = "
 topicName: persistent://public/default/{topic}
@@ -32,9 +33,15 @@ impl Loader<'_> {
             let creation = layers::layer(WITH_ADMIN_API, &place, &[], problems)?;
             super::defaults::underlay(&mut document, &creation, self.environment);
         }
-        let connector = self.build(&document, None, problems)?;
-        let Json::Object(document) = to_json(&document, Some(&FILE)) else { return None };
-        Some(Draft { document, connector })
+        let Definition::Source(connector) = self.build(&document, None, problems)? else {
+            problems
+                .push(Problem::error(&place, "this is a sink's file, and a source's is needed"));
+            return None;
+        };
+        let Json::Object(document) = to_json(&document, Some(Kind::Source.file())) else {
+            return None;
+        };
+        Some(Draft { document, connector: Arc::unwrap_or_clone(connector) })
     }
 }
 

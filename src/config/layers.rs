@@ -1,7 +1,7 @@
 //! A file, its flags and its secrets, laid on one another to make one document.
 
 use super::problem::{Place, Problem};
-use super::shape::{self, FILE};
+use super::shape::Kind;
 use super::tree::{Node, Value, shown_key};
 use super::{foreign, yaml};
 use crate::model::text::near_miss;
@@ -38,7 +38,9 @@ pub fn layer(
         return None;
     }
     document.place = file.clone();
-    wrap_bare_configs(&mut document);
+    let has_input_flag = flags.iter().any(|it| Kind::SIGNS_OF_A_SINK.contains(&it.path));
+    let kind = if has_input_flag { Kind::Sink } else { Kind::of(&document) };
+    wrap_bare_configs(&mut document, kind);
     for Flag { name, path, value } in flags {
         let place = Place::whole(name);
         let node = match value {
@@ -47,32 +49,32 @@ pub fn layer(
         };
         document.set(path, node);
     }
-    apply_secrets(&mut document, problems);
+    apply_secrets(&mut document, kind, problems);
     Some(document)
 }
 
-fn wrap_bare_configs(document: &mut Node) {
-    let is_config = |(name, _): &(String, Node)| shape::configs().key(name).is_some();
+fn wrap_bare_configs(document: &mut Node, kind: Kind) {
+    let is_config = |(name, _): &(String, Node)| kind.configs().key(name).is_some();
     if document.get("configs").is_some() || !document.entries().iter().any(is_config) {
         return;
     }
     let Value::Map(entries) = &mut document.value else { return };
     let belongs_inside = |(name, _): &mut (String, Node)| {
-        let known = FILE.names().chain(shape::configs().names());
-        near_miss(name, known, name.len() / 2).is_none_or(|meant| FILE.key(meant).is_none())
+        let known = kind.file().names().chain(kind.configs().names());
+        near_miss(name, known, name.len() / 2).is_none_or(|meant| kind.file().key(meant).is_none())
     };
     let configs = Value::Map(entries.extract_if(.., belongs_inside).collect());
     entries.push(("configs".into(), Node { place: document.place.clone(), value: configs }));
 }
 
-fn apply_secrets(document: &mut Node, problems: &mut Vec<Problem>) {
+fn apply_secrets(document: &mut Node, kind: Kind, problems: &mut Vec<Problem>) {
     let Some(secrets) = document.remove("secrets").filter(|node| !node.is_unset()) else { return };
     let Value::Map(entries) = secrets.value else {
         let message = format!("secrets: expected a map, but found {}", secrets.description());
         return problems.push(Problem::error(&secrets.place, message));
     };
     let (known, unknown): (Vec<_>, Vec<_>) =
-        entries.into_iter().partition(|(name, _)| shape::configs().key(name).is_some());
+        entries.into_iter().partition(|(name, _)| kind.configs().key(name).is_some());
     for (name, node) in known {
         let value = match node.value {
             Value::Null => continue,
@@ -87,7 +89,7 @@ fn apply_secrets(document: &mut Node, problems: &mut Vec<Problem>) {
             continue;
         }
         let unused = format!("secrets: `{}` is not a key of `configs`", shown_key(&name));
-        problems.push(match near_miss(&name, shape::configs().names(), name.len() / 3) {
+        problems.push(match near_miss(&name, kind.configs().names(), name.len() / 3) {
             Some(meant) => {
                 Problem::error(&node.place, format!("{unused}. Did you mean `{meant}`?"))
             }

@@ -2,6 +2,7 @@
 
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use itertools::Itertools;
 use serde::Deserialize;
@@ -11,9 +12,10 @@ use super::defaults::underlay;
 use super::layers::{self, Flag, FlagValue};
 use super::problem::{Place, Problem};
 use super::report::ProblemReport;
+use super::shape::Kind;
 use super::tree::Node;
 use super::variables::Environment;
-use super::{Connector, build, clash, conform, files, keys};
+use super::{Connector, Definition, SinkConnector, build, clash, conform, files, keys};
 use crate::model::text::{flag_word, shell_word};
 use crate::security::redact;
 
@@ -28,10 +30,20 @@ pub struct Loader<'a> {
 pub struct Loaded {
     /// Those with no mistake of their own.
     pub connectors: Vec<(Place, Connector)>,
+    pub sinks: Vec<(Place, SinkConnector)>,
     pub problems: Vec<Problem>,
 }
 
 impl Loaded {
+    /// All that `run` runs. A mirror follows its source.
+    pub fn definitions(self) -> Vec<Definition> {
+        let sources = self.connectors.into_iter().flat_map(|(_, connector)| {
+            let mirror = connector.mirror().map(|it| Definition::Sink(it.into()));
+            [Definition::Source(connector.into())].into_iter().chain(mirror)
+        });
+        sources.chain(self.sinks.into_iter().map(|(_, it)| Definition::Sink(it.into()))).collect()
+    }
+
     pub fn has_errors(&self) -> bool {
         self.problems.iter().any(Problem::is_error)
     }
@@ -50,14 +62,19 @@ impl Loader<'_> {
             let mut problems = Vec::new();
             let connector =
                 self.connector(path.map(PathBuf::as_path), defaults.as_ref(), &mut problems);
-            if let Some((place, connector)) = connector
-                && !problems.iter().any(Problem::is_error)
-            {
-                loaded.connectors.push((place, connector));
+            match connector.filter(|_| !problems.iter().any(Problem::is_error)) {
+                Some((place, Definition::Source(it))) => {
+                    loaded.connectors.push((place, Arc::unwrap_or_clone(it)))
+                }
+                Some((place, Definition::Sink(it))) => {
+                    loaded.sinks.push((place, Arc::unwrap_or_clone(it)))
+                }
+                None => {}
             }
             loaded.problems.append(&mut problems);
         }
         loaded.problems.extend(clash::find(&loaded.connectors));
+        loaded.problems.extend(clash::among_sinks(&loaded.connectors, &loaded.sinks));
         // A mistake in the defaults or the flags is found once for each file.
         loaded.problems.sort();
         loaded.problems.dedup();
@@ -78,12 +95,15 @@ impl Loader<'_> {
         path: Option<&Path>,
         defaults: Option<&Node>,
         problems: &mut Vec<Problem>,
-    ) -> Option<(Place, Connector)> {
+    ) -> Option<(Place, Definition)> {
         let document = self.document(path, defaults, problems)?;
         let stem = path.and_then(Path::file_stem).map(|stem| stem.to_string_lossy());
         let mut connector = self.build(&document, stem.as_deref(), problems)?;
         if let Some(path) = path {
-            connector.words = self.words(&[path]);
+            *match &mut connector {
+                Definition::Source(it) => &mut Arc::make_mut(it).words,
+                Definition::Sink(it) => &mut Arc::make_mut(it).words,
+            } = self.words(&[path]);
         }
         Some((document.place.clone(), connector))
     }
@@ -128,13 +148,20 @@ impl Loader<'_> {
         document: &Node,
         file_stem: Option<&str>,
         problems: &mut Vec<Problem>,
-    ) -> Option<Connector> {
+    ) -> Option<Definition> {
         let mut report = ProblemReport::new(document, problems);
         let strict = conform::conform(document, self.environment, &mut report);
-        let file = keys::File::deserialize(&strict)
-            .map_err(|error| report.error_at(&document.place, error.to_string()))
-            .ok()?;
-        build::connector((&file, strict), file_stem, &mut report)
+        let built = match Kind::of(document) {
+            Kind::Source => keys::File::deserialize(&strict).map(|file| {
+                build::connector((&file, strict.clone()), file_stem, &mut report)
+                    .map(|it| Definition::Source(it.into()))
+            }),
+            Kind::Sink => keys::SinkFile::deserialize(&strict).map(|file| {
+                build::sink((&file, strict.clone()), file_stem, &mut report)
+                    .map(|it| Definition::Sink(it.into()))
+            }),
+        };
+        built.map_err(|error| report.error_at(&document.place, error.to_string())).ok()?
     }
 }
 

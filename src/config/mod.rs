@@ -10,6 +10,7 @@ mod conform;
 mod connector;
 mod copy_settings;
 mod defaults;
+mod definition;
 mod draft;
 mod files;
 mod foreign;
@@ -23,6 +24,7 @@ mod problem;
 mod published;
 mod report;
 mod shape;
+mod sink;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -32,10 +34,12 @@ mod yaml;
 
 pub use connector::*;
 pub use copy_settings::*;
+pub use definition::Definition;
 pub use draft::Draft;
 pub use files::may_show_path;
 pub use layers::{Flag, FlagValue};
 pub use load::{Loaded, Loader};
 pub use overrides::overlaid;
 pub use problem::{Place, Problem, Severity};
+pub use sink::*;
 pub use units::parse_size;

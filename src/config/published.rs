@@ -9,7 +9,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::shape::{self, FILE, Key, Shape};
+use super::shape::{Key, Kind, Shape};
 use crate::model::text::folded;
 
 const REFERENCE_STARTS: &str = "<!-- The rest is generated from src/config/keys/. -->\n";
@@ -17,17 +17,22 @@ const VARIABLE: &str = r"\$\{";
 
 #[test]
 fn the_json_schema_is_current() {
-    let mut schema = json!({
+    let of_kind = |kind: Kind, branch: &str| {
+        let mut file = schema_of(kind.file());
+        // A file may hold the keys of `configs` with no wrapper.
+        for name in kind.configs().names() {
+            file["properties"][name] =
+                json!({"$ref": format!("#/{branch}/properties/configs/properties/{name}")});
+        }
+        file
+    };
+    let schema = json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "kafka2pulsar connector",
+        "if": {"anyOf": Kind::SIGNS_OF_A_SINK.map(|name| json!({"required": [name]}))},
+        "then": of_kind(Kind::Sink, "then"),
+        "else": of_kind(Kind::Source, "else"),
     });
-    let Value::Object(mut file) = schema_of(&FILE) else { panic!("a schema is an object") };
-    // A file may hold the keys of `configs` with no wrapper.
-    for name in shape::configs().names() {
-        file["properties"][name] =
-            json!({"$ref": format!("#/properties/configs/properties/{name}")});
-    }
-    schema.as_object_mut().unwrap().append(&mut file);
     compare("schemas/connector.schema.json", |_| format!("{schema:#}\n"));
 }
 
@@ -35,7 +40,9 @@ fn the_json_schema_is_current() {
 fn the_key_reference_is_current() {
     compare("docs/configuration.md", |page| {
         let (written, _) = page.split_once(REFERENCE_STARTS).expect("the page has its marker");
-        format!("{written}{REFERENCE_STARTS}{}", reference(&FILE, ""))
+        let [source, sink] =
+            [Kind::Source, Kind::Sink].map(|kind| reference(kind, kind.file(), ""));
+        format!("{written}{REFERENCE_STARTS}{source}\n## Keys of a sink\n{sink}")
     });
 }
 
@@ -84,6 +91,9 @@ fn schema_of(shape: &Shape) -> Value {
         Shape::Properties | Shape::OpenMap => {
             json!({"type": ["object", "string", "null"], "maxLength": 0})
         }
+        Shape::ByTopic(item) => {
+            json!({"type": ["object", "null"], "additionalProperties": schema_of(item)})
+        }
         Shape::TextOrMap => json!({"type": ["string", "object", "null"]}),
         Shape::Ignored => json!({"description": "Accepted, and has no effect."}),
         Shape::Refused { why } => {
@@ -120,8 +130,9 @@ fn default(key: &Key) -> Option<&Value> {
     Some(&key.schema["default"]).filter(|it| it.is_string() || it.is_number() || it.is_boolean())
 }
 
-fn reference(section: &Shape, path: &str) -> String {
+fn reference(kind: Kind, section: &Shape, path: &str) -> String {
     let title = if path.is_empty() { "Top level".into() } else { format!("`{path}`") };
+    let title = if kind == Kind::Sink { format!("{title} of a sink") } else { title };
     let mut table =
         format!("\n### {title}\n\n| Key | Value | Default | Meaning |\n|---|---|---|---|\n");
     let (mut ignored, mut refused, mut below) = (Vec::new(), String::new(), String::new());
@@ -136,11 +147,17 @@ fn reference(section: &Shape, path: &str) -> String {
         }
         match &key.shape {
             Shape::List(item) if !item.keys().is_empty() => {
-                below += &reference(item, &format!("{inner_path}[]"));
+                below += &reference(kind, item, &format!("{inner_path}[]"));
             }
+            Shape::ByTopic(item) if !item.keys().is_empty() => {
+                below += &reference(kind, item, &format!("{inner_path}.TOPIC"));
+            }
+            Shape::Section { .. }
+                if kind == Kind::Sink
+                    && description(key).is_some_and(|it| it.starts_with("As for a source")) => {}
             // An override's sections are those of the file.
             Shape::Section { .. } if path == "overrides[]" => {}
-            Shape::Section { .. } => below += &reference(&key.shape, inner_path),
+            Shape::Section { .. } => below += &reference(kind, &key.shape, inner_path),
             _ => {}
         }
     }
@@ -169,7 +186,7 @@ fn value_name(shape: &Shape) -> String {
         }
         Shape::List(_) => "list".into(),
         Shape::Section { .. } => "section".into(),
-        Shape::Properties | Shape::OpenMap => "map".into(),
+        Shape::Properties | Shape::OpenMap | Shape::ByTopic(_) => "map".into(),
         Shape::TextOrMap => "text or map".into(),
         Shape::Text | Shape::Verbatim | Shape::Ignored | Shape::Refused { .. } => "text".into(),
     }

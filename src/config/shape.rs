@@ -6,11 +6,48 @@ use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
 use super::keys;
+use super::tree::Node;
 
-pub static FILE: LazyLock<Shape> = LazyLock::new(|| {
-    let settings = SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
-    Shape::of(settings.into_generator().into_root_schema_for::<keys::File>().as_value())
-});
+static SOURCE: LazyLock<Shape> = LazyLock::new(Shape::of_type::<keys::File>);
+static SINK: LazyLock<Shape> = LazyLock::new(Shape::of_type::<keys::SinkFile>);
+
+/// The two kinds of file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Source,
+    Sink,
+}
+
+impl Kind {
+    /// A file with one of these is a sink.
+    pub const SIGNS_OF_A_SINK: [&str; 5] =
+        ["inputs", "topicsPattern", "inputSpecs", "topicToSchemaType", "topicToSerdeClassName"];
+
+    pub fn of(document: &Node) -> Self {
+        let is_sink = Self::SIGNS_OF_A_SINK.iter().any(|name| document.get(name).is_some());
+        if is_sink { Self::Sink } else { Self::Source }
+    }
+
+    pub fn other(self) -> Self {
+        if self == Self::Sink { Self::Source } else { Self::Sink }
+    }
+
+    pub fn file(self) -> &'static Shape {
+        if self == Self::Sink { &SINK } else { &SOURCE }
+    }
+
+    pub fn configs(self) -> &'static Shape {
+        &self.file().key("configs").expect("each file has configs").shape
+    }
+
+    /// The path of the Kafka client's properties.
+    pub fn properties(self) -> &'static str {
+        match self {
+            Self::Source => "configs/consumerConfigProperties",
+            Self::Sink => "configs/producerConfigProperties",
+        }
+    }
+}
 
 #[derive(Debug)]
 pub enum Shape {
@@ -30,6 +67,8 @@ pub enum Shape {
     },
     /// Any names, each with a text.
     Properties,
+    /// Names of topics, each with this.
+    ByTopic(Box<Shape>),
     /// A map stands for its JSON text.
     TextOrMap,
     /// A map that an earlier step has dealt with.
@@ -50,6 +89,11 @@ pub struct Key {
 }
 
 impl Shape {
+    fn of_type<T: schemars::JsonSchema>() -> Self {
+        let settings = SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
+        Self::of(settings.into_generator().into_root_schema_for::<T>().as_value())
+    }
+
     fn of(schema: &Value) -> Self {
         let text = |value: &Value| value.as_str().map(str::to_owned);
         let is = |name: &str| match &schema["type"] {
@@ -70,8 +114,12 @@ impl Shape {
             };
             let keys = properties.iter().map(key).collect();
             Self::Section { keys, shorthand: text(&schema["x-shorthand"]) }
-        } else if schema.get("additionalProperties").is_some() {
-            Self::Properties
+        } else if let Some(each) = schema.get("additionalProperties") {
+            if each["type"] == "string" {
+                Self::Properties
+            } else {
+                Self::ByTopic(Self::of(each).into())
+            }
         } else if is("object") {
             if is("string") { Self::TextOrMap } else { Self::OpenMap }
         } else if is("array") {
@@ -116,8 +164,4 @@ impl Shape {
         let below = |key: &Key| Some(format!("{}/{}", key.name, key.shape.search(name)?));
         self.key(name).map(|key| key.name.clone()).or_else(|| self.keys().iter().find_map(below))
     }
-}
-
-pub fn configs() -> &'static Shape {
-    &FILE.key("configs").expect("the file has configs").shape
 }

@@ -356,7 +356,7 @@ fn any_value_under_any_key_is_judged_by_name() {
         };
         shape.keys().iter().flat_map(below).collect()
     }
-    for path in paths(&shape::FILE, "") {
+    for path in paths(shape::Kind::Source.file(), "") {
         for value in ["x", "-1", "99999999999", "true", "[x, [y], {z: 1}, ~]", "{a: {b: c}}", "' '"]
         {
             let value = FlagValue::Document(value.into());

@@ -56,6 +56,17 @@ impl Error {
         self.code().is_some_and(is_denial)
     }
 
+    /// Whether a broker has refused a batch for one of its records.
+    pub fn is_about_a_record(&self) -> bool {
+        use ErrorCode::{
+            InvalidRecord, InvalidTimestamp, MessageBatchTooLarge, MessageSizeTooLarge,
+        };
+        matches!(
+            self.code(),
+            Some(InvalidRecord | InvalidTimestamp | MessageBatchTooLarge | MessageSizeTooLarge)
+        )
+    }
+
     /// Whether the server is too old for the request, or is not Kafka itself.
     pub fn is_unsupported(&self) -> bool {
         matches!(self.code(), Some(ErrorCode::UnsupportedVersion | ErrorCode::UnsupportedFeature))

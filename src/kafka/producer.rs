@@ -110,17 +110,32 @@ impl Producer {
         failure.map_or(Ok(()), |it| Err(self.error(&format!("write to topic {topic}"), &it)))
     }
 
-    pub(super) fn error(&self, action: &str, error: &KafkaError) -> Error {
+    /// Fails once it is of no more use. Otherwise gives what may explain a silence.
+    pub fn trouble(&self) -> Result<Option<String>, Error> {
         let context = self.client.context();
-        let (code, why) =
-            match (self.client.client().fatal_error(), *context.own.failure.lock(), error) {
-                (Some(fatal), ..) => fatal,
-                (_, Some(code), _) => {
-                    (code, context.take_refusal().unwrap_or_else(|| code.to_string()))
-                }
-                (_, _, KafkaError::Transaction(error)) => (error.code(), error.string()),
-                _ => (code_of(error), error.to_string()),
-            };
+        if context.own.failure.lock().is_some() || self.client.client().fatal_error().is_some() {
+            return Err(self.error("write", &KafkaError::MessageProduction(ErrorCode::Fatal)));
+        }
+        context
+            .take_refusal()
+            .map_or_else(|| Ok(context.last_error()), |why| Err(Error::Refused(why)))
+    }
+
+    pub(super) fn error(&self, action: &str, error: &KafkaError) -> Error {
+        let (context, mut fatal) = (self.client.context(), self.client.client().fatal_error());
+        // This only says that a record has failed, and comes just before the record's own report.
+        if fatal.as_ref().is_some_and(|(code, _)| *code == ErrorCode::GaplessGuarantee) {
+            self.client.poll(Duration::from_millis(100));
+            fatal = fatal.filter(|_| context.own.failure.lock().is_none());
+        }
+        let (code, why) = match (fatal, *context.own.failure.lock(), error) {
+            (Some(fatal), ..) => fatal,
+            (_, Some(code), _) => {
+                (code, context.take_refusal().unwrap_or_else(|| code.to_string()))
+            }
+            (_, _, KafkaError::Transaction(error)) => (error.code(), error.string()),
+            _ => (code_of(error), error.to_string()),
+        };
         Error::cannot(action, &self.servers, code, why)
     }
 }

@@ -26,9 +26,10 @@ pub struct Transactional<'a> {
 }
 
 impl<'a> Transactional<'a> {
+    /// `more` are librdkafka's properties.
     pub fn new(
         settings: &KafkaClientSettings,
-        (id, compresses): (&str, bool),
+        (id, more): (&str, &[(&str, &str)]),
         on_wait: impl Fn(&Error) -> bool + 'a,
     ) -> Result<Self, Error> {
         let properties = [
@@ -38,13 +39,12 @@ impl<'a> Transactional<'a> {
             ("retry.backoff.ms", "10"),
             // Starting over from the bootstrap servers loses the coordinator: see `send_offsets`.
             ("metadata.recovery.strategy", "none"),
-            ("compression.type", if compresses { "lz4" } else { "none" }),
             ("linger.ms", "2"),
             // librdkafka sends a partition five batches and then waits for all, so they are as
             // large as Kafka's default allows.
             ("batch.size", "1000000"),
         ];
-        let producer = Producer::new(settings, &properties)?;
+        let producer = Producer::new(settings, &[&properties, more].concat())?;
         Ok(Self { producer, on_wait: Box::new(on_wait), is_open: false })
     }
 

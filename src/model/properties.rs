@@ -14,6 +14,8 @@ const VALUE: u8 = 2 << 3 | 2;
 pub struct Properties(Vec<u8>);
 
 impl Properties {
+    pub const NONE: &Self = &Self(Vec::new());
+
     #[inline]
     pub fn clear(&mut self) {
         self.0.reset();
@@ -78,6 +80,12 @@ impl Properties {
     fn put_length(&mut self, tag: u8, length: usize) {
         self.0.push(tag);
         encode_varint(length as u64, &mut self.0);
+    }
+
+    #[inline]
+    pub fn get(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.iter_bytes().find(|(given, _)| *given == name.as_bytes())?;
+        str::from_utf8(value).ok()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> + Clone {

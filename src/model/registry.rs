@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::SchemaType;
+use super::{RunError, SchemaType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub enum SchemaId {
@@ -59,10 +59,9 @@ pub trait SchemaLookup: fmt::Debug + Send + Sync {
     fn lookup(&self, query: &Query) -> Answer;
 }
 
-/// Gives an id to the schema of a message that the bridge recorded none for. It may block.
+/// Gives ids to the schemas of records that are to be written. It may block.
 pub trait SchemaIds: fmt::Debug {
-    /// `None` asks for the id of the subject's latest version.
-    fn id_of(&self, is_key: bool, schema: Option<Registration>) -> Result<SchemaId, String>;
+    fn id_of(&self, is_key: bool, schema: Registration) -> Result<SchemaId, RunError>;
 }
 
 /// A schema as a registry takes it.

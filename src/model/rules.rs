@@ -78,6 +78,18 @@ pub enum Rule {
     GroupNotAheadOfState,
     /// So does an outbox without the last pack that the state knows of.
     OutboxHoldsLastPack,
+    /// A sink acknowledges an entry only when Kafka has confirmed all of it, and all before it.
+    AcknowledgeAfterReceipt,
+    /// Under `EFFECTIVELY_ONCE`, only when their transaction is committed too.
+    AcknowledgeAfterCommit,
+    /// It never acknowledges the first chunk of a message that has not ended.
+    AcknowledgeBeforeOpenChunks,
+    /// Under `ATMOST_ONCE`, an entry waits until it is acknowledged.
+    AcknowledgeBeforeSending,
+    /// What a stored position covers is not written again: Pulsar may forget an acknowledgement.
+    SkipStoredPosition,
+    /// A stored position counts only if its entry is still there. Pulsar has no topic ids.
+    ProveStoredPosition,
 }
 
 #[cfg(test)]
@@ -94,4 +106,11 @@ impl Rule {
         #[cfg(not(test))]
         true
     }
+}
+
+/// The schedules that a simulation is to play: `SEED` alone, or so many as `SCHEDULES` says.
+#[cfg(test)]
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse().expect("a number"));
+    number("SEED").map_or(0..number("SCHEDULES").unwrap_or(usual), |seed| seed..seed + 1)
 }

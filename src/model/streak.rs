@@ -36,11 +36,14 @@ impl Streak {
 
     /// Why the connector stops, if it is longer than `most`.
     pub fn excess(self, most: Option<u32>) -> Option<String> {
-        let most = most.filter(|most| self.length > *most)?;
-        Some(format!(
+        most.filter(|most| self.length > *most).map(Self::too_long)
+    }
+
+    pub fn too_long(most: u32) -> String {
+        format!(
             "It follows {most} bad ones in a row, which is errors.maxConsecutive. Mend their cause, \
              or raise that"
-        ))
+        )
     }
 }
 

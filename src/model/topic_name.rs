@@ -26,6 +26,25 @@ impl TopicName {
         (0..partitions.max(1)).map(|index| self.partition(index, partitions)).collect()
     }
 
+    /// The reverse of [`Self::partition`]: the whole topic, and this one's number in it.
+    pub fn split_partition(&self) -> (Self, Option<u32>) {
+        let split = self.name.rsplit_once("-partition-");
+        match split.and_then(|(name, index)| Some((name, index.parse().ok()?))) {
+            Some((name, index)) => (Self { name: name.into(), ..self.clone() }, Some(index)),
+            None => (self.clone(), None),
+        }
+    }
+
+    /// As a message id has it: -1 for a topic without partitions.
+    pub fn partition_number(&self) -> i32 {
+        self.split_partition().1.map_or(-1, u32::cast_signed)
+    }
+
+    /// Whether it is `whole`, or one of its partitions.
+    pub fn is_within(&self, whole: &Self) -> bool {
+        self == whole || self.split_partition().0 == *whole
+    }
+
     /// `tenant/namespace`
     pub fn full_namespace(&self) -> String {
         format!("{}/{}", self.tenant, self.namespace)

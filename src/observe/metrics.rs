@@ -29,9 +29,9 @@ type OfInstance = fn(&Snapshot, usize, &Instance) -> u64;
 type OfConnector = fn(&Snapshot) -> Vec<Sample>;
 
 const PULSAR_IO: [Metric<OfInstance>; 5] = [
-    ("received", "Records read from Kafka", Counter, |_, _, it| it.total(|c| c.received)),
-    ("written", "Messages that Pulsar confirmed", Counter, |_, _, it| it.total(|c| c.written)),
-    ("source_exceptions", "Bad records", Counter, |_, _, it| it.total(Counts::all_bad)),
+    ("received", "Records or messages read", Counter, |_, _, it| it.total(|c| c.received)),
+    ("written", "Those that the target confirmed", Counter, |_, _, it| it.total(|c| c.written)),
+    ("SIDE_exceptions", "Bad records", Counter, |_, _, it| it.total(Counts::all_bad)),
     ("system_exceptions", "Failures of the connector", Counter, |connector, id, _| {
         if id == 0 { connector.life.failures } else { 0 }
     }),
@@ -52,7 +52,7 @@ const OURS: [Metric<OfConnector>; 13] = [
         vec![(vec![], (it.life.state == State::Failed).into())]
     }),
     ("connector_info", "Its group, its target, and a hash of its settings", Gauge, |it| {
-        let Info { group, target, settings } = it.life.info.clone();
+        let Info { group, target, settings, .. } = it.life.info.clone();
         vec![(vec![("group", group), ("target", target), ("settings", settings)], 1)]
     }),
     ("waiting", "1 while the connector waits for this", Gauge, |it| {
@@ -120,13 +120,18 @@ pub fn render(monitor: &Monitor) -> Result<String, fmt::Error> {
 impl Collector for Monitor {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let connectors = Snapshot::of_all(self);
-        for (name, help, kind, read) in PULSAR_IO {
-            let samples = connectors.iter().flat_map(|connector| {
-                connector.instances.iter().enumerate().map(move |(id, instance)| {
-                    (instance_labels(connector, id), read(connector, id, instance))
-                })
-            });
-            family(&mut encoder, &format!("pulsar_source_{name}"), help, kind, samples)?;
+        for (side, is_sink) in [("source", false), ("sink", true)] {
+            let of_side = || connectors.iter().filter(|it| it.life.info.is_sink == is_sink);
+            for (name, help, kind, read) in PULSAR_IO.into_iter().filter(|_| of_side().count() > 0)
+            {
+                let samples = of_side().flat_map(|connector| {
+                    connector.instances.iter().enumerate().map(move |(id, instance)| {
+                        (instance_labels(connector, id), read(connector, id, instance))
+                    })
+                });
+                let name = format!("pulsar_{side}_{}", name.replace("SIDE", side));
+                family(&mut encoder, &name, help, kind, samples)?;
+            }
         }
         let mut ours = |name: &str, help, kind, read: &dyn Fn(&Snapshot) -> Vec<Sample>| {
             let samples = connectors.iter().flat_map(|connector| {

@@ -59,6 +59,7 @@ pub struct Info {
     pub group: String,
     pub target: String,
     pub settings: String,
+    pub is_sink: bool,
 }
 
 #[derive(Clone, Debug, smart_default::SmartDefault)]
@@ -311,6 +312,21 @@ impl WorkerMonitor {
         self.connector.ages.lock().entry(at.clone()).or_default().see(
             offset,
             log,
+            SystemTime::now(),
+        );
+    }
+
+    /// A sink's lag, in entries. `done` and `last` are any numbers that grow with its positions.
+    pub fn backlog(&self, at: &TopicPartition, entries: u64, (done, last): (i64, i64)) {
+        self.instance.lock().lags.measured(
+            (at.topic.clone(), at.partition),
+            entries,
+            Instant::now(),
+        );
+        let log = Log { topic_id: 0, start: done, stable_end: done, end: last, leader_epoch: None };
+        self.connector.ages.lock().entry(at.clone()).or_default().see(
+            done,
+            &log,
             SystemTime::now(),
         );
     }

@@ -81,6 +81,24 @@ impl Client {
         .await
     }
 
+    /// The persistent topics of `tenant/namespace`, each partition apart.
+    pub async fn topics_of(&self, namespace: &str) -> Result<Vec<TopicName>, Error> {
+        let request = |request_id| {
+            let asked = proto::CommandGetTopicsOfNamespace {
+                request_id,
+                namespace: namespace.into(),
+                ..Default::default()
+            };
+            command!(GetTopicsOfNamespace, get_topics_of_namespace: asked)
+        };
+        self.ask_any(|connection| async move {
+            let reply = connection.request(request).await?.get_topics_of_namespace_response;
+            let reply = reply.ok_or_else(|| connection.unexpected())?;
+            Ok(reply.topics.iter().filter_map(|name| name.parse().ok()).collect())
+        })
+        .await
+    }
+
     /// A connection for messages to the broker that serves `topic`, which is one partition or has
     /// none.
     pub async fn owner_of(&self, topic: &TopicName) -> Result<Connection, Error> {

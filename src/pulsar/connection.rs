@@ -272,7 +272,7 @@ macro_rules! first_of {
 
 fn listener_id(command: &BaseCommand) -> Option<u64> {
     first_of!(command, producer_id in send_receipt, send_error, close_producer)
-        .or(first_of!(command, consumer_id in message, close_consumer, reached_end_of_topic))
+        .or(first_of!(command, consumer_id in message, close_consumer, reached_end_of_topic, active_consumer_change))
 }
 
 fn request_id(command: &BaseCommand) -> Option<u64> {

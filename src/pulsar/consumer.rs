@@ -1,4 +1,4 @@
-//! One exclusive consumer of one partition, on one connection.
+//! One consumer of one partition, on one connection.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use pulsar::proto::command_ack::AckType;
 use pulsar::proto::command_subscribe::{InitialPosition, SubType};
 use pulsar::proto::{self, BaseCommand, CommandSubscribe, MessageIdData};
 
-use super::connection::Connection;
+use super::connection::{Connection, Listener};
 use super::reader::Position;
 use super::{Error, ServerError};
 use crate::model::TopicName;
@@ -21,6 +21,22 @@ pub fn durable(subscription: &str) -> CommandSubscribe {
         initial_position: Some(InitialPosition::Earliest as i32),
         force_topic_creation: Some(false),
         ..Default::default()
+    }
+}
+
+/// A sink's, beside any others. Of those with the lowest `priority` number, one gets the messages.
+/// A partition of a topic that exists may itself not have been made yet.
+pub fn failover(
+    subscription: &str,
+    partition: &TopicName,
+    (name, priority): (&str, i32),
+) -> CommandSubscribe {
+    CommandSubscribe {
+        sub_type: SubType::Failover as i32,
+        consumer_name: Some(name.into()),
+        priority_level: Some(priority),
+        force_topic_creation: Some(partition.split_partition().1.is_some()),
+        ..durable(subscription)
     }
 }
 
@@ -47,6 +63,23 @@ pub fn is_in_use(error: &Error) -> bool {
     error.code() == Some(ServerError::ConsumerBusy) && !error.says("max consumers")
 }
 
+/// Where a subscription stands in one partition.
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    pub last: Position,
+    /// The last entry that it has wholly behind it.
+    pub done: Option<Position>,
+    /// In entries, each of which may be a batch.
+    pub backlog: Option<u64>,
+}
+
+impl Standing {
+    /// `last` is where the partition ended at some time.
+    pub fn has_passed(&self, last: Position) -> bool {
+        last.entry < 0 || self.done >= Some(last)
+    }
+}
+
 /// It closes when dropped, as the work that it serves may be cancelled.
 pub struct Consumer {
     pub connection: Connection,
@@ -60,7 +93,18 @@ impl Consumer {
         partition: &TopicName,
         request: CommandSubscribe,
     ) -> Result<Self, Error> {
+        Self::listening(connection, partition, request, Box::new(drop)).await
+    }
+
+    /// `listener` also hears what the broker says before it answers.
+    pub async fn listening(
+        connection: Connection,
+        partition: &TopicName,
+        request: CommandSubscribe,
+        listener: Listener,
+    ) -> Result<Self, Error> {
         let consumer = Self { id: connection.new_id(), connection, is_closed: false };
+        consumer.connection.listen(consumer.id, listener)?;
         let (topic, consumer_id) = (partition.to_string(), consumer.id);
         let request = |request_id| {
             let asked = CommandSubscribe { topic, consumer_id, request_id, ..request };
@@ -99,6 +143,29 @@ impl Consumer {
         let reply = reply.ok_or_else(|| self.connection.unexpected())?;
         let refusal = |code| Error::server(self.connection.broker(), code, reply.message());
         reply.error.map(refusal).map_or(Ok(()), Err)
+    }
+
+    pub fn permit(&self, message_permits: u32) {
+        let flow = proto::CommandFlow { consumer_id: self.id, message_permits };
+        self.connection.send(encode_command(&command!(Flow, flow: flow)));
+    }
+
+    /// How many entries lie ahead, if the broker says.
+    pub async fn backlog(&self) -> Option<u64> {
+        let request = |request_id| {
+            let asked = proto::CommandConsumerStats { consumer_id: self.id, request_id };
+            command!(ConsumerStats, consumer_stats: asked)
+        };
+        self.connection.request(request).await.ok()?.consumer_stats_response?.msg_backlog
+    }
+
+    pub async fn standing(&self) -> Result<Standing, Error> {
+        let (last, done) = self.last_and_done().await?;
+        let mut standing = Standing { last, done, backlog: Some(0) };
+        if !standing.has_passed(last) {
+            standing.backlog = self.backlog().await.map(|entries| entries.max(1));
+        }
+        Ok(standing)
     }
 
     fn closing(&self, request_id: u64) -> BaseCommand {

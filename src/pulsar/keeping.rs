@@ -18,6 +18,8 @@ use crate::model::text::shell_word;
 use crate::wire::frame::command;
 
 pub const SUBSCRIPTION: &str = "kafka2pulsar";
+/// Ends the name of a mirror's subscription, which acknowledges at once, and so keeps nothing.
+pub const MIRROR_SUFFIX: &str = "-mirror";
 const PARTITIONS_AT_ONCE: usize = 16;
 
 /// What a file says about keeping messages.

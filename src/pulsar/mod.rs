@@ -12,10 +12,13 @@ pub mod reader;
 mod schemas;
 pub mod settings;
 mod socket;
+mod subscriber;
 mod writer;
 
 pub use client::Client;
+pub use consumer::Standing;
 pub use error::{Error, ServerError};
 pub use producer::{Producer, ProducerOptions, Reply};
 pub use schemas::key_value_shape;
+pub use subscriber::{Heard, Subscriber};
 pub use writer::Writer;

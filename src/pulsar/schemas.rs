@@ -23,7 +23,7 @@ impl Client {
             Err(error) => return Err(explained(error, &connection, topic, Some(schema)).await),
         };
         if schema.kind == SchemaKind::KeyValue
-            && let Some(stored) = fetch(&connection, topic, Some(&version)).await?
+            && let Some(Some(stored)) = fetch(&connection, topic, Some(&version)).await?
             && let (stored, ours) = (key_value_shape(&stored), key_value_shape(schema))
             && stored != ours
         {
@@ -39,6 +39,15 @@ impl Client {
         topic: &TopicName,
         version: Option<&SchemaVersion>,
     ) -> Result<Option<Schema>, Error> {
+        Ok(self.any_schema(topic, version).await?.flatten())
+    }
+
+    /// Like [`Self::schema`], with `Some(None)` for one of another type.
+    pub async fn any_schema(
+        &self,
+        topic: &TopicName,
+        version: Option<&SchemaVersion>,
+    ) -> Result<Option<Option<Schema>>, Error> {
         self.ask_any(|connection| async move { fetch(&connection, topic, version).await }).await
     }
 
@@ -82,7 +91,7 @@ pub(super) async fn explained(
     if let Some(ours) = ours.filter(|_| error.says("unable to read schema"))
         && let Error::Server { message, .. } = &mut error
     {
-        let stored = fetch(connection, topic, None).await.ok().flatten();
+        let stored = fetch(connection, topic, None).await.ok().flatten().flatten();
         let found = stored.and_then(|stored| difference(&stored, ours));
         *message =
             printable(found.as_deref().unwrap_or("it does not fit an earlier version")).into();
@@ -112,7 +121,7 @@ async fn fetch(
     connection: &Connection,
     topic: &TopicName,
     version: Option<&SchemaVersion>,
-) -> Result<Option<Schema>, Error> {
+) -> Result<Option<Option<Schema>>, Error> {
     let request = |request_id| {
         command!(GetSchema, get_schema: proto::CommandGetSchema {
             request_id,
@@ -125,7 +134,7 @@ async fn fetch(
     match reply.error_code {
         Some(code) if code == ServerError::TopicNotFound as i32 => Ok(None),
         Some(code) => Err(Error::server(connection.broker(), code, reply.error_message())),
-        None => Ok(reply.schema.and_then(|schema| from_wire(schema, topic))),
+        None => Ok(reply.schema.map(|schema| from_wire(schema, topic))),
     }
 }
 

@@ -6,21 +6,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Registry;
-use super::http::{Failure, Reply};
+use super::http::Reply;
 use crate::model::{
-    Answer, Backoff, Query, Reference, RegisteredSchema, Registration, SchemaId, SchemaIds,
-    SchemaLookup, SchemaType,
+    Answer, Awaited, Query, Reference, RegisteredSchema, Registration, RunError, SchemaId,
+    SchemaIds, SchemaLookup, SchemaType,
 };
 use crate::security::AccessError;
-
-const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub struct Registrar {
@@ -60,13 +57,20 @@ impl Registrar {
         Arc::new(Self { registry, topic: kafka_topic.into(), unregistered, is_registering })
     }
 
+    /// One that registers each schema as it comes.
+    pub fn eager(registry: Registry, kafka_topic: &str) -> Arc<Self> {
+        let registrar = Self::new(registry, kafka_topic);
+        registrar.is_registering.store(true, Ordering::Relaxed);
+        registrar
+    }
+
     /// The subject of each schema that the registry lacked.
     pub fn new_versions(&self) -> Vec<String> {
         self.unregistered.lock().iter().flat_map(|it| it.lacking.clone()).collect()
     }
 
     /// Registers them, and any that come later. [`SchemaIds::id_of`] then gives only real ids.
-    pub fn register_all(&self) -> Result<(), String> {
+    pub fn register_all(&self) -> Result<(), RunError> {
         self.is_registering.store(true, Ordering::Relaxed);
         for it in self.unregistered.lock().iter_mut() {
             it.id = self.find(&it.subject, &it.schema, true)?.id;
@@ -74,7 +78,7 @@ impl Registrar {
         Ok(())
     }
 
-    fn subject(&self, is_key: bool, name: Option<&str>) -> Result<String, String> {
+    fn subject(&self, is_key: bool, name: Option<&str>) -> Result<String, RunError> {
         let (topic, side) = (&self.topic, if is_key { "key" } else { "value" });
         let class = self.registry.http.writing().strategies[usize::from(!is_key)].as_deref();
         let class = class.and_then(|it| it.rsplit('.').next()).unwrap_or("TopicNameStrategy");
@@ -82,15 +86,20 @@ impl Registrar {
             ("TopicNameStrategy" | "AssociatedNameStrategy", _) => Ok(format!("{topic}-{side}")),
             ("RecordNameStrategy", Some(name)) => Ok(name.into()),
             ("TopicRecordNameStrategy", Some(name)) => Ok(format!("{topic}-{name}")),
-            _ => Err(format!(
+            _ => Err(RunError::stop(format!(
                 "{class} gives no subject for its {side}. Set {side}.subject.name.strategy to \
                  TopicNameStrategy, or for a named record to one of Confluent's other two"
-            )),
+            ))),
         }
     }
 
     /// The id of `schema` under `subject`. An import's subject is its path.
-    fn find(&self, subject: &str, schema: &Registration, registers: bool) -> Result<Found, String> {
+    fn find(
+        &self,
+        subject: &str,
+        schema: &Registration,
+        registers: bool,
+    ) -> Result<Found, RunError> {
         let (mut versions, mut outcome) = (HashMap::new(), Found::default());
         for (index, file) in schema.files.iter().enumerate() {
             let is_root = index + 1 == schema.files.len();
@@ -101,22 +110,26 @@ impl Registrar {
             }
             let reference = |path: &String| json!({"name": path, "subject": path, "version": versions.get(path)});
             let mut body = json!({"schema": file.text, "references": Vec::from_iter(file.imports.iter().map(reference))});
-            if schema.kind == SchemaType::Protobuf {
-                body["schemaType"] = "PROTOBUF".into();
+            match schema.kind {
+                SchemaType::Protobuf => body["schemaType"] = "PROTOBUF".into(),
+                SchemaType::Json => body["schemaType"] = "JSON".into(),
+                _ => {}
             }
             let mut found = self.ask(&["subjects", subject], Some(&body))?;
             if found.is_none() && registers {
-                let refused =
-                    |why| format!("cannot register a schema under subject {subject:?}: {why}");
+                let refused = |error: RunError| RunError {
+                    text: format!("cannot register a schema under subject {subject:?}: {error}"),
+                    ..error
+                };
                 found =
                     self.ask(&["subjects", subject, "versions"], Some(&body)).map_err(refused)?;
                 // Only a look-up is sure to say the version.
                 if !is_root {
                     found = self.ask(&["subjects", subject], Some(&body))?;
                 }
-                found
-                    .as_ref()
-                    .ok_or_else(|| refused("the registry does not find it afterwards".into()))?;
+                found.as_ref().ok_or_else(|| {
+                    refused(RunError::retry("the registry does not find it afterwards"))
+                })?;
             }
             let Some(found) = found else {
                 outcome.lacking.push(subject.into());
@@ -128,37 +141,32 @@ impl Registrar {
         Ok(outcome)
     }
 
-    fn ask(&self, path: &[&str], body: Option<&Value>) -> Result<Option<Version>, String> {
-        let (Registry { http, runtime, .. }, began) = (&self.registry, Instant::now());
-        let mut backoff = Backoff::default();
-        loop {
-            let reply = match body {
-                Some(body) => runtime.block_on(http.post(path, body)),
-                None => runtime.block_on(http.get_from_any(path, &[])),
-            };
-            match reply {
-                Ok(Reply::Found(version)) => return Ok(Some(version)),
-                Ok(Reply::Missing | Reply::NoSuchPath) => return Ok(None),
-                Err(Failure { error: AccessError::Unreachable(_), .. })
-                    if began.elapsed() < TIMEOUT =>
-                {
-                    std::thread::sleep(backoff.next_delay());
-                }
-                Err(failure) => return Err(failure.error.to_string()),
+    fn ask(&self, path: &[&str], body: Option<&Value>) -> Result<Option<Version>, RunError> {
+        let Registry { http, runtime, .. } = &self.registry;
+        let reply = match body {
+            Some(body) => runtime.block_on(http.post(path, body)),
+            None => runtime.block_on(http.get_from_any(path, &[])),
+        };
+        match reply.map_err(|failure| failure.error) {
+            Ok(Reply::Found(version)) => Ok(Some(version)),
+            Ok(Reply::Missing | Reply::NoSuchPath) => Ok(None),
+            Err(AccessError::Unreachable(why)) => {
+                Err(RunError::retry(why).awaiting(Awaited::Registry))
             }
+            Err(AccessError::Refused(why)) => Err(RunError::stop(why)),
         }
     }
 }
 
 impl SchemaIds for Registrar {
-    fn id_of(&self, is_key: bool, schema: Option<Registration>) -> Result<SchemaId, String> {
-        let subject = self.subject(is_key, schema.as_ref().and_then(|it| it.name.as_deref()))?;
-        let Some(schema) = schema else {
-            let latest = self.ask(&["subjects", &subject, "versions", "latest"], None)?;
-            let none =
-                || format!("subject {subject:?} has no JSON Schema to frame it with. Register one");
-            return latest.map(|it| SchemaId::Number(it.id)).ok_or_else(none);
-        };
+    fn id_of(&self, is_key: bool, schema: Registration) -> Result<SchemaId, RunError> {
+        let subject = self.subject(is_key, schema.name.as_deref())?;
+        // Pulsar has no JSON Schema, so the subject's own says more than ours.
+        if schema.kind == SchemaType::Json
+            && let Some(latest) = self.ask(&["subjects", &subject, "versions", "latest"], None)?
+        {
+            return Ok(SchemaId::Number(latest.id));
+        }
         let mut all = self.unregistered.lock();
         let stand_in = |index: usize| -1 - index as i32;
         if let Some(index) = all.iter().position(|it| it.subject == subject && it.schema == schema)
@@ -170,9 +178,9 @@ impl SchemaIds for Registrar {
             return Ok(SchemaId::Number(id));
         }
         if !self.registry.http.writing().registers {
-            return Err(format!(
+            return Err(RunError::stop(format!(
                 "subject {subject:?} lacks its schema, and auto.register.schemas is false. Register it"
-            ));
+            )));
         }
         let is_registering = self.is_registering.load(Ordering::Relaxed);
         let id = if is_registering { self.find(&subject, &schema, true)?.id } else { None };

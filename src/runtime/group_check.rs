@@ -301,7 +301,7 @@ impl GroupCheck<'_> {
         let (inputs, name_start) = (self.connector.inputs(), format!("{}/", self.source.group_id));
         let copied_by_another = move |entry: RawEntry| {
             let is_another = !entry.metadata.producer_name.starts_with(&name_start);
-            let content = Some(entry).filter(|_| is_another)?.content()?;
+            let content = Some(entry).filter(|_| is_another)?.content().ok()?;
             let mut properties = content.heads().iter().flat_map(|it| it.properties.iter());
             let origin =
                 properties.find(|(name, topic)| *name == property::TOPIC && inputs.includes(topic));

@@ -2,11 +2,14 @@
 
 mod copy;
 pub mod creation;
+pub mod echo;
+mod events;
 pub mod group_check;
 pub mod pulsar_hints;
-pub mod restored;
+pub mod sink;
 mod supervisor;
 pub mod tables;
+mod tasks;
 mod throttle;
 mod waits;
 

@@ -55,10 +55,16 @@ impl Allowance {
 
     #[inline]
     pub fn spend(&mut self, record: &Record) {
+        self.spend_bytes(|| record.size());
+    }
+
+    /// For one record of that size.
+    #[inline]
+    pub fn spend_bytes(&mut self, size: impl FnOnce() -> usize) {
         let Some(throttle) = &self.throttle else { return };
         self.owed += match throttle.limit {
             RateLimit::Records(_) => 1,
-            RateLimit::Bytes(_) => record.size() as u64,
+            RateLimit::Bytes(_) => size() as u64,
         };
         if self.owed > throttle.a_second() / PAYMENTS_A_SECOND {
             let now = Instant::now();

@@ -8,6 +8,7 @@ use tracing::{Level, debug, info};
 use crate::bridge::{PartitionId, TargetId};
 use crate::model::{Awaited, RunError};
 use crate::observe::logs;
+use crate::sink::InputId;
 
 /// A shorter wait is the ordinary cost of a rebalance or of a topic that moves.
 const WORTH_TELLING: Duration = Duration::from_millis(300);
@@ -36,6 +37,10 @@ pub enum Operation {
     Producers(TargetId),
     Schema(TargetId),
     Receipts,
+    /// A sink's consumer of one partition, that partition's next message, and its records.
+    Consumer(InputId),
+    Message(InputId),
+    Confirmation,
     /// A table's task: its next record, or its transaction.
     Task,
     /// Lasts until there is progress, so what starts well and fails, over and over, waits all along.
@@ -50,10 +55,12 @@ impl Operation {
         match self {
             Self::Overdue | Self::CatchUp | Self::StartCheck => None,
             Self::Group => Some(Awaited::Group),
-            Self::Record(_) => Some(Awaited::Registry),
-            Self::Target(_) | Self::Producers(_) | Self::Schema(_) | Self::Receipts => {
-                Some(Awaited::Pulsar)
-            }
+            Self::Record(_) | Self::Message(_) => Some(Awaited::Registry),
+            Self::Target(_)
+            | Self::Producers(_)
+            | Self::Schema(_)
+            | Self::Receipts
+            | Self::Consumer(_) => Some(Awaited::Pulsar),
             _ => Some(Awaited::Kafka),
         }
     }
@@ -146,7 +153,12 @@ impl Waits {
         // Any other wait says why records are overdue, or a check is slow.
         let waits = self.waits.iter().filter(|wait| wait.since.elapsed() >= time);
         waits
-            .min_by_key(|wait| matches!(wait.operation, Operation::Overdue | Operation::StartCheck))
+            .min_by_key(|wait| {
+                matches!(
+                    wait.operation,
+                    Operation::Overdue | Operation::StartCheck | Operation::CatchUp
+                )
+            })
             .map(|wait| &*wait.cause.text)
     }
 

@@ -10,7 +10,7 @@ pub use pulsar::proto::CompressionType as Compression;
 const BLOCK_RATIO: usize = 255;
 
 /// Fails unless `packed` expands to `size` bytes, and takes no memory on that claim alone.
-pub fn decompress(codec: Compression, packed: &[u8], size: usize) -> io::Result<Vec<u8>> {
+pub(super) fn decompress(codec: Compression, packed: &[u8], size: usize) -> io::Result<Vec<u8>> {
     let mut plain = Vec::with_capacity(size.min(packed.len().saturating_mul(BLOCK_RATIO)));
     // Java flushes a zlib stream without ending it, so that is read no further than `size`.
     let length = match codec {

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import subprocess
 
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -12,7 +11,7 @@ from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 from formats.encoding import compiled, record, registered_avro
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
-from harness import jvm
+from harness import plant
 from harness.plant import publish
 from harness.support import call, unique
 from pulsar import Client, ConsoleLogger, ConsumerType, LoggerLevel
@@ -43,19 +42,8 @@ def registered_copy(new_copy, servers):
 
 
 def send_from_java(copy, *messages):
-    """Each is the last three parts of a line of SendSchemas."""
     copy.pulsar.keep(copy.target)
-    lines = "".join(
-        f"{copy.target}\t{kind}\t{schema}\t{json.dumps(value)}\n"
-        for kind, schema, value in messages
-    )
-    subprocess.run(
-        [*jvm.program("SendSchemas"), copy.pulsar.url],
-        input=lines,
-        text=True,
-        check=True,
-        timeout=180,
-    )
+    plant.send_from_java(copy.pulsar.url, *((copy.target, *it) for it in messages))
 
 
 def go_back(copy, *flags, code=0):

@@ -1,4 +1,4 @@
-"""Runs Pulsar IO's Kafka source, the connector that this project replaces."""
+"""Runs Pulsar IO's Kafka source and sink, which this project replaces."""
 
 from typing import Any
 
@@ -11,6 +11,12 @@ def source_file(bridge: Bridge, topic: str, target: str, **changes: Any) -> Conn
     archive = jvm.java_connector_archive()
     required = {"tenant": "public", "namespace": "default", "archive": str(archive)}
     return bridge.connector(topic, target, pulsar=None, **required, **changes)
+
+
+def as_javas(sink: Connector) -> Connector:
+    """Leaves a sink's file only the keys that the Java sink knows, and adds those that it needs."""
+    required = {"tenant": "public", "namespace": "default", "configs": {"acks": "all"}}
+    return sink.update(pulsar=None, archive=str(jvm.java_connector_archive()), **required)
 
 
 def start(

@@ -1,10 +1,13 @@
 """Writes to Pulsar with Apache's Python client, to lay out a topic message by message."""
 
+import json
+import subprocess
 from collections.abc import Iterable
 from typing import Any
 
 import pulsar
 
+from . import jvm
 from .kafka import Kafka
 from .pulsar import APPLICATION, Pulsar
 from .support import eventually
@@ -63,6 +66,16 @@ def publish(
         client.close()
     if refused := [result for result in results if result != pulsar.Result.Ok]:
         raise RuntimeError(f"{topic} refused {len(refused)} messages: {refused[0]}")
+
+
+def send_from_java(url: str, *messages: tuple[str, str, str, Any]) -> None:
+    """Each has the parts of a line of SendSchemas."""
+    lines = "".join(
+        f"{topic}\t{kind}\t{schema}\t{json.dumps(value)}\n"
+        for topic, kind, schema, value in messages
+    )
+    command = [*jvm.program("SendSchemas"), url]
+    subprocess.run(command, input=lines, text=True, check=True, timeout=180)
 
 
 def in_batches(messages: list[Planted], size: int) -> list[list[Planted]]:

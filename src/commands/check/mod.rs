@@ -7,6 +7,7 @@ mod keeping;
 mod policies;
 mod rights;
 mod sample;
+mod sink;
 mod source;
 mod table;
 mod target;
@@ -14,9 +15,9 @@ mod target;
 use serde::Serialize;
 
 use super::servers::Servers;
-use crate::config::Connector;
+use crate::config::{Connector, SinkConnector};
 use crate::pulsar::Client;
-use crate::registry::Registry;
+use crate::registry::{Registry, RegistrySettings};
 use crate::security::redact;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
@@ -44,19 +45,41 @@ pub fn check(connector: &Connector) -> Vec<Outcome> {
     let started =
         Servers::runtime().map_err(|error| Findings::on("process", &mut outcomes).error(error));
     let Ok(runtime) = started else { return outcomes };
-    let registry = runtime.block_on(registry(connector, Findings::on("registry", &mut outcomes)));
+    let registry = runtime
+        .block_on(registry(connector.registry.as_ref(), Findings::on("registry", &mut outcomes)));
     let pulsar = Client::new(&connector.pulsar);
     let report = Findings::on("kafka", &mut outcomes);
     let sources = source::check(connector, registry.as_ref(), (&pulsar, runtime.handle()), report);
     let report = Findings::on("pulsar", &mut outcomes);
     runtime.block_on(target::check(connector, &pulsar, &sources, registry.as_ref(), report));
     runtime.shutdown_background();
+    if let Some(mirror) =
+        connector.mirror().filter(|_| outcomes.iter().all(|it| it.level != Level::Error))
+    {
+        let mut report = Findings::on("mirror", &mut outcomes);
+        sink::check(&mirror, &mut report).unwrap_or_else(|error| report.error(error));
+    }
+    outcomes
+}
+
+pub fn check_sink(connector: &SinkConnector) -> Vec<Outcome> {
+    let mut outcomes = Vec::new();
+    let settings = connector.registry.as_ref();
+    let pinged = Servers::runtime()
+        .map(|it| it.block_on(registry(settings, Findings::on("registry", &mut outcomes))));
+    let mut report = Findings::on("sink", &mut outcomes);
+    pinged
+        .and_then(|_| sink::check(connector, &mut report))
+        .unwrap_or_else(|error| report.error(error));
     outcomes
 }
 
 /// The connector's registry, if it has one that answers.
-async fn registry(connector: &Connector, mut report: Findings<'_>) -> Option<Registry> {
-    let settings = connector.registry.as_ref()?;
+async fn registry(
+    settings: Option<&RegistrySettings>,
+    mut report: Findings<'_>,
+) -> Option<Registry> {
+    let settings = settings?;
     let registry = Registry::new(settings, tokio::runtime::Handle::current());
     let registry = registry.map_err(|why| report.error(why)).ok()?;
     registry.ping().await.map_err(|why| report.error(why)).ok()?;

@@ -56,7 +56,7 @@ pub fn try_all(
     // Under an id that no task has, so that a running connector is not fenced.
     let (id, start) = (names.transactional_id("check"), Instant::now());
     let writer =
-        Transactional::new(consumer.settings(), (&id, true), |_| start.elapsed() < TIMEOUT)?;
+        Transactional::new(consumer.settings(), (&id, &[]), |_| start.elapsed() < TIMEOUT)?;
     let ids = format!("the transactional ids that start with {}", names.transactional_id(""));
     has("Write", &ids, writer.fence()).map(drop)
 }

@@ -6,6 +6,7 @@
 mod obstacle;
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
@@ -19,7 +20,9 @@ use super::servers::Servers;
 use super::verify::{self, Scope, Tally, VerifyReport};
 use super::{Outages, Result, letters, status, time_text};
 use crate::config::Connector;
+use crate::kafka::{self, OffsetRange, Reader};
 use crate::model::TopicPartition;
+use crate::runtime::echo::Echo;
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -127,11 +130,12 @@ pub fn check(all: &[Connector], request: &Request, words: &Words) -> Result<Cuto
     }
     let last = all_ends(&mut findings);
     let mut grown = HashMap::new();
-    for (first, last) in first.iter().zip(&last).filter_map(|(a, b)| a.as_ref().zip(b.as_ref())) {
+    for (connector, (first, last)) in connectors.iter().zip(first.iter().zip(&last)) {
+        let both = first.as_ref().zip(last.as_ref());
         grown.extend(
-            last.iter()
-                .map(|(at, end)| (at, end.abs_diff(*first.get(at).unwrap_or(&0))))
-                .filter(|it| it.1 > 0),
+            both.and_then(|ends| findings.unless_failed(writes(connector, ends)))
+                .into_iter()
+                .flatten(),
         );
     }
     grown.iter().for_each(|(at, amount)| findings.add(Kind::Writes, &at.topic, *amount));
@@ -162,6 +166,41 @@ pub fn check(all: &[Connector], request: &Request, words: &Words) -> Result<Cuto
 
 fn ends(connector: &Connector) -> Result<Ends> {
     Ok(Kafka::of(connector)?.partitions()?.into_iter().map(|it| (it.at, it.end)).collect())
+}
+
+/// How much each partition has grown, less what the connector's mirror wrote.
+fn writes(
+    connector: &Connector,
+    (first, last): (&Ends, &Ends),
+) -> Result<Vec<(TopicPartition, u64)>> {
+    let ranges = last.iter().map(|(at, end)| (at.clone(), *first.get(at).unwrap_or(&0)..*end));
+    let is_mirrored = |(at, range): &(TopicPartition, Range<i64>)| {
+        connector.is_mirrored(&at.topic) && !range.is_empty()
+    };
+    let (mirrored, others): (Vec<_>, Vec<_>) = ranges.partition(is_mirrored);
+    let mut counts = vec![0; mirrored.len()];
+    if !mirrored.is_empty() {
+        // A producer's open transaction is a write too.
+        let reader = connector
+            .source
+            .consumer(0)?
+            .sibling(8 << 20, &[("isolation.level", "read_uncommitted")])?;
+        let ranges =
+            Vec::from_iter(mirrored.iter().map(|(at, it)| OffsetRange::new(at, it.start, it.end)));
+        Reader::open(&reader, &ranges)?.read_all(|found| {
+            counts[found.range] +=
+                u64::from(!matches!(Echo::of(connector, &found.record), Some(Echo::Mirrored(_))));
+            Ok::<_, kafka::Error>(ControlFlow::Continue(()))
+        })?;
+    }
+    let others = others.into_iter().map(|(at, range)| (at, range.end.abs_diff(range.start)));
+    Ok(mirrored
+        .into_iter()
+        .map(|(at, _)| at)
+        .zip(counts)
+        .chain(others)
+        .filter(|(_, count)| *count > 0)
+        .collect())
 }
 
 /// A table cannot be verified, so it must have no lag and no open letter.

@@ -17,7 +17,7 @@ use crate::model::{Log, TopicName, TopicPartition};
 use crate::observe::progress;
 use crate::pulsar::ServerError;
 use crate::pulsar::reader::Position;
-use crate::runtime::restored::is_restored_from_target;
+use crate::runtime::echo::Echo;
 
 pub struct Migration<'a> {
     pub connector: &'a Connector,
@@ -52,13 +52,7 @@ impl<'a> Migration<'a> {
     }
 
     pub fn see_bridge(&mut self) -> Result<()> {
-        let mut targets = BTreeMap::<_, Vec<_>>::new();
-        for standing in self.kafka.standings()? {
-            targets
-                .entry(self.connector.target_of(&standing.at.topic)?)
-                .or_default()
-                .push(standing);
-        }
+        let targets = self.kafka.standings_by_target()?;
         let is_wanted = |Standing { at, .. }: &Standing| {
             self.stands.contains_key(at) || self.request.subscribe.contains(&at.topic)
         };
@@ -89,7 +83,7 @@ impl<'a> Migration<'a> {
         }
         let mut ahead = None;
         self.kafka.scan(&ranges, |index, record| {
-            if is_restored_from_target(self.connector, record) {
+            if Echo::is_passed_over(self.connector, record) {
                 return Ok(ControlFlow::Continue(()));
             }
             ahead = Some(partitions[index]);
@@ -150,6 +144,9 @@ impl<'a> Migration<'a> {
         report.bad += unread.bad();
         report.unread += sought - unread.bad() + unread.held_back;
         report.messages_searched += messages;
+        // A mirror knows them by their ids.
+        let is_mirrored = partitions.iter().any(|it| connector.is_mirrored(&it.at.topic));
+        let without_origin = if is_mirrored { 0 } else { without_origin };
         report.without_origin += without_origin;
         let has_copied = partitions.iter().any(|it| it.resume > it.start);
         if has_copied && without_origin > 0 && without_origin == messages {

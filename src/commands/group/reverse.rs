@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::{Request, await_stop, check_names};
 use crate::commands::kafka::{Kafka, Standing, retrying};
+use crate::commands::mirrored::{MessageSet, mirrored_through};
 use crate::commands::offsets::Move;
 use crate::commands::origin::{Origin, Traced, Tracer, is_native, lacking};
 use crate::commands::servers::Servers;
@@ -20,7 +21,7 @@ use crate::model::text::some_of;
 use crate::model::{Committed, TopicName, TopicPartition};
 use crate::pulsar::ServerError;
 use crate::pulsar::reader::{Backlog, ReadOptions};
-use crate::runtime::restored::published_to_target;
+use crate::runtime::echo::Echo;
 
 #[derive(Default, Serialize)]
 pub struct ReverseReport {
@@ -33,7 +34,7 @@ pub struct ReverseReport {
     pub native: u64,
     /// Those of them whose records Kafka has deleted.
     pub missing: u64,
-    /// The native ones that `restore --native` has not written to Kafka.
+    /// The native ones that neither a mirror nor `restore --native` writes to Kafka.
     pub unrestored: u64,
     /// Unacknowledged messages of Kafka topics that no file copies.
     pub foreign: u64,
@@ -66,11 +67,7 @@ pub fn move_back(
         let address = || connector.source.client.bootstrap_servers().to_owned();
         let cluster = clusters.entry(kafka.consumer.cluster_id().unwrap_or_else(address));
         let (_, offsets) = cluster.or_insert((connector, BTreeMap::new()));
-        let mut targets = BTreeMap::<_, Vec<_>>::new();
-        for standing in kafka.standings()? {
-            targets.entry(connector.target_of(&standing.at.topic)?).or_default().push(standing);
-        }
-        for (target, standings) in targets {
+        for (target, standings) in kafka.standings_by_target()? {
             let search =
                 Search { connectors, connector, kafka: &kafka, servers: &servers, stands: &stands };
             for (at, offset) in search.offsets(&target, standings, &mut report)? {
@@ -178,8 +175,12 @@ impl Search<'_> {
             false => self.stands.get(&it.at).map_or(0, |it| *it).max(it.start).min(it.resume),
         };
         let mut offsets = Vec::from_iter(partitions.iter().map(furthest));
-        let (mut first_native_ms, mut native) = (None, 0);
+        let is_mirrored = partitions.iter().any(|it| self.connector.is_mirrored(&it.at.topic));
+        let mut natives = Natives::default();
         for (topic, backlog) in backlogs {
+            let mirror =
+                is_mirrored.then(|| mirrored_through(self.connector, &self.servers.pulsar, &topic));
+            let (mirrored, number) = (mirror.transpose()?.flatten(), topic.partition_number());
             let backlog = backlog.unwrap_or_else(Backlog::whole);
             let options = ReadOptions { from: backlog.from, ..ReadOptions::default() };
             let mut reader = self.servers.pulsar.read(&topic, options)?;
@@ -197,9 +198,16 @@ impl Search<'_> {
                             offsets[partition] = offsets[partition].min(offset.max(start));
                         }
                         Traced::NoOrigin if is_native(&head.properties) => {
-                            native += counts;
-                            first_native_ms =
-                                first_native_ms.into_iter().chain([entry.publish_time_ms]).min();
+                            report.native += counts;
+                            natives.first_ms =
+                                natives.first_ms.into_iter().chain([entry.publish_time_ms]).min();
+                            let is_to_come =
+                                mirrored.is_some_and(|through| entry.position > through);
+                            let set =
+                                if is_to_come { &mut natives.to_come } else { &mut natives.sought };
+                            if entry.content.ends_its_messages() {
+                                set.insert((head.id(entry.position), number), None);
+                            }
                         }
                         Traced::NoOrigin => {
                             return Err(format!(
@@ -218,10 +226,8 @@ impl Search<'_> {
                 }
             }
         }
-        if let Some(first_native_ms) = first_native_ms {
-            let restored = self.go_back_to_restored(&partitions, first_native_ms, &mut offsets)?;
-            report.native += native;
-            report.unrestored += native.saturating_sub(restored);
+        if natives.first_ms.is_some() {
+            report.unrestored += self.go_back_to_natives(&partitions, natives, &mut offsets)?;
         }
         Ok(partitions.into_iter().map(|it| it.at).zip(offsets).collect())
     }
@@ -250,24 +256,49 @@ impl Search<'_> {
         Ok(if has_any { all } else { Vec::new() })
     }
 
-    /// The bridge passes over what `restore --native` wrote, so its offsets may lie beyond the
-    /// records of native messages that are still owed. Returns how many records may be those.
-    fn go_back_to_restored(
+    /// The bridge passes over what a mirror or `restore --native` wrote, so its offsets may lie
+    /// beyond the records of native messages that are still owed. Returns how many Kafka lacks.
+    fn go_back_to_natives(
         &self,
         partitions: &[Partition],
-        first_ms: u64,
+        mut natives: Natives,
         offsets: &mut [i64],
     ) -> Result<u64> {
-        let ranges =
-            Vec::from_iter(partitions.iter().map(|it| (it.at.clone(), it.start..it.stable_end)));
+        // The mirror has written on since `partitions` were looked at.
+        let logs = HashMap::<_, _>::from_iter(
+            self.kafka.logs_of(partitions.iter().map(|it| it.at.topic.clone()).collect())?,
+        );
+        let end = |it: &Partition| logs.get(&it.at).map_or(it.stable_end, |log| log.stable_end);
+        let ranges = Vec::from_iter(partitions.iter().map(|it| (it.at.clone(), it.start..end(it))));
         let mut restored = 0;
         self.kafka.scan(&ranges, |index, record| {
-            if published_to_target(self.connector, record).is_some_and(|at| at >= first_ms) {
+            let is_owed = match Echo::of(self.connector, record) {
+                Some(Echo::Restored { publish_time_ms })
+                    if Some(publish_time_ms) >= natives.first_ms =>
+                {
+                    restored += 1;
+                    true
+                }
+                Some(Echo::Mirrored(Some(original))) => {
+                    natives.sought.remove(original) || natives.to_come.remove(original)
+                }
+                _ => false,
+            };
+            if is_owed {
                 offsets[index] = offsets[index].min(record.offset);
-                restored += 1;
             }
             Ok(ControlFlow::Continue(()))
         })?;
-        Ok(restored)
+        Ok(natives.sought.len().saturating_sub(restored))
     }
+}
+
+/// The owed messages that were published to Pulsar directly.
+#[derive(Default)]
+struct Natives {
+    /// The publish time of the oldest.
+    first_ms: Option<u64>,
+    /// Those that Kafka must hold by now, and those that a mirror has yet to acknowledge.
+    sought: MessageSet,
+    to_come: MessageSet,
 }

@@ -71,6 +71,7 @@ impl Search {
     /// Whether the group has read each message of the entry. Only its origin can show that.
     fn judge(&mut self, entry: &Entry, tracer: &Tracer, unread: &mut Unread) -> Vec<bool> {
         let (heads, begins) = (entry.content.heads(), entry.content.begins_its_messages());
+        let number = self.topic.partition_number();
         let (mut read, mut is_read) = (Vec::new(), vec![false; heads.len()]);
         for (head, is_read) in heads.iter().zip(&mut is_read) {
             self.seen.messages += u64::from(begins);
@@ -85,7 +86,14 @@ impl Search {
                 }
                 // The group has no offsets in its topic.
                 Traced::Foreign => {}
-                Traced::NoOrigin => self.seen.without_origin += u64::from(begins),
+                Traced::NoOrigin => {
+                    let (message, time_ms) =
+                        ((head.id(entry.position), number), head.time_ms(entry.publish_time_ms));
+                    // Only the last chunk is known by its id, so a message in chunks comes again.
+                    *is_read = unread.find_native(message, time_ms) && begins;
+                    read.extend(is_read.then_some((usize::MAX, self.seen.messages.cast_signed())));
+                    self.seen.without_origin += u64::from(begins);
+                }
             }
             match Origin::of(&head.properties).topic {
                 Some(topic) if !self.seen.topics.contains(topic) => {

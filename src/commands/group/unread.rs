@@ -8,12 +8,13 @@ use roaring::RoaringTreemap;
 use crate::commands::Result;
 use crate::commands::convert::{Converters, SizeLimit};
 use crate::commands::kafka::Kafka;
+use crate::commands::mirrored::{MessageSet, Native};
 use crate::commands::servers::Servers;
 use crate::config::Connector;
 use crate::kafka::Partition;
 use crate::model::{Log, Messages, TopicPartition};
 use crate::observe::progress;
-use crate::runtime::restored::published_to_target;
+use crate::runtime::echo::Echo;
 
 pub struct Unread {
     /// The group's offset in each of the target's partitions, and then in each of its others.
@@ -23,6 +24,9 @@ pub struct Unread {
     excused: Vec<RoaringTreemap>,
     /// Records that `restore --native` wrote, by the publish time of their originals.
     restored: Vec<(u64, usize, i64)>,
+    /// The originals of the mirrored records that it has read, and of those that it has not.
+    read_originals: MessageSet,
+    unread_originals: HashMap<Native, Vec<(usize, i64)>>,
     /// Offsets from an open transaction on. The bridge copies them once it ends.
     pub held_back: u64,
 }
@@ -52,6 +56,8 @@ impl Unread {
             sought: vec![RoaringTreemap::new(); partitions.len()],
             excused: vec![RoaringTreemap::new(); partitions.len()],
             restored: Vec::new(),
+            read_originals: MessageSet::default(),
+            unread_originals: HashMap::new(),
             held_back: partitions
                 .iter()
                 .map(|it| it.end.abs_diff(next(it).max(it.stable_end)))
@@ -80,13 +86,40 @@ impl Unread {
             if is_excused {
                 unread.excused[partition].insert(record.offset.cast_unsigned());
             }
-            if let Some(published_ms) = published_to_target(connector, record) {
-                unread.restored.push((published_ms, partition, record.offset));
+            match Echo::of(connector, record) {
+                Some(Echo::Restored { publish_time_ms }) => {
+                    unread.restored.push((publish_time_ms, partition, record.offset))
+                }
+                Some(Echo::Mirrored(Some(original))) => {
+                    unread
+                        .unread_originals
+                        .entry(original)
+                        .or_default()
+                        .push((partition, record.offset));
+                }
+                _ => {}
             }
             progress.inc(1);
             Ok(ControlFlow::Continue(()))
         })?;
+        let mirrored = partitions.iter().filter(|it| connector.is_mirrored(&it.at.topic));
+        let read = Vec::from_iter(
+            mirrored.map(|it| (it.at.clone(), it.start..next(it).min(it.stable_end))),
+        );
+        kafka.scan(&read, |_, record| {
+            unread.read_originals.insert_original(connector, record);
+            Ok(ControlFlow::Continue(()))
+        })?;
         Ok(unread)
+    }
+
+    /// For a message that was published to Pulsar directly: whether the group has read the record
+    /// that a mirror made of it.
+    pub fn find_native(&mut self, message: Native, time_ms: i64) -> bool {
+        for (partition, offset) in self.unread_originals.remove(&message).unwrap_or_default() {
+            self.find(partition, offset);
+        }
+        self.read_originals.contains(message, time_ms)
     }
 
     pub fn is_read(&self, partition: usize, offset: i64) -> bool {

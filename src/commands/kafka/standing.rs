@@ -1,6 +1,7 @@
 //! Where a connector stands in each partition, and whether its committed offset still means what
 //! it meant when it was committed.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,9 @@ use crate::bridge::Checkpoint;
 use crate::commands::Result;
 use crate::config::Source;
 use crate::kafka::{self, OffsetRange, Partition, Reader};
-use crate::model::{Committed, Log, Position, TopicInfo, TopicPartition, Topics, is_recreated};
+use crate::model::{
+    Committed, Log, Position, TopicInfo, TopicName, TopicPartition, Topics, is_recreated,
+};
 
 /// Long enough for an election.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -50,6 +53,17 @@ impl Kafka<'_> {
             none if none.is_empty() => Err("no Kafka topic matches topicPattern".to_owned().into()),
             all => self.standings_in(&self.connector.source, &all),
         }
+    }
+
+    pub fn standings_by_target(&self) -> Result<BTreeMap<TopicName, Vec<Standing>>> {
+        let mut targets = BTreeMap::<_, Vec<_>>::new();
+        for standing in self.standings()? {
+            targets
+                .entry(self.connector.target_of(&standing.at.topic)?)
+                .or_default()
+                .push(standing);
+        }
+        Ok(targets)
     }
 
     /// Where the output of a changelog or join waits for Pulsar. Empty before its first run.

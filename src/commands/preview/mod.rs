@@ -14,7 +14,7 @@ use super::servers::Servers;
 use super::{Place, Result};
 use crate::config::Connector;
 use crate::model::{BadRecord, ErrorPolicy, Message, Messages, Record};
-use crate::runtime::restored::is_restored_from_target;
+use crate::runtime::echo::{Echo, source_loop};
 use crate::table::{OperatorSettings, Preview};
 
 /// One Kafka record, and what comes of it.
@@ -28,6 +28,8 @@ pub struct Previewed {
     pub bad: Option<Bad>,
     /// `restore --native` wrote it from the target, so it is not copied back.
     pub restored: bool,
+    /// The same for its mirror.
+    pub mirrored: bool,
 }
 
 #[derive(Serialize)]
@@ -72,8 +74,17 @@ pub fn preview(connector: &Connector, from: Place, count: usize) -> Result<Vec<P
     let mut preview = |record: &Record| {
         let (topic, partition, offset) = (record.topic.to_owned(), record.partition, record.offset);
         let blank = Previewed { topic, partition, offset, ..Previewed::default() };
-        if is_restored_from_target(connector, record) {
-            return Ok(Previewed { restored: true, ..blank });
+        match Echo::of(connector, record) {
+            Some(Echo::Restored { .. }) => return Ok(Previewed { restored: true, ..blank }),
+            Some(Echo::Mirrored(_)) => return Ok(Previewed { mirrored: true, ..blank }),
+            Some(Echo::Looped) => {
+                let cause = source_loop(&connector.target_of(record.topic)?);
+                return Ok(Previewed {
+                    bad: Some(Bad { cause, fate: "stops the connector".into() }),
+                    ..blank
+                });
+            }
+            None => {}
         }
         let mut shown = Vec::new();
         let made = maker.make(record, |message| shown.push(show(&mut targets, record, message)))?;

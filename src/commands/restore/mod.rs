@@ -22,16 +22,17 @@ use super::convert::settled;
 use super::kafka::Kafka;
 use super::late::{KeyId, Successors};
 use super::letters::Closed;
+use super::mirrored::Mirrored;
 use super::origin::{Origin, is_native, refuse_tables, require_origin};
 use super::servers::Servers;
 use super::{Error, RecordId, Result, parse_time, time_text};
 use crate::config::{Connector, CopySettings};
-use crate::convert::message::{OwnedRecord, Restorer, is_dead_letter};
-use crate::model::{HeaderForm, Metadata, Schema, SchemaIds, SchemaLookup, TopicName, Topics};
+use crate::convert::message::{Carried, OwnedRecord, Restorer, is_dead_letter};
+use crate::model::{Schema, SchemaIds, SchemaLookup, TopicName, Topics};
 use crate::observe::progress;
 use crate::pulsar::reader::{Session, Stored};
 use crate::registry::Registrar;
-use crate::runtime::restored;
+use crate::runtime::echo::restored_header;
 use crate::wire::SchemaVersion;
 
 const REORDER_BYTES: usize = 32 << 20;
@@ -118,20 +119,28 @@ pub fn restore(connector: &Connector, from: &str, request: &Request) -> Result<R
     let partitions = kafka.partitions_of(&Topics::Named(vec![to.clone()]))?.len() as i32;
     let registrar = servers.registry.clone().map(|registry| Registrar::new(registry, to));
     let settings = settings_of(connector, &kafka, from, origin.as_ref().unwrap_or(to))?;
-    let restorer = |metadata| {
+    let restorer = |carried| {
         let lookups = registrar.clone().map(|it| it as Arc<dyn SchemaLookup>);
         let ids = registrar.clone().map(|it| it as Arc<dyn SchemaIds>);
-        Restorer::new(&settings.formats, metadata, lookups).with_ids(ids)
+        Restorer::new(&settings.formats, carried, &(lookups, ids), origin.as_ref().unwrap_or(to))
     };
-    let as_headers = Metadata { headers: Some(HeaderForm::Map), ..settings.metadata };
+    let as_written = settings.metadata.headers.map_or(Carried::Nothing, Carried::Written);
+    let topics = servers.partitions(from)?;
+    let is_mirrored =
+        connector.is_mirrored(to) && connector.target_of(to).is_ok_and(|it| from.is_within(&it));
+    let mirrored = match request.native && is_mirrored {
+        true => Mirrored::read(connector, (&kafka, &servers.pulsar), to, &topics)?,
+        false => Mirrored::default(),
+    };
     let mut job = Job {
         connector,
         from,
         request,
         session: &servers.pulsar,
-        topics: servers.partitions(from)?,
-        restorer: restorer(settings.metadata),
-        native_restorer: restorer(as_headers),
+        topics,
+        mirrored,
+        restorer: restorer(as_written),
+        native_restorer: restorer(Carried::Restored),
         schemas: HashMap::new(),
         closed: Closed::read(connector, &servers, from)?,
         successors: Successors::default(),
@@ -147,10 +156,10 @@ pub fn restore(connector: &Connector, from: &str, request: &Request) -> Result<R
     }
     let plan = Plan::new(connector, &kafka, request, partitions, &contents)?;
     if !dry_run {
-        let registered = registrar.iter().try_for_each(|it| it.register_all());
-        registered.map_err(|why| format!("{why}. Nothing was written to {to}"))?;
+        let registered = settled(|| Ok(registrar.iter().try_for_each(|it| it.register_all())?));
+        registered.map(drop).map_err(|why| format!("{why}. Nothing was written to {to}"))?;
         // The old ones know the ids that stood in for these.
-        (job.restorer, job.native_restorer) = (restorer(settings.metadata), restorer(as_headers));
+        (job.restorer, job.native_restorer) = (restorer(as_written), restorer(Carried::Restored));
         contents = job.write(&plan, &contents)?;
     }
     Ok(RestoreReport {
@@ -179,7 +188,7 @@ fn settings_of<'a>(
     let feeds_it = |topic: &str| {
         let written =
             [connector.target_of(topic).ok(), connector.dead_letter_topic_of(topic).ok().flatten()];
-        written.iter().flatten().any(|it| restored::is_within(from, it))
+        written.iter().flatten().any(|it| from.is_within(it))
     };
     if connector.overrides.is_empty() || feeds_it(named) {
         return Ok(connector.settings_of(named));
@@ -193,7 +202,7 @@ fn refuse_loop(connector: &Connector, from: &TopicName, request: &Request) -> Re
     let Request { to, allow_loop, .. } = request;
     if !allow_loop
         && connector.source.topics.includes(to)
-        && connector.target_of(to).is_ok_and(|target| restored::is_within(from, &target))
+        && connector.target_of(to).is_ok_and(|target| from.is_within(&target))
     {
         return Err(Error::Usage(format!(
             "{} copies {to} to {from}, so it would copy all of this back again. Write to another \
@@ -210,6 +219,7 @@ struct Job<'a> {
     request: &'a Request,
     session: &'a Session,
     topics: Vec<TopicName>,
+    mirrored: Mirrored,
     restorer: Restorer,
     /// Makes a header of each property.
     native_restorer: Restorer,
@@ -272,7 +282,14 @@ impl Job<'_> {
             if since.is_some_and(|since| batch.publish_time_ms.cast_signed() < since) {
                 continue;
             }
+            let number = self.topics[batch.partition].partition_number();
             for message in batch.messages.into_iter().filter(is_wanted) {
+                if self.mirrored.covers(
+                    (message.id(batch.position), number),
+                    message.time_ms(batch.publish_time_ms),
+                ) {
+                    continue;
+                }
                 self.learn_schema(batch.partition, &message)?;
                 contents.starts.entry(batch.partition).or_insert(batch.position);
                 contents.messages += 1;
@@ -330,13 +347,13 @@ impl Job<'_> {
             true => &mut self.native_restorer,
             false => &mut self.restorer,
         };
-        let restored = settled(|| restorer.restore(&messages));
+        let restored = settled(|| restorer.restore_lines(&messages));
         let restored = restored.and_then(|it| it.map_err(|bad| bad.cause.into()));
         let mut record =
             restored.map_err(|why| format!("cannot restore {}: {why}", describe(lines)))?;
         record.timestamp_ms.get_or_insert(lines.publish_time_ms.cast_signed());
         if let Request { native: true, to, .. } = self.request {
-            let header = restored::header(self.connector, self.from, to, lines.publish_time_ms);
+            let header = restored_header(self.connector, self.from, to, lines.publish_time_ms);
             record.headers.push(header);
         }
         Ok(record)

@@ -20,8 +20,6 @@ use crate::pulsar::reader::Position;
 /// Kafka's defaults, for a topic whose settings we may not read.
 const USUAL_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 const USUAL_BATCH_BYTES: usize = 1 << 20;
-/// More than a batch adds to one record.
-const BATCH_OVERHEAD_BYTES: usize = 200;
 
 /// Of the records that one reading gave.
 #[derive(Default)]
@@ -90,7 +88,7 @@ impl Contents {
         // A timestamp of 0 is written as the present.
         let time = record.timestamp_ms.filter(|time| *time > 0);
         self.oldest_ms = self.oldest_ms.into_iter().chain(time).min();
-        self.largest_bytes = self.largest_bytes.max(super::writer::size_of(record));
+        self.largest_bytes = self.largest_bytes.max(record.size());
         self.records += 1;
         Ok(())
     }
@@ -125,7 +123,7 @@ impl Plan {
             true => Routing::Partition,
             false => Routing::Key,
         };
-        let compresses = contents.largest_bytes + BATCH_OVERHEAD_BYTES > batch_bytes;
+        let compresses = contents.largest_bytes > batch_bytes;
         Ok(Self { routing, partitions, batch_bytes, compresses })
     }
 

@@ -43,7 +43,7 @@ impl<'a> Writer<'a> {
         }
         let (key, value) = (record.key.as_deref(), record.value.as_deref());
         let OwnedRecord { timestamp_ms, ref headers, .. } = *record;
-        let (topic, tag) = (self.topic, size_of(record) + BYTES_A_RECORD);
+        let (topic, tag) = (self.topic, record.size() + BYTES_A_RECORD);
         self.queued_bytes += tag;
         let record = Outgoing { topic, partition, key, value, timestamp_ms, headers, tag };
         Ok(self.producer.send(record).map_err(with_hint)?)
@@ -69,13 +69,4 @@ fn with_hint(error: kafka::Error) -> String {
         Some(ErrorCode::MessageSizeTooLarge) => format!("{error}. Raise its max.message.bytes"),
         _ => error.to_string(),
     }
-}
-
-/// No less than the record takes in a batch.
-pub fn size_of(record: &OwnedRecord) -> usize {
-    const LENGTH_BYTES: usize = 5;
-    let size = |part: &Option<Vec<u8>>| LENGTH_BYTES + part.as_ref().map_or(0, Vec::len);
-    let headers =
-        record.headers.iter().map(|(name, value)| LENGTH_BYTES + name.len() + size(value));
-    size(&record.key) + size(&record.value) + headers.sum::<usize>()
 }

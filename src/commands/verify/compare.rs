@@ -28,6 +28,12 @@ pub struct Tally {
     pub gone_from_kafka: u64,
     /// Written by `restore --native`, and so not copied back.
     pub restored: u64,
+    /// Written by the connector's mirror, and so not copied back.
+    pub mirrored: u64,
+    /// Of a sink: in Pulsar, but before its start, or removed from Kafka by retention or compaction.
+    pub not_due: u64,
+    /// Of a sink: in Kafka, but no longer in Pulsar.
+    pub gone_from_pulsar: u64,
     /// Not yet committed by the connector.
     pub uncopied: u64,
     /// Those of the uncopied that are in or behind an open transaction, counted as offsets.
@@ -60,7 +66,10 @@ pub enum Fault {
 #[derive(Debug, Serialize)]
 pub struct Difference {
     pub kind: Fault,
+    /// Of a sink's message, its entry's.
     pub offset: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message_id: Option<String>,
     /// What was altered.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<&'static str>,
@@ -98,6 +107,8 @@ pub fn compare(traces: &[Trace], tally: &mut Tally, examples: &mut Vec<Differenc
         compare_copies(of(Kind::DueDeadLetter), dead_letters)
     } else if !of(Kind::Restored).is_empty() {
         return tally.restored += 1;
+    } else if !of(Kind::Mirrored).is_empty() {
+        return tally.mirrored += 1;
     } else if !of(Kind::DueNothing).is_empty() {
         return tally.skipped += 1;
     } else if traces.iter().any(|due| due.flagged) {
@@ -119,7 +130,7 @@ pub fn compare(traces: &[Trace], tally: &mut Tally, examples: &mut Vec<Differenc
         *count += 1;
         if *count <= EXAMPLES_OF_EACH_FAULT {
             let parts = if kind == Fault::Altered { altered.clone() } else { Vec::new() };
-            examples.push(Difference { kind, offset: first.offset, parts });
+            examples.push(Difference { kind, offset: first.offset, message_id: None, parts });
         }
     }
 }

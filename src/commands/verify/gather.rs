@@ -20,9 +20,9 @@ use crate::convert::message::Converted;
 use crate::kafka::Partition;
 use crate::model::{BadRecord, ErrorPolicy, HeaderForm, Message, Messages, Record, TopicName};
 use crate::pulsar::reader::{Chunks, Position, ReadOptions};
-use crate::runtime::restored::published_to_target;
+use crate::runtime::echo::Echo;
 
-const TRACES_IN_MEMORY: usize = 1 << 19;
+pub const TRACES_IN_MEMORY: usize = 1 << 19;
 /// How far the clocks of Kafka's producers may be ahead of the bridge's.
 const CLOCK_SKEW_MS: u64 = 60_000;
 
@@ -39,6 +39,7 @@ type Step = (i64, u32);
 #[derive(Default)]
 struct Holding {
     first_publish_ms: Option<u64>,
+    first_position: Option<Position>,
     /// The lowest publish time of the messages that did not come from Kafka.
     first_native_ms: Option<u64>,
     /// The first step and the highest so far, of each Kafka partition.
@@ -121,7 +122,12 @@ impl<'a> Gatherer<'a> {
             let holdings = self.read_topic(&partitions, &sources, (Kind::Message, false))?;
             let without_origin = self.without_origin - without_origin;
             let is_untraced = holdings.iter().all(|holding| holding.lanes.is_empty());
-            if without_origin > 0 && is_untraced && self.from_ms.is_none() {
+            let is_mirrored =
+                sources.iter().any(|it| connector.is_mirrored(&self.partitions[*it].at.topic));
+            if is_mirrored {
+                // The mirror's own report is about those.
+                self.without_origin -= without_origin;
+            } else if without_origin > 0 && is_untraced && self.from_ms.is_none() {
                 return Err(
                     format!("{topic} cannot be verified: {}", lacking(without_origin)).into()
                 );
@@ -183,6 +189,7 @@ impl<'a> Gatherer<'a> {
         let (mut holding, mut chunks) = (Holding::default(), Chunks::default());
         while let Some(entry) = reader.next()? {
             holding.first_publish_ms.get_or_insert(entry.publish_time_ms);
+            holding.first_position.get_or_insert(entry.position);
             let messages = chunks.messages(entry.content)?;
             self.progress.inc(messages.len() as u64);
             for stored in messages {
@@ -252,9 +259,10 @@ impl<'a> Gatherer<'a> {
             if self.is_dropped(partition, record) {
                 due.push(Trace::of(partition, record.offset, Kind::Dropped, Digest::default()));
             }
-            if self.holds_original(partition, record) {
-                due.push(Trace::of(partition, record.offset, Kind::Restored, Digest::default()));
-            }
+            let original = self.held_original(partition, record);
+            due.extend(
+                original.map(|kind| Trace::of(partition, record.offset, kind, Digest::default())),
+            );
             for trace in due.drain(..) {
                 let flagged = trace.flagged && allow_expired;
                 self.sorter.push(Trace { flagged, ..trace }).map_err(no_room)?;
@@ -296,10 +304,20 @@ impl<'a> Gatherer<'a> {
     }
 
     /// Retention takes from the front, so a native message that is as old vouches for it.
-    fn holds_original(&self, partition: usize, record: &Record) -> bool {
-        let mut firsts = self.targets[partition].iter().filter_map(|it| it.first_native_ms);
-        let published = published_to_target(self.connector, record);
-        published.is_some_and(|published| firsts.any(|first| first <= published))
+    fn held_original(&self, partition: usize, record: &Record) -> Option<Kind> {
+        let holdings = &self.targets[partition];
+        match Echo::of(self.connector, record)? {
+            Echo::Restored { publish_time_ms } => {
+                let mut firsts = holdings.iter().filter_map(|it| it.first_native_ms);
+                firsts.any(|first| first <= publish_time_ms).then_some(Kind::Restored)
+            }
+            Echo::Mirrored(original) => {
+                let (id, number) = original?;
+                let first = holdings.get(number.max(0) as usize)?.first_position?;
+                (first <= id.position).then_some(Kind::Mirrored)
+            }
+            Echo::Looped => None,
+        }
     }
 
     /// A record that is good now may have been bad when it was copied.
@@ -326,7 +344,7 @@ impl<'a> Gatherer<'a> {
     }
 }
 
-fn no_room(error: io::Error) -> Error {
+pub fn no_room(error: io::Error) -> Error {
     let folder = std::env::temp_dir();
     format!(
         "cannot use a temporary file in {}: {error}. Point TMPDIR at a disk with room",

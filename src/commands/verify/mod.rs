@@ -7,6 +7,7 @@
 mod compare;
 mod gather;
 mod repair;
+mod sink;
 mod sorter;
 mod trace;
 mod uncopied;
@@ -20,6 +21,7 @@ use serde::Serialize;
 pub use self::compare::{Difference, Fault, Tally};
 use self::gather::Gatherer;
 pub use self::repair::{Example, Repair};
+pub use self::sink::{check_applies_to_sink, verify_sink};
 use self::trace::Trace;
 use self::uncopied::{Ends, Uncopied};
 use super::kafka::Kafka;
@@ -27,9 +29,10 @@ use super::origin::require_origin;
 use super::servers::Servers;
 use super::{Place, Result, parse_time, time_text};
 use crate::config::Connector;
-use crate::kafka::Partition;
+use crate::kafka::{Partition, StandaloneConsumer};
 use crate::model::Start;
 use crate::observe::progress;
+use crate::pulsar::settings::PulsarSettings;
 
 /// How much further back than `--since` Pulsar is read, for clocks that differ. If that does not
 /// find every record, the next is tried, and at last the whole topic.
@@ -91,6 +94,25 @@ pub struct Audit {
     since: Option<String>,
     strict: bool,
     allow_expired: bool,
+}
+
+impl Audit {
+    fn new(
+        began: Timestamp,
+        (group, kafka, pulsar): (&str, &StandaloneConsumer, &PulsarSettings),
+        request: Request,
+    ) -> Self {
+        Self {
+            time: time_text(began.as_millisecond()),
+            version: env!("CARGO_PKG_VERSION"),
+            group: group.into(),
+            kafka_cluster_id: kafka.cluster_id(),
+            pulsar_service_url: itertools::join(&pulsar.service, ","),
+            since: request.scope.since.map(time_text),
+            strict: request.strict,
+            allow_expired: request.scope.allow_expired,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -185,7 +207,11 @@ impl Job<'_> {
                 return Ok(VerifyReport {
                     name: connector.name.clone(),
                     ok: total.is_ok(request.strict) && problems.is_empty(),
-                    audit: self.audit(began),
+                    audit: Audit::new(
+                        began,
+                        (&connector.source.group_id, &kafka.consumer, &connector.pulsar),
+                        request,
+                    ),
                     total,
                     messages_read,
                     without_origin,
@@ -216,20 +242,6 @@ impl Job<'_> {
         compare_all(gatherer.sorted()?, reports).map(|()| counts)
     }
 
-    fn audit(self, began: Timestamp) -> Audit {
-        let (Self { connector, request, .. }, hosts) = (self, self.connector.pulsar.service.iter());
-        Audit {
-            time: time_text(began.as_millisecond()),
-            version: env!("CARGO_PKG_VERSION"),
-            group: connector.source.group_id.clone(),
-            kafka_cluster_id: self.kafka.consumer.cluster_id(),
-            pulsar_service_url: itertools::join(hosts, ","),
-            since: request.scope.since.map(time_text),
-            strict: request.strict,
-            allow_expired: request.scope.allow_expired,
-        }
-    }
-
     fn blank(self, partition: &Partition, uncopied: Uncopied) -> Result<PartitionReport> {
         let (Uncopied { records, held_back }, topic) = (uncopied, &partition.at.topic);
         Ok(PartitionReport {
@@ -250,21 +262,31 @@ fn compare_all(
     traces: impl Iterator<Item = Result<Trace>>,
     reports: &mut [PartitionReport],
 ) -> Result<()> {
+    each_record(traces, |record| {
+        let (report, offset) = (&mut reports[record[0].partition as usize], record[0].offset);
+        let missing = report.tally.missing;
+        compare::compare(record, &mut report.tally, &mut report.examples);
+        if report.tally.missing > missing {
+            report.missing.insert(offset.cast_unsigned());
+        }
+        if report.tally.compared + report.tally.uncompared > 0 {
+            report.from = report.from.min(offset);
+        }
+    })
+}
+
+/// Shows `visit` all the traces of one record at a time.
+fn each_record(
+    traces: impl Iterator<Item = Result<Trace>>,
+    mut visit: impl FnMut(&[Trace]),
+) -> Result<()> {
     let mut record: Vec<Trace> = Vec::new();
     for trace in traces.map(|trace| trace.map(Some)).chain([Ok(None)]) {
         let trace = trace?;
         if let Some(&Trace { partition, offset, .. }) = record.first()
             && trace.is_none_or(|next| (next.partition, next.offset) != (partition, offset))
         {
-            let report = &mut reports[partition as usize];
-            let missing = report.tally.missing;
-            compare::compare(&record, &mut report.tally, &mut report.examples);
-            if report.tally.missing > missing {
-                report.missing.insert(offset.cast_unsigned());
-            }
-            if report.tally.compared + report.tally.uncompared > 0 {
-                report.from = report.from.min(offset);
-            }
+            visit(&record);
             record.clear();
         }
         record.extend(trace);

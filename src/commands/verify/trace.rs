@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::convert::message::property;
-use crate::model::{Key, Message};
+use crate::model::{Header, Key, Message};
 
 /// The order of the fields is the order of sorting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +32,8 @@ pub enum Kind {
     DueUnknown,
     /// A record that `restore --native` made of a message which the target still holds.
     Restored,
+    /// The same of a mirror.
+    Mirrored,
     /// A record whose dead letter was dropped.
     Dropped,
     Message,
@@ -69,6 +71,24 @@ impl Digest {
             },
             properties: properties.map(pair).fold(0, u32::wrapping_add),
             event_time: event_time.map_or(0, |time| xxh3_64(&time.to_le_bytes()) as u32),
+        }
+    }
+
+    /// The same of a record, whose headers are in order.
+    pub fn of_record<'a>(
+        [key, value]: [Option<&[u8]>; 2],
+        headers: impl Iterator<Item = Header<'a>>,
+        timestamp_ms: Option<i64>,
+    ) -> Self {
+        let header = |hash, Header { name, value }| {
+            let named = xxh3_64_with_seed(name, hash);
+            value.map_or(!named, |value| xxh3_64_with_seed(value, named))
+        };
+        Self {
+            value: value.map_or(0, xxh3_64),
+            key: key.map_or(0, xxh3_64) as u32,
+            properties: headers.fold(0, header) as u32,
+            event_time: timestamp_ms.map_or(0, |time| xxh3_64(&time.to_le_bytes()) as u32),
         }
     }
 

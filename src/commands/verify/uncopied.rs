@@ -10,7 +10,7 @@ use crate::config::Connector;
 use crate::kafka::Partition;
 use crate::model::TopicPartition;
 use crate::observe::progress;
-use crate::runtime::restored::is_restored_from_target;
+use crate::runtime::echo::Echo;
 
 /// How long a running connector may go without gaining.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -80,7 +80,7 @@ impl Ends {
         };
         let mut counts: Vec<_> = partitions.iter().map(held_back).collect();
         kafka.scan(&partitions.iter().map(readable).collect::<Vec<_>>(), |index, record| {
-            counts[index].records += u64::from(!is_restored_from_target(connector, record));
+            counts[index].records += u64::from(!Echo::is_passed_over(connector, record));
             Ok(ControlFlow::Continue(()))
         })?;
         Ok(counts)

@@ -1,18 +1,16 @@
-//! The keys that say what to read from Kafka, and how to reach it and its registry.
+//! The keys that say what to read from Kafka.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use itertools::Itertools;
 use regex::{Regex, RegexSet};
 
-use super::report_finding;
+use super::client::ClientKeys;
 use crate::config::Source;
 use crate::config::keys::{COMMIT_INTERVAL_MS, Configs, Override};
 use crate::config::report::ProblemReport;
-use crate::kafka::settings::KafkaClientSettings;
+use crate::config::shape::Kind;
 use crate::model::{Pattern, Topics};
-use crate::registry::RegistrySettings;
 
 pub const PROPERTIES: &str = "configs/consumerConfigProperties";
 
@@ -42,8 +40,6 @@ pub fn source(
     allows_clear_login: bool,
     report: &mut ProblemReport,
 ) -> Option<Source> {
-    let servers = configs.bootstrap_servers.as_ref().filter(|servers| !servers.is_empty());
-    report.require("configs/bootstrapServers", servers, "Kafka's brokers, as host:port");
     let group_id = report.require("configs/groupId", configs.group_id.clone(), "a consumer group");
     if configs.heartbeat_interval_ms >= configs.session_timeout_ms {
         let (heartbeat, session) = (configs.heartbeat_interval_ms, configs.session_timeout_ms);
@@ -51,7 +47,10 @@ pub fn source(
         report.error("configs/heartbeatIntervalMs", message);
     }
     let commit_interval = commit_interval(configs, report);
-    let client = client(configs, allows_clear_login, report);
+    let mut keys = client_keys(configs);
+    keys.properties.retain(|name, _| !KEY_ENCODINGS.contains(&&**name));
+    keys.drop_overridden(&OVERRIDDEN, report);
+    let client = keys.client(allows_clear_login, report);
     let start = configs.auto_offset_reset;
     Some(Source { client, group_id: group_id?, topics: topics?, start, commit_interval })
 }
@@ -66,44 +65,10 @@ fn commit_interval(configs: &Configs, report: &mut ProblemReport) -> Duration {
     Duration::from_millis(milliseconds.unsigned_abs().into())
 }
 
-fn client(
-    configs: &Configs,
-    allows_clear_login: bool,
-    report: &mut ProblemReport,
-) -> KafkaClientSettings {
-    let mut properties = configs.consumer_config_properties.clone();
-    properties.retain(|name, _| !RegistrySettings::owns(name) && !KEY_ENCODINGS.contains(&&**name));
-    for (property, key) in OVERRIDDEN {
-        if properties.remove(property).is_some() {
-            let message = format!("has no effect here. Use `configs.{key}`");
-            report.warning(&format!("{PROPERTIES}/{property}"), message);
-        }
-    }
-    let mut paths = BTreeMap::from([("bootstrap.servers", "bootstrapServers")]);
-    for (property, key, value) in keys_as_properties(configs) {
-        if let Some(value) = value {
-            properties.insert(property.to_owned(), value);
-            paths.insert(property, key);
-        }
-    }
-    let (client, mut findings) = KafkaClientSettings::from_java(&properties);
-    if !allows_clear_login && findings.iter().all(|finding| !finding.is_error) {
-        findings.extend(client.clear_text_findings(&properties));
-    }
-    for finding in findings {
-        let path = match paths.get(finding.property.as_str()) {
-            Some(key) => format!("configs/{key}"),
-            None => format!("{PROPERTIES}/{}", finding.property),
-        };
-        report_finding(&path, finding, report);
-    }
-    client
-}
-
-fn keys_as_properties(it: &Configs) -> [(&'static str, &'static str, Option<String>); 11] {
-    let joined = |list: &Option<Vec<String>>| list.as_ref().map(|list| list.join(","));
-    [
-        ("bootstrap.servers", "bootstrapServers", joined(&it.bootstrap_servers)),
+pub fn client_keys(it: &Configs) -> ClientKeys {
+    let reach = (&it.bootstrap_servers, &it.security);
+    let mut keys = ClientKeys::new(Kind::Source, reach, &it.consumer_config_properties);
+    keys.keys.extend([
         ("fetch.min.bytes", "fetchMinBytes", it.fetch_min_bytes.map(|bytes| bytes.to_string())),
         ("session.timeout.ms", "sessionTimeoutMs", Some(it.session_timeout_ms.to_string())),
         (
@@ -111,42 +76,8 @@ fn keys_as_properties(it: &Configs) -> [(&'static str, &'static str, Option<Stri
             "heartbeatIntervalMs",
             Some(it.heartbeat_interval_ms.to_string()),
         ),
-        ("security.protocol", "securityProtocol", it.security_protocol.clone()),
-        ("sasl.mechanism", "saslMechanism", it.sasl_mechanism.clone()),
-        ("sasl.jaas.config", "saslJaasConfig", it.sasl_jaas_config.clone()),
-        ("ssl.enabled.protocols", "sslEnabledProtocols", joined(&it.ssl_enabled_protocols)),
-        (
-            "ssl.endpoint.identification.algorithm",
-            "sslEndpointIdentificationAlgorithm",
-            it.ssl_endpoint_identification_algorithm.clone(),
-        ),
-        ("ssl.truststore.location", "sslTruststoreLocation", it.ssl_truststore_location.clone()),
-        ("ssl.truststore.password", "sslTruststorePassword", it.ssl_truststore_password.clone()),
-    ]
-}
-
-pub fn registry(
-    configs: &Configs,
-    is_needed: bool,
-    allows_clear_login: bool,
-    report: &mut ProblemReport,
-) -> Option<RegistrySettings> {
-    let mut properties = configs.consumer_config_properties.clone();
-    let keys = keys_as_properties(configs).into_iter();
-    properties.extend(keys.filter_map(|(property, _, value)| Some((property.to_owned(), value?))));
-    let (registry, mut findings) = RegistrySettings::from_properties(&properties);
-    let is_explained = findings.iter().any(|finding| finding.is_error);
-    if !allows_clear_login && !is_explained {
-        findings.extend(registry.iter().flat_map(|it| it.clear_text_findings(&properties)));
-    }
-    for finding in findings {
-        report_finding(&format!("{PROPERTIES}/{}", finding.property), finding, report);
-    }
-    if is_needed && registry.is_none() && !is_explained {
-        let message = "missing. Avro, Protobuf and JSON Schema records need their registry";
-        report.error(&format!("{PROPERTIES}/{}", RegistrySettings::URL), message);
-    }
-    registry
+    ]);
+    keys
 }
 
 pub fn topics(configs: &Configs, report: &mut ProblemReport) -> Option<Topics> {
@@ -242,7 +173,7 @@ pub fn topic_name(name: &str) -> Result<String, String> {
     ))
 }
 
-fn whole_name(pattern: &str) -> Result<Regex, String> {
+pub fn whole_name(pattern: &str) -> Result<Regex, String> {
     // Alone first, or the brackets added here could pair with stray ones in the pattern.
     Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))).map_err(|error| {
         let error = error.to_string();

@@ -2,9 +2,12 @@
 //!
 //! Every part is built before any failure is acted on, so that all mistakes are reported at once.
 
+mod client;
 mod formats;
 mod kafka;
+mod mirror;
 mod pulsar;
+mod sink;
 mod table;
 
 use std::sync::Arc;
@@ -13,6 +16,8 @@ use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use self::kafka::topic_name as kafka_topic_name;
+pub use self::sink::sink;
 use super::keys::{self, File};
 use super::overrides::overlaid;
 use super::problem::Severity;
@@ -34,7 +39,7 @@ pub fn connector(
     // A repeated retraction spoils a sum for good.
     let usual = if file.is_table() { Guarantee::EffectivelyOnce } else { Guarantee::AtLeastOnce };
     let guarantee = file.processing_guarantees.unwrap_or(usual);
-    let pulsar = pulsar::settings(file, report);
+    let pulsar = pulsar::settings(&file.pulsar, file.allow_clear_login, report);
     let rate_limit = file.rate_limit.as_deref().map(parse_rate).transpose();
     let rate_limit = report.check("rateLimit", rate_limit);
     let configs = file.configs.as_ref();
@@ -47,15 +52,14 @@ pub fn connector(
     let (formats, settings) = copy_settings(file, scope, report);
 
     let configs = configs?;
-    strict.sort_all_objects();
-    let digest = xxhash_rust::xxh3::xxh3_128(strict.to_string().as_bytes());
-    let settings_hash = settings_hash(strict.clone());
+    let (digest, settings_hash) = hashes(&mut strict);
     let overrides = overrides((file, strict), scope, report);
     let table = table::settings(file, configs, topics.as_ref(), formats.as_ref(), report);
     let read = formats.iter().chain(overrides.iter().map(|(_, it)| &it.formats));
     let needs_registry = read.flat_map(|it| [it.key, it.value]).any(Format::needs_registry)
         || table.iter().any(table::needs_registry);
-    let registry = kafka::registry(configs, needs_registry, file.allow_clear_login, report);
+    let registry =
+        kafka::client_keys(configs).registry(needs_registry, file.allow_clear_login, report);
     if file.create_topic.is_some() || overrides.iter().any(|(_, it)| it.create_topic.is_some()) {
         let what = "Pulsar's admin URL, which `createTopic` needs";
         report.require("pulsar/adminUrl", file.pulsar.admin_url.as_ref(), what);
@@ -66,7 +70,7 @@ pub fn connector(
         ((&*source.group_id, source.topics.names()), (&settings.formats, settings.metadata));
     let table = table.map(|it| Plan::new(it, read, written, settings.errors.clone()));
     let table = table.map(|plan| plan.with_max_consecutive(settings.max_consecutive));
-    Some(Connector {
+    let connector = Connector {
         tenant: file.tenant.clone(),
         namespace: file.namespace.clone(),
         name: name.into(),
@@ -85,7 +89,15 @@ pub fn connector(
         digest,
         settings_hash,
         words: "FILE".into(),
-    })
+    };
+    mirror::check_targets(&connector, report);
+    Some(connector)
+}
+
+/// See [`Connector::digest`] and [`Connector::settings_hash`].
+fn hashes(strict: &mut Value) -> (u128, u32) {
+    strict.sort_all_objects();
+    (xxhash_rust::xxh3::xxh3_128(strict.to_string().as_bytes()), settings_hash(strict.clone()))
 }
 
 /// It is shown, and a hash gives a weak password away, so logins are left out.
@@ -143,6 +155,7 @@ fn copy_settings(
     let Some(configs) = &file.configs else { return (None, None) };
     let formats = formats::formats(file, configs, report);
     let metadata = formats::metadata(&configs.topic_configs, report);
+    let echoes = mirror::echoes(file, (formats.as_ref(), metadata), report);
     let routing = match configs.topic_configs.routing {
         keys::Routing::Key => Routing::Key(configs.topic_configs.key_hash),
         keys::Routing::Partition => Routing::Partition,
@@ -159,6 +172,7 @@ fn copy_settings(
             create_topic,
             errors,
             max_consecutive,
+            echoes,
         }
         .into()
     });

@@ -11,14 +11,18 @@ use crate::config::report::ProblemReport;
 use crate::config::units::{parse_boolean, parse_size, parse_whole};
 use crate::config::{CreateTopic, OrKafka, ProducerSettings};
 use crate::model::{Batching, ErrorPolicy, Guarantee, Retention, TopicName, TopicTemplate, Topics};
-use crate::pulsar::settings::PulsarSettings;
+use crate::pulsar::settings::{PulsarOptions, PulsarSettings};
 use crate::security::Finding;
 use crate::wire::Compression;
 
-const MAX_NEW_PARTITIONS: u32 = 10_000;
+pub const MAX_NEW_PARTITIONS: u32 = 10_000;
 
-pub fn settings(file: &File, report: &mut ProblemReport) -> Option<PulsarSettings> {
-    let (settings, mut findings) = match PulsarSettings::new(&file.pulsar) {
+pub fn settings(
+    options: &PulsarOptions,
+    allows_clear_login: bool,
+    report: &mut ProblemReport,
+) -> Option<PulsarSettings> {
+    let (settings, mut findings) = match PulsarSettings::new(options) {
         Ok(settings) => (Some(settings), Vec::new()),
         Err(findings) => (None, findings),
     };
@@ -28,8 +32,8 @@ pub fn settings(file: &File, report: &mut ProblemReport) -> Option<PulsarSetting
             findings.push(Finding::warning("tlsAllowInsecureConnection", message));
         }
         findings.extend(settings.tls.host_name_warning("tlsHostnameVerificationEnable"));
-        if !file.allow_clear_login {
-            findings.extend(settings.clear_text_findings(&file.pulsar));
+        if !allows_clear_login {
+            findings.extend(settings.clear_text_findings(options));
         }
     }
     for finding in findings {
@@ -51,12 +55,7 @@ pub fn error_policy(
     report: &mut ProblemReport,
 ) -> Option<ErrorPolicy> {
     const PATH: &str = "errors/deadLetterTopic";
-    if file.errors.max_consecutive.is_some()
-        && matches!(file.errors.policy, Policy::Stop | Policy::Pause)
-    {
-        let why = "has no effect unless `errors.policy` is `skip` or `dead-letter`";
-        report.warning("errors/maxConsecutive", why);
-    }
+    warn_of_idle_keys(&file.errors, report);
     let policy = match (file.errors.policy, &file.errors.dead_letter_topic) {
         (Policy::Stop, _) => ErrorPolicy::Stop,
         (Policy::Pause, _) => ErrorPolicy::Pause,
@@ -72,10 +71,21 @@ pub fn error_policy(
             return Some(ErrorPolicy::DeadLetter(letters));
         }
     };
-    if file.errors.dead_letter_topic.is_some() && !report.is_faulty("errors/policy") {
-        report.warning(PATH, "has no effect unless `errors.policy` is `dead-letter`");
-    }
     Some(policy)
+}
+
+pub fn warn_of_idle_keys(errors: &keys::Errors, report: &mut ProblemReport) {
+    if errors.max_consecutive.is_some() && matches!(errors.policy, Policy::Stop | Policy::Pause) {
+        let why = "has no effect unless `errors.policy` is `skip` or `dead-letter`";
+        report.warning("errors/maxConsecutive", why);
+    }
+    let writes_letters = matches!(errors.policy, Policy::DeadLetter);
+    if errors.dead_letter_topic.is_some() && !writes_letters && !report.is_faulty("errors/policy") {
+        report.warning(
+            "errors/deadLetterTopic",
+            "has no effect unless `errors.policy` is `dead-letter`",
+        );
+    }
 }
 
 /// Whether two templates are equal, or meet for the Kafka topics that the file names.
@@ -176,7 +186,7 @@ fn compaction(text: &str) -> Result<OrKafka<bool>, String> {
     choice.ok_or_else(|| format!("{text:?} is not `kafka`, true or false"))
 }
 
-fn retention(keys: &keys::Retention, report: &mut ProblemReport) -> Option<OrKafka<Retention>> {
+pub fn retention(keys: &keys::Retention, report: &mut ProblemReport) -> Option<OrKafka<Retention>> {
     if keys.time.as_deref().is_some_and(is_kafka) {
         if !keys.size.as_deref().is_none_or(is_kafka) {
             report.error("createTopic/retention/size", "`kafka` gives the size too. Remove one");

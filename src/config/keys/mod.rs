@@ -5,6 +5,7 @@
 //! (a second name), `x-shorthand` (the key that a section given as a single value stands for) and
 //! `x-verbatim` (text that is not trimmed).
 
+mod sink;
 mod tables;
 mod topics;
 
@@ -14,6 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
+pub use self::sink::*;
 pub use self::tables::*;
 pub use self::topics::*;
 use crate::model::{Guarantee, Start};
@@ -88,6 +90,13 @@ pub struct File {
     /// Copies nothing. The group keeps its offsets.
     #[serde(default)]
     pub paused: bool,
+    /// Also copies to the Kafka topic what others publish to its target from now on.
+    #[serde(default)]
+    pub mirror: bool,
+    /// Copies records that a sink has read from a Pulsar topic of the target's name. It is for two
+    /// topics that only share a name.
+    #[serde(default)]
+    pub allow_loop: bool,
     /// Turns upserts into a changelog with retractions. `{}` takes the defaults.
     pub changelog: Option<Changelog>,
     /// Joins `configs.topic`, the left table, with other topics. Not together with `changelog`.
@@ -163,6 +172,17 @@ pub struct Configs {
     /// Kafka's `fetch.min.bytes`.
     #[schemars(range(min = 1))]
     pub fetch_min_bytes: Option<u32>,
+    #[serde(flatten)]
+    pub security: Security,
+    /// Properties of the Kafka client, by Java's names or librdkafka's, and of the schema
+    /// registry's client. The keys above beat them.
+    #[serde(default)]
+    pub consumer_config_properties: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Security {
     /// Kafka's `security.protocol`.
     pub security_protocol: Option<String>,
     /// Kafka's `sasl.mechanism`.
@@ -178,8 +198,4 @@ pub struct Configs {
     pub ssl_truststore_location: Option<String>,
     /// Kafka's `ssl.truststore.password`.
     pub ssl_truststore_password: Option<String>,
-    /// Properties of the Kafka client, by Java's names or librdkafka's, and of the schema
-    /// registry's client. The keys above beat them.
-    #[serde(default)]
-    pub consumer_config_properties: BTreeMap<String, String>,
 }

@@ -28,6 +28,8 @@ pub struct Override {
     create_topic: Option<CreateTopic>,
     /// As at the top level.
     errors: Option<Errors>,
+    /// As at the top level.
+    mirror: Option<bool>,
 }
 
 #[serde_inline_default]

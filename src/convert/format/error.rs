@@ -1,6 +1,6 @@
 //! Why a record was not converted.
 
-use crate::model::BadRecord;
+use crate::model::{BadRecord, ErrorClass, RunError};
 
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::From)]
 pub enum ConvertError {
@@ -13,4 +13,13 @@ pub enum ConvertError {
     Bad(BadRecord),
     /// The fault is not the record's, and waiting will not cure it.
     Fatal(String),
+}
+
+impl From<RunError> for ConvertError {
+    fn from(error: RunError) -> Self {
+        match error.class {
+            ErrorClass::Retry => Self::Pending { waiting_for: Some(error.text) },
+            ErrorClass::BadRecord | ErrorClass::Stop => Self::Fatal(error.text),
+        }
+    }
 }

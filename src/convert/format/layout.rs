@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Format;
 use super::avro::AvroLayout;
 use super::protobuf::ProtobufLayout;
+use super::{Declared, Format};
 use crate::model::{RegisteredSchema, Schema};
 
 #[derive(Debug)]
@@ -32,6 +32,15 @@ impl Layout {
         match self {
             Self::Avro(avro) => &avro.changes,
             Self::Protobuf(_) | Self::Json => &[],
+        }
+    }
+
+    /// Whether some body of this schema has that one in Pulsar.
+    pub(super) fn gives(&mut self, declared: &Declared) -> bool {
+        match self {
+            Self::Avro(avro) => avro.gives(declared),
+            Self::Protobuf(file) => declared.schema().is_some_and(|schema| file.gives(schema)),
+            Self::Json => true,
         }
     }
 

@@ -1,22 +1,21 @@
 //! A Pulsar schema as a registry takes it.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Declared, Format, Side, protobuf};
 use crate::model::{Registration, Schema, SchemaFile, SchemaKind, SchemaType};
 
-/// `None` for JSON Schema: what Pulsar stores for JSON is an Avro schema, and is not translated.
 pub fn registration(
     (side, format): (Side, Format),
     declared: &Declared,
-) -> Result<Option<Registration>, String> {
+) -> Result<Registration, String> {
     if format == Format::JsonSchema {
-        return Ok(None);
+        return Ok(of_json(declared.schema().map(|it| &**it)));
     }
     let misfit = |what: &str| {
         format!(
-            "its {side} has {what}, so it cannot be framed as {}. Use a file whose \
-             {side}DeserializationClass is bytes to write it as it is",
+            "its {side} has {what}, so it cannot be framed as {}. Make bytes the {side}'s format \
+             to write it as it is",
             format.name()
         )
     };
@@ -28,7 +27,7 @@ pub fn registration(
         Format::Avro => of_avro(schema),
         _ => None,
     };
-    found.map(Some).ok_or_else(|| misfit(&format!("a schema of type {}", schema.kind.java_name())))
+    found.ok_or_else(|| misfit(&format!("a schema of type {}", schema.kind.java_name())))
 }
 
 fn of_avro(schema: &Schema) -> Option<Registration> {
@@ -42,12 +41,7 @@ fn of_avro(schema: &Schema) -> Option<Registration> {
         SchemaKind::Double => "double".into(),
         _ => return None,
     };
-    let name = root["name"].as_str().map(|name| match root["namespace"].as_str() {
-        Some(namespace) if !namespace.is_empty() && !name.contains('.') => {
-            format!("{namespace}.{name}")
-        }
-        _ => name.into(),
-    });
+    let name = full_name(&root);
     // Some registries know a schema again only by its very text.
     let text = match schema.kind {
         SchemaKind::Avro => String::from_utf8_lossy(&schema.data).into(),
@@ -55,4 +49,25 @@ fn of_avro(schema: &Schema) -> Option<Registration> {
     };
     let file = SchemaFile { path: String::new(), text, imports: Vec::new() };
     Some(Registration { kind: SchemaType::Avro, name, files: vec![file] })
+}
+
+/// Pulsar checks no document against what it stores for JSON, which is an Avro schema. So only the
+/// name is carried over, to a JSON Schema that takes any document.
+fn of_json(schema: Option<&Schema>) -> Registration {
+    let name = schema.and_then(|it| full_name(&serde_json::from_slice(&it.data).ok()?));
+    let mut root = json!({"$schema": "http://json-schema.org/draft-07/schema#"});
+    if let Some(name) = &name {
+        root["title"] = name.as_str().into();
+    }
+    let file = SchemaFile { path: String::new(), text: root.to_string(), imports: Vec::new() };
+    Registration { kind: SchemaType::Json, name, files: vec![file] }
+}
+
+fn full_name(root: &Value) -> Option<String> {
+    root["name"].as_str().map(|name| match root["namespace"].as_str() {
+        Some(namespace) if !namespace.is_empty() && !name.contains('.') => {
+            format!("{namespace}.{name}")
+        }
+        _ => name.into(),
+    })
 }

@@ -144,6 +144,18 @@ impl Format {
         })
     }
 
+    /// Like [`Self::from_name`], for the class of a serializer.
+    pub fn from_serializer(name: &str) -> Result<Self, String> {
+        let reader = name.strip_suffix("Serializer").map(|it| format!("{it}Deserializer"));
+        Self::from_name(reader.as_deref().unwrap_or(name)).map_err(|_| {
+            let names = Self::names().join(", ");
+            format!(
+                "{name:?} is not a known format. The formats are {names}, or the class of their \
+                 Kafka or Confluent serializer"
+            )
+        })
+    }
+
     /// The short names.
     pub fn names() -> Vec<&'static str> {
         Self::VARIANTS.iter().map(|format| format.name()).dedup().collect()
@@ -151,6 +163,11 @@ impl Format {
 
     pub fn name(self) -> &'static str {
         self.into()
+    }
+
+    /// Whether Kafka has it in a charset.
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::String | Self::LossyString | Self::Uuid | Self::Variant)
     }
 
     pub fn needs_registry(self) -> bool {

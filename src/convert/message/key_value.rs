@@ -242,21 +242,20 @@ pub(super) fn read_halves(mut bytes: &[u8]) -> Result<[Option<&[u8]>; 2], String
 pub(super) fn split_pair_schema(pair: &Schema) -> Result<(Encoding, [Declared; 2]), String> {
     let property = |name: &str| pair.properties.get(name).map(String::as_str);
     let part = |side: Side, data: Option<&[u8]>| {
-        let kind = match property(&format!("{side}.schema.type")) {
-            None | Some("BYTES" | "NONE") => return Ok(Declared::Bytes),
-            Some(name) => (0..=SchemaKind::ProtobufNative as i32)
-                .filter_map(SchemaKind::from_wire)
-                .find(|kind| kind.java_name() == name)
-                .ok_or_else(|| format!("the {side} has a schema of type {name:?}"))?,
+        // A type that the bridge never writes, such as DATE, is only bytes to it.
+        let named = property(&format!("{side}.schema.type"));
+        let mut kinds = (0..=SchemaKind::ProtobufNative as i32).filter_map(SchemaKind::from_wire);
+        let Some(kind) = kinds.find(|kind| Some(kind.java_name()) == named) else {
+            return Declared::Bytes;
         };
         let name = property(&format!("{side}.schema.name")).unwrap_or_default();
         let data = wrapper::unwrap(data.unwrap_or_default());
-        Ok::<_, String>(Declared::Schema(Schema::new(kind, name, data, &pair.origin)))
+        Declared::Schema(Schema::new(kind, name, data, &pair.origin))
     };
     let [key, value] = read_halves(&pair.data)?;
     let encoding = match property("kv.encoding.type") {
         Some("SEPARATED") => Encoding::Separated,
         _ => Encoding::Inline,
     };
-    Ok((encoding, [part(Side::Key, key)?, part(Side::Value, value)?]))
+    Ok((encoding, [part(Side::Key, key), part(Side::Value, value)]))
 }

@@ -5,6 +5,7 @@ mod difference;
 mod display;
 mod headers;
 mod key_value;
+mod owned;
 pub mod property;
 mod restorer;
 #[cfg(test)]
@@ -14,6 +15,7 @@ pub use converter::{Converted, Converter, event_time, write_origin};
 pub use difference::difference;
 pub use headers::{HeaderWriter, HeadersError, KafkaHeader, kafka_headers};
 pub use key_value::{KeyPlace, PairSchemas};
-pub use restorer::{OwnedRecord, Restorer, is_dead_letter};
+pub use owned::OwnedRecord;
+pub use restorer::{Carried, Provenance, Restorer, is_dead_letter};
 
 pub use crate::convert::format::ConvertError;

@@ -22,3 +22,11 @@ pub const NULL_HEADERS: &str = "__kafka_null_headers";
 pub const BASE64_HEADERS: &str = "__kafka_base64_headers";
 /// Goes before a header's name that has the reserved prefix, under `headers`.
 pub const HEADER_PREFIX: &str = "__kafka_header.";
+
+/// The last two headers of a sink's record, and properties of its dead letters.
+pub const PULSAR_TOPIC: &str = "__pulsar_topic";
+pub const PULSAR_MESSAGE_ID: &str = "__pulsar_message_id";
+pub const PULSAR_ERROR: &str = "__pulsar_error";
+pub const PULSAR_ERROR_CAUSE: &str = "__pulsar_error_cause";
+/// Of the message in a sink's dead letter, in base64. The letter itself has no schema.
+pub const PULSAR_SCHEMA_VERSION: &str = "__pulsar_schema_version";

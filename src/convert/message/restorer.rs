@@ -1,162 +1,300 @@
-//! Pulsar messages back to the Kafka record that they came from.
+//! Pulsar messages to Kafka records, for sinks and for `restore`.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+use tracing::warn;
+
 use super::key_value::{Encoding, KeyPlace, read_halves, split_pair_schema};
-use super::{KafkaHeader, headers, kafka_headers, property};
-use crate::convert::format::{ConvertError, Declared, Encoder, Formats, Side};
+use super::owned::{HeaderSlots, OwnedRecord, emptied};
+use super::{headers, property};
+use crate::convert::format::{ConvertError, Declared, Encoder, Formats, Side, unfit};
 use crate::model::{
-    Header, HeaderForm, Key, Message, Metadata, SchemaIds, SchemaKind, SchemaLookup,
+    BadRecord, Header, HeaderForm, Key, Message, Reuse, Schema, SchemaIds, SchemaKind, SchemaLookup,
 };
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OwnedRecord {
-    pub key: Option<Vec<u8>>,
-    pub value: Option<Vec<u8>>,
-    pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    pub timestamp_ms: Option<i64>,
-}
-
-impl OwnedRecord {
-    /// The record in a dead letter, which needs no format to read.
-    pub fn of_letter(letter: &Message<'_>) -> Result<Self, String> {
-        let (key, value) = (letter.key.to_bytes()?, letter.payload.map(Vec::from));
-        let headers = kafka_headers(letter.properties.iter()).map_err(|error| error.to_string())?;
-        Ok(Self::new(key, value, headers, letter))
-    }
-
-    fn new(
-        key: Option<Vec<u8>>,
-        value: Option<Vec<u8>>,
-        headers: Vec<KafkaHeader>,
-        message: &Message<'_>,
-    ) -> Self {
-        let headers = headers.into_iter().map(|it| (it.name.into_bytes(), it.value)).collect();
-        let timestamp_ms = message.event_time_ms.and_then(|time| time.try_into().ok());
-        Self { key, value, headers, timestamp_ms }
-    }
-}
+use crate::wire::MessageId;
 
 /// Whether a message holds a record as Kafka has it, with the cause of its failure.
 pub fn is_dead_letter(message: &Message<'_>) -> bool {
-    message.schema.is_none() && message.properties.iter().any(|(name, _)| name == property::ERROR)
+    message.schema.is_none() && message.properties.get(property::ERROR).is_some()
 }
 
-/// The reverse of a [`super::Converter`] with the same settings.
+/// Which of a message's properties become headers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carried {
+    Nothing,
+    /// Those that a source wrote in this form.
+    Written(HeaderForm),
+    /// What a source wrote as `header-list` or `headers`, and then all that others added.
+    Restored,
+    /// Each as it is, the bridge's own too.
+    Verbatim,
+}
+
+/// Where a message is, for the last headers of its record.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Provenance<'a> {
+    pub topic: Option<&'a str>,
+    /// With the number of its partition.
+    pub id: Option<(MessageId, i32)>,
+}
+
+/// The reverse of a [`super::Converter`], for one Kafka topic.
 #[derive(Debug)]
 pub struct Restorer {
     formats: Formats,
-    header_form: Option<HeaderForm>,
-    registry: Option<Arc<dyn SchemaLookup>>,
-    ids: Option<Arc<dyn SchemaIds>>,
-    /// For the key and the value of each Kafka topic, which decides the registry's context.
-    encoders: HashMap<String, [Encoder; 2]>,
+    /// `None`: each message's schema says where its key is, and formats that do not fit give way.
+    place: Option<KeyPlace>,
+    carried: Carried,
+    encoders: [Encoder; 2],
+    has_warned: [bool; 2],
+    /// Of the message before.
+    shape: Option<Shape>,
+    key_bytes: Vec<u8>,
+    /// A message without a schema is then bad, where a format would otherwise give way.
+    pub is_topic_typed: bool,
 }
 
-/// A key or value as Pulsar has it.
-struct Half<'a> {
-    payload: Option<Cow<'a, [u8]>>,
-    declared: Declared,
+/// What a schema says of a message's key and value.
+#[derive(Debug)]
+struct Shape {
+    schema: Option<Arc<Schema>>,
+    pair: Option<Encoding>,
+    declared: [Declared; 2],
 }
+
+/// What a [`Restorer`] asks for schemas, and for their ids.
+type Registries = (Option<Arc<dyn SchemaLookup>>, Option<Arc<dyn SchemaIds>>);
 
 impl Restorer {
-    pub fn new(
-        formats: &Formats,
-        metadata: Metadata,
-        registry: Option<Arc<dyn SchemaLookup>>,
-    ) -> Self {
-        let (formats, header_form) = (formats.clone(), metadata.headers);
-        Self { formats, header_form, registry, ids: None, encoders: HashMap::new() }
+    /// For a topic that a source with these formats writes.
+    pub fn new(formats: &Formats, carried: Carried, registries: &Registries, topic: &str) -> Self {
+        let encoder = |side| Encoder::new(formats, side, registries.clone(), topic);
+        Self {
+            formats: formats.clone(),
+            place: Some(formats.key_place()),
+            carried,
+            encoders: [Side::Key, Side::Value].map(encoder),
+            has_warned: [false; 2],
+            shape: None,
+            key_bytes: Vec::new(),
+            is_topic_typed: false,
+        }
     }
 
-    /// Without `ids`, only a message that says its schema id can be framed for a registry.
-    pub fn with_ids(self, ids: Option<Arc<dyn SchemaIds>>) -> Self {
-        Self { ids, ..self }
+    /// For any topic. The Java sink ignores its formats, so its file may name wrong ones.
+    pub fn lenient(self) -> Self {
+        Self { place: None, ..self }
     }
 
     /// `lines` are all the messages of one record, in order, each with the schema of its version.
-    pub fn restore(&mut self, lines: &[Message<'_>]) -> Result<OwnedRecord, ConvertError> {
-        let first = lines.first().ok_or_else(|| "there is no message to restore".to_owned())?;
+    pub fn restore_lines(&mut self, lines: &[Message<'_>]) -> Result<OwnedRecord, ConvertError> {
+        let (first, more) =
+            lines.split_first().ok_or_else(|| "there is no message to restore".to_owned())?;
         if is_dead_letter(first) {
             return Ok(OwnedRecord::of_letter(first)?);
         }
-        let properties: Vec<_> = first.properties.iter().collect();
-        let property = |name| properties.iter().find(|it| it.0 == name).map(|it| it.1);
-        let headers = self.header_form.map(|form| headers::read(form, &properties)).transpose();
-        let headers = headers.map_err(|error| error.to_string())?.unwrap_or_default();
+        let (mut record, mut key_bytes, mut joined) = (OwnedRecord::default(), Vec::new(), None);
+        if !more.is_empty() {
+            let delimiter = self.formats.delimiter_of(Side::Value).map(String::from);
+            let delimiter = delimiter.ok_or_else(|| {
+                "it has several lines, but raw.line-delimiter is not set".to_owned()
+            })?;
+            let mut value_of = |line| {
+                let place = self.place_of(line)?;
+                Ok::<_, BadRecord>(
+                    halves(line, place, &mut key_bytes)?[1].unwrap_or_default().to_vec(),
+                )
+            };
+            let values: Vec<_> = lines.iter().map(&mut value_of).collect::<Result<_, _>>()?;
+            joined = Some(values.join(delimiter.as_bytes()));
+        }
+        self.write((first, joined.as_deref()), Provenance::default(), &mut record).map(|()| record)
+    }
 
-        let [key, value] = self.joined_halves(first, &lines[1..])?;
-        let borrowed = headers
-            .iter()
-            .map(|it| Header { name: it.name.as_bytes(), value: it.value.as_deref() });
-        let borrowed: Vec<_> = borrowed.collect();
-        let write = |encoder: &mut Encoder, half: Half<'_>, id| {
-            encoder.write(half.payload.as_deref(), &half.declared, property(id), &borrowed)
+    /// Replaces all of `record`.
+    #[inline]
+    pub fn restore(
+        &mut self,
+        message: &Message<'_>,
+        from: Provenance<'_>,
+        record: &mut OwnedRecord,
+    ) -> Result<(), ConvertError> {
+        self.write((message, None), from, record)
+    }
+
+    #[inline]
+    fn write(
+        &mut self,
+        (message, joined): (&Message<'_>, Option<&[u8]>),
+        from: Provenance<'_>,
+        record: &mut OwnedRecord,
+    ) -> Result<(), ConvertError> {
+        self.write_headers(message, from, record)?;
+        record.timestamp_ms = message.event_time_ms.and_then(|time| time.try_into().ok());
+        let place = self.place_of(message)?;
+        let [key, value] = halves(message, place, &mut self.key_bytes)?;
+        let shape = self.shape.as_ref().expect("finding the place has set it");
+        let declared = match (place, shape.pair) {
+            (KeyPlace::Pair(_), None) => &[Declared::Unknown, Declared::Unknown],
+            _ => &shape.declared,
         };
-        let key_is_raw = match self.formats.key_place() {
-            KeyPlace::Text => matches!(first.key, Key::Base64(_)),
+        let is_key_raw = match place {
+            KeyPlace::Text => matches!(message.key, Key::Base64(_)),
             KeyPlace::Binary => true,
             KeyPlace::Pair(_) => false,
         };
-        let [key_encoder, value_encoder] = self.encoders(property(property::TOPIC));
-        let key = match key_is_raw {
-            true => key.payload.map(Cow::into_owned),
-            false => write(key_encoder, key, property::KEY_SCHEMA_ID)?,
-        };
-        let value = write(value_encoder, value, property::VALUE_SCHEMA_ID)?;
-        Ok(OwnedRecord::new(key, value, headers, first))
-    }
-
-    fn encoders(&mut self, topic: Option<&str>) -> &mut [Encoder; 2] {
-        let topic = topic.unwrap_or_default();
-        let encoder = |side| {
-            Encoder::new(&self.formats, side, self.registry.clone(), topic)
-                .with_ids(self.ids.clone())
-        };
-        self.encoders.entry(topic.into()).or_insert_with(|| [Side::Key, Side::Value].map(encoder))
-    }
-
-    fn joined_halves<'a>(
-        &self,
-        first: &Message<'a>,
-        more: &[Message<'a>],
-    ) -> Result<[Half<'a>; 2], String> {
-        let [key, mut value] = self.halves(first)?;
-        for line in more {
-            let delimiter = self.formats.delimiter_of(Side::Value);
-            let delimiter =
-                delimiter.ok_or("it has several lines, but raw.line-delimiter is not set")?;
-            let [_, next] = self.halves(line)?;
-            let joined = value.payload.get_or_insert_default().to_mut();
-            joined.extend_from_slice(delimiter.as_bytes());
-            joined.extend_from_slice(&next.payload.unwrap_or_default());
+        let OwnedRecord { key: key_output, value: value_output, headers, .. } = record;
+        let sides = [(Side::Key, key, key_output), (Side::Value, joined.or(value), value_output)];
+        for (side, payload, output) in sides {
+            let (format, declared) = (self.formats.of(side), &declared[side as usize]);
+            let (mut schema_id, mut id_headers) = (None, SmallVec::<[Header; 1]>::new());
+            if format.needs_registry() {
+                schema_id = message
+                    .properties
+                    .get([property::KEY_SCHEMA_ID, property::VALUE_SCHEMA_ID][side as usize]);
+                let named = headers.iter().filter(|(name, _)| name == side.id_header().as_bytes());
+                id_headers
+                    .extend(named.map(|(name, value)| Header { name, value: value.as_deref() }));
+            }
+            let encoder = &mut self.encoders[side as usize];
+            let is_stray = self.is_topic_typed && message.schema.is_none();
+            let mut is_raw = side == Side::Key && is_key_raw;
+            if !is_raw
+                && self.place.is_none()
+                && !encoder.fits(declared)
+                && schema_id.is_none()
+                && !is_stray
+            {
+                is_raw = true;
+                if !std::mem::replace(&mut self.has_warned[side as usize], true) {
+                    let kind = declared.schema().map_or("BYTES", |it| it.kind.java_name());
+                    warn!(
+                        "{side}SerializerClass is {}, which does not fit the schema {kind} of {}. Its \
+                         {side}s are written as they are, as the Java sink writes them",
+                        format.name(),
+                        from.topic.unwrap_or("the topic"),
+                    );
+                }
+            }
+            let is_present = match is_raw {
+                true => payload.map(|bytes| emptied(output).extend_from_slice(bytes)).is_some(),
+                false => {
+                    encoder.write((payload, declared), (schema_id, &id_headers), emptied(output))?
+                }
+            };
+            if !is_present {
+                *output = None;
+            }
         }
-        Ok([key, value])
+        Ok(())
     }
 
-    fn halves<'a>(&self, message: &Message<'a>) -> Result<[Half<'a>; 2], String> {
-        let pair_schema = message.schema.filter(|schema| schema.kind == SchemaKind::KeyValue);
-        let pair = pair_schema.map(|schema| split_pair_schema(schema)).transpose()?;
-        let place = self.formats.key_place();
-        let [key_declared, value_declared] = match (place, pair, message.schema) {
-            (KeyPlace::Pair(wanted), Some((found, parts)), _) if wanted == found => parts,
-            (KeyPlace::Pair(_), _, None) => [Declared::Unknown, Declared::Unknown],
-            (KeyPlace::Text | KeyPlace::Binary, None, schema) => {
-                [Declared::Bytes, schema.cloned().map_or(Declared::Bytes, Declared::Schema)]
-            }
-            _ => return Err("its schema is not what this file's keyValueEncoding gives".into()),
+    #[inline]
+    fn write_headers(
+        &self,
+        message: &Message<'_>,
+        from: Provenance<'_>,
+        record: &mut OwnedRecord,
+    ) -> Result<(), BadRecord> {
+        let (mut slots, properties) = (HeaderSlots::new(&mut record.headers), message.properties);
+        let reserved =
+            |(name, _): &(&[u8], &[u8])| name.starts_with(property::RESERVED_PREFIX.as_bytes());
+        let describes_headers = || {
+            let mut ours = properties.iter_bytes().filter(reserved);
+            ours.any(|(name, _)| {
+                name.ends_with(b"_headers") || name.starts_with(property::HEADER_PREFIX.as_bytes())
+            })
         };
-        let [key, value] = match (place, message.payload) {
-            (KeyPlace::Pair(Encoding::Inline), Some(pair)) => {
-                read_halves(pair)?.map(|half| half.map(Cow::Borrowed))
+        match self.carried {
+            Carried::Nothing => {}
+            Carried::Written(HeaderForm::List) if !describes_headers() => {}
+            Carried::Verbatim => properties
+                .iter_bytes()
+                .for_each(|(name, value)| slots.push(name).extend_from_slice(value)),
+            Carried::Restored if !describes_headers() => {
+                let others = properties.iter_bytes().filter(|it| !reserved(it));
+                others.for_each(|(name, value)| slots.push(name).extend_from_slice(value));
             }
-            (_, payload) => [message.key.to_bytes()?.map(Cow::Owned), payload.map(Cow::Borrowed)],
-        };
-        Ok([
-            Half { payload: key, declared: key_declared },
-            Half { payload: value, declared: value_declared },
-        ])
+            carried => {
+                let properties = Vec::from_iter(properties.iter());
+                let headers = match carried {
+                    Carried::Written(form) => headers::read(form, &properties),
+                    _ => headers::read_any(&properties),
+                };
+                let headers =
+                    headers.map_err(|it| BadRecord::new("invalid_headers", it.to_string()))?;
+                headers.into_iter().for_each(|header| slots.push_nullable(header));
+            }
+        }
+        if let Some(topic) = from.topic {
+            slots.push(property::PULSAR_TOPIC.as_bytes()).extend_from_slice(topic.as_bytes());
+        }
+        if let Some((id, partition)) = from.id {
+            id.write(partition, slots.push(property::PULSAR_MESSAGE_ID.as_bytes()));
+        }
+        Ok(())
     }
+
+    /// Where the message has its key. It also makes `shape` that of the message.
+    #[inline]
+    fn place_of(&mut self, message: &Message<'_>) -> Result<KeyPlace, BadRecord> {
+        let is_its =
+            |it: &Shape| it.schema.as_ref().map(Arc::as_ptr) == message.schema.map(Arc::as_ptr);
+        let pair = match &self.shape {
+            Some(shape) if is_its(shape) => shape.pair,
+            _ => self.shape.insert(Shape::of(message.schema).map_err(unfit)?).pair,
+        };
+        // A source sends a tombstone without a schema until a value has shown one.
+        let is_early_tombstone = || {
+            message.schema.is_none()
+                && message.payload.is_none()
+                && (!self.formats.key.needs_registry()
+                    || message.properties.get(property::KEY_SCHEMA_ID).is_some())
+                && message.properties.get(property::TOPIC).is_some()
+        };
+        Ok(match (self.place, pair) {
+            (None, Some(encoding)) => KeyPlace::Pair(encoding),
+            (None, None) if self.formats.has_string_key() => KeyPlace::Text,
+            (None, None) if is_early_tombstone() => KeyPlace::Pair(Encoding::Separated),
+            (None, None) => KeyPlace::Binary,
+            (Some(place @ KeyPlace::Pair(wanted)), Some(found)) if wanted == found => place,
+            (Some(place @ KeyPlace::Pair(_)), None) if message.schema.is_none() => place,
+            (Some(place @ (KeyPlace::Text | KeyPlace::Binary)), None) => place,
+            _ => return Err(unfit("its schema is not what this file's keyValueEncoding gives")),
+        })
+    }
+}
+
+impl Shape {
+    fn of(schema: Option<&Arc<Schema>>) -> Result<Self, String> {
+        let (pair, declared) = match schema {
+            Some(pair) if pair.kind == SchemaKind::KeyValue => {
+                split_pair_schema(pair).map(|(encoding, parts)| (Some(encoding), parts))?
+            }
+            _ => {
+                (None, [Declared::Bytes, schema.cloned().map_or(Declared::Bytes, Declared::Schema)])
+            }
+        };
+        Ok(Self { schema: schema.cloned(), pair, declared })
+    }
+}
+
+/// The key and the value as Pulsar has them. A binary key is decoded into `buffer`.
+#[inline]
+fn halves<'a>(
+    message: &Message<'a>,
+    place: KeyPlace,
+    buffer: &'a mut Vec<u8>,
+) -> Result<[Option<&'a [u8]>; 2], BadRecord> {
+    Ok(match (place, message.payload, message.key) {
+        (KeyPlace::Pair(Encoding::Inline), Some(pair), _) => read_halves(pair).map_err(unfit)?,
+        (_, payload, Key::Base64(text)) => {
+            buffer.reset();
+            let decoded = base64_simd::STANDARD.decode_append(text, buffer);
+            decoded.map_err(|_| unfit("its key is marked as base64, and is not"))?;
+            [Some(buffer), payload]
+        }
+        (_, payload, key) => [key.text().map(str::as_bytes), payload],
+    })
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::policies::keeps_anything;
 use super::{Admin, Policy, topic_path};
 use crate::model::TopicName;
-use crate::pulsar::keeping::SUBSCRIPTION;
+use crate::pulsar::keeping::{MIRROR_SUFFIX, SUBSCRIPTION};
 use crate::pulsar::settings::PulsarSettings;
 use crate::security::AccessError;
 
@@ -58,8 +58,9 @@ impl TopicFacts {
             found.map(|(name, _)| name.clone()).collect()
         };
         let is_subscribed = |partition| {
-            durable_subscriptions(partition)
-                .any(|(name, _)| name != SUBSCRIPTION && name != COMPACTOR)
+            durable_subscriptions(partition).any(|(name, _)| {
+                name != SUBSCRIPTION && name != COMPACTOR && !name.ends_with(MIRROR_SUFFIX)
+            })
         };
         let is_deduplicating =
             |partition: &Value| Some(partition["deduplicationStatus"].as_str()? == "Enabled");

@@ -4,13 +4,11 @@
 //! acknowledged. Whatever they leave in doubt counts as owed.
 
 use std::collections::HashMap;
-use std::sync::mpsc;
 use std::time::Duration;
 
 use super::{Position, Session, retrying};
 use crate::model::TopicName;
 use crate::pulsar::Error;
-use crate::wire::frame::Incoming;
 
 /// A broker says nothing of entries that it leaves out, so silence may be the end or a stall.
 const SILENCE: Duration = Duration::from_secs(2);
@@ -53,11 +51,7 @@ impl Session {
             let done = done.unwrap_or(Position::EARLIEST);
             let from = if done == Position::EARLIEST { done } else { done.next() };
             let mut backlog = Backlog { from, delivered: HashMap::new(), known_through: done };
-            let (sender, deliveries) = mpsc::channel();
-            let listener = move |frame: Result<Incoming, Error>| {
-                drop(sender.send(frame.map(|it| it.command.message)));
-            };
-            consumer.inner.connection.listen(consumer.inner.id, Box::new(listener))?;
+            let deliveries = consumer.deliveries()?;
             consumer.permit(i32::MAX.cast_unsigned());
             while backlog.known_through < last && last.entry >= 0 {
                 let Ok(delivery) = deliveries.recv_timeout(SILENCE) else { break };

@@ -1,5 +1,6 @@
 //! A [`Consumer`] whose calls block.
 
+use std::sync::mpsc;
 use std::time::Duration;
 
 use pulsar::proto::command_ack::AckType;
@@ -10,8 +11,8 @@ use super::{Position, ReadOptions, Session, refusal, retrying};
 use crate::model::TopicName;
 use crate::model::text::shell_word;
 use crate::pulsar::Error;
-use crate::pulsar::consumer::{Consumer, passing, reader_name, rolled_back};
-use crate::wire::frame::{command, encode_command};
+use crate::pulsar::consumer::{Consumer, Standing, passing, reader_name, rolled_back};
+use crate::wire::frame::Incoming;
 
 pub(super) struct BlockingConsumer {
     runtime: Handle,
@@ -102,9 +103,23 @@ impl BlockingConsumer {
         self.runtime.block_on(self.inner.acknowledge(how, ids))
     }
 
-    pub fn permit(&self, message_permits: u32) {
-        let flow = proto::CommandFlow { consumer_id: self.inner.id, message_permits };
-        self.inner.connection.send(encode_command(&command!(Flow, flow: flow)));
+    pub fn permit(&self, permits: u32) {
+        self.inner.permit(permits);
+    }
+
+    pub fn standing(&self) -> Result<Standing, Error> {
+        self.runtime.block_on(self.inner.standing())
+    }
+
+    /// What the broker sends from now on: each message's command, or `None` as it closes us.
+    pub fn deliveries(
+        &self,
+    ) -> Result<mpsc::Receiver<Result<Option<proto::CommandMessage>, Error>>, Error> {
+        let (sender, deliveries) = mpsc::channel();
+        let listener = move |frame: Result<Incoming, Error>| {
+            drop(sender.send(frame.map(|it| it.command.message)))
+        };
+        self.inner.connection.listen(self.inner.id, Box::new(listener)).map(|()| deliveries)
     }
 
     pub fn last_and_done(&self) -> Result<(Position, Option<Position>), Error> {
@@ -113,11 +128,7 @@ impl BlockingConsumer {
 
     /// How many entries lie ahead, if the broker says.
     pub fn backlog(&self) -> Option<u64> {
-        let reply = self.request(|consumer_id, request_id| {
-            let asked = proto::CommandConsumerStats { consumer_id, request_id };
-            command!(ConsumerStats, consumer_stats: asked)
-        });
-        reply.ok()?.consumer_stats_response?.msg_backlog
+        self.runtime.block_on(self.inner.backlog())
     }
 }
 

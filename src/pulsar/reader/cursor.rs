@@ -5,7 +5,7 @@
 //! cursor has not moved, and a new link starts by reading the previous entry again.
 
 use super::link::{Arrival, Link, moved};
-use super::{Content, Entry, Position, RawEntry, Session, retrying, unreadable};
+use super::{Entry, Position, RawEntry, Session, retrying, unreadable};
 use crate::model::TopicName;
 use crate::pulsar::Error;
 
@@ -81,12 +81,9 @@ impl Reader {
     }
 
     pub fn next(&mut self) -> Result<Option<Entry>, Error> {
-        let Some(RawEntry { position, metadata, payload }) = self.next_raw()? else {
-            return Ok(None);
-        };
-        let publish_time_ms = metadata.publish_time;
-        let content = Content::decode(metadata, payload)
-            .map_err(|why| unreadable(&self.topic, position, why))?;
+        let Some(raw) = self.next_raw()? else { return Ok(None) };
+        let (position, publish_time_ms) = (raw.position, raw.metadata.publish_time);
+        let content = raw.content().map_err(|why| unreadable(&self.topic, position, why))?;
         Ok(Some(Entry { position, publish_time_ms, content }))
     }
 

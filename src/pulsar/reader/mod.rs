@@ -2,14 +2,11 @@
 
 mod backlog;
 mod backwards;
-mod chunks;
 mod consumer;
 mod cursor;
-mod entry;
 mod link;
 mod refusal;
 mod subscription;
-mod unpack;
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -17,9 +14,7 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
 
 pub use self::backlog::Backlog;
-pub use self::chunks::Chunks;
 pub use self::cursor::{ReadOptions, Reader};
-pub use self::entry::{Content, Entry, Position, RawEntry, Stored};
 pub use self::subscription::{PartlyRead, Placement};
 use super::settings::PulsarSettings;
 use super::{Client, Error, ServerError};
@@ -27,6 +22,7 @@ use crate::model::Backoff;
 use crate::model::{Schema, TopicName};
 use crate::wire::SchemaVersion;
 use crate::wire::frame::Malformed;
+pub use crate::wire::{Chunks, Entry, Position, RawEntry, Stored};
 
 /// How long a broker may stay away before a command gives up.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -42,6 +38,11 @@ pub struct Session {
 impl Session {
     pub fn new(settings: &PulsarSettings, runtime: Handle) -> Self {
         Self { client: Client::new(settings), runtime, role: Arc::default() }
+    }
+
+    /// One attempt, for a caller that waits in its own way.
+    pub fn once<T>(&self, ask: impl AsyncFnOnce(&Client) -> Result<T, Error>) -> Result<T, Error> {
+        self.runtime.block_on(ask(&self.client))
     }
 
     /// The topics behind `topic`: itself, or each partition. `None` if it does not exist.

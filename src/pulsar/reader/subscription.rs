@@ -1,19 +1,21 @@
 //! Durable subscriptions: whether one exists, and putting one in a given place.
 
-use std::sync::mpsc;
-
 use itertools::Itertools;
 use pulsar::proto::command_ack::AckType;
-use pulsar::proto::{self, MessageIdData};
+use pulsar::proto::command_subscribe::InitialPosition;
+use pulsar::proto::{self, CommandSubscribe, MessageIdData};
 
 use super::consumer::BlockingConsumer;
 use super::{Position, ReadOptions, Session, TIMEOUT, refusal, retrying};
 use crate::model::TopicName;
 use crate::pulsar::Error;
-use crate::pulsar::consumer::{durable, is_in_use, passing};
-use crate::wire::frame::{Incoming, command};
+use crate::pulsar::consumer::{Standing, durable, failover, is_in_use, passing};
+use crate::pulsar::subscriber::held_by_another;
+use crate::wire::frame::command;
 
 const ACKS_AT_ONCE: usize = 10_000;
+/// The name and the priority of a consumer that only asks. Any other is preferred to it.
+const ONLOOKER: (&str, i32) = ("kafka2pulsar-onlooker", i32::MAX);
 
 /// Consecutive entries of one ledger.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +49,10 @@ pub struct Placement {
 }
 
 impl Placement {
+    pub fn after(through: Option<Position>) -> Self {
+        Self { through, ..Self::default() }
+    }
+
     /// Takes each entry of the partition in turn.
     pub fn push(&mut self, position: Position, is_done: bool) {
         match self.beyond.last_mut() {
@@ -79,6 +85,43 @@ impl Session {
         Ok(retrying(|| self.durable(topic, name)?.last_and_done())?.1)
     }
 
+    /// Where a sink's subscription stands, and whether it has consumers. `None` if it does not exist.
+    pub fn standing(
+        &self,
+        topic: &TopicName,
+        name: &str,
+    ) -> Result<Option<(Standing, bool)>, Error> {
+        if !self.has_subscription(topic, name)? {
+            return Ok(None);
+        }
+        let look = || match self.durable(topic, name) {
+            Err(error) if is_in_use(&error) => {
+                match self.subscribe(topic, &failover(name, topic, ONLOOKER)) {
+                    // Another look may be under way.
+                    Err(error) if is_in_use(&error) && !error.says("different type") => {
+                        Err(Error::Unreachable(error.to_string()))
+                    }
+                    Err(error) if is_in_use(&error) => {
+                        Err(Error::Refused(held_by_another(topic, name)))
+                    }
+                    onlooker => Ok((onlooker?.standing()?, true)),
+                }
+            }
+            only => Ok((only?.standing()?, false)),
+        };
+        retrying(look).map(Some)
+    }
+
+    /// Creates a sink's subscription after the last message, unless it exists.
+    pub fn subscribe_at_latest(&self, topic: &TopicName, name: &str) -> Result<(), Error> {
+        let initial_position = Some(InitialPosition::Latest as i32);
+        let request = CommandSubscribe { initial_position, ..failover(name, topic, ONLOOKER) };
+        match retrying(|| self.subscribe_durable(topic, &request)) {
+            Err(error) if is_in_use(&error) => Ok(()),
+            subscribed => subscribed.map(drop),
+        }
+    }
+
     /// Whether the broker keeps acknowledgements inside a batch. One that does not takes them
     /// without a word, so a reader acknowledges `batch`, and sees how it is then delivered.
     pub fn acknowledges_inside(
@@ -91,11 +134,7 @@ impl Session {
             let reader =
                 self.subscribe_reader(topic, ReadOptions { from, ..Default::default() })?;
             reader.acknowledge(AckType::Individual, vec![batch.0.clone()])?;
-            let (sender, deliveries) = mpsc::channel();
-            let listener = move |frame: Result<Incoming, Error>| {
-                drop(sender.send(frame.map(|it| it.command.message)));
-            };
-            reader.inner.connection.listen(reader.inner.id, Box::new(listener))?;
+            let deliveries = reader.deliveries()?;
             reader.permit(1);
             let silent = || Error::Unreachable(format!("Pulsar sends nothing of {topic}"));
             let message = deliveries.recv_timeout(TIMEOUT).map_err(|_| silent())??;
@@ -142,12 +181,18 @@ impl Session {
     }
 
     pub(super) fn durable(&self, topic: &TopicName, name: &str) -> Result<BlockingConsumer, Error> {
+        self.subscribe_durable(topic, &durable(name))
+    }
+
+    fn subscribe_durable(
+        &self,
+        topic: &TopicName,
+        request: &CommandSubscribe,
+    ) -> Result<BlockingConsumer, Error> {
         // The broker forgets the reader of `has_subscription` a moment after it says so.
-        self.subscribe(topic, &durable(name)).map_err(|error| {
-            match refusal::is_name_taken(&error) {
-                true => Error::Unreachable(error.to_string()),
-                false => error,
-            }
+        self.subscribe(topic, request).map_err(|error| match refusal::is_name_taken(&error) {
+            true => Error::Unreachable(error.to_string()),
+            false => error,
         })
     }
 }

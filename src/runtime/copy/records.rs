@@ -18,7 +18,7 @@ use crate::convert::message::{ConvertError, Converter, property};
 use crate::kafka::{Fetched, Item, ItemKind};
 use crate::model::{BadRecord, Continuity, ErrorPolicy, Messages, Record, TopicName};
 use crate::observe::WorkerMonitor;
-use crate::runtime::restored::is_restored_from_target;
+use crate::runtime::echo::{Echo, source_loop};
 use crate::runtime::throttle::Allowance;
 use crate::table::Outbox;
 
@@ -149,9 +149,12 @@ impl Offer<'_> {
         let mut output = RecordOutput { bridge, targets, id, input, is_peek };
         let record = item.record(&input.at.topic, &headers);
         let mut longer_streak = None;
+        let echo = Echo::of(connector, &record);
         match reader {
-            // A rollback wrote it, from the very target that it would go to.
-            Reader::Records(_) if is_restored_from_target(connector, &record) => {}
+            Reader::Records(_) if echo == Some(Echo::Looped) => {
+                return Err(stop(source_loop(&output.targets[input.assignment.target.0].topic)));
+            }
+            Reader::Records(_) if echo.is_some() => {}
             Reader::Records(converter) => match output.record(&record, converter) {
                 Err(Hold::Error(ConvertError::Bad(bad))) => {
                     let settings = output.targets[input.assignment.target.0].settings.clone();

@@ -1,23 +1,18 @@
-//! One run of one connector: its threads, and what they share. One that fails ends them all.
+//! One run of one source: its threads, and what they share. One that fails ends them all.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tracing::{Span, warn};
 
-use super::supervised;
+use super::{Run, supervised};
 use crate::config::{Connector, Source};
 use crate::model::{RunError, TopicPartition};
-use crate::observe::ConnectorMonitor;
-use crate::registry::Registry;
-use crate::runtime::throttle::Throttle;
 use crate::runtime::{copy, tables};
 
 /// How long the outbox is still delivered after its table has failed.
@@ -25,77 +20,43 @@ const OUTBOX_TIMEOUT: Duration = Duration::from_secs(20);
 /// A signal leaves little time.
 const TRIM_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// All that the process runs. A reload changes them.
-pub type Connectors = Arc<Mutex<Vec<Arc<Connector>>>>;
-
-/// What the process gives every connector.
-#[derive(Clone)]
-pub struct ProcessOptions {
-    pub connectors: Connectors,
-    pub until_caught_up: bool,
-    /// Whether probes and metrics are served.
-    pub is_observed: bool,
-    pub memory_a_member: usize,
-    pub state_dir: Option<PathBuf>,
-    pub tokio: Handle,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Role {
     Worker,
     Table,
 }
 
+#[derive(derive_more::Deref)]
 pub struct ConnectorRun {
+    #[deref(forward)]
+    run: Arc<Run>,
     pub connector: Arc<Connector>,
     /// What the workers read: the user's topics, or the outbox of a table.
     pub source: Source,
-    pub process: ProcessOptions,
-    pub monitor: ConnectorMonitor,
-    pub throttle: Option<Arc<Throttle>>,
     /// Where the outbox ends, for each task that has stopped with all of it accounted for.
     pub outbox_ends: Mutex<HashMap<i32, i64>>,
-    stop: AtomicBool,
     stop_tables: AtomicBool,
     tables_running: AtomicUsize,
-    workers_behind: AtomicUsize,
-    progress: Mutex<(u64, u64)>,
-    /// Why the job is not whole, though it went on.
-    shortfall: Mutex<Option<String>>,
     /// The partitions that `errors.policy: pause` holds, and why.
     paused: Mutex<HashMap<TopicPartition, String>>,
 }
 
 impl ConnectorRun {
-    pub fn new(
-        connector: Arc<Connector>,
-        process: ProcessOptions,
-        monitor: ConnectorMonitor,
-    ) -> Self {
+    pub fn new(run: Arc<Run>, connector: Arc<Connector>) -> Self {
         let tables = if connector.table.is_some() { connector.parallelism } else { 0 };
         Self {
+            run,
             source: connector.copied(),
-            process,
-            monitor,
-            throttle: connector.rate_limit.map(|it| Throttle::new(it, Instant::now()).into()),
             outbox_ends: Mutex::default(),
-            stop: false.into(),
             stop_tables: false.into(),
             tables_running: tables.into(),
-            workers_behind: connector.parallelism.into(),
-            progress: Mutex::default(),
-            shortfall: Mutex::default(),
             paused: Mutex::default(),
             connector,
         }
     }
 
     pub async fn run(self: Arc<Self>, span: Span) -> Result<(), RunError> {
-        let registry = self.connector.registry.as_ref();
-        let registry = registry
-            .map(|it| Registry::new(it, self.process.tokio.clone()))
-            .transpose()
-            .map_err(RunError::stop)?;
+        let registry = self.registry(self.connector.registry.as_ref())?;
         let (ended, mut endings) = mpsc::unbounded_channel();
         let has_table = self.connector.table.is_some();
         for member in 0..self.connector.parallelism {
@@ -147,13 +108,7 @@ impl ConnectorRun {
                 _ => warn!(parent: &span, "cannot trim the outbox: Kafka is slow to answer"),
             }
         }
-        let shortfall = self.shortfall.lock().take().filter(|_| self.process.until_caught_up);
-        first_failure.and(shortfall.map(RunError::stop).map_or(Ok(()), Err))
-    }
-
-    /// Makes `--until-caught-up` fail once the rest is done.
-    pub fn fall_short(&self, cause: String) {
-        self.shortfall.lock().get_or_insert(cause);
+        first_failure
     }
 
     /// `None`: the partition goes on.
@@ -168,28 +123,12 @@ impl ConnectorRun {
         self.paused.lock().get(at).cloned()
     }
 
-    pub fn stop_on_signal(&self) {
-        if self.workers_behind.load(Ordering::Relaxed) > 0 {
-            self.fall_short("stopped by a signal before it had caught up".into());
-        }
-        self.stop();
-    }
-
     pub fn memory_a_thread(&self) -> usize {
         self.process.memory_a_member / if self.connector.table.is_some() { 2 } else { 1 }
     }
 
-    pub fn stop(&self) {
-        self.stop_tables.store(true, Ordering::Relaxed);
-        self.stop.store(true, Ordering::Relaxed);
-    }
-
-    pub fn is_stopping(&self) -> bool {
-        self.stop.load(Ordering::Relaxed)
-    }
-
     pub fn are_tables_stopping(&self) -> bool {
-        self.stop_tables.load(Ordering::Relaxed)
+        self.is_stopping() || self.stop_tables.load(Ordering::Relaxed)
     }
 
     /// Whether the source holds all that the workers must deliver before they end.
@@ -198,23 +137,5 @@ impl ConnectorRun {
             Some(_) => self.tables_running.load(Ordering::Relaxed) == 0,
             None => self.process.until_caught_up,
         }
-    }
-
-    /// Workers leave together: each that left early would start a rebalance for nothing.
-    pub fn caught_up(&self) {
-        if self.workers_behind.fetch_sub(1, Ordering::Relaxed) == 1 {
-            self.stop();
-        }
-    }
-
-    /// Offsets done, and offsets to do in all.
-    pub fn progress(&self) -> (u64, u64) {
-        *self.progress.lock()
-    }
-
-    pub fn set_remaining(&self, offsets: u64) {
-        let (done, total) = &mut *self.progress.lock();
-        *total = offsets.max(*total);
-        *done = (*total - offsets).max(*done);
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tracing::{error, warn};
 
-use crate::config::{Connector, Loader, Problem};
+use crate::config::{Definition, Loader, Problem};
 
 /// How often the files are read again if they change while they are read.
 const TRIES: usize = 3;
@@ -38,17 +38,17 @@ impl<'a> Files<'a> {
     }
 
     /// What the files say now, if they have no mistake. It does not count as a reload.
-    pub(super) fn peek(&self) -> Vec<Connector> {
+    pub(super) fn peek(&self) -> Vec<Definition> {
         let loaded = self.loader.load(self.paths);
         if let Some(mistake) = loaded.problems.iter().find(|it| it.is_error()) {
             warn!("restarting with the files as they were: {mistake}");
             return Vec::new();
         }
-        loaded.connectors.into_iter().map(|(_, connector)| connector).collect()
+        loaded.definitions()
     }
 
     /// All connectors, or else each mistake. Both mistakes and new warnings are logged.
-    pub(super) fn load(&mut self) -> Result<Vec<Connector>, Vec<String>> {
+    pub(super) fn load(&mut self) -> Result<Vec<Definition>, Vec<String>> {
         // A link that is swapped meanwhile would give some old files and some new.
         let whole = (0..TRIES).find_map(|_| {
             let (stamp, loaded) = (self.loader.stamp(self.paths), self.loader.load(self.paths));
@@ -67,8 +67,7 @@ impl<'a> Files<'a> {
                 warn!("{problem}");
             }
         }
-        self.problems = loaded.problems;
-        let connectors = loaded.connectors.into_iter().map(|(_, connector)| connector);
-        if mistakes.is_empty() { Ok(connectors.collect()) } else { Err(mistakes) }
+        self.problems.clone_from(&loaded.problems);
+        if mistakes.is_empty() { Ok(loaded.definitions()) } else { Err(mistakes) }
     }
 }

@@ -1,10 +1,11 @@
 //! What starts things, and starts them again: here the process's connectors, which change on a
-//! reload and end on a signal. `supervised` has one connector's life, `connector_run` the threads of
-//! one run of it, and `thread` what each of those runs in.
+//! reload and end on a signal. `supervised` has one connector's life, `run` one run of it,
+//! `connector_run` a source's threads, and `thread` what each of those runs in.
 
 mod connector_run;
 mod dating;
 mod files;
+mod run;
 mod supervised;
 mod thread;
 
@@ -19,12 +20,13 @@ use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 use tracing::{Level, error, info, info_span, warn};
 
-use self::connector_run::ProcessOptions;
-pub use self::connector_run::{ConnectorRun, Connectors};
+pub use self::connector_run::ConnectorRun;
 pub use self::files::Files;
+use self::run::ProcessOptions;
+pub use self::run::{Connectors, Run};
 use self::supervised::Supervised;
 pub use self::thread::{PANICKED, keep_running, supervised};
-use crate::config::Connector;
+use crate::config::Definition;
 use crate::model::RunError;
 use crate::observe::{Monitor, logs, progress};
 
@@ -46,8 +48,8 @@ pub struct RunOptions<'a> {
 }
 
 /// Returns after a signal, once all is caught up, or when no connector is left running.
-pub fn run(connectors: Vec<Connector>, options: RunOptions) -> Result<(), String> {
-    let members: usize = connectors.iter().map(|connector| connector.parallelism).sum();
+pub fn run(connectors: Vec<Definition>, options: RunOptions) -> Result<(), String> {
+    let members: usize = connectors.iter().map(Definition::parallelism).sum();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let tokio = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(members.clamp(1, cores))
@@ -107,12 +109,12 @@ struct Supervisor<'a> {
     monitor: Monitor,
     supervised: Vec<Supervised>,
     /// Runs that a reload has ended, while they deliver what is in flight.
-    retiring: Vec<Arc<ConnectorRun>>,
+    retiring: Vec<Arc<Run>>,
     /// Set by a signal.
     stop_by: Option<Instant>,
 }
 
-type Ending = (Arc<ConnectorRun>, Result<(), RunError>);
+type Ending = (Arc<Run>, Result<(), RunError>);
 
 impl Supervisor<'_> {
     async fn run(mut self, http: Option<TcpListener>) -> Result<(), String> {
@@ -200,7 +202,7 @@ impl Supervisor<'_> {
         let files = self.files.peek();
         for due in self.supervised.iter().filter(|it| it.is_due(true) && !files.is_empty()) {
             if files.iter().all(|it| it.id() != due.connector.id()) {
-                let connector = &due.connector.name;
+                let connector = due.connector.name();
                 warn!(connector, "no file has its name now. Send SIGHUP to take the files");
             }
         }
@@ -210,11 +212,11 @@ impl Supervisor<'_> {
                 .supervised
                 .iter_mut()
                 .find(is_its)
-                .filter(|it| it.connector.digest != now.digest)
+                .filter(|it| it.connector.digest() != now.digest())
             {
                 Some(due) if is_alone || due.connector.has_route_of(&now) => due.renew(now),
                 Some(_) => warn!(
-                    connector = now.name,
+                    connector = now.name(),
                     "its file has other topics now. Send SIGHUP to take them"
                 ),
                 None => {}
@@ -225,7 +227,7 @@ impl Supervisor<'_> {
 
     fn share_connectors(&self) {
         *self.process.connectors.lock() =
-            self.supervised.iter().map(|it| it.connector.clone()).collect();
+            self.supervised.iter().filter_map(|it| it.connector.source().cloned()).collect();
     }
 
     fn reload(&mut self) {
@@ -246,15 +248,15 @@ impl Supervisor<'_> {
     }
 
     /// Makes these the process's connectors. Returns how many are new, changed and removed.
-    fn adopt(&mut self, connectors: Vec<Connector>) -> [usize; 3] {
-        let unpaused = connectors.iter().filter(|it| !it.is_paused);
-        let members: usize = unpaused.map(|it| it.parallelism).sum();
+    fn adopt(&mut self, connectors: Vec<Definition>) -> [usize; 3] {
+        let unpaused = connectors.iter().filter(|it| !it.is_paused());
+        let members: usize = unpaused.map(|it| it.parallelism()).sum();
         self.process.memory_a_member = self.memory_limit / members.max(1);
         let (mut earlier, mut new, mut changed) = (std::mem::take(&mut self.supervised), 0, 0);
         for connector in connectors {
             let known = earlier.iter().position(|it| it.connector.id() == connector.id());
             self.supervised.push(match known.map(|index| earlier.remove(index)) {
-                Some(same) if same.connector.digest == connector.digest => same,
+                Some(same) if same.connector.digest() == connector.digest() => same,
                 Some(old) => {
                     changed += 1;
                     self.retiring.extend(old.retire());
@@ -285,7 +287,7 @@ impl Supervisor<'_> {
     }
 
     fn note(&mut self, (run, outcome): Ending) {
-        let _entered = info_span!("connector", connector = run.connector.name).entered();
+        let _entered = info_span!("connector", connector = run.definition.name()).entered();
         match &outcome {
             Ok(()) => info!("stopped"),
             Err(cause) => logs::run_error(Level::ERROR, "", cause),
@@ -303,7 +305,7 @@ impl Supervisor<'_> {
     fn outcome(&self) -> Result<(), String> {
         let names = |is_one: fn(&Supervised) -> bool| {
             let chosen = self.supervised.iter().filter(|it| is_one(it));
-            Vec::from_iter(chosen.map(|it| it.connector.name.as_str()))
+            Vec::from_iter(chosen.map(|it| it.connector.name()))
         };
         match (&names(Supervised::has_failed)[..], names(Supervised::is_paused).first()) {
             ([], Some(name)) if self.process.until_caught_up => {

@@ -7,9 +7,9 @@ use itertools::Itertools;
 use tokio::task::JoinSet;
 use tracing::{Instrument, info, info_span, warn};
 
-use super::connector_run::{ConnectorRun, ProcessOptions};
 use super::dating::date_backlog;
-use crate::config::Connector;
+use super::{ProcessOptions, Run};
+use crate::config::{Connector, Definition};
 use crate::model::{Backoff, RunError};
 use crate::observe::{ConnectorMonitor, Info};
 
@@ -18,7 +18,7 @@ const RESTARTS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_se
 const PROBATION: Duration = Duration::from_secs(30);
 
 pub struct Supervised {
-    pub connector: Arc<Connector>,
+    pub connector: Definition,
     pub monitor: ConnectorMonitor,
     state: State,
     /// Failures since it last recovered.
@@ -31,31 +31,38 @@ pub struct Supervised {
 
 enum State {
     Due(Instant),
-    Running { run: Arc<ConnectorRun>, since: Instant },
+    Running { run: Arc<Run>, since: Instant },
     Paused,
     Finished,
     Failed,
 }
 
-fn info_of(connector: &Connector) -> Info {
+fn info_of(definition: &Definition) -> Info {
+    let (group, target, hash) = match definition {
+        Definition::Source(it) => {
+            (&it.source.group_id, it.settings.target.text.clone(), it.settings_hash)
+        }
+        Definition::Sink(it) => (&it.subscription, it.route_text()[1].clone(), it.settings_hash),
+    };
     Info {
-        group: connector.source.group_id.clone(),
-        target: connector.settings.target.text.clone(),
-        settings: format!("{:08x}", connector.settings_hash),
+        group: group.clone(),
+        target,
+        settings: format!("{hash:08x}"),
+        is_sink: definition.source().is_none(),
     }
 }
 
 impl Supervised {
-    pub fn new(connector: Connector, monitor: ConnectorMonitor) -> Self {
-        let state = if connector.is_paused { State::Paused } else { State::Due(Instant::now()) };
-        let threads_a_member = if connector.table.is_some() { 2 } else { 1 };
-        let workers = connector.parallelism * threads_a_member;
-        monitor.configured(info_of(&connector), workers, connector.is_paused);
-        if connector.is_paused {
-            info!(parent: &info_span!("connector", connector = connector.name), "paused");
+    pub fn new(connector: Definition, monitor: ConnectorMonitor) -> Self {
+        let state = if connector.is_paused() { State::Paused } else { State::Due(Instant::now()) };
+        let threads = |it: &Arc<Connector>| it.parallelism * if it.table.is_some() { 2 } else { 1 };
+        let workers = connector.source().map_or(1, threads);
+        monitor.configured(info_of(&connector), workers, connector.is_paused());
+        if connector.is_paused() {
+            info!(parent: &info_span!("connector", connector = connector.name()), "paused");
         }
         let (dating, bad_told) = (JoinSet::new(), monitor.bad_records().values().sum());
-        Self { connector: connector.into(), monitor, state, failures: 0, dating, bad_told }
+        Self { connector, monitor, state, failures: 0, dating, bad_told }
     }
 
     pub fn is_restart(&self) -> bool {
@@ -63,7 +70,7 @@ impl Supervised {
     }
 
     /// Takes what its file says now, for a restart that is due.
-    pub fn renew(&mut self, connector: Connector) {
+    pub fn renew(&mut self, connector: Definition) {
         *self = Self { failures: self.failures, ..Self::new(connector, self.monitor.clone()) };
     }
 
@@ -74,7 +81,7 @@ impl Supervised {
         if total > std::mem::replace(&mut self.bad_told, total) && total > 1 {
             let causes = causes.iter().map(|(cause, count)| format!("{count} {cause}")).join(", ");
             warn!(
-                connector = self.connector.name,
+                connector = self.connector.name(),
                 total, "{total} bad records since the start: {causes}"
             );
         }
@@ -88,28 +95,26 @@ impl Supervised {
     pub fn start(
         &mut self,
         process: &ProcessOptions,
-        on_end: impl FnOnce(Arc<ConnectorRun>, Result<(), RunError>) + Send + 'static,
+        on_end: impl FnOnce(Arc<Run>, Result<(), RunError>) + Send + 'static,
     ) {
-        let span = info_span!("connector", connector = self.connector.name);
-        let (Info { group, target, settings }, version) =
+        let span = info_span!("connector", connector = self.connector.name());
+        let (Info { group, target, settings, .. }, version) =
             (info_of(&self.connector), env!("CARGO_PKG_VERSION"));
         match self.failures {
             0 => info!(parent: &span, version, group, target, settings, "starting"),
             failures => info!(parent: &span, settings, "restarting after failure {failures}"),
         }
-        if process.is_observed && self.dating.is_empty() {
-            let dating = date_backlog(self.connector.clone(), self.monitor.clone());
+        if let Some(source) =
+            self.connector.source().filter(|_| process.is_observed && self.dating.is_empty())
+        {
+            let dating = date_backlog(source.clone(), self.monitor.clone());
             self.dating.spawn_on(dating.instrument(span.clone()), &process.tokio);
         }
         self.monitor.started();
-        let run = Arc::new(ConnectorRun::new(
-            self.connector.clone(),
-            process.clone(),
-            self.monitor.clone(),
-        ));
+        let run = Arc::new(Run::new(self.connector.clone(), process.clone(), self.monitor.clone()));
         self.state = State::Running { run: run.clone(), since: Instant::now() };
         process.tokio.spawn(async move {
-            let outcome = run.clone().run(span).await;
+            let outcome = run.clone().execute(span).await;
             on_end(run, outcome);
         });
     }
@@ -129,11 +134,11 @@ impl Supervised {
     }
 
     /// Stops its run, if it has one, and gives that.
-    pub fn retire(&self) -> Option<Arc<ConnectorRun>> {
+    pub fn retire(&self) -> Option<Arc<Run>> {
         self.run().inspect(|run| run.stop()).cloned()
     }
 
-    pub fn run(&self) -> Option<&Arc<ConnectorRun>> {
+    pub fn run(&self) -> Option<&Arc<Run>> {
         match &self.state {
             State::Running { run, .. } => Some(run),
             _ => None,

@@ -9,7 +9,6 @@ mod member;
 pub mod own_topics;
 pub mod placement;
 pub mod start;
-mod status;
 mod task;
 mod transaction;
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use parking_lot::Mutex;
@@ -12,12 +11,12 @@ use super::inputs::{MergedInputs, logs_of};
 use super::member::Table;
 use super::own_topics;
 use super::start::describe_inputs;
-use super::status::Status;
 use super::transaction::TaskClients;
 use crate::kafka::StandaloneConsumer;
 use crate::model::{ErrorClass, RunError, TopicInfo, TopicPartition};
 use crate::registry::Registry;
 use crate::runtime::supervisor::keep_running;
+use crate::runtime::tasks::Status;
 use crate::runtime::waits::Operation;
 use crate::store::{Directory, FjallDisk};
 use crate::table::{Budget, Inputs, OwnTopic, Step, Store, Task, TaskError, TaskSetup};
@@ -34,7 +33,7 @@ pub(super) struct TaskThread<'a> {
     pub number: i32,
     /// Asks for the group member. Commits fail once that has lost its place.
     pub member: StandaloneConsumer,
-    pub status: Arc<Mutex<Status>>,
+    pub status: &'a Mutex<Status>,
 }
 
 /// One start of a task, from what was committed.

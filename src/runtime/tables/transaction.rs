@@ -37,7 +37,11 @@ impl<'a> TaskClients<'a> {
         Ok(Self {
             task,
             consumer: source.consumer(0)?,
-            writer: Transactional::new(&source.client, (&id, compresses), on_wait)?,
+            writer: Transactional::new(
+                &source.client,
+                (&id, &[("compression.type", if compresses { "lz4" } else { "none" })]),
+                on_wait,
+            )?,
             partitions: topics.map(|topic| TopicPartition { topic: topic.clone(), partition }),
         })
     }

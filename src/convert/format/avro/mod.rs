@@ -143,6 +143,20 @@ impl AvroLayout {
         Ok(())
     }
 
+    /// Whether one of its branches has that schema.
+    pub(super) fn gives(&self, declared: &Declared) -> bool {
+        let parsed = |schema: &Schema| datum::AvroSchema::parse(&schema.data).ok();
+        let is_it = |index| match (self.schema_of(index), declared.schema()) {
+            (Ok(Some(ours)), Some(theirs)) if ours.kind == SchemaKind::Avro => {
+                parsed(ours).zip(parsed(theirs)).is_some_and(|(a, b)| a.is_written_like(&b))
+            }
+            (Ok(ours), theirs) => ours.map(|it| it.kind) == theirs.map(|it| it.kind),
+            (Err(_), _) => false,
+        };
+        (0..self.branches.len())
+            .any(|index| self.branches[index].body != Body::Null && is_it(index))
+    }
+
     /// The schema of the first branch that is not null.
     pub(super) fn first_schema(&self) -> Option<&Arc<Schema>> {
         self.schema_of(self.branches.iter().position(|branch| branch.body != Body::Null)?).ok()?

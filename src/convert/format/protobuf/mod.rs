@@ -97,6 +97,19 @@ impl ProtobufLayout {
         }))
     }
 
+    /// Whether one of its message types has that schema.
+    pub(super) fn gives(&mut self, schema: &Schema) -> bool {
+        let types = |schema: &Schema| {
+            let file = descriptor_of(schema).ok()?.parent_file().file_descriptor_proto().clone();
+            Some((file.message_type, file.enum_type))
+        };
+        let indexes = self.indexes_of(schema).map(<[u32]>::to_vec);
+        let ours = indexes.and_then(|indexes| self.schema_at(&indexes));
+        ours.is_some_and(|ours| {
+            ours.data == schema.data || types(ours).is_some_and(|it| Some(it) == types(schema))
+        })
+    }
+
     /// The indexes of the file's message type, if it has just one.
     pub(super) fn only_indexes(&self) -> Option<&[u32]> {
         match self.types.as_slice() {

@@ -5,6 +5,6 @@ mod read;
 mod tests;
 mod write;
 
-pub(super) use read::read;
 pub use read::{HeadersError, KafkaHeader, kafka_headers};
+pub(super) use read::{read, read_any};
 pub use write::HeaderWriter;

@@ -52,6 +52,18 @@ pub(in crate::convert::message) fn read(
     }
 }
 
+/// For a message of any producer: a source's headers in either form, then the other properties.
+pub(in crate::convert::message) fn read_any(
+    properties: &[(&str, &str)],
+) -> Result<Vec<KafkaHeader>, HeadersError> {
+    let mut listed = read_list(properties)?;
+    let mut others = read_map(HeaderForm::Map, properties)?;
+    let names = HashSet::<&str>::from_iter(listed.iter().map(|it| it.name.as_str()));
+    others.retain(|it| !names.contains(it.name.as_str()));
+    listed.append(&mut others);
+    Ok(listed)
+}
+
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "an entry is neither a name nor [name, base64 or null]")]
 enum ListedHeader {

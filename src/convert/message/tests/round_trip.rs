@@ -100,7 +100,12 @@ fn every_record_is_restored_from_its_messages_and_from_its_dead_letter() {
         let rng = &mut Rng::with_seed(seed);
         let formats = random_formats(rng);
         let mut converter = Converter::new(&formats, ALL_METADATA, registry.clone(), "t");
-        let mut restorer = Restorer::new(&formats, ALL_METADATA, registry.clone());
+        let mut restorer = Restorer::new(
+            &formats,
+            Carried::Written(HeaderForm::List),
+            &(registry.clone(), None),
+            "t",
+        );
         for count in 0..8 {
             // A tombstone before any value has no schema to tell its key's branch or message by.
             let original = random_record(rng, &formats, count > 0);
@@ -115,13 +120,13 @@ fn every_record_is_restored_from_its_messages_and_from_its_dead_letter() {
             let stored = convert(&mut converter, &record).unwrap();
             let lines: Vec<_> = stored.iter().map(Stored::message).collect();
             assert_eq!(
-                restorer.restore(&lines).as_ref(),
+                restorer.restore_lines(&lines).as_ref(),
                 Ok(&original),
                 "seed {seed}: {formats:?}"
             );
 
             let letter = converter.dead_letter(&record, &BadRecord::new("test", "a cause"));
-            assert_eq!(restorer.restore(&[letter]), Ok(original), "seed {seed}");
+            assert_eq!(restorer.restore_lines(&[letter]), Ok(original), "seed {seed}");
         }
     }
 }
@@ -133,8 +138,13 @@ fn a_message_that_lacks_its_schema_id_or_is_of_another_file_is_refused() {
     let mut stored =
         convert(&mut converter(&formats), &record(None, Some(&value))).unwrap().remove(0);
     let restore = |formats: &Formats, stored: &Stored| {
-        let mut restorer = Restorer::new(formats, ALL_METADATA, Some(registry()));
-        format!("{:?}", restorer.restore(&[stored.message()]).unwrap_err())
+        let mut restorer = Restorer::new(
+            formats,
+            Carried::Written(HeaderForm::List),
+            &(Some(registry()), None),
+            "t",
+        );
+        format!("{:?}", restorer.restore_lines(&[stored.message()]).unwrap_err())
     };
     assert!(
         restore(&Formats::new(Format::Int, Format::Avro), &stored).contains("keyValueEncoding")

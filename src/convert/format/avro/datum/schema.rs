@@ -65,6 +65,22 @@ impl AvroSchema {
         Ok(Self { nodes: parser.nodes })
     }
 
+    /// Whether the same bytes mean the same under both. Documentation and defaults may differ.
+    pub fn is_written_like(&self, other: &Self) -> bool {
+        let is_alike = |(a, b): (&Node, &Node)| {
+            (&a.full_name, a.logical_type(), a.decimal_scale)
+                == (&b.full_name, b.logical_type(), b.decimal_scale)
+                && match (&a.kind, &b.kind) {
+                    (Kind::Record(a), Kind::Record(b)) => a
+                        .iter()
+                        .map(|it| (&it.name, it.node))
+                        .eq(b.iter().map(|it| (&it.name, it.node))),
+                    (a, b) => a == b,
+                }
+        };
+        self.nodes.len() == other.nodes.len() && self.nodes.iter().zip(&other.nodes).all(is_alike)
+    }
+
     pub fn is_record(&self) -> bool {
         matches!(self.nodes[Self::ROOT].kind, Kind::Record(_))
     }

@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use pulsar::proto::MessageMetadata;
 
-use super::entry::{Content, Stored};
+use super::entry::{Content, Position, Stored};
+use super::frame::Malformed;
 use super::unpack::{MAX_PAYLOAD_BYTES, unpack};
-use crate::wire::frame::Malformed;
 
 pub struct Chunk {
+    pub(super) position: Position,
     /// Every chunk repeats all of its message but the payload.
-    pub(super) head: Stored,
+    pub head: Stored,
     pub(super) metadata: MessageMetadata,
     pub(super) bytes: Bytes,
 }
@@ -29,6 +30,10 @@ pub struct Chunks {
 struct Open {
     producer: String,
     uuid: String,
+    /// Where its first chunk is, and its latest.
+    first: Position,
+    latest: Position,
+    head: Stored,
     next_chunk: i32,
     bytes: Vec<u8>,
 }
@@ -45,9 +50,21 @@ impl Chunks {
         }
     }
 
-    fn add(
+    /// The first and the latest chunk of the oldest message that has begun and not ended.
+    pub fn oldest_open(&self) -> Option<(Position, Position)> {
+        self.open.iter().filter(|it| it.next_chunk > 0).map(|it| (it.first, it.latest)).min()
+    }
+
+    /// Gives up the message that begins at `first`, and returns as much as there is of it.
+    pub fn abandon(&mut self, first: Position) -> Option<Stored> {
+        let open = self.open.remove(self.open.iter().position(|it| it.first == first)?);
+        Some(open.head.with_bytes(open.bytes.into()))
+    }
+
+    /// The message that `chunk` completes.
+    pub fn add(
         &mut self,
-        Chunk { mut head, metadata, bytes }: Chunk,
+        Chunk { position, head, metadata, bytes }: Chunk,
     ) -> Result<Option<Stored>, Malformed> {
         if self.dropped.remove(metadata.uuid()) && metadata.chunk_id() > 0 {
             return Err(Malformed(format!(
@@ -61,20 +78,23 @@ impl Chunks {
             _ => Open {
                 producer: metadata.producer_name.clone(),
                 uuid: metadata.uuid().to_owned(),
+                first: position,
+                latest: position,
+                head,
                 next_chunk: 0,
                 bytes: Vec::new(),
             },
         };
         if metadata.chunk_id() == open.next_chunk {
             open.bytes.extend_from_slice(&bytes);
-            open.next_chunk += 1;
+            open.first = if open.next_chunk == 0 { position } else { open.first };
+            (open.latest, open.next_chunk) = (position, open.next_chunk + 1);
         }
         if open.bytes.len() > MAX_PAYLOAD_BYTES {
             return Err(Malformed(format!("its chunks exceed {MAX_PAYLOAD_BYTES} bytes")));
         }
         if open.next_chunk == metadata.num_chunks_from_msg() {
-            head.payload = Some(unpack(&metadata, open.bytes.into())?);
-            return Ok(Some(head));
+            return Ok(Some(open.head.with_bytes(unpack(&metadata, open.bytes.into())?)));
         }
         self.open.push(open);
         while self.open.len() > Self::MAX_OPEN
@@ -99,7 +119,9 @@ mod tests {
             num_chunks_from_msg: Some(2),
             ..Default::default()
         };
-        Content::decode(metadata, bytes.into()).unwrap()
+        crate::wire::RawEntry { position: Position::EARLIEST, metadata, payload: bytes.into() }
+            .content()
+            .unwrap()
     }
 
     #[test]

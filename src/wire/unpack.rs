@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use pulsar::proto::MessageMetadata;
 
-use crate::wire::frame::Malformed;
-use crate::wire::{Compression, decompress};
+use super::compression::{Compression, decompress};
+use super::frame::Malformed;
 
 /// Far above any real record.
 pub(super) const MAX_PAYLOAD_BYTES: usize = 512 << 20;

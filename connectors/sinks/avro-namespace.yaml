@@ -1,0 +1,15 @@
+# Each Avro topic that matches, exactly once, to a Kafka topic of its name.
+topicsPattern: persistent://public/default/orders.*
+sourceSubscriptionPosition: Earliest
+processingGuarantees: EFFECTIVELY_ONCE
+configs:
+  bootstrapServers: ${KAFKA_BOOTSTRAP_SERVERS:-localhost:9092}
+  topic: "{topic}"
+  valueSerializerClass: io.confluent.kafka.serializers.KafkaAvroSerializer
+  producerConfigProperties:
+    schema.registry.url: ${SCHEMA_REGISTRY_URL}
+pulsar:
+  serviceUrl: ${PULSAR_URL}
+createTopic: {}
+errors:
+  policy: dead-letter

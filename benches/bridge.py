@@ -19,9 +19,11 @@ import chart
 import costs
 import stand as stands
 import tables
+import to_kafka
 from harness.bridge import merged
 from harness.route import AT_LEAST_ONCE, EFFECTIVELY_ONCE
-from stand import JAVA, OURS, Figures, Stand
+from stand import Stand
+from timing import JAVA, OURS, Figures
 
 ORDER = {
     "type": "record",
@@ -171,6 +173,7 @@ CASES: dict[str, Callable[[Stand], Iterable[Figures]]] = {
     "tenfold": Race("small, ten times", TENFOLD, peer=False),
     **costs.CASES,
     **tables.CASES,
+    **to_kafka.CASES,
 }
 # These take minutes.
 ONLY_BY_NAME = ["changelog-tenfold", "fan-out"]

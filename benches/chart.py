@@ -2,7 +2,7 @@
 
 from html import escape
 
-from stand import JAVA, OURS, Figures
+from timing import JAVA, OURS, Figures
 
 PANELS = {
     "records_per_s": ("Records a second (more is better)", ",.0f"),

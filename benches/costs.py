@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from harness.route import AT_LEAST_ONCE, EFFECTIVELY_ONCE
-from stand import Figures, Stand
+from stand import Stand
+from timing import Figures
 
 HEADERS = [(f"header-{index}", b"h" * 1000) for index in range(30)]
 RECORDS_A_PARTITION = 10

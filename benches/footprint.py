@@ -17,7 +17,7 @@ from harness.bridge import USUAL_TIMING, Bridge, Connector, Process
 from harness.kafka import Kafka
 from harness.pulsar import Pulsar
 from harness.servers import private_servers
-from stand import resident_peak_mib
+from timing import resident_peak_mib
 
 RECORD_BYTES = 4096
 # By name: partitions, connectors, and the settings of the producer that made the backlog.

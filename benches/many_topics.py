@@ -13,7 +13,7 @@ from footprint import cpu_seconds
 from harness.bridge import Bridge, binary
 from harness.kafka import Kafka
 from harness.servers import private_servers
-from stand import resident_peak_mib
+from timing import resident_peak_mib
 
 PARTITIONS, RECORDS_A_PARTITION, IDLE_SECONDS = 4, 100, 30
 

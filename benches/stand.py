@@ -1,11 +1,8 @@
-"""The servers of a benchmark, and how one run of a bridge on them is measured."""
+"""The servers of a benchmark, and how a source runs on them."""
 
-import math
-import re
 import statistics
 import struct
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -13,9 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import psutil
 import pulsar
 from harness import java_connector, jvm
 from harness.bridge import USUAL_TIMING, Bridge, Process
@@ -27,12 +23,10 @@ from harness.route import EFFECTIVELY_ONCE
 from harness.servers import PROXIED_LISTENER, Servers, private_servers
 from harness.support import LOOPBACK
 from secured.certificates import STORE_PASSWORD, Party
+from timing import JAVA, OURS, Figures, Meter, Timing
 
-OURS, JAVA = "kafka2pulsar", "Java connector"
 # Pulsar IO's default memory for an instance.
 JAVA_OPTIONS = ["-Xmx1g"]
-# A slow copy is timed for no longer, as it would otherwise take most of the run.
-BRIEF_SECONDS = 20
 # The bookie gives back the room of a deleted target at once, and not after many minutes.
 THRIFTY_BOOKIE = {
     "gcWaitTime": 10_000,
@@ -40,21 +34,7 @@ THRIFTY_BOOKIE = {
     "journalMaxSizeMB": 256,
     "journalMaxBackups": 0,
 }
-SAMPLE_SECONDS = 0.05
 LATENCY_RATE, BURST = 2000, 10
-
-
-@dataclass(frozen=True)
-class Figures:
-    label: str
-    runner: str
-    peak_mib: float | None
-    records_per_s: float | None = None
-    mb_per_s: float | None = None
-    cpu_us_per_record: float | None = None
-    seconds: float | None = None
-    p50_ms: float | None = None
-    p99_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -64,12 +44,6 @@ class Link:
     kafka: str
     pulsar: str
     authority: str | None = None
-
-
-class _Sample(NamedTuple):
-    messages: int
-    seconds: float
-    cpu_seconds: float
 
 
 class Stand:
@@ -151,67 +125,21 @@ class Stand:
         brief: bool = False,
         **options: Any,
     ) -> Figures:
-        """Times a backlog from its first fifth on, so that start-up and warm-up count for no one.
-
-        `options` are `runner`, `link`, `partitions` of the target, and changes to the file. With
-        `brief`, and for the Java connector, neither warm-up nor timing outlasts `BRIEF_SECONDS`.
-        """
-        longest = BRIEF_SECONDS if brief or options.get("runner") == JAVA else math.inf
+        """`options` are `runner`, `link`, `partitions` of the target, and changes to the file."""
+        runner = options.get("runner", OURS)
         with self._running(topic, **options) as (process, target):
-            meter = _Meter(process)
-            samples = self._samples(label, process, meter, target)
-
-            def reaching(count: float, since: _Sample) -> _Sample:
-                return next(
-                    it
-                    for it in samples
-                    if it.messages >= count or it.seconds > since.seconds + longest
-                )
-
-            first = reaching(messages / 5, next(it for it in samples if it.messages))
-            last = reaching(messages, first)
-        count, seconds, cpu_seconds = (b - a for a, b in zip(first, last, strict=True))
-        if not count:
-            raise RuntimeError(f"{label} ended too soon to be timed: raise --scale")
-        return Figures(
-            label,
-            options.get("runner", OURS),
-            meter.peak_mib,
-            records_per_s=count / seconds,
-            mb_per_s=count * bytes_each / seconds / 1e6 or None,
-            cpu_us_per_record=cpu_seconds / count * 1e6,
-        )
+            race = Timing(label, runner, process, self._counter(target))
+            return race.backlog(messages, bytes_each, brief)
 
     def cost(self, label: str, topic: str, messages: int, **options: Any) -> Figures:
-        """The time, the CPU and the peak memory of a whole copy, start-up included."""
         with self._running(topic, **options) as (process, target):
-            meter, started = _Meter(process), time.monotonic()
-            samples = self._samples(label, process, meter, target)
-            last = next(it for it in samples if it.messages >= messages)
-        return Figures(
-            label,
-            OURS,
-            meter.peak_mib,
-            cpu_us_per_record=last.cpu_seconds / messages * 1e6,
-            seconds=last.seconds - started,
-        )
+            return Timing(label, OURS, process, self._counter(target)).whole(messages)
 
-    def _samples(
-        self, label: str, process: Process, meter: "_Meter", target: str
-    ) -> Iterator[_Sample]:
-        stats = (
-            "/partitioned-stats?perPartition=false&"
-            if self.pulsar.partitions(target)
-            else "/stats?"
-        )
-        messages, moved_at = 0, time.monotonic()
-        while time.monotonic() < moved_at + 300:
-            found = self.pulsar.topic_admin("GET", target, f"{stats}excludePublishers=true")
-            if found["msgInCounter"] > messages:
-                messages, moved_at = found["msgInCounter"], time.monotonic()
-            yield _Sample(messages, time.monotonic(), meter.cpu_seconds())
-            time.sleep(SAMPLE_SECONDS)
-        raise TimeoutError(f"{label} is stuck at {messages}:\n{process.log[-3000:]}")
+    def _counter(self, target: str) -> Callable[[], int]:
+        is_partitioned = self.pulsar.partitions(target)
+        stats = "/partitioned-stats?perPartition=false&" if is_partitioned else "/stats?"
+        path = f"{stats}excludePublishers=true"
+        return lambda: int(self.pulsar.topic_admin("GET", target, path)["msgInCounter"])
 
     def latency(self, label: str, **options: Any) -> Figures:
         """From the send to Kafka until a Pulsar reader has it."""
@@ -224,7 +152,7 @@ class Stand:
                 producer.poll(0)
 
         with self._running(topic, **options) as (process, target), self._client() as client:
-            meter = _Meter(process)
+            meter = Meter(process)
             p50, p99 = self._delays(send, client, target)
             meter.cpu_seconds()
         return Figures(label, options.get("runner", OURS), meter.peak_mib, p50_ms=p50, p99_ms=p99)
@@ -314,29 +242,6 @@ class Stand:
         finally:
             process.kill()
         self.pulsar.topic_admin("DELETE", target, f"{'/partitions' * bool(partitions)}?force=true")
-
-
-def resident_peak_mib(process: Process) -> float:
-    """Only Linux keeps the peak. Elsewhere this is the present size."""
-    if sys.platform != "linux":
-        return float(psutil.Process(process.pid).memory_info().rss / 2**20)
-    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-    process.assert_running()
-    assert found
-    return int(found[1]) / 1024
-
-
-class _Meter:
-    def __init__(self, process: Process) -> None:
-        self._process, self._usage = process, psutil.Process(process.pid)
-        self.peak_mib = 0.0
-
-    def cpu_seconds(self) -> float:
-        """Also notes the resident memory."""
-        self._process.assert_running()
-        self.peak_mib = max(self.peak_mib, resident_peak_mib(self._process))
-        times = self._usage.cpu_times()
-        return float(times.user + times.system)
 
 
 @contextmanager

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from stand import Figures, Stand
+from stand import Stand
+from timing import Figures
 
 ROW = b'{"id":%-8d,"customer":%-6d,"round":%d,"note":"%016x%016x%015x"}'
 HEADERS = [("source", b"checkout"), ("trace", b"4bf92f3577b34da6")]

@@ -11,6 +11,7 @@ from typing import Any
 
 import stand as stands
 from harness.bridge import Argument, binary
+from timing import OURS
 
 PARTITIONS = 4
 VALUE_BYTES = 100
@@ -39,7 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=10_000_000)
     records = parser.parse_args().records
-    with stands.started(1, [stands.OURS]) as stand:
+    with stands.started(1, [OURS]) as stand:
         topic, target = stand.fill(PARTITIONS, records, VALUE_BYTES), stand.pulsar.topic(PARTITIONS)
         connector = stand.bridge.connector(topic, target)
         subprocess.run([binary(), "run", connector, "--until-caught-up"], check=True)

@@ -1,1 +1,1 @@
-"""Random faults on a cluster, under two copies, a changelog and a join."""
+"""Random faults on a cluster, under two copies, a changelog, a join, a mirror and a sink."""

@@ -24,6 +24,8 @@ from harness.stream import Stream
 from .faults import REPLICAS, SHARES, Fault, Faults, deal
 from .fleet import INSTANCES, TARGET_PARTITIONS, Fleet
 from .report import report
+from .sources import SourceFleet
+from .way_back import MirrorFleet, SinkFleet
 
 KINDS = {kind.__name__.replace("_", "-"): kind for kind in SHARES}
 # The other faults meet the bridges while they still recover from the last one.
@@ -39,15 +41,19 @@ def say(text: str) -> None:
     print(f"{time.strftime('%T', time.gmtime())} {minutes:2}:{seconds:02} {text}", flush=True)
 
 
-def start_fleets(
-    cluster: Cluster, bridge: Bridge, stream: Stream, proxies: dict[str, list[Proxy]]
-) -> list[Fleet]:
-    """Nothing but the bridges keeps the targets' messages. Half of them create their own target."""
+def through(proxies: dict[str, list[Proxy]]) -> dict[str, Any]:
+    """What every source's file has."""
     hosts = {system: ",".join(it.address for it in each) for system, each in proxies.items()}
-    base = {
+    return {
         "configs": {"bootstrapServers": hosts["kafka"], "valueDeserializationClass": "json"},
         "pulsar": {"serviceUrl": f"pulsar://{hosts['pulsar']}", "listenerName": PROXIED_LISTENER},
     }
+
+
+def start_sources(
+    cluster: Cluster, bridge: Bridge, stream: Stream, base: dict[str, Any]
+) -> list[SourceFleet]:
+    """Nothing but the bridges keeps the targets' messages. Half of them create their own target."""
     creates = {
         "createTopic": {"partitions": TARGET_PARTITIONS},
         "pulsar": {"adminUrl": cluster.admin},
@@ -61,26 +67,30 @@ def start_fleets(
         ("join", "join", {"join": join, **creates}),
     ]
     return [
-        Fleet(name, kind, cluster, bridge, stream, merged(base, file)) for name, kind, file in files
+        SourceFleet(name, kind, cluster, bridge, stream, merged(base, file))
+        for name, kind, file in files
     ]
 
 
-def inflict(faults: Faults, deck: list[Fault], stream: Stream, rng: random.Random) -> None:
-    with stream.flowing():
-        faults.await_recovery()
-        for number, fault in enumerate(deck, 1):
-            say(f"{number}/{len(deck)} {fault.__name__.replace('_', ' ')}")
-            fault(faults)
-            if rng.random() < SHARE_AWAITED:
-                faults.await_recovery()
-            time.sleep(rng.uniform(0.2, 1.2))
-            faults.tend()
-        faults.await_recovery()
+def inflict(faults: Faults, deck: list[Fault], rng: random.Random) -> None:
+    faults.await_recovery()
+    for number, fault in enumerate(deck, 1):
+        say(f"{number}/{len(deck)} {fault.__name__.replace('_', ' ')}")
+        fault(faults)
+        if rng.random() < SHARE_AWAITED:
+            faults.await_recovery()
+        time.sleep(rng.uniform(0.2, 1.2))
+        faults.tend()
+    faults.await_recovery()
+
+
+def catch_up(faults: Faults, fleets: list[Fleet]) -> None:
     say("catching up")
-    ends = stream.ends()
-    faults.await_each(lambda fleet: fleet.has_committed(ends) and fleet.claims_to_be_done())
-    time.sleep(SETTLE_SECONDS)
-    faults.await_each(Fleet.claims_to_be_done)
+    for pause in (SETTLE_SECONDS, 0):
+        for fleet in fleets:
+            faults.await_fleet(fleet, fleet.goal(beyond=0))
+            faults.await_fleet(fleet, fleet.claims_to_be_done)
+        time.sleep(pause)
 
 
 def run(
@@ -96,9 +106,16 @@ def run(
         Bridge(cluster, folder) as bridge,
     ):
         proxies = {"kafka": kafka, "pulsar": pulsar}
-        fleets = start_fleets(cluster, bridge, stream, proxies)
+        base = through(proxies)
+        sources = start_sources(cluster, bridge, stream, base)
+        mirror = MirrorFleet(cluster, bridge, rate, base)
+        sink = SinkFleet(cluster, bridge, mirror.target, base)
+        fleets: list[Fleet] = [*sources, mirror, sink]
+        faults = Faults(cluster, stream, fleets, proxies, rng)
         try:
-            inflict(Faults(cluster, stream, fleets, proxies, rng), deck, stream, rng)
+            with stream.flowing(), mirror.flowing():
+                inflict(faults, deck, rng)
+            catch_up(faults, fleets)
         except TimeoutError as error:
             broken.append(f"the run ended early: {error}")
             for fleet in fleets:
@@ -109,7 +126,7 @@ def run(
     cluster.start()
     orders, customers = stream.held(stream.orders), stream.held(stream.customers)
     say(f"the producer wrote these numbers twice: {sorted(held_twice(orders + customers))}")
-    return broken + report(fleets, orders, customers, cluster.awake_pulsar())
+    return broken + report(sources, [mirror, sink], orders, customers, cluster.awake_pulsar())
 
 
 def main() -> int:

@@ -53,17 +53,15 @@ class Faults:
         self._await_progress()
 
     def _await_progress(self) -> None:
-        self.await_each(
-            partial(Fleet.has_committed, offsets=[it + 1 for it in self._stream.ends()])
-        )
-
-    def await_each(self, holds: Callable[[Fleet], bool]) -> None:
-        def check(fleet: Fleet) -> bool:
-            self.tend()
-            return holds(fleet)
-
         for fleet in self._fleets:
-            eventually(partial(check, fleet), f"{fleet.name} to catch up", RECOVERY_SECONDS)
+            self.await_fleet(fleet, fleet.goal(beyond=1))
+
+    def await_fleet(self, fleet: Fleet, holds: Callable[[], bool]) -> None:
+        def check() -> bool:
+            self.tend()
+            return holds()
+
+        eventually(check, f"{fleet.name} to catch up", RECOVERY_SECONDS)
 
     def _await_servers(self) -> None:
         self._cluster.start()
@@ -121,7 +119,7 @@ class Faults:
 
         for fleet in self._fleets:
             self.tend()
-            eventually(partial(unloaded, fleet.lives[-1].target), f"the unload of {fleet.name}")
+            eventually(partial(unloaded, fleet.target), f"the unload of {fleet.name}")
 
     def _leader(self) -> str:
         self._await_servers()
@@ -133,7 +131,7 @@ class Faults:
 
     def _owner(self) -> str:
         self._await_servers()
-        target = self._rng.choice(self._fleets).lives[0].target
+        target = self._rng.choice(self._fleets).target
 
         def ask() -> str | None:
             with suppress(OSError):
@@ -222,7 +220,7 @@ class Faults:
         with self._cluster.unclean_election(self._stream.orders, partition=partition):
             self._await_progress()
             for fleet in self._fleets:
-                fleet.lives[-1].met_unclean_election = True
+                fleet.meet_unclean_election()
             yield partition
 
 

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 
 from harness.audit import Output, Record, audit, longest_wait_while_ready
-from harness.pulsar import Pulsar
+from harness.pulsar import Audit, Pulsar
 
-from .fleet import Fleet, Life
+from .sources import Life, SourceFleet
+from .way_back import MirrorFleet, SinkFleet
 
 LONGEST_WAIT_WHILE_READY = 60
 TITLES = [
@@ -24,29 +25,38 @@ TITLES = [
 
 
 def report(
-    fleets: list[Fleet], orders: list[Record], customers: list[Record], pulsar: Pulsar
+    fleets: list[SourceFleet],
+    ways_back: list[MirrorFleet | SinkFleet],
+    orders: list[Record],
+    customers: list[Record],
+    pulsar: Pulsar,
 ) -> list[str]:
     """Returns the promises that were broken."""
     _print_row(TITLES)
     _print_row(["---", *["---:"] * (len(TITLES) - 2), "---"])
     broken = []
     for fleet in fleets:
-        broken += [f"{fleet.name} crashed with {it}" for it in fleet.crashes]
         for life in fleet.lives:
-            problems = _judge(fleet, life, orders, customers, pulsar)
-            broken += [f"{life.connector.name}: {it}" for it in problems]
+            broken += [
+                f"{life.name}: {it}" for it in _judge(fleet, life, orders, customers, pulsar)
+            ]
+    for name, records, found, is_exact in (it for way in ways_back for it in way.audits()):
+        counts = [records, found.lost, found.repeated, found.reordered, found.foreign]
+        _print_row([name, *(f"{it:,}" for it in counts), "", "", "", "ran to the end"])
+        if not records or found != Audit(repeated=0 if is_exact else found.repeated):
+            broken.append(f"{name}: {found} of {records}")
     print()
-    for fleet in fleets:
-        for reason in fleet.stops:
-            print(f"{fleet.name} stopped, and went on after a restart: {reason}")
-        for life in fleet.lives:
-            if life.ended_by:
-                print(f"{life.connector.name} stopped, and was started afresh: {life.ended_by}")
+    for each in (*fleets, *ways_back):
+        broken += [f"{each.name} crashed with {it}" for it in each.crashes]
+        for reason in each.stops:
+            print(f"{each.name} stopped, and went on after a restart: {reason}")
+    for life in (life for fleet in fleets for life in fleet.lives if life.ended_by):
+        print(f"{life.name} stopped, and was started afresh: {life.ended_by}")
     return broken
 
 
 def _judge(
-    fleet: Fleet, life: Life, orders: list[Record], customers: list[Record], pulsar: Pulsar
+    fleet: SourceFleet, life: Life, orders: list[Record], customers: list[Record], pulsar: Pulsar
 ) -> Iterator[str]:
     orders = [it for it in orders if it.offset >= life.offsets[it.partition]]
     outputs = [Output.of(message) for message in pulsar.read(life.target)]
@@ -62,7 +72,7 @@ def _judge(
     records = len(found.sent) - len(found.truncated) + len(found.lost)
     counts = [records, *map(len, listed), longest, while_ready]
     outcome = "stopped, and said why" if life.ended_by else "ran to the end"
-    _print_row([life.connector.name, *(f"{it:,.0f}" for it in counts), outcome])
+    _print_row([life.name, *(f"{it:,.0f}" for it in counts), outcome])
 
     by_number = {it.number: it for it in orders}
     for fault, numbers in found.faults.items():

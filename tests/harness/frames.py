@@ -2,6 +2,7 @@
 
 import socket
 import struct
+import time
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
@@ -42,6 +43,6 @@ def publish_entries(url: str, topic: str, entries: Iterable[tuple[Fields, bytes]
         ask(_CONNECT, {1: "test", 4: 19})
         ask(_PRODUCER, {1: topic, 2: 1, 3: 1})
         for number, (more, payload) in enumerate(entries):
-            metadata = _encode({1: "by-hand", 2: number, 3: 1_790_000_000_000, **more})
+            metadata = _encode({1: "by-hand", 2: number, 3: int(time.time() * 1000), **more})
             if ask(_SEND, {1: 1, 2: number}, _sized(metadata) + payload) != _RECEIPT:
                 raise RuntimeError(f"{topic} refused entry {number}")

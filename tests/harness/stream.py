@@ -80,6 +80,12 @@ class Stream:
 
         return eventually(ask, "Kafka's leaders")
 
+    def has_committed(self, group: str, offsets: list[int]) -> bool:
+        with suppress(KafkaException):
+            found = self.kafka.committed(group, self.orders)
+            return all((at or 0) >= due for at, due in zip(found, offsets, strict=True))
+        return False
+
     def held(self, topic: str) -> list[Record]:
         records = []
         for it in self.kafka.consume(topic):

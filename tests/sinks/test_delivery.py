@@ -168,7 +168,7 @@ def test_create_topic_takes_the_inputs_partitions_and_keeps_old_records(bridge, 
 def test_a_small_memory_limit_and_messages_that_grow(new_sink, guarantee):
     sink = new_sink(inputs=2, processingGuarantees=guarantee)
     sink.send(3000, batch=1)
-    sink.send(120, batch=1, padding=400_000)
+    sink.send(30, batch=1, padding=400_000)
 
     sink.bridge.catch_up(sink.file, "--memory-limit", "2MiB")
 

@@ -49,6 +49,8 @@ def round_trips(servers, kafka, pulsar, registry, tmp_path_factory):
             written = of[name].written
             if name == "variant":  # a source puts its members in order
                 written = [b'{"a":{"b":[1.5,null]}}', b"7"]
+            if name == "protobuf":  # as Confluent's serializers spell the first message's index
+                written = [it[:5] + b"\0" + it[7:] for it in written]
             pairs = [*((it, it) for it in written), (None, written[0]), (written[0], None)]
             topic = kafka.topic()
             kafka.produce(topic, [{"key": k, "value": v, "headers": HEADERS} for k, v in pairs])

@@ -8,7 +8,7 @@ pub mod fuzz {
     use serde_json::value::RawValue;
 
     pub use crate::convert::format::fuzz_protobuf as protobuf_schema;
-    use crate::convert::format::{Format, Formats, Side, framing, json};
+    use crate::convert::format::{Format, Formats, Side, framing, glue, json};
     use crate::convert::message::{Converter, kafka_headers, property};
     use crate::model::{Header, HeaderForm, Messages, Metadata, Record};
     use crate::security::Jaas;
@@ -34,6 +34,7 @@ pub mod fuzz {
 
     /// A prefix that was read must read the same when written again, also from a header.
     pub fn registry_framing(input: &[u8]) {
+        _ = glue::unframe(Side::Value, input, &mut Vec::new());
         for format in [Format::Avro, Format::Protobuf] {
             let Ok(framed) = framing::unframe(Side::Value, format, input, &[]) else { continue };
             let mut prefix = Vec::new();

@@ -1,5 +1,6 @@
 """Fixtures. A module that overrides `servers` points all the others at its own set."""
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ from harness.pulsar import Pulsar
 from harness.registry import Registry
 from harness.route import AT_LEAST_ONCE, LOSSLESS, Route
 from harness.servers import NAMES, Servers
+
+# No test may ask a cloud's metadata address.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -8,7 +8,7 @@ from yaml import safe_load
 
 
 # estate/test_guide.py takes the steps before it.
-def test_roll_back_a_move_to_pulsar(bridge, kafka, pulsar, servers):
+def test_roll_back_without_a_mirror(bridge, kafka, pulsar, servers):
     topic, guide = kafka.topic(2, unique("topic")), Guide.of_migration(servers)
     rebuilt = kafka.topic(2, f"{topic}-rebuilt")
     guide.text = guide.text.replace("orders", topic).replace("billing", group := unique("group"))
@@ -24,7 +24,8 @@ def test_roll_back_a_move_to_pulsar(bridge, kafka, pulsar, servers):
     assert bridge.run("migrate-group", file, "--group", group, env=guide.environment).code == 0
     publish(pulsar.url, guide.target(topic), [[{"content": b"4"}]])
 
-    for command in guide.commands(since="## Roll back"):
+    *restoring, rebuilding = guide.commands(since="### Without a mirror")
+    for command in *restoring, guide.commands(since="a group goes back")[0], rebuilding:
         assert bridge.run(*command, env=guide.environment).code == 0, command
 
     assert [it.payload for it in pulsar.read(guide.target(topic))].count(b"4") == 1

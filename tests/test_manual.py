@@ -107,6 +107,7 @@ def test_yaml_examples_pass_check(page, tmp_path):
         (tmp_path / "example.yaml").write_text(re.sub(r"/(etc|run|var)/\S+", certificate, example))
         is_whole = "topicName:" in example and "groupId:" in example
         is_whole = is_whole and not example.startswith("# defaults.yaml")
+        is_whole = is_whole or "inputs:" in example
         defaults = [] if is_whole else ["--defaults", tmp_path / "defaults.yaml"]
         result = run("check", tmp_path / "example.yaml", *defaults)
         assert result.returncode == 0, example + result.stderr

@@ -18,6 +18,7 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 from harness.servers import private_servers
+from harness.sink import sink_file
 from harness.support import LOOPBACK, eventually, unique
 from secured.brokers import KAFKA_MODULES, LISTENERS, PASSWORD, PULSAR_PLUGINS, Brokers
 from secured.certificates import KEY_PASSWORD, STORE_PASSWORD
@@ -300,6 +301,28 @@ def test_a_wrong_kafka_login_is_one_line(way, bridge, brokers, connector, issuer
     properties, cause = WRONG_KAFKA_LOGINS[way]
     file = connector(properties(brokers, issuer))
     assert_refused(bridge, file, issuer, file.document["configs"]["bootstrapServers"], cause)
+
+
+def test_a_sink_logs_in_to_both_over_tls(bridge, brokers, issuer, kafka, pulsar, connector):
+    source = connector()
+    bridge.catch_up(source)
+    properties = bearer(issuer) | trusting(brokers, "sasltls")
+    address = brokers.kafka_at[properties.pop("listener")]
+    reach = {"bootstrapServers": address, "securityProtocol": "SASL_SSL"}
+    sink = sink_file(
+        bridge,
+        source.document["topicName"],
+        topic := kafka.topic(),
+        configs=reach | {"producerConfigProperties": properties},
+        pulsar=over_tls(brokers, plugin("Token", token("stranger"))),
+        processingGuarantees="EFFECTIVELY_ONCE",
+    )
+    assert "Pulsar at" in bridge.catch_up(sink, code=1).stderr
+
+    result = bridge.catch_up(sink.update(pulsar=plugin("Token", token("admin"))), *VERBOSE)
+
+    assert [it.value() for it in kafka.consume(topic)] == [b"one"]
+    assert_no_secret(result.stdout + result.stderr, issuer)
 
 
 def test_a_slow_exit_is_no_crash_while_the_client_still_dials(bridge, connector, tmp_path):

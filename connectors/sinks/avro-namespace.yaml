@@ -7,9 +7,9 @@ configs:
   topic: "{topic}"
   valueSerializerClass: io.confluent.kafka.serializers.KafkaAvroSerializer
   producerConfigProperties:
-    schema.registry.url: ${SCHEMA_REGISTRY_URL}
+    schema.registry.url: ${SCHEMA_REGISTRY_URL:-http://localhost:8081}
 pulsar:
-  serviceUrl: ${PULSAR_URL}
+  serviceUrl: ${PULSAR_URL:-pulsar://localhost:6650}
 createTopic: {}
 errors:
   policy: dead-letter

@@ -5,4 +5,4 @@ configs:
   bootstrapServers: ${KAFKA_BOOTSTRAP_SERVERS:-localhost:9092}
   topic: orders
 pulsar:
-  serviceUrl: ${PULSAR_URL}
+  serviceUrl: ${PULSAR_URL:-pulsar://localhost:6650}

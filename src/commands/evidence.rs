@@ -7,12 +7,12 @@ use itertools::Itertools;
 use super::Result;
 use super::convert::{UnlessBad, settled};
 use crate::convert::format::framing::unframe;
-use crate::convert::format::{ConvertError, Decoder, Format, Formats, Side, json, misfit};
+use crate::convert::format::{ConvertError, Decoder, Format, Formats, Side, glue, json, misfit};
 use crate::model::{BadRecord, Header, Record};
 use crate::registry::Registry;
 
 /// Protobuf comes last, as it reads on past the id before it asks for the schema.
-const REGISTERED: [Format; 3] = [Format::Avro, Format::JsonSchema, Format::Protobuf];
+const REGISTERED: [Format; 4] = [Format::Glue, Format::Avro, Format::JsonSchema, Format::Protobuf];
 
 /// What one key or value looks like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +48,8 @@ impl Evidence {
     pub fn see(&mut self, record: &Record) -> Result<()> {
         let bytes = if self.side == Side::Key { record.key } else { record.value };
         let Some(bytes) = bytes else { return Ok(()) };
-        let is_framed = unframe(self.side, Format::Avro, bytes, record.headers).is_ok();
+        let is_framed = glue::is_framed(bytes)
+            || unframe(self.side, Format::Avro, bytes, record.headers).is_ok();
         let mut registered = None;
         if is_framed && self.doubt.is_none() {
             match self.registered_format(bytes, record.headers)? {
@@ -69,8 +70,12 @@ impl Evidence {
     /// The registry must know the id, and the body must decode by that schema.
     fn registered_format(&mut self, bytes: &[u8], headers: &[Header]) -> Result<UnlessBad<Format>> {
         let doubt = |cause| BadRecord::new("invalid_framing", cause);
-        let mut failure = doubt("no schema.registry.url is set".to_owned());
-        for (format, decoder) in &mut self.decoders {
+        let is_glue = glue::is_framed(bytes);
+        let lack = if is_glue { "no `region` of AWS Glue" } else { "no schema.registry.url" };
+        let mut failure = doubt(format!("{lack} is set"));
+        for (format, decoder) in
+            self.decoders.iter_mut().filter(|it| (it.0 == Format::Glue) == is_glue)
+        {
             let read = settled(|| match decoder.read(Some(bytes), headers) {
                 Ok(part) => match part.payload.zip(part.declared.schema()) {
                     Some((payload, schema)) => match misfit(payload, schema) {

@@ -45,6 +45,8 @@ pub struct SinkConnector {
 pub struct KafkaProducerSettings {
     pub batch_bytes: Option<usize>,
     pub record_bytes: Option<usize>,
+    /// The least time between two sendings of batches that are not full.
+    pub linger: std::time::Duration,
     /// By librdkafka's names.
     pub properties: Vec<(&'static str, String)>,
 }

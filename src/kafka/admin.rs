@@ -1,5 +1,6 @@
 //! Requests that create, trim and delete topics.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::Offset;
@@ -8,17 +9,17 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use tokio::runtime::{Builder, Runtime};
 
 use super::client::{code_of, list_of};
+use super::renewal::{self, Renewal};
 use super::settings::{Context, KafkaClientSettings};
 use super::strangers::CLIENT_ID;
-use super::{Error, ErrorCode, TopicLayout, ffi, most_replicas};
+use super::{Error, ErrorCode, TopicLayout, most_replicas};
 use crate::model::TopicPartition;
-use crate::security::AccessError;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// For a few requests in a row. Nothing renews its token.
 pub struct Admin {
-    client: AdminClient<Context>,
+    _renewal: Option<Renewal>,
+    client: Arc<AdminClient<Context>>,
     runtime: Runtime,
     servers: String,
 }
@@ -33,24 +34,19 @@ pub struct NewTopic<'a> {
 
 impl Admin {
     pub fn new(settings: &KafkaClientSettings) -> Result<Self, Error> {
-        let (context, servers) = (settings.context(), settings.bootstrap_servers().to_owned());
         let mut config =
             settings.client_config(&[("client.id", CLIENT_ID)]).map_err(Error::Refused)?;
-        let client: AdminClient<_> = config
-            .set("allow.auto.create.topics", "false")
-            .create_with_context(context.clone())
-            .map_err(|error| Error::unusable_client(&servers, error))?;
-        match context.oauth_token() {
-            None => {}
-            Some(Err(AccessError::Refused(why))) => return Err(Error::Refused(why)),
-            Some(Err(AccessError::Unreachable(what))) => {
-                return Err(Error::Failed { code: ErrorCode::Authentication, what });
-            }
-            Some(Ok(token)) => ffi::set_oauth_token(client.inner(), &token)
-                .map_err(|code| Error::Refused(format!("cannot use the OAuth token: {code}")))?,
-        }
+        config.set("allow.auto.create.topics", "false");
+        let (client, renewal) = renewal::open((settings, &config), AdminClient::<Context>::inner)?;
+        client.inner().context().take_refusal().map_or(Ok(()), |why| Err(Error::Refused(why)))?;
         let runtime = Builder::new_current_thread().build();
-        Ok(Self { client, runtime: runtime.map_err(|it| Error::Refused(it.to_string()))?, servers })
+        let runtime = runtime.map_err(|it| Error::Refused(it.to_string()))?;
+        Ok(Self {
+            _renewal: renewal,
+            client,
+            runtime,
+            servers: settings.bootstrap_servers().into(),
+        })
     }
 
     /// A topic that exists is left as it is. With `is_trial` it only asks whether it may.

@@ -13,6 +13,7 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::buffers::{self, Buffers, FetchSize, SMALLEST_FETCH};
 use super::ffi::{self, Fetched, Handle, WakingQueue};
+use super::renewal::{self, Renewal};
 use super::settings::{self, KafkaClientSettings, OnError};
 use super::strangers::CLIENT_ID;
 use super::{Error, ErrorCode};
@@ -39,6 +40,7 @@ pub struct Notices {
 }
 
 pub(super) struct Client {
+    _renewal: Option<Renewal>,
     pub handle: Handle<Context>,
     pub records: WakingQueue,
     pub id: String,
@@ -110,11 +112,11 @@ impl Client {
             queued_records: 1,
         };
         let servers = settings.bootstrap_servers().to_owned();
-        let consumer = config.create_with_context(settings.context());
-        let consumer = consumer.map_err(|error| Error::unusable_client(&servers, error))?;
+        let (consumer, renewal) = renewal::open((settings, &config), BaseConsumer::client)?;
         let handle = Handle::new(consumer, std::thread::current());
         handle.set_fetch_bytes(prefetch.fetch_size.bytes());
         Ok(Self {
+            _renewal: renewal,
             records: handle.new_queue(),
             handle,
             id: config.get("client.id").unwrap_or_default().into(),
@@ -142,7 +144,7 @@ impl Client {
         self.consumer().context()
     }
 
-    /// Runs the callbacks that are due: logs, tokens, errors and group events.
+    /// Runs the callbacks that are due: logs, errors and group events.
     pub fn serve(&self) {
         for _ in 0..=self.handle.events_waiting() {
             // Errors reach the context too, with their text.

@@ -12,6 +12,7 @@ mod member;
 mod position;
 mod producer;
 mod reader;
+mod renewal;
 pub mod settings;
 mod standalone;
 mod strangers;

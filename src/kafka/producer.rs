@@ -1,7 +1,8 @@
 //! A producer that keeps order, and tells where each record was stored.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::Message;
@@ -10,14 +11,24 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
 
 use super::client::code_of;
+use super::renewal::{self, Renewal};
 use super::settings::{self, KafkaClientSettings};
 use super::strangers::CLIENT_ID;
-use super::{Error, ErrorCode};
+use super::{Error, ErrorCode, ffi};
+
+/// librdkafka sends a partition nothing while it awaits an answer for it, and spins all that time
+/// if a record's `linger.ms` is over. So records linger until their batch is full or they are pushed.
+const LINGER_MS: &str = "20000";
+const PUSH_TIME: Duration = Duration::from_millis(1);
+/// Of pushes while Kafka gives no answer.
+const PUSH_INTERVAL: Duration = Duration::from_millis(20);
 
 /// It queues all that it is given, so its owner limits that.
 pub struct Producer {
+    _renewal: Option<Renewal>,
     pub(super) client: Arc<BaseProducer<Context>>,
     pub(super) servers: String,
+    pushed_at: Mutex<Instant>,
 }
 
 #[derive(Default)]
@@ -38,6 +49,8 @@ pub(super) type Context = settings::Context<Deliveries>;
 #[derive(Default)]
 pub(super) struct Deliveries {
     receipts: Mutex<Vec<(usize, Option<i64>)>>,
+    /// Whether one has come since the last push.
+    has_receipt: AtomicBool,
     /// Of the first record that was not stored.
     pub failure: Mutex<Option<ErrorCode>>,
 }
@@ -49,6 +62,9 @@ impl Producer {
             ("client.id", CLIENT_ID),
             ("socket.nagle.disable", "true"),
             ("reconnect.backoff.max.ms", "2000"),
+            // Azure's gateways drop a link that is idle for four minutes, and do not say so.
+            ("socket.keepalive.enable", "true"),
+            ("topic.metadata.refresh.interval.ms", "180000"),
         ];
         let mut config = settings.client_config(&defaults).map_err(Error::Refused)?;
         for consumer_only in ["group.protocol", "group.remote.assignor", "fetch.max.bytes"] {
@@ -56,6 +72,7 @@ impl Producer {
         }
         config
             .set("enable.idempotence", "true")
+            .set("linger.ms", LINGER_MS)
             .set("allow.auto.create.topics", "false")
             .set("partitioner", "murmur2_random")
             // The topic sets the limit on a record.
@@ -65,17 +82,20 @@ impl Producer {
             .set("queue.buffering.max.kbytes", "2097151")
             .extend(properties.iter().map(|&(name, value)| (name.into(), value.into())));
         let servers = settings.bootstrap_servers().to_owned();
-        let client = config.create_with_context(settings.context());
-        let client = client.map_err(|error| Error::unusable_client(&servers, error))?;
-        Ok(Self { client: Arc::new(client), servers })
+        let (client, renewal) = renewal::open((settings, &config), BaseProducer::client)?;
+        Ok(Self { _renewal: renewal, client, servers, pushed_at: Instant::now().into() })
     }
 
     pub fn send(&self, record: Outgoing) -> Result<(), Error> {
         let Outgoing { topic, partition, key, value, timestamp_ms, headers, tag } = record;
         let add = |all: OwnedHeaders, (name, value): &(Vec<u8>, Option<Vec<u8>>)| {
-            all.insert(Header { key: &String::from_utf8_lossy(name), value: value.as_ref() })
+            // The lossy reading alone is several times as slow.
+            let key =
+                str::from_utf8(name).map_or_else(|_| String::from_utf8_lossy(name), Into::into);
+            all.insert(Header { key: &key, value: value.as_ref() })
         };
-        let headers = (!headers.is_empty()).then(|| headers.iter().fold(OwnedHeaders::new(), add));
+        let all = || headers.iter().fold(OwnedHeaders::new_with_capacity(headers.len()), add);
+        let headers = (!headers.is_empty()).then(all);
         let (payload, timestamp, delivery_opaque) = (value, timestamp_ms, tag);
         let record =
             BaseRecord { topic, partition, key, payload, timestamp, headers, delivery_opaque };
@@ -86,9 +106,27 @@ impl Producer {
         })
     }
 
-    /// Runs the callbacks that are due, after waiting for one: receipts, logs and tokens. Returns
+    /// Sends batches that are not full. The owner calls it whenever it would wait, and is told
+    /// whether that has taken a millisecond. `rest` is the least time between two pushes.
+    pub fn push(&self, rest: Duration) -> bool {
+        let (mut last, has_receipt) =
+            (self.pushed_at.lock(), &self.client.context().own.has_receipt);
+        let is_due = self.client.in_flight_count() > 0
+            && last.elapsed() >= rest
+            && (has_receipt.swap(false, Ordering::Relaxed) || last.elapsed() >= PUSH_INTERVAL);
+        if is_due {
+            ffi::flush_for(self.client.client(), PUSH_TIME);
+            *last = Instant::now();
+        }
+        is_due
+    }
+
+    /// Runs the callbacks that are due, after waiting for one: receipts and logs. Returns
     /// whether Kafka has answered for all that was sent.
     pub fn serve(&self, mut wait: Duration) -> bool {
+        if !wait.is_zero() && self.push(Duration::ZERO) {
+            wait = Duration::ZERO;
+        }
         loop {
             let waiting = self.client.in_flight_count();
             self.client.poll(std::mem::take(&mut wait));
@@ -144,6 +182,7 @@ impl ProducerContext for Context {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, tag: usize) {
+        self.own.has_receipt.store(true, Ordering::Relaxed);
         match result.as_ref().map(Message::offset).map_err(|(error, _)| code_of(error)) {
             Ok(offset) => self.own.receipts.lock().push((tag, (offset >= 0).then_some(offset))),
             Err(ErrorCode::PurgeQueue | ErrorCode::PurgeInflight) => {}

@@ -55,7 +55,7 @@ impl StandaloneConsumer {
         &self.client.settings
     }
 
-    /// Serves logs and token refreshes, and reports a refused login.
+    /// Serves logs, and reports a refused login.
     pub fn serve(&self) -> Result<(), Error> {
         self.client.serve();
         while self.client.next_notice().is_some() {}

@@ -39,7 +39,6 @@ impl<'a> Transactional<'a> {
             ("retry.backoff.ms", "10"),
             // Starting over from the bootstrap servers loses the coordinator: see `send_offsets`.
             ("metadata.recovery.strategy", "none"),
-            ("linger.ms", "2"),
             // librdkafka sends a partition five batches and then waits for all, so they are as
             // large as Kafka's default allows.
             ("batch.size", "1000000"),
@@ -96,7 +95,9 @@ impl<'a> Transactional<'a> {
     pub fn flush(&self) -> Result<(), Error> {
         let mut waits = 0;
         while !self.producer.serve(Duration::ZERO) {
-            std::thread::sleep(Duration::from_millis(1));
+            if !self.producer.push(Duration::ZERO) {
+                std::thread::sleep(Duration::from_millis(1));
+            }
             waits += 1;
             if waits % ATTEMPT.as_millis() == 0 {
                 self.report_wait("write", ErrorCode::OperationTimedOut.to_string())?;
@@ -127,7 +128,7 @@ impl<'a> Transactional<'a> {
 
     fn report_wait(&self, action: &str, cause: String) -> Result<(), Error> {
         self.producer.serve(Duration::ZERO);
-        let Producer { client, servers } = &self.producer;
+        let Producer { client, servers, .. } = &self.producer;
         if let Some(refusal) = client.context().take_refusal() {
             return Err(Error::Refused(refusal));
         }

@@ -12,6 +12,8 @@ use super::{RunError, SchemaType};
 pub enum SchemaId {
     Number(i32),
     Guid(Uuid),
+    /// A schema version of AWS Glue.
+    Glue(Uuid),
 }
 
 impl FromStr for SchemaId {

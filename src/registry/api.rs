@@ -154,7 +154,7 @@ impl Step {
 async fn root(http: &Http, Query { subject, id }: &Query) -> Result<Option<SchemaReply>, Failure> {
     let reply = match id {
         None => http.get_from_any(&["subjects", subject, "versions", "latest"], &[]).await?,
-        Some(SchemaId::Guid(guid)) => {
+        Some(SchemaId::Guid(guid) | SchemaId::Glue(guid)) => {
             http.get(&["schemas", "guids", &guid.to_string()], &[]).await?
         }
         Some(SchemaId::Number(number)) => by_number(http, subject, *number).await?,
@@ -237,12 +237,7 @@ pub(super) async fn compatibility(http: &Http, subject: &str) -> Result<Option<S
 
 impl SchemaReply {
     fn kind(&self) -> SchemaType {
-        match self.about.schema_type.as_deref() {
-            None | Some("AVRO") => SchemaType::Avro,
-            Some("PROTOBUF") => SchemaType::Protobuf,
-            Some("JSON") => SchemaType::Json,
-            Some(other) => SchemaType::Other(other.into()),
-        }
+        schema_type(self.about.schema_type.as_deref().unwrap_or("AVRO"))
     }
 
     /// Its references, the first last. One that names no context takes that of `subject`.
@@ -266,5 +261,14 @@ impl RuleSet {
         let rule =
             self.encoding_rules.iter().flatten().chain(encrypting).find(|it| !it.disabled)?;
         Some(format!("the rule {:?} of type {:?}", rule.name, rule.r#type))
+    }
+}
+
+pub(super) fn schema_type(name: &str) -> SchemaType {
+    match name {
+        "AVRO" => SchemaType::Avro,
+        "PROTOBUF" => SchemaType::Protobuf,
+        "JSON" => SchemaType::Json,
+        other => SchemaType::Other(other.into()),
     }
 }

@@ -10,9 +10,11 @@ use parking_lot::Mutex;
 use reqwest::StatusCode;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
+use uuid::Uuid;
 
 use super::RegistrySettings;
 use super::api::{self, Fetch, Outcome};
+use super::glue::{self, Glue};
 use super::http::{Failure, Http};
 use super::misses::Misses;
 use crate::model::{Answer, Backoff, Query, SchemaId, SchemaLookup};
@@ -35,7 +37,8 @@ const MAX_TEXT_BYTES: usize = 32 << 20;
 /// Clones share one cache. Fetches end when the last clone is dropped.
 #[derive(Clone, Debug)]
 pub struct Registry {
-    pub(super) http: Arc<Http>,
+    http: Option<Arc<Http>>,
+    glue: Option<Glue>,
     entries: Arc<Mutex<Entries>>,
     pub(super) runtime: Handle,
     doubts_misses: bool,
@@ -66,8 +69,31 @@ struct CachedAnswer {
 impl Registry {
     /// Opens the key stores, but no socket. Fetches run on `runtime`.
     pub fn new(settings: &RegistrySettings, runtime: Handle) -> Result<Self, String> {
-        let http = Http::new(settings).map_err(|error| format!("schema registry: {error}"))?;
-        Ok(Self { http: http.into(), entries: Arc::default(), runtime, doubts_misses: true })
+        let http = settings.confluent.as_ref().map(Http::new).transpose();
+        let http = http.map_err(|error| format!("schema registry: {error}"))?.map(Arc::new);
+        let (glue, entries) = (settings.glue.clone(), Arc::default());
+        Ok(Self { http, glue, entries, runtime, doubts_misses: true })
+    }
+
+    pub(super) fn http(&self) -> Result<&Arc<Http>, AccessError> {
+        self.http
+            .as_ref()
+            .ok_or_else(|| AccessError::Refused("no schema.registry.url is set".into()))
+    }
+
+    fn source_of(&self, query: &Query) -> Result<Source, AccessError> {
+        match (query.id, &self.glue) {
+            (Some(SchemaId::Glue(version)), Some(glue)) => Ok(Source::Glue(glue.clone(), version)),
+            (Some(SchemaId::Glue(_)), None) => Err(AccessError::Refused(
+                "it is AWS Glue's, and consumerConfigProperties has no `region`".into(),
+            )),
+            _ => Ok(Source::Confluent(self.http()?.clone())),
+        }
+    }
+
+    async fn ping_glue(&self) -> Result<(), AccessError> {
+        let Some(glue) = &self.glue else { return Ok(()) };
+        glue.ping().await
     }
 
     /// Does not wait for a node that may lag. For a caller that loses nothing by a wrong miss.
@@ -82,13 +108,17 @@ impl Registry {
 
     /// One attempt to reach the registry and log in.
     pub async fn ping(&self) -> Result<(), AccessError> {
-        api::ping(&self.http).await.map_err(|failure| failure.error)
+        self.ping_glue().await?;
+        let Some(http) = &self.http else { return Ok(()) };
+        api::ping(http).await.map_err(|failure| failure.error)
     }
 
     /// Like [`Self::ping`], but a login or gateway that only gives schemas by id passes. So only
     /// a login that is not taken is refused.
     pub async fn answers(&self) -> Result<(), AccessError> {
-        let Err(Failure { error, status, .. }) = api::ping(&self.http).await else { return Ok(()) };
+        self.ping_glue().await?;
+        let Some(http) = &self.http else { return Ok(()) };
+        let Err(Failure { error, status, .. }) = api::ping(http).await else { return Ok(()) };
         let is_found = |it: &CachedAnswer| matches!(it.answer, Answer::Found(_));
         match status {
             Some(StatusCode::FORBIDDEN) => Ok(()),
@@ -100,7 +130,7 @@ impl Registry {
 
     /// The compatibility rule in force for `subject`, such as `BACKWARD`.
     pub async fn compatibility(&self, subject: &str) -> Result<Option<String>, AccessError> {
-        api::compatibility(&self.http, subject).await.map_err(|failure| failure.error)
+        api::compatibility(self.http()?, subject).await.map_err(|failure| failure.error)
     }
 }
 
@@ -109,13 +139,17 @@ impl SchemaLookup for Registry {
         if let Some(SchemaId::Number(..0)) = query.id {
             return Answer::Unknown;
         }
+        let source = match self.source_of(query) {
+            Ok(source) => source,
+            Err(lack) => return Answer::Refused(lack.to_string()),
+        };
         let now = Instant::now();
         let mut entries = self.entries.lock();
         let expired = entries.take_expired(query, now);
         let entry = entries.by_query.entry(query.clone()).or_insert_with(|| {
             self.runtime.spawn(
                 Lookup {
-                    http: self.http.clone(),
+                    source,
                     entries: Arc::downgrade(&self.entries),
                     query: query.clone(),
                     doubts_misses: self.doubts_misses,
@@ -134,9 +168,28 @@ impl SchemaLookup for Registry {
     }
 }
 
+/// Where a query is asked.
+enum Source {
+    Confluent(Arc<Http>),
+    Glue(Glue, Uuid),
+}
+
+impl Source {
+    async fn attempt(&self, fetch: &mut Fetch, query: &Query) -> Result<Outcome, Failure> {
+        match self {
+            Self::Confluent(http) => fetch.attempt(http, query).await,
+            Self::Glue(glue, version) => Ok(glue.fetch(*version).await?),
+        }
+    }
+
+    fn name(&self) -> String {
+        if let Self::Confluent(http) = self { http.name() } else { glue::NAME.into() }
+    }
+}
+
 /// The task that gets one query its answer.
 struct Lookup {
-    http: Arc<Http>,
+    source: Source,
     entries: Weak<Mutex<Entries>>,
     query: Query,
     /// An earlier look-up has waited for it in vain.
@@ -152,7 +205,7 @@ impl Lookup {
         // When the misses began, and for how long they are doubted. An outage starts that afresh.
         let mut doubt: Option<(Instant, Duration)> = None;
         let answer = loop {
-            let (missing, if_believed) = match fetch.attempt(&self.http, &self.query).await {
+            let (missing, if_believed) = match self.source.attempt(&mut fetch, &self.query).await {
                 Ok(Outcome::Found(schema)) => break Answer::Found(schema.into()),
                 Err(Failure { error: AccessError::Refused(cause), .. }) => {
                     break Answer::Refused(cause);
@@ -167,7 +220,7 @@ impl Lookup {
                 }
                 Ok(Outcome::Missing) => (self.query.to_string(), Answer::Unknown),
                 Ok(Outcome::MissingReference(what)) => {
-                    let cause = format!("{} lacks {what}. Register it again", self.http.name());
+                    let cause = format!("{} lacks {what}. Register it again", self.source.name());
                     (what, Answer::Refused(cause))
                 }
             };
@@ -186,9 +239,11 @@ impl Lookup {
             };
             let left = wait.saturating_sub(since.elapsed());
             if left > BRIEF_WAIT {
-                let cause = format!("{} lacks {missing}. Asking again", self.http.name());
+                let cause = format!("{} lacks {missing}. Asking again", self.source.name());
                 self.publish(Answer::Pending { waiting_for: Some(cause) })?;
-                self.http.reconnect();
+                if let Source::Confluent(http) = &self.source {
+                    http.reconnect();
+                }
             }
             sleep(left.min(backoff.next_delay()).min(LONGEST_PAUSE_AFTER_MISS)).await;
         };

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::login::Login;
-use super::settings::{RegistrySettings, Server, Writing};
+use super::settings::{Confluent, Server, Writing};
 use crate::model::text::{error_chain, printable};
 use crate::security::{AccessError, http_builder, http_failure, read_body, redact, without_login};
 
@@ -46,7 +46,7 @@ pub(super) enum Reply<T> {
 
 #[derive(Debug)]
 pub(super) struct Http {
-    settings: RegistrySettings,
+    settings: Confluent,
     /// With the stamp of the stores that it was built from.
     client: Mutex<(u64, Client)>,
     /// The server that answered last.
@@ -54,7 +54,7 @@ pub(super) struct Http {
 }
 
 impl Http {
-    pub(super) fn new(settings: &RegistrySettings) -> Result<Self, String> {
+    pub(super) fn new(settings: &Confluent) -> Result<Self, String> {
         let client = Mutex::new((settings.tls.stamp(), build_client(settings)?));
         Ok(Self { settings: settings.clone(), client, preferred: AtomicUsize::new(0) })
     }
@@ -200,7 +200,7 @@ impl Http {
     }
 }
 
-fn build_client(settings: &RegistrySettings) -> Result<Client, String> {
+fn build_client(settings: &Confluent) -> Result<Client, String> {
     let mut builder = http_builder(&settings.tls, settings.timeout)?
         .connect_timeout(settings.connect_timeout)
         .default_headers(settings.headers.clone());

@@ -91,6 +91,15 @@ fn basic(reader: &Reader<'_>) -> Result<Option<Login>, Finding> {
     }
 }
 
+/// The identity pool of Kafka's login, if the registry's is inherited from it.
+pub(super) fn inherited_pool(reader: &Reader<'_>) -> Option<String> {
+    reader.get(BEARER_SOURCE).filter(|it| it.eq_ignore_ascii_case("SASL_OAUTHBEARER_INHERIT"))?;
+    let Ok(KafkaLogin::Bearer(_, mut extensions)) = KafkaLogin::from_java(reader.properties) else {
+        return None;
+    };
+    extensions.remove("identityPoolId")
+}
+
 fn bearer(reader: &Reader<'_>, tls: &Tls) -> Result<Option<Login>, Finding> {
     let error = |message: &str| Finding::error(reader.spelling(BEARER_SOURCE), message);
     let implied =
@@ -119,7 +128,7 @@ fn bearer(reader: &Reader<'_>, tls: &Tls) -> Result<Option<Login>, Finding> {
             }))
         }
         "SASL_OAUTHBEARER_INHERIT" => match KafkaLogin::from_java(reader.properties) {
-            Ok(KafkaLogin::Bearer(Bearer::Issuer(client))) => Login::OAuth(client),
+            Ok(KafkaLogin::Bearer(Bearer::Issuer(client), _)) => Login::OAuth(client),
             _ => return Err(error("this needs an OAUTHBEARER login to Kafka, with an issuer")),
         },
         _ => return Err(error("must be STATIC_TOKEN, OAUTHBEARER or SASL_OAUTHBEARER_INHERIT")),

@@ -64,7 +64,7 @@ impl Misses {
     fn budget(&mut self, query: &Query, now: Instant) -> &mut Budget {
         let is_likely = match query.id {
             Some(SchemaId::Number(number)) => number <= self.highest_found.saturating_add(NEAR),
-            Some(SchemaId::Guid(_)) | None => true,
+            Some(SchemaId::Guid(_) | SchemaId::Glue(_)) | None => true,
         };
         let budget = self.budgets.entry((query.subject.clone(), is_likely));
         let budget = budget.or_insert(Budget { left: FULL_BUDGET, at: now });

@@ -1,7 +1,8 @@
-//! Schemas by id from a Confluent-compatible registry, cached and retried.
+//! Schemas by id from a Confluent-compatible registry or AWS Glue's, cached and retried.
 
 mod api;
 mod cache;
+mod glue;
 mod http;
 mod login;
 mod misses;

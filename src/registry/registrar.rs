@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Registry;
-use super::http::Reply;
+use super::http::{Http, Reply};
 use crate::model::{
     Answer, Awaited, Query, Reference, RegisteredSchema, Registration, RunError, SchemaId,
     SchemaIds, SchemaLookup, SchemaType,
@@ -80,7 +80,7 @@ impl Registrar {
 
     fn subject(&self, is_key: bool, name: Option<&str>) -> Result<String, RunError> {
         let (topic, side) = (&self.topic, if is_key { "key" } else { "value" });
-        let class = self.registry.http.writing().strategies[usize::from(!is_key)].as_deref();
+        let class = self.http()?.writing().strategies[usize::from(!is_key)].as_deref();
         let class = class.and_then(|it| it.rsplit('.').next()).unwrap_or("TopicNameStrategy");
         match (class, name) {
             ("TopicNameStrategy" | "AssociatedNameStrategy", _) => Ok(format!("{topic}-{side}")),
@@ -141,8 +141,12 @@ impl Registrar {
         Ok(outcome)
     }
 
+    fn http(&self) -> Result<&Arc<Http>, RunError> {
+        self.registry.http().map_err(|lack| RunError::stop(lack.to_string()))
+    }
+
     fn ask(&self, path: &[&str], body: Option<&Value>) -> Result<Option<Version>, RunError> {
-        let Registry { http, runtime, .. } = &self.registry;
+        let (http, runtime) = (self.http()?, &self.registry.runtime);
         let reply = match body {
             Some(body) => runtime.block_on(http.post(path, body)),
             None => runtime.block_on(http.get_from_any(path, &[])),
@@ -177,7 +181,7 @@ impl SchemaIds for Registrar {
         if let Some(id) = id {
             return Ok(SchemaId::Number(id));
         }
-        if !self.registry.http.writing().registers {
+        if !self.http()?.writing().registers {
             return Err(RunError::stop(format!(
                 "subject {subject:?} lacks its schema, and auto.register.schemas is false. Register it"
             )));

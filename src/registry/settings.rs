@@ -1,4 +1,4 @@
-//! The properties of Confluent's registry client.
+//! Which registries there are, and the properties of Confluent's client.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,7 +6,8 @@ use std::time::Duration;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::{Host, Url};
 
-use super::login::{ISSUER, Login};
+use super::glue::{self, Glue};
+use super::login::{ISSUER, Login, inherited_pool};
 use crate::model::text::near_miss;
 use crate::security::{
     ClearLogin, Finding, Secret, Tls, hide_for_good, http_url, is_loopback, without_login,
@@ -47,6 +48,12 @@ const HARMLESS_NAMES: [&str; 18] = [
 
 #[derive(Clone, Debug)]
 pub struct RegistrySettings {
+    pub(super) confluent: Option<Confluent>,
+    pub(super) glue: Option<Glue>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Confluent {
     pub(super) servers: Vec<Server>,
     pub(super) tls: Tls,
     pub(super) headers: HeaderMap,
@@ -75,8 +82,42 @@ pub(super) struct Server {
 impl RegistrySettings {
     pub const URL: &str = URL;
 
-    /// Whether `property` is the registry client's, and so not Kafka's.
+    /// Whether `property` is a registry client's, and so not Kafka's.
     pub fn owns(property: &str) -> bool {
+        Confluent::owns(property) || Glue::owns(property)
+    }
+
+    /// Takes all the consumer's properties, since a login may be inherited from Kafka's. Gives
+    /// nothing if they name no registry, unless it `needs_glue`.
+    pub fn from_properties(
+        properties: &BTreeMap<String, String>,
+        needs_glue: bool,
+    ) -> (Option<Self>, Vec<Finding>) {
+        let (confluent, mut findings) = Confluent::from_properties(properties);
+        let glue = Glue::from_properties(properties, needs_glue, &mut findings);
+        ((confluent.is_some() || glue.is_some()).then_some(Self { confluent, glue }), findings)
+    }
+
+    pub fn has_url(&self) -> bool {
+        self.confluent.is_some()
+    }
+
+    /// What would travel unencrypted against the user's intent. `properties` are those it was made
+    /// of.
+    pub fn clear_text_findings(&self, properties: &BTreeMap<String, String>) -> Vec<Finding> {
+        let of_confluent = self.confluent.iter().flat_map(|it| it.clear_text_findings(properties));
+        of_confluent.chain(self.glue.as_ref().and_then(Glue::clear_text_finding)).collect()
+    }
+
+    /// Each registry, fit to print.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        let confluent = self.confluent.iter().map(|it| format!("the registry at {}", it.address()));
+        confluent.chain(self.glue.iter().map(|_| glue::NAME.into()))
+    }
+}
+
+impl Confluent {
+    fn owns(property: &str) -> bool {
         [PREFIX, HEADER_PREFIX, "basic.auth.", "bearer.auth."]
             .iter()
             .any(|it| property.starts_with(it))
@@ -84,9 +125,7 @@ impl RegistrySettings {
             || HARMLESS_NAMES.contains(&property)
     }
 
-    /// Takes all the consumer's properties, since a login may be inherited from Kafka's. Gives
-    /// nothing without `schema.registry.url`.
-    pub fn from_properties(properties: &BTreeMap<String, String>) -> (Option<Self>, Vec<Finding>) {
+    fn from_properties(properties: &BTreeMap<String, String>) -> (Option<Self>, Vec<Finding>) {
         let mut reader = Reader { properties, findings: Vec::new() };
         let Some(urls) = properties.get(URL).filter(|urls| !urls.trim().is_empty()) else {
             return (None, Vec::new());
@@ -110,9 +149,7 @@ impl RegistrySettings {
         (Some(settings), reader.findings)
     }
 
-    /// What would travel unencrypted against the user's intent. `properties` are those it was made
-    /// of.
-    pub fn clear_text_findings(&self, properties: &BTreeMap<String, String>) -> Vec<Finding> {
+    fn clear_text_findings(&self, properties: &BTreeMap<String, String>) -> Vec<Finding> {
         let tls_setting = Tls::first_setting(PREFIX, properties);
         let (secured, clear): (Vec<_>, Vec<_>) =
             self.servers.iter().partition(|server| server.url.scheme() == "https");
@@ -211,6 +248,9 @@ impl<'a> Reader<'a> {
             Some((property, property.strip_prefix(HEADER_PREFIX)?))
         });
         let mut headers = HeaderMap::new();
+        if let Some(pool) = inherited_pool(self).and_then(|it| HeaderValue::try_from(it).ok()) {
+            headers.insert(CLOUD_HEADERS[1].1, pool);
+        }
         for (property, name) in CLOUD_HEADERS.into_iter().chain(custom) {
             let Some(value) = self.get(property) else { continue };
             if property.starts_with(HEADER_PREFIX) {
@@ -252,7 +292,7 @@ impl<'a> Reader<'a> {
         let known = (CONNECTION_NAMES.into_iter().chain(HARMLESS_NAMES).chain(Login::NAMES))
             .chain(CLOUD_HEADERS.map(|(property, _)| property))
             .chain(tls_names.iter().map(String::as_str));
-        for property in self.properties.keys().filter(|name| RegistrySettings::owns(name)) {
+        for property in self.properties.keys().filter(|name| Confluent::owns(name)) {
             let name = property.strip_prefix(PREFIX).unwrap_or(property);
             let prefix = &property[..property.len() - name.len()];
             let hint = match near_miss(name, known.clone(), 3) {
@@ -279,10 +319,8 @@ pub(super) fn sensitive(text: &Secret) -> Option<HeaderValue> {
 mod tests {
     use super::*;
 
-    fn read(pairs: &[(&str, &str)]) -> (Option<RegistrySettings>, Vec<Finding>) {
-        RegistrySettings::from_properties(
-            &pairs.iter().map(|&(k, v)| (k.into(), v.into())).collect(),
-        )
+    fn read(pairs: &[(&str, &str)]) -> (Option<Confluent>, Vec<Finding>) {
+        Confluent::from_properties(&pairs.iter().map(|&(k, v)| (k.into(), v.into())).collect())
     }
 
     #[test]

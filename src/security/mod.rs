@@ -1,6 +1,8 @@
 //! Secrets, key stores, TLS and logins, shared by the clients of Kafka, Pulsar and the registry.
 
+pub mod aws;
 mod clear;
+mod expiring;
 mod http;
 mod jaas;
 mod jks;

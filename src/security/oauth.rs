@@ -1,13 +1,13 @@
 //! OAuth 2 client credentials.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use parking_lot::Mutex;
 use reqwest::{RequestBuilder, StatusCode};
 use serde_json::Value;
 use url::Url;
 
+use super::expiring::{Expires, Expiring, MAX_LIFETIME};
 use super::{
     AccessError, Secret, Tls, hide_basic_login, http_client, http_failure, read_body, redact,
     without_login,
@@ -17,7 +17,6 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_MIB: usize = 1;
 /// For a token that does not say when it ends.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
-const MAX_LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OAuthSettings {
@@ -56,9 +55,13 @@ pub struct Token {
 #[derive(Clone, Debug)]
 pub struct OAuthClient {
     settings: Arc<OAuthSettings>,
-    /// With the time to replace it.
-    cached: Arc<Mutex<Option<(Token, Instant)>>>,
-    fetching: Arc<tokio::sync::Mutex<()>>,
+    cached: Arc<Expiring<Token>>,
+}
+
+impl Expires for Token {
+    fn expires(&self) -> SystemTime {
+        self.expires
+    }
 }
 
 impl TokenEndpoint {
@@ -95,45 +98,20 @@ fn claim(token: &Secret, name: &str) -> Option<Value> {
 impl OAuthClient {
     pub fn new(settings: OAuthSettings) -> Self {
         hide_basic_login(&settings.client_id, &settings.client_secret);
-        Self { settings: settings.into(), cached: Arc::default(), fetching: Arc::default() }
+        Self { settings: settings.into(), cached: Arc::default() }
     }
 
     pub fn settings(&self) -> &OAuthSettings {
         &self.settings
     }
 
-    /// A token is replaced halfway through its life, but serves on while the issuer is down.
     pub async fn token(&self) -> Result<Token, AccessError> {
-        let _one_at_a_time = self.fetching.lock().await;
-        let cached = self.cached.lock().clone();
-        let valid = || cached.clone().filter(|(token, _)| token.expires > SystemTime::now());
-        if let Some((token, _)) = valid().filter(|(_, due)| Instant::now() < *due) {
-            return Ok(token);
-        }
-        // Asked again, since the token may end while the issuer is waited for.
-        let token = match (self.fetch().await, valid()) {
-            (Ok(token), _) | (Err(AccessError::Unreachable(_)), Some((token, _))) => token,
-            (Err(error), _) => return Err(error),
-        };
-        let left = token.expires.duration_since(SystemTime::now()).unwrap_or_default();
-        *self.cached.lock() = Some((token.clone(), Instant::now() + left.min(MAX_LIFETIME) / 2));
-        Ok(token)
-    }
-
-    /// For librdkafka's callback, which may or may not be called inside a runtime.
-    pub fn token_blocking(&self) -> Result<Token, AccessError> {
-        let failed = |why: String| AccessError::Unreachable(format!("no OAuth token: {why}"));
-        let fetch = || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.map_err(|error| failed(error.to_string()))?.block_on(self.token())
-        };
-        std::thread::scope(|scope| scope.spawn(fetch).join())
-            .unwrap_or_else(|_| Err(failed("the request panicked".into())))
+        self.cached.get(self.fetch()).await
     }
 
     /// Call it when a server has refused the token.
     pub fn forget(&self) {
-        self.cached.lock().take();
+        self.cached.forget();
     }
 
     async fn fetch(&self) -> Result<Token, AccessError> {
@@ -199,28 +177,6 @@ async fn ask(server: &str, request: RequestBuilder) -> Result<Value, AccessError
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[tokio::test]
-    async fn a_token_that_ends_while_its_issuer_is_silent_is_not_served() {
-        let issuer = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}", issuer.local_addr().unwrap());
-        let client = OAuthClient::new(OAuthSettings {
-            endpoint: TokenEndpoint::Known(url.parse().unwrap()),
-            client_id: "a".into(),
-            client_secret: Secret::new("b"),
-            authentication: ClientAuthentication::Form,
-            scope: None,
-            audience: None,
-            tls: Tls::default(),
-        });
-        let life = Duration::from_millis(100);
-        *client.cached.lock() = Some((Token::new(Secret::new("c"), Some(life)), Instant::now()));
-        tokio::spawn(async move {
-            let _silent = issuer.accept().await;
-            tokio::time::sleep(life * 2).await;
-        });
-        assert!(matches!(client.token().await, Err(AccessError::Unreachable(_))));
-    }
 
     #[test]
     fn a_token_ends_at_the_earlier_of_its_two_ends() {

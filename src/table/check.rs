@@ -130,8 +130,10 @@ fn join_table(table: &JoinTable, is_avro_join: bool, mistakes: &mut Mistakes) {
              there is no envelope",
         );
     }
-    if table.key_format == Format::Protobuf {
-        mistakes.add("keyDeserializationClass", "a joined table's keys cannot be protobuf");
+    if matches!(table.key_format, Format::Protobuf | Format::Glue) {
+        let format = table.key_format.name();
+        mistakes
+            .add("keyDeserializationClass", format!("a joined table's keys cannot be {format}"));
     }
     if table.foreign_key.as_deref() == Some("") {
         mistakes.add("foreignKey", "`foreignKey` is empty");

@@ -36,6 +36,8 @@ class Jars:
     bind = LOOPBACK
 
     def __init__(self, folder: Path, pulsar_version: str, options: list[str]) -> None:
+        # Folders of classes that Kafka's settings name.
+        self.kafka_plugins: list[Path] = []
         self._folder = folder
         self._pulsar_version = pulsar_version
         self._options = options
@@ -60,7 +62,8 @@ class Jars:
         java = ["java", self._marker(name), *self._options]
         if name.startswith(("kafka", "controller")):
             java += ["-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
-            java += ["-cp", jvm.classpath("kafka", jvm.KAFKA_VERSION)]
+            paths = [jvm.classpath("kafka", jvm.KAFKA_VERSION), *map(str, self.kafka_plugins)]
+            java += ["-cp", ":".join(paths)]
             if not (settings.parent / "data").exists():
                 arguments = ["format", "--cluster-id", CLUSTER_ID, "--config", str(settings)]
                 subprocess.run(

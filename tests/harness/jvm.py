@@ -113,6 +113,12 @@ def java_connector_classpath() -> str:
     return f"{folder}:{folder}/META-INF/bundled-dependencies/*"
 
 
+def compiled(source: Path, libraries: str) -> Path:
+    """The folder of its classes."""
+    command = ["javac", "-proc:none", "-d", ".", "-cp", libraries, str(source)]
+    return cached(f"{source.stem}-{_digest(source)}", lambda folder: tool(folder, *command))
+
+
 def program(name: str, options: list[str] = LIGHT, more: str = "") -> list[str]:
     """The command that runs `java/<name>.java`, with Apache's Pulsar client and `more` at hand."""
     runner = artifact(f"org.apache.pulsar:pulsar-functions-local-runner-original:{PULSAR_VERSION}")

@@ -48,10 +48,6 @@ const RULES: [Rule; 28] = [
     Rule::TimeOutReceipts,
 ];
 
-fn number_from(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
-}
-
 /// Returns how many messages were skipped below a last sequence id.
 fn play(seed: u64, traces: bool) -> Result<usize, String> {
     let played = std::panic::catch_unwind(|| World::new(seed, traces).play());
@@ -62,14 +58,10 @@ fn play(seed: u64, traces: bool) -> Result<usize, String> {
 
 #[test]
 fn every_schedule_keeps_its_promises() {
-    if let Some(seed) = number_from("SEED") {
-        play(seed, true).unwrap();
-        return;
-    }
-    let schedules = number_from("SCHEDULES").unwrap_or(10_000);
+    let (seeds, is_traced) = (rules::seeds(10_000), std::env::var_os("SEED").is_some());
     let (mut replayed, mut failures) = (0, Vec::new());
-    for seed in 0..schedules {
-        match play(seed, false) {
+    for seed in seeds {
+        match play(seed, is_traced) {
             Ok(skipped) => replayed += skipped,
             Err(why) => failures.push(why),
         }

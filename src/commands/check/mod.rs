@@ -2,6 +2,7 @@
 //! run. It sends no message, commits nothing and creates nothing.
 
 mod compatibility;
+mod event_hubs;
 mod group;
 mod keeping;
 mod policies;
@@ -42,6 +43,10 @@ pub struct Outcome {
 /// Blocks until every server has answered or timed out.
 pub fn check(connector: &Connector) -> Vec<Outcome> {
     let mut outcomes = Vec::new();
+    event_hubs::check_source(connector, &mut Findings::on("kafka", &mut outcomes));
+    if !outcomes.is_empty() {
+        return outcomes;
+    }
     let started =
         Servers::runtime().map_err(|error| Findings::on("process", &mut outcomes).error(error));
     let Ok(runtime) = started else { return outcomes };
@@ -64,6 +69,10 @@ pub fn check(connector: &Connector) -> Vec<Outcome> {
 
 pub fn check_sink(connector: &SinkConnector) -> Vec<Outcome> {
     let mut outcomes = Vec::new();
+    event_hubs::check_sink(connector, &mut Findings::on("sink", &mut outcomes));
+    if !outcomes.is_empty() {
+        return outcomes;
+    }
     let settings = connector.registry.as_ref();
     let pinged = Servers::runtime()
         .map(|it| it.block_on(registry(settings, Findings::on("registry", &mut outcomes))));
@@ -83,7 +92,7 @@ async fn registry(
     let registry = Registry::new(settings, tokio::runtime::Handle::current());
     let registry = registry.map_err(|why| report.error(why)).ok()?;
     registry.ping().await.map_err(|why| report.error(why)).ok()?;
-    report.ok(format!("the registry at {} answers", settings.address()));
+    settings.names().for_each(|name| report.ok(format!("{name} answers")));
     Some(registry)
 }
 

@@ -139,7 +139,8 @@ impl Entry {
         if !topic.record_types.is_empty() {
             self.say(&format!("Several record types: {}.", topic.record_types.join(", ")));
         }
-        let evolves = |name| [Format::Avro, Format::Protobuf].map(Format::name).contains(&name);
+        let evolves =
+            |name| [Format::Avro, Format::Protobuf, Format::Glue].map(Format::name).contains(&name);
         let has_schemas = evolves(topic.key) || evolves(topic.value);
         let Some(creation) = &file.create_topic else {
             if !topic.record_types.is_empty() {

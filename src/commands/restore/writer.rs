@@ -23,7 +23,7 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     pub fn new(settings: &KafkaClientSettings, topic: &'a str, plan: &Plan) -> Result<Self> {
         let properties = [
-            ("compression.type", if plan.compresses { "lz4" } else { "none" }),
+            ("compression.type", if plan.compresses { "gzip" } else { "none" }),
             ("batch.size", &plan.batch_bytes.clamp(1, 256 << 10).to_string()),
             ("message.timeout.ms", "60000"),
         ];

@@ -6,6 +6,7 @@ use super::report_finding;
 use crate::config::keys::Security;
 use crate::config::report::ProblemReport;
 use crate::config::shape::Kind;
+use crate::convert::format::Format;
 use crate::kafka::settings::KafkaClientSettings;
 use crate::registry::RegistrySettings;
 
@@ -71,7 +72,7 @@ impl ClientKeys {
         }
     }
 
-    fn merged(&self) -> BTreeMap<String, String> {
+    pub fn merged(&self) -> BTreeMap<String, String> {
         let keys = self
             .keys
             .iter()
@@ -100,12 +101,15 @@ impl ClientKeys {
 
     pub fn registry(
         &self,
-        is_needed: bool,
+        formats: impl Iterator<Item = Format>,
         allows_clear_login: bool,
         report: &mut ProblemReport,
     ) -> Option<RegistrySettings> {
         let (properties, section) = (self.merged(), self.kind.properties());
-        let (registry, mut findings) = RegistrySettings::from_properties(&properties);
+        let (glue, confluent): (Vec<_>, Vec<_>) =
+            formats.filter(|it| it.needs_registry()).partition(|it| *it == Format::Glue);
+        let (registry, mut findings) =
+            RegistrySettings::from_properties(&properties, !glue.is_empty());
         let is_explained = findings.iter().any(|finding| finding.is_error);
         if !allows_clear_login && !is_explained {
             findings.extend(registry.iter().flat_map(|it| it.clear_text_findings(&properties)));
@@ -113,7 +117,10 @@ impl ClientKeys {
         for finding in findings {
             report_finding(&format!("{section}/{}", finding.property), finding, report);
         }
-        if is_needed && registry.is_none() && !is_explained {
+        if !confluent.is_empty()
+            && !registry.as_ref().is_some_and(RegistrySettings::has_url)
+            && !is_explained
+        {
             let message = "missing. Avro, Protobuf and JSON Schema records need their registry";
             report.error(&format!("{section}/{}", RegistrySettings::URL), message);
         }

@@ -1,6 +1,6 @@
 //! The keys that say what a record is, and what its message carries.
 
-use super::kafka::{KEY_ENCODINGS, PROPERTIES};
+use super::kafka::{KEY_ENCODINGS, PROPERTIES, SECONDARY};
 use crate::config::keys::{Configs, File, MetadataEntry, TopicConfigs};
 use crate::config::report::ProblemReport;
 use crate::convert::format::{Charset, Format, Formats, KeyValueEncoding};
@@ -29,6 +29,9 @@ pub fn formats(file: &File, all: &Configs, report: &mut ProblemReport) -> Option
             report.error("configs/raw.line-delimiter", message);
         }
     }
+    let secondary =
+        all.consumer_config_properties.get(SECONDARY).map(|it| Format::from_name(it.trim()));
+    let secondary = report.check(&format!("{PROPERTIES}/{SECONDARY}"), secondary.transpose());
     Some(Formats {
         key: key?,
         value: value?,
@@ -44,6 +47,7 @@ pub fn formats(file: &File, all: &Configs, report: &mut ProblemReport) -> Option
         line_delimiter: configs.line_delimiter.as_deref().map(unescape),
         endianness: configs.endianness,
         json_schema_type: configs.json_schema_type,
+        secondary: secondary?,
     })
 }
 

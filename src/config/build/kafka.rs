@@ -34,6 +34,9 @@ const OVERRIDDEN: [(&str, &str); 13] = [
 /// The charset of string keys. The first beats the second.
 pub const KEY_ENCODINGS: [&str; 2] = ["key.deserializer.encoding", "deserializer.encoding"];
 
+/// Names the format of the records that `glue` does not read.
+pub const SECONDARY: &str = "secondaryDeserializer";
+
 pub fn source(
     configs: &Configs,
     topics: Option<Topics>,
@@ -48,7 +51,7 @@ pub fn source(
     }
     let commit_interval = commit_interval(configs, report);
     let mut keys = client_keys(configs);
-    keys.properties.retain(|name, _| !KEY_ENCODINGS.contains(&&**name));
+    keys.properties.retain(|name, _| !KEY_ENCODINGS.contains(&&**name) && name != SECONDARY);
     keys.drop_overridden(&OVERRIDDEN, report);
     let client = keys.client(allows_clear_login, report);
     let start = configs.auto_offset_reset;

@@ -3,7 +3,7 @@
 use crate::config::keys::File;
 use crate::config::report::ProblemReport;
 use crate::config::{Connector, Echoes};
-use crate::convert::format::Formats;
+use crate::convert::format::{Format, Formats};
 use crate::model::{Metadata, Topics};
 
 pub fn echoes(
@@ -19,6 +19,10 @@ pub fn echoes(
         (
             formats.is_some_and(|it| it.line_delimiter.is_some()),
             "`raw.line-delimiter` makes several messages of a record, which a mirror cannot undo",
+        ),
+        (
+            formats.is_some_and(|it| it.all().any(|it| it == Format::Glue)),
+            "the format glue is only read",
         ),
         (
             !metadata.topic,

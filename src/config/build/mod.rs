@@ -24,7 +24,7 @@ use super::problem::Severity;
 use super::report::ProblemReport;
 use super::units::parse_rate;
 use super::{Connector, CopySettings};
-use crate::convert::format::{Format, Formats};
+use crate::convert::format::Formats;
 use crate::model::{Guarantee, Topics};
 use crate::security::Finding;
 use crate::table::Plan;
@@ -56,10 +56,8 @@ pub fn connector(
     let overrides = overrides((file, strict), scope, report);
     let table = table::settings(file, configs, topics.as_ref(), formats.as_ref(), report);
     let read = formats.iter().chain(overrides.iter().map(|(_, it)| &it.formats));
-    let needs_registry = read.flat_map(|it| [it.key, it.value]).any(Format::needs_registry)
-        || table.iter().any(table::needs_registry);
-    let registry =
-        kafka::client_keys(configs).registry(needs_registry, file.allow_clear_login, report);
+    let read = read.flat_map(Formats::all).chain(table.iter().flat_map(table::joined_formats));
+    let registry = kafka::client_keys(configs).registry(read, file.allow_clear_login, report);
     if file.create_topic.is_some() || overrides.iter().any(|(_, it)| it.create_topic.is_some()) {
         let what = "Pulsar's admin URL, which `createTopic` needs";
         report.require("pulsar/adminUrl", file.pulsar.admin_url.as_ref(), what);

@@ -50,9 +50,9 @@ pub fn settings(
     Some(settings)
 }
 
-pub fn needs_registry(settings: &TableSettings) -> bool {
-    let OperatorSettings::Join(join) = &settings.operator else { return false };
-    join.tables().any(|it| it.key_format.needs_registry() || it.value_format.needs_registry())
+pub fn joined_formats(settings: &TableSettings) -> Vec<Format> {
+    let OperatorSettings::Join(join) = &settings.operator else { return Vec::new() };
+    join.tables().flat_map(|it| [it.key_format, it.value_format]).collect()
 }
 
 fn check_delivery(file: &File, configs: &Configs, section: &str, report: &mut ProblemReport) {

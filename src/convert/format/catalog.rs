@@ -82,12 +82,21 @@ impl<T> Catalog<T> {
             return BadRecord::new("invalid_framing", cause);
         }
         let origin = self.origin(id);
-        let cause = format!("the registry does not know {origin}. Check schema.registry.url");
+        let place = if self.format == Format::Glue {
+            "the region and the account"
+        } else {
+            "schema.registry.url"
+        };
+        let cause = format!("the registry does not know {origin}. Check {place}");
         BadRecord::new("unknown_schema", cause)
     }
 
     /// The subject's latest schema, if it has one of the format's type.
     pub(super) fn latest(&self) -> Result<Option<Arc<RegisteredSchema>>, ConvertError> {
+        // In Glue, nothing ties a topic's keys to a schema's name.
+        if self.format == Format::Glue {
+            return Ok(None);
+        }
         Ok(self.ask(None)?.filter(|schema| self.check(schema, "").is_ok()))
     }
 
@@ -119,7 +128,8 @@ impl<T> Catalog<T> {
             SchemaType::Json => Format::JsonSchema.name(),
             _ => "of an unknown type",
         };
-        if actual != format {
+        let is_known = !matches!(schema.kind, SchemaType::Other(_));
+        if actual != format && !(is_known && self.format == Format::Glue) {
             let cause = format!("{origin} is {actual}, but {side}DeserializationClass is {format}");
             return Err(BadRecord::new("wrong_schema_type", cause));
         }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::framing::unframe;
+use super::framing::{Framed, MessageIndexes, unframe};
 use super::layout::Layout;
 use super::text::{TextReader, invalid_json};
-use super::{Catalog, ConvertError, Endianness, Format, Formats, Side, json, primitive};
+use super::{Catalog, ConvertError, Endianness, Format, Formats, Side, glue, json, primitive};
 use crate::model::{BadRecord, Header, Schema, SchemaLookup};
 
 /// The schema that a side declares to Pulsar.
@@ -26,7 +26,9 @@ impl Declared {
                 kind,
                 &format!("the {} {side} schema", format.name()),
             )),
-            None if matches!(format, Format::Avro | Format::Protobuf) => Self::Unknown,
+            None if matches!(format, Format::Avro | Format::Protobuf | Format::Glue) => {
+                Self::Unknown
+            }
             None => Self::Bytes,
         }
     }
@@ -72,6 +74,10 @@ pub struct Decoder {
     number: [u8; 8],
     /// Each id's text and layout.
     catalog: Catalog<(String, Layout)>,
+    /// What a JSON schema declares.
+    of_json: Declared,
+    unpacked: Vec<u8>,
+    secondary: Option<Box<Decoder>>,
 }
 
 impl Decoder {
@@ -82,7 +88,13 @@ impl Decoder {
         topic: &str,
     ) -> Self {
         let format = formats.of(side);
+        let with = |format| Formats { key: format, value: format, ..formats.clone() };
+        let secondary = formats.secondary.filter(|it| format == Format::Glue && *it != format);
         Self {
+            of_json: Declared::of(&with(Format::JsonSchema), side),
+            unpacked: Vec::new(),
+            secondary: secondary
+                .map(|it| Self::new(&with(it), side, registry.clone(), topic).into()),
             side,
             format,
             endianness: formats.endianness,
@@ -102,7 +114,10 @@ impl Decoder {
         let Self { side, format, .. } = *self;
         let (payload, line_ends) = match (bytes, format) {
             (None, _) | (_, Format::Bytes) => (bytes, None),
-            (Some(bytes), Format::Avro | Format::Protobuf | Format::JsonSchema) => {
+            (Some(bytes), Format::Glue) if self.secondary.is_some() && !glue::claims(bytes) => {
+                return self.read_secondary(bytes, headers);
+            }
+            (Some(bytes), Format::Avro | Format::Protobuf | Format::JsonSchema | Format::Glue) => {
                 return self.read_registered(bytes, headers);
             }
             (
@@ -129,13 +144,30 @@ impl Decoder {
         Ok(Part { payload, line_ends, declared: &self.declared, schema_id: None })
     }
 
+    fn read_secondary<'a>(
+        &'a mut self,
+        bytes: &'a [u8],
+        headers: &[Header<'a>],
+    ) -> Result<Part<'a>, ConvertError> {
+        let secondary = self.secondary.as_mut().expect("the caller has seen it");
+        let part = secondary.read(Some(bytes), headers)?;
+        self.declared.set(part.declared.schema());
+        Ok(part)
+    }
+
     fn read_registered<'a>(
         &'a mut self,
         bytes: &'a [u8],
         headers: &[Header<'a>],
     ) -> Result<Part<'a>, ConvertError> {
         let Self { side, format, .. } = *self;
-        let framed = unframe(side, format, bytes, headers)?;
+        let mut framed = match format {
+            Format::Glue => {
+                let (id, body) = glue::unframe(side, bytes, &mut self.unpacked)?;
+                Framed { id, indexes: MessageIndexes::new(), body }
+            }
+            _ => unframe(side, format, bytes, headers)?,
+        };
         let id = framed.id;
         let (id_text, layout) = self.catalog.get(id, |schema| {
             let origin = format!("{side} schema id {id}");
@@ -147,8 +179,18 @@ impl Decoder {
             BadRecord::new(kind, format!("the {side} does not fit schema id {id}: {problem}"))
         };
         let payload = match layout {
-            Layout::Json => Some(checked_json(side, framed.body)?),
+            Layout::Json => {
+                let document = checked_json(side, framed.body)?;
+                self.declared.set(self.of_json.schema());
+                Some(document)
+            }
             Layout::Protobuf(file) => {
+                if format == Format::Glue {
+                    let indexes = file.read_rank(&mut framed.body);
+                    framed.indexes = indexes.ok_or_else(|| {
+                        misfit("invalid_framing", "it names none of its messages")
+                    })?;
+                }
                 let schema = file.schema_at(&framed.indexes).ok_or_else(|| {
                     let problem = format!("no message has the indexes {:?}", framed.indexes);
                     misfit("invalid_framing", &problem)

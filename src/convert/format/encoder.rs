@@ -20,6 +20,8 @@ pub struct Encoder {
     format: Format,
     charset: Charset,
     endianness: Endianness,
+    /// Then a payload may be several documents.
+    has_lines: bool,
     catalog: Catalog<Layout>,
     ids: Option<Arc<dyn SchemaIds>>,
     /// By the address of Pulsar's schema, and the id that the bridge recorded.
@@ -48,6 +50,7 @@ impl Encoder {
             format,
             charset: formats.charset_of(side),
             endianness: formats.endianness,
+            has_lines: formats.delimiter_of(side).is_some(),
             catalog: Catalog::new(registry, topic, side, format),
             ids,
             framings: HashMap::new(),
@@ -119,7 +122,7 @@ impl Encoder {
                 "its {side} has {length} bytes, and the format {name} takes {width}"
             ))),
             (Format::Json | Format::JsonSchema | Format::Variant, _)
-                if json::check(payload).is_err() =>
+                if !self.has_lines && json::check(payload).is_err() =>
             {
                 Err(unfit(format!("its {side} is not JSON, so it cannot be written as {name}")))
             }
@@ -134,6 +137,9 @@ impl Encoder {
         output: &mut Vec<u8>,
     ) -> Result<(), ConvertError> {
         let Self { side, format, .. } = *self;
+        if format == Format::Glue {
+            return Err(format!("its {side} is in the format glue, which is only read").into());
+        }
         let in_header = unframe_header(side, format, headers)?.map(|it| it.id);
         let recorded = in_header.or(schema_id.map(str::parse).transpose().map_err(unfit)?);
         let address = match declared {

@@ -3,7 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 use uuid::Uuid;
 
-use super::{Format, Side};
+use super::{Format, Side, glue};
 use crate::model::{BadRecord, Header, SchemaId, varint};
 
 const NUMBER_MAGIC: u8 = 0;
@@ -45,12 +45,16 @@ pub fn unframe<'a>(
     if let Some(framed) = unframe_header(side, format, headers)? {
         return Ok(Framed { body: bytes, ..framed });
     }
-    read_prefix(bytes, format).map_err(|problem| match other_framing(bytes, headers) {
-        Some(maker) => bad(format!(
-            "the {side} has {maker} framing, and only Confluent's is supported. Set \
+    let is_apicurio = |header: &Header<'_>| header.name.starts_with(b"apicurio.");
+    read_prefix(bytes, format).map_err(|problem| match headers.iter().any(is_apicurio) {
+        _ if glue::is_framed(bytes) => bad(format!(
+            "the {side} has AWS Glue's framing. Set {side}DeserializationClass to glue"
+        )),
+        true => bad(format!(
+            "the {side} has Apicurio's header framing, which is not supported. Set \
              {side}DeserializationClass to bytes to copy it as it is"
         )),
-        None => bad(format!(
+        false => bad(format!(
             "the {side} {problem}, so it is not {} from a schema registry. Check \
              {side}DeserializationClass",
             format.name()
@@ -93,15 +97,6 @@ fn read_indexes(bytes: &mut &[u8]) -> Option<MessageIndexes> {
     }
 }
 
-fn other_framing(bytes: &[u8], headers: &[Header<'_>]) -> Option<&'static str> {
-    const GLUE_PREFIX_LENGTH: usize = 18;
-    if matches!(bytes, [3, 0 | 5, ..]) && bytes.len() >= GLUE_PREFIX_LENGTH {
-        return Some("AWS Glue's");
-    }
-    let is_apicurio = |header: &Header<'_>| header.name.starts_with(b"apicurio.");
-    headers.iter().any(is_apicurio).then_some("Apicurio's header")
-}
-
 /// Appends the prefix that Confluent's serializers write.
 pub fn write_prefix(id: SchemaId, indexes: &[u32], output: &mut Vec<u8>) {
     match id {
@@ -109,7 +104,7 @@ pub fn write_prefix(id: SchemaId, indexes: &[u32], output: &mut Vec<u8>) {
             output.push(NUMBER_MAGIC);
             output.extend(number.to_be_bytes());
         }
-        SchemaId::Guid(guid) => {
+        SchemaId::Guid(guid) | SchemaId::Glue(guid) => {
             output.push(GUID_MAGIC);
             output.extend(guid.as_bytes());
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::avro::AvroLayout;
 use super::protobuf::ProtobufLayout;
 use super::{Declared, Format};
-use crate::model::{RegisteredSchema, Schema};
+use crate::model::{RegisteredSchema, Schema, SchemaType};
 
 #[derive(Debug)]
 pub(super) enum Layout {
@@ -20,9 +20,16 @@ impl Layout {
         schema: &RegisteredSchema,
         origin: &str,
     ) -> Result<Self, String> {
-        match format {
-            Format::Avro => AvroLayout::new(schema, origin).map(Self::Avro),
-            Format::Protobuf => ProtobufLayout::new(schema, origin).map(Self::Protobuf),
+        match schema.kind {
+            SchemaType::Avro => {
+                let layout = AvroLayout::new(schema, origin)?;
+                Ok(Self::Avro(if format == Format::Glue {
+                    layout.with_sized_bytes()
+                } else {
+                    layout
+                }))
+            }
+            SchemaType::Protobuf => ProtobufLayout::new(schema, origin).map(Self::Protobuf),
             _ => Ok(Self::Json),
         }
     }

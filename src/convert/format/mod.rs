@@ -9,6 +9,7 @@ mod display;
 mod encoder;
 mod error;
 pub mod framing;
+pub mod glue;
 pub mod json;
 mod layout;
 mod primitive;

@@ -24,7 +24,7 @@ pub(super) fn schema(kind: SchemaKind, origin: &str) -> Arc<Schema> {
 /// What `format` declares, unless its records tell. BYTES is no kind.
 pub(super) fn kind_of(format: Format, json: JsonSchemaType) -> Option<SchemaKind> {
     Some(match format {
-        Format::Bytes | Format::Avro | Format::Protobuf => return None,
+        Format::Bytes | Format::Avro | Format::Protobuf | Format::Glue => return None,
         Format::String | Format::LossyString | Format::Uuid => SchemaKind::String,
         Format::Short => SchemaKind::Int16,
         Format::Int => SchemaKind::Int32,

@@ -18,6 +18,8 @@ pub struct Formats {
     pub line_delimiter: Option<String>,
     pub endianness: Endianness,
     pub json_schema_type: JsonSchemaType,
+    /// What reads the records that `glue` does not.
+    pub secondary: Option<Format>,
 }
 
 impl Formats {
@@ -32,6 +34,12 @@ impl Formats {
             Side::Key => self.key,
             Side::Value => self.value,
         }
+    }
+
+    /// Every format that may read a key or a value.
+    pub fn all(&self) -> impl Iterator<Item = Format> + use<> {
+        let has_glue = [self.key, self.value].contains(&Format::Glue);
+        [self.key, self.value].into_iter().chain(self.secondary.filter(|_| has_glue))
     }
 
     pub fn charset_of(&self, side: Side) -> Charset {
@@ -93,12 +101,14 @@ pub enum Format {
     JsonSchema,
     Json,
     Variant,
+    /// Each schema says whether it is Avro, Protobuf or JSON.
+    Glue,
 }
 
 const KAFKA: &str = "org.apache.kafka.common.serialization";
 
 /// Package, class and format.
-const CLASSES: [(&str, &str, Format); 18] = [
+const CLASSES: [(&str, &str, Format); 20] = [
     (KAFKA, "ByteArrayDeserializer", Format::Bytes),
     (KAFKA, "ByteBufferDeserializer", Format::Bytes),
     (KAFKA, "BytesDeserializer", Format::Bytes),
@@ -117,6 +127,16 @@ const CLASSES: [(&str, &str, Format); 18] = [
     ("org.apache.kafka.connect.json", "JsonDeserializer", Format::Json),
     ("org.springframework.kafka.support.serializer", "JsonDeserializer", Format::Json),
     ("org.springframework.kafka.support.serializer", "JacksonJsonDeserializer", Format::Json),
+    (
+        "com.amazonaws.services.schemaregistry.deserializers",
+        "GlueSchemaRegistryKafkaDeserializer",
+        Format::Glue,
+    ),
+    (
+        "com.amazonaws.services.schemaregistry.deserializers.avro",
+        "AWSKafkaAvroDeserializer",
+        Format::Glue,
+    ),
 ];
 
 impl Format {
@@ -147,8 +167,11 @@ impl Format {
     /// Like [`Self::from_name`], for the class of a serializer.
     pub fn from_serializer(name: &str) -> Result<Self, String> {
         let reader = name.strip_suffix("Serializer").map(|it| format!("{it}Deserializer"));
+        if name.eq_ignore_ascii_case(Self::Glue.name()) || name.starts_with("com.amazonaws.") {
+            return Err("AWS Glue's framing is only read, by sources".into());
+        }
         Self::from_name(reader.as_deref().unwrap_or(name)).map_err(|_| {
-            let names = Self::names().join(", ");
+            let names = Self::names().into_iter().filter(|it| *it != Self::Glue.name()).join(", ");
             format!(
                 "{name:?} is not a known format. The formats are {names}, or the class of their \
                  Kafka or Confluent serializer"
@@ -171,7 +194,7 @@ impl Format {
     }
 
     pub fn needs_registry(self) -> bool {
-        matches!(self, Self::Avro | Self::Protobuf | Self::JsonSchema)
+        matches!(self, Self::Avro | Self::Protobuf | Self::JsonSchema | Self::Glue)
     }
 }
 

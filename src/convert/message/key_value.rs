@@ -138,6 +138,7 @@ impl Formats {
             (Some(None), ..) => ![Avro, KeyValue, ProtobufNative].contains(&kind),
             (_, KeyPlace::Pair(encoding), _) => kind == KeyValue && self.may_pair(stored, encoding),
             (.., Format::Protobuf) => kind == ProtobufNative,
+            (.., Format::Glue) => kind != KeyValue,
             // An Avro primitive gets Pulsar's own type.
             _ => ![Json, KeyValue, ProtobufNative].contains(&kind),
         }

@@ -4,12 +4,14 @@ use std::ffi::{CStr, CString};
 use std::ptr;
 use std::sync::Arc;
 use std::thread::Thread;
+use std::time::{Duration, UNIX_EPOCH};
 
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 
 use super::{Owned, WakingQueue, c, check, text};
 use crate::kafka::ErrorCode;
+use crate::kafka::settings::SaslToken;
 use crate::model::TopicPartition;
 
 /// A consumer whose events wake a thread.
@@ -19,8 +21,7 @@ pub struct Handle<C: ConsumerContext> {
 }
 
 impl<C: ConsumerContext + 'static> Handle<C> {
-    pub fn new(consumer: BaseConsumer<C>, wake: Thread) -> Self {
-        let consumer = Arc::new(consumer);
+    pub fn new(consumer: Arc<BaseConsumer<C>>, wake: Thread) -> Self {
         Self { events: WakingQueue::new(&consumer, c::rd_kafka_queue_get_consumer, wake), consumer }
     }
 
@@ -124,25 +125,36 @@ pub fn set_leader_epochs(list: &mut TopicPartitionList, epochs: impl Iterator<It
     }
 }
 
-/// Logs in a client that is never polled, and so never asks for a token: rdkafka's admin client.
+/// `rdkafka` sets a token only from the thread that polls, and without extensions.
 pub fn set_oauth_token<C: rdkafka::ClientContext>(
     client: &rdkafka::client::Client<C>,
-    token: &rdkafka::client::OAuthToken,
+    token: &SaslToken,
 ) -> Result<(), ErrorCode> {
     let text = |text: &str| CString::new(text).map_err(|_| ErrorCode::InvalidArgument);
-    let (value, principal) = (text(&token.token)?, text(&token.principal_name)?);
+    let (value, principal) = (text(token.value.expose())?, text(&token.principal)?);
+    let extensions = token.extensions.iter().flat_map(|(name, value)| [text(name), text(value)]);
+    let extensions = extensions.collect::<Result<Vec<_>, _>>()?;
+    let mut pointers = Vec::from_iter(extensions.iter().map(|it| it.as_ptr()));
+    let expires = token.expires.duration_since(UNIX_EPOCH).unwrap_or_default();
     let mut why = [0; 256];
-    // SAFETY: the client is alive, both strings are copied, and there are no extensions.
+    // SAFETY: the client is alive, and all strings outlive the call, which copies them.
     check(unsafe {
         c::rd_kafka_oauthbearer_set_token(
             client.native_ptr(),
             value.as_ptr(),
-            token.lifetime_ms,
+            // librdkafka turns it into microseconds.
+            expires.as_millis().min(i64::MAX as u128 / 1000) as i64,
             principal.as_ptr(),
-            ptr::null_mut(),
-            0,
+            pointers.as_mut_ptr(),
+            pointers.len(),
             why.as_mut_ptr(),
             why.len(),
         )
     })
+}
+
+/// Has a producer send what lingers, for that long. `rdkafka`'s flush ends before that takes effect.
+pub fn flush_for<C: rdkafka::ClientContext>(producer: &rdkafka::client::Client<C>, time: Duration) {
+    // SAFETY: the client is alive.
+    unsafe { c::rd_kafka_flush(producer.native_ptr(), time.as_millis() as i32) };
 }

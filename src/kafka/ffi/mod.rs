@@ -15,7 +15,7 @@ use std::ptr::NonNull;
 use rdkafka::bindings as c;
 
 use super::ErrorCode;
-pub use handle::{Handle, set_leader_epochs, set_oauth_token};
+pub use handle::{Handle, flush_for, set_leader_epochs, set_oauth_token};
 pub use item::{Item, ItemKind};
 pub use queue::{Fetched, WakingQueue};
 

@@ -1,20 +1,26 @@
-//! What librdkafka calls back: logs, errors and requests for a token.
+//! What librdkafka calls back: logs and errors.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
-use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use tracing::{debug, info, warn};
 
-use super::Bearer;
-use crate::security::{AccessError, Token, is_tls_refusal, redact, tls_reason};
+use super::kerberos::KDC_IS_DOWN;
+use super::login::Grant;
+use super::{Bearer, Login};
+use crate::security::{AccessError, is_tls_refusal, redact, tls_reason};
 
 /// How late librdkafka may report a login that it tried with a token that had ended.
 const REPORT_DELAY: Duration = Duration::from_secs(5);
+
+/// The next connection will do: the name of a role's session has changed, MSK limits the rate of
+/// logins, or Kerberos is down.
+const PASSING_LOGIN_FAILURES: [&str; 3] =
+    ["Cannot change principals", "Too many connects", KDC_IS_DOWN];
 
 /// Clones share what has been seen. librdkafka calls back only while its client is polled.
 #[derive(Clone)]
@@ -22,7 +28,8 @@ pub struct Context<T = ()> {
     /// What a consumer or a producer keeps for its own callbacks.
     pub own: T,
     servers: Arc<str>,
-    bearer: Option<Bearer>,
+    /// If it must be renewed.
+    login: Option<Login>,
     seen: Arc<Mutex<Seen>>,
 }
 
@@ -49,8 +56,15 @@ impl Seen {
 }
 
 impl<T: Default> Context<T> {
-    pub(super) fn new(servers: &str, bearer: Option<Bearer>) -> Self {
-        Self { own: T::default(), servers: servers.into(), bearer, seen: Arc::default() }
+    pub(super) fn new(servers: &str, login: Option<Login>) -> Self {
+        let login = login.filter(Login::is_renewed);
+        Self { own: T::default(), servers: servers.into(), login, seen: Arc::default() }
+    }
+
+    /// A context that shares what this one has seen, if the login must be renewed.
+    pub fn for_renewal(&self) -> Option<Context> {
+        let (servers, login, seen) = (self.servers.clone(), self.login.clone(), self.seen.clone());
+        login.is_some().then_some(Context { own: (), servers, login, seen })
     }
 
     /// A refused login, certificate or right, as one line. It is the caller's to report.
@@ -63,25 +77,18 @@ impl<T: Default> Context<T> {
         self.seen.lock().last_error.clone()
     }
 
-    /// A token for a client that is not polled, and so never asks. `None` under other logins.
-    pub fn oauth_token(&self) -> Option<Result<OAuthToken, AccessError>> {
-        let token = self.bearer.as_ref()?.token().and_then(|token| self.accept(token));
-        Some(token.inspect_err(|error| self.note(error)).map(|token| {
-            let expires = token.expires.duration_since(UNIX_EPOCH).unwrap_or_default();
-            OAuthToken {
-                token: token.value.expose().into(),
-                principal_name: token.subject().unwrap_or_else(|| "kafka2pulsar".into()),
-                lifetime_ms: i64::try_from(expires.as_millis()).unwrap_or(i64::MAX),
-            }
-        }))
+    /// Blocks while the issuer is asked. A failure is noted.
+    pub fn renew(&self) -> Option<Grant> {
+        let grant = self.login.as_ref()?.renew().and_then(|grant| self.accept(grant));
+        grant.inspect_err(|error| self.note(error)).ok()
     }
 
-    fn accept(&self, token: Token) -> Result<Token, AccessError> {
+    fn accept(&self, token: Grant) -> Result<Grant, AccessError> {
         let (now, mut seen) = (SystemTime::now(), self.seen.lock());
         if token.expires <= now {
             let (servers, end) = (&self.servers, humantime::format_rfc3339_seconds(token.expires));
             return Err(AccessError::Refused(format!(
-                "the OAuth token for Kafka at {servers} expired at {end}. Renew it, or check the clock"
+                "the token for Kafka at {servers} expired at {end}. Renew it, or check the clock"
             )));
         }
         let is_first_try = seen.token_expires.is_none() && seen.last_error.is_none();
@@ -95,11 +102,11 @@ impl<T: Default> Context<T> {
     /// While its issuer is down or slow, librdkafka logs in with a token that has ended, or none.
     fn lacks_token(&self) -> bool {
         let (now, seen) = (SystemTime::now(), self.seen.lock());
-        self.bearer.is_some()
+        self.login.is_some()
             && (seen.has_lapsed(now) || seen.lapse_ended.is_some_and(|at| now < at + REPORT_DELAY))
     }
 
-    fn note(&self, error: &AccessError) {
+    pub fn note(&self, error: &AccessError) {
         let mut seen = self.seen.lock();
         let line = error.to_string();
         let cause = line.strip_prefix(&format!("Kafka at {}: ", self.servers)).unwrap_or(&line);
@@ -126,8 +133,9 @@ impl<T: Default> Context<T> {
             |what: &str| AccessError::Refused(format!("Kafka at {server} {what}: {cause}"));
         Some(match code {
             Code::AllBrokersDown | Code::PartitionEOF => return None,
-            // Already noted, with its own cause.
-            _ if cause.starts_with("Failed to acquire SASL OAUTHBEARER token") => return None,
+            _ if PASSING_LOGIN_FAILURES.iter().any(|it| cause.contains(it)) => {
+                AccessError::Unreachable(format!("Kafka at {server}: {cause}"))
+            }
             _ if cause.contains("certificate verify failed") => AccessError::Refused(format!(
                 "the certificate of Kafka at {server} is not trusted, or is not for that host \
                  name (certificate verify failed). Check ssl.truststore.location and the address"
@@ -147,10 +155,15 @@ impl<T: Default> Context<T> {
             }
             // "Local:" marks a link that broke during the login.
             Code::Authentication | Code::SaslAuthenticationFailed if !cause.contains("Local: ") => {
-                if let Some(Bearer::Issuer(client)) = &self.bearer {
-                    client.forget();
-                }
-                refused("refused the login")
+                self.login.iter().for_each(Login::forget);
+                let is_iam = matches!(self.login, Some(Login::Bearer(Bearer::Iam(_), _)));
+                let hint =
+                    ". Check the AWS credentials, the region, and the right kafka-cluster:Connect";
+                AccessError::Refused(format!(
+                    "{}{}",
+                    refused("refused the login"),
+                    if is_iam { hint } else { "" }
+                ))
             }
             _ if crate::kafka::error::is_denial(code) => refused("denied a right"),
             _ => AccessError::Unreachable(format!("Kafka at {server}: {cause}")),
@@ -159,8 +172,6 @@ impl<T: Default> Context<T> {
 }
 
 impl<T: Default + OnError> ClientContext for Context<T> {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         use RDKafkaLogLevel as Level;
         // CONFWARN is a consumer's property on a producer. The others come again as errors.
@@ -187,12 +198,5 @@ impl<T: Default + OnError> ClientContext for Context<T> {
             .rdkafka_error_code()
             .and_then(|it| self.classify(it, reason))
             .inspect(|it| self.note(it));
-    }
-
-    fn generate_oauth_token(
-        &self,
-        _: Option<&str>,
-    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        Ok(self.oauth_token().ok_or("the login is not OAUTHBEARER")??)
     }
 }

@@ -1,6 +1,9 @@
 //! Java's Kafka properties as librdkafka's.
 
+mod bearer;
 mod context;
+mod iam;
+mod kerberos;
 mod login;
 #[cfg(test)]
 mod tests;
@@ -12,12 +15,16 @@ use std::collections::BTreeMap;
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
+pub use bearer::Bearer;
 pub use context::{Context, OnError};
-pub use login::{Bearer, Login};
+pub use login::{Login, SaslToken};
 use transport::Encryption;
 use tuning::Tuning;
 
 use crate::security::{ClearLogin, Finding, Tls, is_loopback};
+
+/// The shortest session that Azure Event Hubs documents.
+pub const EVENT_HUBS_SESSION_MS: u64 = 30_000;
 
 type Properties = BTreeMap<String, String>;
 
@@ -51,7 +58,7 @@ impl KafkaClientSettings {
             findings.extend(login::unused(properties));
             None
         };
-        if let Some(Login::Bearer(Bearer::Issuer(issuer))) = &login {
+        if let Some(Login::Bearer(Bearer::Issuer(issuer), _)) = &login {
             findings.extend(issuer.settings().tls.host_name_warning(login::JAAS));
         }
         let tuning = Tuning::from_java(properties, &mut findings);
@@ -133,17 +140,32 @@ impl KafkaClientSettings {
     }
 
     pub fn context<T: Default>(&self) -> Context<T> {
-        let bearer = match &self.login {
-            Some(Login::Bearer(bearer)) => Some(bearer.clone()),
-            _ => None,
-        };
-        Context::new(&self.bootstrap_servers, bearer)
+        Context::new(&self.bootstrap_servers, self.login.clone())
+    }
+
+    pub fn is_sasl_ssl(&self) -> bool {
+        self.login.is_some() && self.encryption.is_some()
+    }
+
+    pub fn is_event_hubs(&self) -> bool {
+        is_event_hubs(&self.bootstrap_servers)
+    }
+
+    /// One of the user's properties, by librdkafka's name.
+    pub fn number(&self, name: &str) -> Option<u64> {
+        self.tuning.over(&[]).get(name)?.parse().ok()
     }
 
     /// Changes when a store does. librdkafka reads them once, so the client must then be replaced.
     pub fn files_stamp(&self) -> u64 {
         self.encryption.as_ref().map_or(0, Encryption::stamp)
     }
+}
+
+/// Whether the bootstrap servers are Azure's, in any of its clouds.
+pub fn is_event_hubs(servers: &str) -> bool {
+    let clouds = ["windows.net", "usgovcloudapi.net", "chinacloudapi.cn"];
+    clouds.iter().any(|cloud| servers.to_lowercase().contains(&format!(".servicebus.{cloud}")))
 }
 
 /// Java takes an empty value for an unset one.

@@ -89,9 +89,15 @@ fn jaas_text_beats_plain_properties_and_unused_stores_stay_shut() {
 #[test]
 fn what_cannot_be_honoured_is_refused_by_name() {
     let sasl = ("security.protocol", "SASL_SSL");
-    let module = ("sasl.jaas.config", "software.amazon.msk.auth.iam.IAMLoginModule required;");
-    assert!(error(&[sasl, module]).contains("MSK IAM"));
-    assert!(error(&[sasl, ("sasl.mechanism", "AWS_MSK_IAM")]).contains("MSK IAM"));
+    for (option, hint) in [
+        ("IAMLoginModule required awsRoleARN=a;", "awsRoleARN is not an option"),
+        ("IAMLoginModule required awsMskRegionProvider=a.B;", "AWS_REGION"),
+        ("IAMLoginModule required awsStsRegion=\"a/b\";", "not a region"),
+        ("IAMLoginModule required awsRoleAccessKeyId=a;", "awsRoleSecretAccessKey"),
+        ("OAuthBearerLoginModule required extension_auth=a;", "SASL extension"),
+    ] {
+        assert!(error(&[sasl, ("sasl.jaas.config", option)]).contains(hint), "{option}");
+    }
     assert!(error(&[sasl, ("sasl.jaas.config", "a.MyLoginModule required;")]).contains("MyLogin"));
     assert!(!error(&[sasl, ("sasl.jaas.config", "hunter2 required;")]).contains("hunter2"));
     let grant = "OAuthBearerLoginModule required oauth.refresh.token=a;";
@@ -155,5 +161,7 @@ fn a_link_that_breaks_during_the_login_is_no_refusal() {
     assert_eq!(fail("SASL handshake failed: Local: Broker transport failure"), None);
     assert_eq!(fail("error:0A000438:SSL routines::tlsv1 alert internal error: Local: SSL"), None);
     assert_eq!(fail("handshake failed: Broker: Request not valid in current SASL state"), None);
+    assert_eq!(fail("[4f]: Too many connects"), None);
+    assert_eq!(fail("Cannot change principals during re-authentication from IAM.a: IAM.b"), None);
     assert_eq!(fail("wrong").as_deref(), Some("Kafka at b:1 refused the login: wrong"));
 }

@@ -181,7 +181,7 @@ impl<'a> Attempt<'a> {
             self.run_commands()?;
             if self.core.has_ended() {
                 return self.reports.failure.take().map_or(Ok(()), |it| Err(it.into()));
-            } else if !is_busy {
+            } else if !is_busy && !self.push() {
                 let is_prompt = self.core.is_busy() || resumes_at.is_some();
                 std::thread::park_timeout(if is_prompt { BUSY_TICK } else { TICK });
             }
@@ -211,6 +211,10 @@ impl<'a> Attempt<'a> {
         self.legacy.caution = self.core.into_caution(refusal);
         self.status.lock().waits.retain(|it| it == Operation::Restart);
         self.reports.failure.or(outcome.err().map(RunError::from)).map_or(Ok(()), Err)
+    }
+
+    fn push(&self) -> bool {
+        self.output.writer.producer().push(self.shared.sink.producer.linger)
     }
 
     fn take_receipts(&mut self, now: Instant) {
@@ -297,6 +301,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn tick(&mut self, now: Instant) -> Result<(), Failure> {
+        self.push();
         let silence = self.output.writer.producer().trouble()?;
         if !self.status.lock().beat() {
             self.core.end();
@@ -407,7 +412,7 @@ fn open_writer<'a>(
     let limits =
         topics.targets.values().filter_map(|it| it.max_bytes).chain(sink.producer.batch_bytes);
     let batch_bytes = limits.fold(BATCH_BYTES, usize::min).max(1).to_string();
-    let mut properties = vec![("batch.size", &*batch_bytes), ("linger.ms", "5")];
+    let mut properties = vec![("batch.size", &*batch_bytes)];
     properties.extend(sink.producer.properties.iter().map(|(name, value)| (*name, &**value)));
     if sink.guarantee != Guarantee::EffectivelyOnce {
         // Otherwise it would give up on a record, and go on with those behind it.

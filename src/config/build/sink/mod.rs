@@ -20,6 +20,7 @@ use crate::config::{
 };
 use crate::convert::format::{Charset, Format, Formats};
 use crate::convert::message::Carried;
+use crate::kafka::settings::{EVENT_HUBS_SESSION_MS, is_event_hubs};
 use crate::model::{
     ErrorPolicy, Guarantee, HeaderForm, Retention, Start, TopicName, TopicTemplate,
 };
@@ -68,10 +69,12 @@ pub fn sink(
     let mut keys = ClientKeys::new(Kind::Sink, reach, &configs.producer_config_properties);
     let formats = formats(configs, &mut keys, report);
     let producer = producer::settings(configs, &mut keys, report);
-    let needs_registry =
-        formats.iter().flat_map(|it| [it.key, it.value]).any(Format::needs_registry);
-    let registry = keys.registry(needs_registry, file.allow_clear_login, report);
-    keys.properties.entry("session.timeout.ms".into()).or_insert(SESSION_TIMEOUT_MS.into());
+    let registry =
+        keys.registry(formats.iter().flat_map(Formats::all), file.allow_clear_login, report);
+    let is_azure = keys.merged().get("bootstrap.servers").is_some_and(|it| is_event_hubs(it));
+    let session_ms =
+        if is_azure { EVENT_HUBS_SESSION_MS.to_string() } else { SESSION_TIMEOUT_MS.into() };
+    keys.properties.entry("session.timeout.ms".into()).or_insert(session_ms);
     let kafka = keys.client(file.allow_clear_login, report);
 
     let (carried, [carries_topic, carries_message_id]) = metadata(configs, report);

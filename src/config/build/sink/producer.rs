@@ -1,5 +1,7 @@
 //! The keys of a sink that say how Kafka is written.
 
+use std::time::Duration;
+
 use super::super::client::ClientKeys;
 use crate::config::KafkaProducerSettings;
 use crate::config::keys::SinkConfigs;
@@ -27,6 +29,7 @@ const SETTLED: [&str; 12] = [
     "transactional.id",
     "use.latest.version",
 ];
+const LINGER_MS: usize = 5;
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 
 /// Takes the producer's own properties out of `keys`.
@@ -76,11 +79,12 @@ pub fn settings(
         let number = parse_whole(&text).and_then(|it| usize::try_from(it).ok());
         report.check(&path, number.ok_or("must be a whole number"))
     };
-    properties.extend(number("linger.ms").map(|it| ("linger.ms", it.min(1000).to_string())));
+    let linger = Duration::from_millis(number("linger.ms").unwrap_or(LINGER_MS).min(1000) as u64);
     let (batch_bytes, record_bytes) = (number("batch.size"), number("max.request.size"));
     KafkaProducerSettings {
         batch_bytes: configs.batch_size.map(|it| it as usize).or(batch_bytes),
         record_bytes: configs.max_request_size.map(|it| it as usize).or(record_bytes),
+        linger,
         properties,
     }
 }

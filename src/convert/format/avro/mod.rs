@@ -80,6 +80,16 @@ impl AvroLayout {
         })
     }
 
+    /// For a writer that puts the length before top-level bytes, as Avro itself does.
+    pub(super) fn with_sized_bytes(mut self) -> Self {
+        for branch in
+            self.branches.iter_mut().filter(|it| it.of_type.is_none() && it.body == Body::Copied)
+        {
+            branch.body = Body::Scalar(Scalar::Bytes);
+        }
+        self
+    }
+
     #[inline]
     fn schema_of(&self, index: usize) -> Result<Option<&Arc<Schema>>, &'static str> {
         let cell = &self.branches[index].schema;

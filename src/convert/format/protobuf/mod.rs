@@ -7,7 +7,7 @@ mod strip;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use prost_reflect::prost::Message;
@@ -19,7 +19,9 @@ use serde::{Deserialize, Serialize};
 use self::link::link;
 use self::load::{ROOT_FILE, load};
 use super::framing::MessageIndexes;
-use crate::model::{RegisteredSchema, Registration, Schema, SchemaFile, SchemaKind, SchemaType};
+use crate::model::{
+    RegisteredSchema, Registration, Schema, SchemaFile, SchemaKind, SchemaType, varint,
+};
 
 /// The data of a PROTOBUF_NATIVE schema.
 #[derive(Deserialize, Serialize)]
@@ -35,6 +37,8 @@ struct NativeSchema {
 pub(super) struct ProtobufLayout {
     /// In the order of their indexes.
     types: Vec<MessageType>,
+    /// The indexes of each message, in the order of their full names. A map's entry has none.
+    by_name: Vec<Option<MessageIndexes>>,
     /// In base64.
     descriptor_set: String,
     origin: String,
@@ -53,6 +57,7 @@ impl ProtobufLayout {
         let loaded = load(registered)?;
         let mut layout = Self {
             types: Vec::new(),
+            by_name: Vec::new(),
             descriptor_set: base64_simd::STANDARD
                 .encode_to_string(link(&loaded.files)?.encode_to_vec()),
             origin: origin.into(),
@@ -60,6 +65,12 @@ impl ProtobufLayout {
         if let Some(root) = loaded.files.last() {
             let messages = counted(&root.message_type, &root.extension, loaded.is_text);
             layout.add(messages, &[], root.package(), loaded.is_text);
+            let types =
+                layout.types.iter().map(|it| (it.name.trim_start_matches('.'), &it.indexes));
+            let (types, mut names) = (HashMap::<_, _>::from_iter(types), Vec::new());
+            add_names(&root.message_type, root.package(), &mut names);
+            names.sort();
+            layout.by_name = names.iter().map(|it| types.get(&**it).copied().cloned()).collect();
         }
         Ok(layout)
     }
@@ -97,6 +108,12 @@ impl ProtobufLayout {
         }))
     }
 
+    /// Takes from the front of a body the number by which AWS Glue names its message.
+    #[inline]
+    pub(super) fn read_rank(&self, body: &mut &[u8]) -> Option<MessageIndexes> {
+        self.by_name.get(usize::try_from(varint::read_unsigned(body)?).ok()?)?.clone()
+    }
+
     /// Whether one of its message types has that schema.
     pub(super) fn gives(&mut self, schema: &Schema) -> bool {
         let types = |schema: &Schema| {
@@ -124,6 +141,14 @@ impl ProtobufLayout {
         let name = native.root_message_type_name.trim_start_matches('.');
         let found = self.types.iter().find(|known| known.name.trim_start_matches('.') == name)?;
         Some(&found.indexes)
+    }
+}
+
+fn add_names(messages: &[DescriptorProto], scope: &str, names: &mut Vec<String>) {
+    for message in messages {
+        let name = format!("{scope}.{}", message.name()).trim_start_matches('.').to_owned();
+        add_names(&message.nested_type, &name, names);
+        names.push(name);
     }
 }
 

@@ -10,7 +10,8 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 
 fn random_formats(rng: &mut Rng) -> Formats {
     use KeyValueEncoding::{Auto, Inline, None, Separated};
-    let mut format = || Format::from_name(pick(rng, &Format::names())).unwrap();
+    let written = Vec::from_iter(Format::names().into_iter().flat_map(Format::from_serializer));
+    let mut format = || pick(rng, &written);
     let formats = Formats::new(format(), format());
     let mut charset = || Charset::from_name(pick(rng, &["UTF-8", "UTF-16", "ISO-8859-1"])).unwrap();
     Formats {
@@ -38,6 +39,7 @@ fn random_half(rng: &mut Rng, formats: &Formats, side: Side) -> (Vec<u8>, Vec<u8
         Format::Uuid => text(rng, &["123e4567-e89b-12d3-a456-426614174000"]),
         Format::Variant => text(rng, &[r#"{"a":"é","b":1.50}"#, "null", "[]"]),
         Format::Json => br#"{ "b": 1, "a": 2 }"#.into(),
+        Format::Glue => unreachable!("it is only read"),
         Format::Boolean => vec![rng.u8(..2)],
         Format::Short => bytes(rng, 2),
         Format::Int | Format::Float => bytes(rng, 4),

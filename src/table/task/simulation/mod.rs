@@ -21,14 +21,9 @@ const RULES: [Rule; 7] = [
     Rule::OutboxHoldsLastPack,
 ];
 
-fn number_from(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
-}
-
 #[test]
 fn every_schedule_keeps_its_promises() {
-    let all = 0..number_from("SCHEDULES").unwrap_or(2000);
-    let seeds = number_from("SEED").map_or(all, |seed| seed..seed + 1);
+    let seeds = rules::seeds(2000);
     let played: Vec<_> = seeds.map(|seed| (seed, world::play(seed))).collect();
     let failures = played.iter().filter_map(|(seed, it)| Some((seed, it.as_ref().err()?)));
     let failures: Vec<_> = failures.map(|(seed, why)| format!("SEED={seed}: {why}")).collect();

@@ -5,6 +5,7 @@ macro_rules! files {
 }
 
 pub(super) const FILES: &[(&str, &str)] = files![
+    "additionalTypes/decimal.proto",
     "confluent/meta.proto",
     "confluent/type/decimal.proto",
     "confluent/type/variant.proto",

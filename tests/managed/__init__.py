@@ -1,0 +1,1 @@
+"""Managed Kafka's logins, limits and registries, on real brokers that are set up like it."""

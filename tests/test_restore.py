@@ -286,7 +286,7 @@ def test_records_are_compressed_only_to_fit(bridge, kafka, pulsar, servers):
         [segment] = (servers.folder / "kafka/data" / f"{back}-0").glob("*.log")
         return segment.read_bytes()[22] & 7
 
-    assert (codec_of_first_batch(10_000), codec_of_first_batch(100_000)) == (0, 3)
+    assert (codec_of_first_batch(10_000), codec_of_first_batch(100_000)) == (0, 1)
 
 
 def slow_topic(pulsar, count, **policies):

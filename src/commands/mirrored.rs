@@ -71,7 +71,10 @@ impl MessageSet {
 }
 
 pub fn original(connector: &Connector, record: &Record) -> Option<Native> {
-    if let Echo::Mirrored(message) = Echo::of(connector, record)? { message } else { None }
+    match Echo::of(connector, record)? {
+        Echo::Mirrored(message) | Echo::Looped(message) => message,
+        Echo::Restored { .. } => None,
+    }
 }
 
 /// The last entry of a target's partition that the mirror has dealt with. It will write all later
@@ -103,6 +106,13 @@ impl Mirrored {
         let mut found = Self::default();
         for partition in partitions {
             let through = mirrored_through(connector, pulsar, partition)?;
+            if through.is_some() && !connector.is_mirrored(kafka_topic) {
+                return Err(format!(
+                    "{partition} has the subscription {}{MIRROR_SUFFIX}, from which a mirror would \
+                     write the same messages. Set `mirror: true` again, or delete that subscription",
+                    connector.source.group_id
+                ).into());
+            }
             found.through.extend(through.map(|it| (partition.partition_number(), it)));
         }
         let logs = kafka.logs_of(vec![kafka_topic.into()])?;

@@ -75,6 +75,8 @@ fn directives(filter: &str) -> Option<String> {
     }
     // rdkafka logs an error whenever it drops a consumer that has left its group.
     let mut all = vec!["rdkafka::consumer::base_consumer=off"];
+    // It logs commands, and replies that it cannot parse, with the credentials in them.
+    all.push("reqsign=off");
     if level == LevelFilter::INFO {
         // The table cache reports its routine work at info.
         all.extend(["fjall=warn", "lsm_tree=warn"]);

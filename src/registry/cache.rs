@@ -92,7 +92,7 @@ impl Registry {
     }
 
     async fn ping_glue(&self) -> Result<(), AccessError> {
-        let Some(glue) = &self.glue else { return Ok(()) };
+        let Some(glue) = self.glue.as_ref().filter(|it| it.is_needed) else { return Ok(()) };
         glue.ping().await
     }
 

@@ -43,6 +43,8 @@ pub struct Glue {
     aws: Aws,
     endpoint: Option<Url>,
     proxy: Option<Url>,
+    /// Otherwise it is asked only about records that look like its own.
+    pub is_needed: bool,
 }
 
 impl Glue {
@@ -67,6 +69,7 @@ impl Glue {
             aws: Aws::new(Chain::default(), region),
             endpoint,
             proxy,
+            is_needed,
         })
     }
 
@@ -131,14 +134,21 @@ impl Glue {
         let detail = detail.filter(|_| code == "AccessDeniedException").unwrap_or_default();
         let said = format!("{code} {detail}");
         let answer = format!("{NAME} answered {status} {:.300}", printable(&redact(said.trim())));
-        let is_passing =
-            ["", "ThrottlingException", "OperationTimeoutException", "ExpiredTokenException"];
+        let is_passing = [
+            "",
+            "InternalServiceException",
+            "ThrottlingException",
+            "OperationTimeoutException",
+            "ExpiredTokenException",
+        ];
         if code.contains("Token") || code.contains("Client") {
             self.aws.forget();
         }
         Ok(Err((
             code.into(),
-            match status.is_server_error() || is_passing.contains(&code) {
+            match status.is_server_error()
+                || is_passing.contains(&code) && !matches!(status.as_u16(), 401 | 403 | 407)
+            {
                 true => AccessError::Unreachable(answer),
                 false => AccessError::Refused(format!(
                     "{answer}. Check the AWS credentials, and their right glue:GetSchemaVersion"

@@ -83,8 +83,8 @@ impl RegistrySettings {
     pub const URL: &str = URL;
 
     /// Whether `property` is a registry client's, and so not Kafka's.
-    pub fn owns(property: &str) -> bool {
-        Confluent::owns(property) || Glue::owns(property)
+    pub fn owns(property: &str, is_consumer: bool) -> bool {
+        Confluent::owns(property) || is_consumer && Glue::owns(property)
     }
 
     /// Takes all the consumer's properties, since a login may be inherited from Kafka's. Gives
@@ -112,7 +112,7 @@ impl RegistrySettings {
     /// Each registry, fit to print.
     pub fn names(&self) -> impl Iterator<Item = String> {
         let confluent = self.confluent.iter().map(|it| format!("the registry at {}", it.address()));
-        confluent.chain(self.glue.iter().map(|_| glue::NAME.into()))
+        confluent.chain(self.glue.iter().filter(|it| it.is_needed).map(|_| glue::NAME.into()))
     }
 }
 

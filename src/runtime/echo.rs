@@ -17,7 +17,7 @@ pub enum Echo {
     /// The connector's mirror wrote it, from this message and partition.
     Mirrored(Option<(MessageId, i32)>),
     /// A sink wrote it, which the connector does not know of.
-    Looped,
+    Looped(Option<(MessageId, i32)>),
 }
 
 impl Echo {
@@ -40,14 +40,14 @@ impl Echo {
         }
         match connector.settings_of(record.topic).echoes {
             Echoes::PassOver => Some(Self::Mirrored(id)),
-            Echoes::Stop => Some(Self::Looped),
+            Echoes::Stop => Some(Self::Looped(id)),
             Echoes::Copy => None,
         }
     }
 
     /// Whether the connector passes over the record, as its target has had it already.
     pub fn is_passed_over(connector: &Connector, record: &Record) -> bool {
-        Self::of(connector, record).is_some_and(|echo| echo != Self::Looped)
+        Self::of(connector, record).is_some_and(|echo| !matches!(echo, Self::Looped(_)))
     }
 }
 
@@ -68,8 +68,8 @@ pub fn provenance<'a>(record: &Record<'a>) -> (Option<&'a [u8]>, Option<(Message
 pub fn source_loop(target: &TopicName) -> String {
     format!(
         "a sink wrote it from {target}, which is its target, so it would go round for ever. To copy \
-         both ways, remove the sink and set `mirror: true`. If the two topics only share a name, \
-         set `allowLoop: true`"
+         both ways, remove the sink and set `mirror: true`, as also to get past what a former \
+         mirror wrote. If the two topics only share a name, set `allowLoop: true`"
     )
 }
 

@@ -21,6 +21,9 @@ const MAX_REFUSED: usize = 1000;
 pub struct Caution {
     /// The most records to have in flight with a suspect.
     pub(super) window: u32,
+    /// Until then suspects go alone: from a new producer, Kafka takes a batch even after refusing
+    /// the one before it.
+    pub(super) has_receipt: bool,
     pub(super) doubts: HashMap<Arc<str>, Doubt>,
 }
 
@@ -50,6 +53,7 @@ impl Sink {
             }
             caution.doubts.insert(input.name, doubt);
         }
+        caution.has_receipt = false;
         if refusal.is_some() {
             caution.window = (in_flight.records / NARROWING).max(1);
         }

@@ -138,7 +138,10 @@ impl Sink {
                     input.flow.doubt();
                 }
             }
-            Event::Confirmed { tag, records } => self.confirmed(now, tag, records),
+            Event::Confirmed { tag, records } => {
+                self.caution.has_receipt = true;
+                self.confirmed(now, tag, records);
+            }
             Event::Committed => self.committed(now),
             Event::Timeout => self.plan(now),
         }

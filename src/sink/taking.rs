@@ -111,7 +111,7 @@ impl Sink {
                         input.doubt.suspects.as_ref().is_some_and(|it| it.contains(&taken.id));
                     let unconfirmed = in_flight.records + span.records;
                     if if is_suspect {
-                        unconfirmed >= caution.window
+                        unconfirmed >= if caution.has_receipt { caution.window } else { 1 }
                     } else {
                         *is_probing && unconfirmed > 0
                     } {

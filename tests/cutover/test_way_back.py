@@ -106,7 +106,7 @@ def test_protobuf_with_an_import_from_javas_producer(registered_copy, client):
 def test_json_takes_the_subjects_latest_schema(registered_copy, client, pulsar, registry):
     copy = registered_copy("json-schema")
     publish(pulsar.url, copy.target, [[{"content": b'{"n":1}'}]])
-    assert "Register one" in go_back(copy, code=1).stderr
+    assert "Would register" in go_back(copy, "--dry-run").stdout
     schema = {"$schema": "http://json-schema.org/draft-07/schema#", "type": "object"}
     registry.register(schema, "JSON", f"{copy.topic}-value")
 

@@ -195,6 +195,24 @@ def test_short_credentials_are_renewed_under_traffic_and_an_outage_is_waited_out
     assert_no_secret(process.log + process.get("/status")[1], aws)
 
 
+def test_a_process_that_prints_no_credentials_is_waited_for_and_not_repeated(
+    new_route, servers, aws, tmp_path, logins
+):
+    route = new_route(configs=secured(servers, iam()))
+    container = {"AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{aws.url}/container"}
+    env = aws.environment | from_process(aws, tmp_path) | container
+    good = (output := tmp_path / "output").read_text()
+    output.write_text(json.dumps(good))
+    process = route.bridge.start(route.connector, *VERBOSE, env=env)
+
+    process.wait_for_log("cat printed no credentials")
+    output.write_text(good)
+    process.wait_until_ready()
+
+    assert set(logins()) == {"process {}"}
+    assert_no_secret(process.log, aws)
+
+
 def test_sinks_tables_and_commands_log_in_to_msk(bridge, kafka, pulsar, servers, aws, logins):
     env, topic, target = aws.environment | aws.user("user"), kafka.topic(), pulsar.topic(dedup=True)
     kafka.produce(topic, [{"key": b"1", "value": b'{"id":1}'}])

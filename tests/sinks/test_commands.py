@@ -118,3 +118,22 @@ def test_one_file_of_defaults_serves_a_source_and_a_sink(bridge):
     (bridge.folder / "b.yaml").write_text("inputs: [b]\nconfigs: {topic: b}")
 
     assert bridge.run("check", "a.yaml", "b.yaml", "--defaults", defaults).code == 0
+
+
+def test_strict_verify_is_not_content_with_nothing(new_sink):
+    sink = new_sink(sourceSubscriptionPosition="Latest")
+    sink.catch_up()
+    sink.send(10)
+    sink.catch_up()
+    sink.kafka.delete_before(sink.topic, 10)
+
+    assert "Kafka has none" in sink.run("verify", "--strict", code=1).stderr
+
+
+def test_javas_ignored_serializer_needs_no_registry(new_sink):
+    avro = "io.confluent.kafka.serializers.KafkaAvroSerializer"
+    sink = new_sink(configs={"valueSerializerClass": avro})
+    sink.send(1)
+
+    assert "written as they are" in sink.catch_up()
+    assert sink.values() == [b"0"]

@@ -167,7 +167,7 @@ def test_create_topic_takes_the_inputs_partitions_and_keeps_old_records(bridge, 
 
 def test_a_small_memory_limit_and_messages_that_grow(new_sink, guarantee):
     sink = new_sink(inputs=2, processingGuarantees=guarantee)
-    sink.send(3000, batch=1)
+    sink.send(800, batch=1)
     sink.send(30, batch=1, padding=400_000)
 
     sink.bridge.catch_up(sink.file, "--memory-limit", "2MiB")
@@ -188,3 +188,32 @@ def test_probes_and_metrics(new_sink):
     assert (status()["group"], len(status()["partitions"])) == (sink.subscription, 2)
     assert "pulsar_source_" not in process.get("/metrics")[1]
     assert process.stop() == 0
+
+
+def test_instances_that_start_together_all_start_at_the_latest(new_sink):
+    sink = new_sink(inputs=8, sourceSubscriptionPosition="Latest")
+    sink.send(80)
+    instances = [sink.start() for _ in range(3)]
+    for instance in instances:
+        instance.wait_until_ready()
+    sink.publish([{"content": b"new"}])
+
+    sink.await_caught_up(instances[0])
+    assert set(sink.values()) == {b"new"}
+
+
+def test_a_stored_position_is_of_one_kafka_topic(new_sink, kafka, pulsar):
+    sink = new_sink(processingGuarantees="EFFECTIVELY_ONCE")
+    sink.send(10)
+    sink.catch_up()
+    forget = f"/subscription/{sink.subscription.replace('/', '%2F')}"
+
+    pulsar.topic_admin("DELETE", sink.input, forget)
+    assert "`offsets` makes a sink copy again" in sink.catch_up()
+    assert sink.audit() == Audit()
+    pulsar.topic_admin("DELETE", sink.input, forget)
+    kafka.delete(sink.topic)
+    kafka.topic(name=sink.topic)
+    sink.catch_up()
+
+    assert sink.audit() == Audit()

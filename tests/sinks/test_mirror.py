@@ -165,3 +165,19 @@ def test_what_a_mirror_is_refused_with(bridge, changes):
 
     assert result.code == 2
     assert "mirror: " in result.stderr
+
+
+def test_what_a_former_mirror_wrote_is_neither_missing_nor_restored(new_mirror, pulsar):
+    copy = new_mirror().catch_up()
+    to_kafka(copy, b"k")
+    to_pulsar(copy, b"p1")
+    settle(copy).file.update(mirror=None)
+    to_pulsar(copy, b"p2")
+    restore = ["restore", "--native", "--from", copy.target, "--to", copy.topic]
+
+    copy.run("verify")
+    assert "delete that subscription" in copy.run(*restore, code=1).stderr
+    pulsar.topic_admin("DELETE", copy.target, f"/subscription/{copy.file.group}-mirror")
+    copy.run(*restore)
+
+    assert in_kafka(copy) == [b"k", b"p1", b"p2"]

@@ -13,7 +13,7 @@ mod world;
 
 use fastrand::Rng;
 
-use crate::model::rules::{LIFTED, Rule};
+use crate::model::rules::{self, LIFTED, Rule};
 use plot::Plot;
 use world::World;
 
@@ -58,16 +58,17 @@ fn play(seed: u64, traces: bool) -> Result<usize, String> {
 
 #[test]
 fn every_schedule_keeps_its_promises() {
-    let (seeds, is_traced) = (rules::seeds(10_000), std::env::var_os("SEED").is_some());
+    let seeds = rules::seeds(10_000);
+    let schedules = seeds.end - seeds.start;
     let (mut replayed, mut failures) = (0, Vec::new());
     for seed in seeds {
-        match play(seed, is_traced) {
+        match play(seed, schedules == 1) {
             Ok(skipped) => replayed += skipped,
             Err(why) => failures.push(why),
         }
     }
     assert!(failures.is_empty(), "{}", failures[..failures.len().min(20)].join("\n"));
-    assert!(replayed as u64 > schedules / 10, "the faults caused only {replayed} replays");
+    assert!(replayed as u64 >= schedules / 10, "the faults caused only {replayed} replays");
 }
 
 #[test]

@@ -67,7 +67,7 @@ pub fn preview(connector: &Connector, from: Place, count: usize) -> Result<Vec<P
 
     let registry = servers.registry.clone();
     let mut maker = match &connector.table {
-        None => Maker::Bridge(Converters::new(connector, registry)),
+        None => Maker::Bridge(Converters::new(connector, registry).into()),
         Some(plan) => Maker::Table(Preview::new(plan, registry.map(|it| it.lookups()))?.into()),
     };
     let mut targets = Targets::new(connector, &servers.pulsar, &partitions);
@@ -77,7 +77,7 @@ pub fn preview(connector: &Connector, from: Place, count: usize) -> Result<Vec<P
         match Echo::of(connector, record) {
             Some(Echo::Restored { .. }) => return Ok(Previewed { restored: true, ..blank }),
             Some(Echo::Mirrored(_)) => return Ok(Previewed { mirrored: true, ..blank }),
-            Some(Echo::Looped) => {
+            Some(Echo::Looped(_)) => {
                 let cause = source_loop(&connector.target_of(record.topic)?);
                 return Ok(Previewed {
                     bad: Some(Bad { cause, fate: "stops the connector".into() }),
@@ -104,7 +104,7 @@ pub fn preview(connector: &Connector, from: Place, count: usize) -> Result<Vec<P
 
 /// What makes messages of records.
 enum Maker<'a> {
-    Bridge(Converters<'a>),
+    Bridge(Box<Converters<'a>>),
     Table(Box<Preview>),
 }
 

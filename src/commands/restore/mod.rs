@@ -126,9 +126,9 @@ pub fn restore(connector: &Connector, from: &str, request: &Request) -> Result<R
     };
     let as_written = settings.metadata.headers.map_or(Carried::Nothing, Carried::Written);
     let topics = servers.partitions(from)?;
-    let is_mirrored =
-        connector.is_mirrored(to) && connector.target_of(to).is_ok_and(|it| from.is_within(&it));
-    let mirrored = match request.native && is_mirrored {
+    let is_way_back = connector.source.topics.includes(to)
+        && connector.target_of(to).is_ok_and(|it| from.is_within(&it));
+    let mirrored = match request.native && is_way_back {
         true => Mirrored::read(connector, (&kafka, &servers.pulsar), to, &topics)?,
         false => Mirrored::default(),
     };

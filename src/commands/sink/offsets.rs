@@ -110,7 +110,7 @@ fn forget_positions(sink: &SinkConnector, servers: &SinkServers, inputs: &[&Inpu
             Transactional::new(&sink.kafka, (&id, &[]), |_| began.elapsed() < TIMEOUT)?;
         writer.fence()?;
         let (names, at) = (
-            inputs.iter().map(|it| it.partition.to_string()).collect_vec(),
+            inputs.iter().map(|it| positions::key(it, &servers.topics)).collect_vec(),
             TopicPartition { topic: topic.clone(), partition: task },
         );
         positions::commit(&mut writer, &at, names.iter().map(|name| (&**name, None)))?;

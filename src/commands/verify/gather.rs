@@ -311,12 +311,11 @@ impl<'a> Gatherer<'a> {
                 let mut firsts = holdings.iter().filter_map(|it| it.first_native_ms);
                 firsts.any(|first| first <= publish_time_ms).then_some(Kind::Restored)
             }
-            Echo::Mirrored(original) => {
+            Echo::Mirrored(original) | Echo::Looped(original) => {
                 let (id, number) = original?;
                 let first = holdings.get(number.max(0) as usize)?.first_position?;
                 (first <= id.position).then_some(Kind::Mirrored)
             }
-            Echo::Looped => None,
         }
     }
 

@@ -134,11 +134,25 @@ pub fn verify_sink(sink: &SinkConnector, request: Request) -> Result<VerifyRepor
     let is_vacuous = total.compared == 0
         && total.gone_from_pulsar > 0
         && matches!(sink.routes, Routes::OfFile(_));
-    let problem = "Pulsar no longer holds any message that the sink has written. To verify later \
-                   ones, give its inputs a retention";
+    let is_unproven = total.compared == 0
+        && total.not_due > 0
+        && (request.strict || request.scope.since.is_some());
+    let problems = [
+        (
+            is_vacuous,
+            "Pulsar no longer holds any message that the sink has written. To verify later \
+                      ones, give its inputs a retention",
+        ),
+        (
+            is_unproven,
+            "Kafka has none of these messages. That is right only if they all came before \
+                       the subscription",
+        ),
+    ];
+    let problems = Vec::from_iter(problems.iter().filter(|it| it.0).map(|it| it.1.into()));
     Ok(VerifyReport {
         name: sink.name.clone(),
-        ok: total.is_ok(request.strict) && !is_vacuous,
+        ok: total.is_ok(request.strict) && problems.is_empty(),
         audit: Audit::new(
             began,
             (&sink.subscription, &servers.finder.kafka, &sink.pulsar),
@@ -147,7 +161,7 @@ pub fn verify_sink(sink: &SinkConnector, request: Request) -> Result<VerifyRepor
         total,
         messages_read,
         without_origin: 0,
-        problems: Vec::from_iter(is_vacuous.then(|| problem.into())),
+        problems,
         repair: None,
         partitions,
     })

@@ -88,7 +88,7 @@ impl ClientKeys {
         let mut properties = self.merged();
         let servers = properties.get("bootstrap.servers").filter(|it| !it.is_empty());
         report.require("configs/bootstrapServers", servers, "Kafka's brokers, as host:port");
-        properties.retain(|name, _| !RegistrySettings::owns(name));
+        properties.retain(|name, _| !RegistrySettings::owns(name, self.kind == Kind::Source));
         let (client, mut findings) = KafkaClientSettings::from_java(&properties);
         if !allows_clear_login && findings.iter().all(|finding| !finding.is_error) {
             findings.extend(client.clear_text_findings(&properties));

@@ -14,6 +14,9 @@ use crate::model::{BadRecord, Header, SchemaId, SchemaIds, SchemaKind, SchemaLoo
 /// A caller that keeps fetching schemas anew must not make the table grow for ever.
 const MAX_FRAMINGS: usize = 1000;
 
+/// What is asked for schemas, and for their ids.
+pub type Registries = (Option<Arc<dyn SchemaLookup>>, Option<Arc<dyn SchemaIds>>);
+
 #[derive(Debug)]
 pub struct Encoder {
     side: Side,
@@ -38,12 +41,7 @@ struct Framing {
 
 impl Encoder {
     /// Without `ids`, only a message that says its schema id can be framed for a registry.
-    pub fn new(
-        formats: &Formats,
-        side: Side,
-        (registry, ids): (Option<Arc<dyn SchemaLookup>>, Option<Arc<dyn SchemaIds>>),
-        topic: &str,
-    ) -> Self {
+    pub fn new(formats: &Formats, side: Side, (registry, ids): Registries, topic: &str) -> Self {
         let format = formats.of(side);
         Self {
             side,

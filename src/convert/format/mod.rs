@@ -22,7 +22,7 @@ pub use catalog::Catalog;
 pub use charset::Charset;
 pub use decoder::{Declared, Decoder, Part};
 pub use display::{misfit, payload_as_json};
-pub use encoder::{Encoder, unfit};
+pub use encoder::{Encoder, Registries, unfit};
 pub use error::ConvertError;
 #[cfg(feature = "internals")]
 pub use protobuf::fuzz as fuzz_protobuf;

@@ -8,10 +8,8 @@ use tracing::warn;
 use super::key_value::{Encoding, KeyPlace, read_halves, split_pair_schema};
 use super::owned::{HeaderSlots, OwnedRecord, emptied};
 use super::{headers, property};
-use crate::convert::format::{ConvertError, Declared, Encoder, Formats, Side, unfit};
-use crate::model::{
-    BadRecord, Header, HeaderForm, Key, Message, Reuse, Schema, SchemaIds, SchemaKind, SchemaLookup,
-};
+use crate::convert::format::{ConvertError, Declared, Encoder, Formats, Registries, Side, unfit};
+use crate::model::{BadRecord, Header, HeaderForm, Key, Message, Reuse, Schema, SchemaKind};
 use crate::wire::MessageId;
 
 /// Whether a message holds a record as Kafka has it, with the cause of its failure.
@@ -62,9 +60,6 @@ struct Shape {
     pair: Option<Encoding>,
     declared: [Declared; 2],
 }
-
-/// What a [`Restorer`] asks for schemas, and for their ids.
-type Registries = (Option<Arc<dyn SchemaLookup>>, Option<Arc<dyn SchemaIds>>);
 
 impl Restorer {
     /// For a topic that a source with these formats writes.

@@ -21,7 +21,10 @@ pub fn is_meant(properties: &Properties) -> bool {
 pub fn from_java(jaas: Option<&Jaas>, properties: &Properties) -> Result<Aws, Finding> {
     let error = |message: String| Finding::error(JAAS, message);
     let mut options: Vec<_> = jaas.into_iter().flat_map(Jaas::options).collect();
-    options.retain(|(name, value)| !HARMLESS.contains(name) && !value.is_empty());
+    options.retain(|(name, value)| {
+        !HARMLESS.contains(name)
+            && (!value.is_empty() || matches!(*name, "awsRoleArn" | "awsProfileName"))
+    });
     let mut take = |name: &str| {
         options.iter().position(|it| it.0 == name).map(|place| options.remove(place).1)
     };
@@ -47,12 +50,17 @@ pub fn from_java(jaas: Option<&Jaas>, properties: &Properties) -> Result<Aws, Fi
             .map_err(error)?,
         uses_fips: take("awsShouldUseFips").is_some_and(is_true),
     };
+    if role.arn.is_empty()
+        && (role.keys.is_some() || jaas.is_some_and(|it| it.option("awsRoleArn").is_some()))
+    {
+        return Err(error("a role needs its ARN in awsRoleArn".into()));
+    }
     let chain = Chain {
         profile: take("awsProfileName").map(Into::into),
         role: Some(role).filter(|it| !it.arn.is_empty()),
         has_defaults: take("awsAddDefaultProviders").is_none_or(is_true),
     };
-    match options.iter().find(|(name, _)| name.starts_with("aws")) {
+    match options.iter().find(|(name, _)| name.to_lowercase().starts_with("aws")) {
         Some(("awsMskRegionProvider", _)) => Err(error(
             "awsMskRegionProvider is Java code, which cannot run here. Set AWS_REGION".into(),
         )),

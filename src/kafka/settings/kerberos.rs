@@ -46,6 +46,12 @@ impl Kerberos {
                            --features kerberos";
             return Err(Finding::error(MECHANISM, message));
         }
+        if jaas.is_some_and(|it| it.option("ticketCache").is_some()) {
+            return Err(Finding::error(
+                JAAS,
+                "ticketCache is not read. Name the cache in KRB5CCNAME",
+            ));
+        }
         let find = |name: &str| {
             let options = [(SERVICE, "serviceName"), (PRINCIPAL, "principal"), (KEYTAB, "keyTab")];
             let option = options.iter().find(|it| it.0 == name).and_then(|it| jaas?.option(it.1));
@@ -85,7 +91,7 @@ impl Kerberos {
             Some((other, _)) if other != principal => {
                 return Err(AccessError::Refused(format!(
                     "this process has logged in to Kerberos as {other}, and cannot also be \
-                     {principal}. Start a process for each"
+                     {principal}. Start a process for each, with a KRB5CCNAME of its own"
                 )));
             }
             Some((_, since)) if *since + keytab.interval > SystemTime::now() => *since,

@@ -64,6 +64,11 @@ pub struct SaslToken {
 pub fn is_understood(name: &str, value: &str) -> bool {
     UNDERSTOOD.contains(&name)
         || kerberos::PROPERTIES.contains(&name)
+        || (name, value) == ("sasl.oauthbearer.header.urlencode", "false")
+        || name == "sasl.oauthbearer.jwt.retriever.class"
+            && ["Default", "ClientCredentials", "File"]
+                .iter()
+                .any(|it| value.ends_with(&format!(".{it}JwtRetriever")))
         || (name, value) == ("sasl.oauthbearer.grant.type", "client_credentials")
         || (name.ends_with("callback.handler.class") && value.contains(".msk."))
 }

@@ -93,6 +93,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("IAMLoginModule required awsRoleARN=a;", "awsRoleARN is not an option"),
         ("IAMLoginModule required awsMskRegionProvider=a.B;", "AWS_REGION"),
         ("IAMLoginModule required awsStsRegion=\"a/b\";", "not a region"),
+        ("IAMLoginModule required awsRoleArn=\"\";", "needs its ARN"),
         ("IAMLoginModule required awsRoleAccessKeyId=a;", "awsRoleSecretAccessKey"),
         ("OAuthBearerLoginModule required extension_auth=a;", "SASL extension"),
     ] {

@@ -1,5 +1,7 @@
 //! Durable subscriptions: whether one exists, and putting one in a given place.
 
+use std::time::Duration;
+
 use itertools::Itertools;
 use pulsar::proto::command_ack::AckType;
 use pulsar::proto::command_subscribe::InitialPosition;
@@ -7,12 +9,14 @@ use pulsar::proto::{self, CommandSubscribe, MessageIdData};
 
 use super::consumer::BlockingConsumer;
 use super::{Position, ReadOptions, Session, TIMEOUT, refusal, retrying};
-use crate::model::TopicName;
+use crate::model::{Backoff, TopicName};
 use crate::pulsar::Error;
 use crate::pulsar::consumer::{Standing, durable, failover, is_in_use, passing};
 use crate::pulsar::subscriber::held_by_another;
 use crate::wire::frame::command;
 
+const COLLISIONS: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(500));
+const MAX_COLLISIONS: usize = 10;
 const ACKS_AT_ONCE: usize = 10_000;
 /// The name and the priority of a consumer that only asks. Any other is preferred to it.
 const ONLOOKER: (&str, i32) = ("kafka2pulsar-onlooker", i32::MAX);
@@ -72,11 +76,17 @@ impl Placement {
 impl Session {
     /// Needs no admin rights: a broker refuses a reader the name of a durable subscription.
     pub fn has_subscription(&self, topic: &TopicName, name: &str) -> Result<bool, Error> {
-        match retrying(|| self.subscribe(topic, &passing(name, Position::EARLIEST))) {
-            Ok(_) => Ok(false),
-            Err(error) if refusal::is_name_taken(&error) || is_in_use(&error) => Ok(true),
-            Err(error) => Err(error),
+        let mut pauses = COLLISIONS;
+        for _ in 0..MAX_COLLISIONS {
+            match retrying(|| self.subscribe(topic, &passing(name, Position::EARLIEST))) {
+                Ok(_) => return Ok(false),
+                Err(error) if refusal::is_name_taken(&error) => break,
+                // Somebody else may be asking the same.
+                Err(error) if is_in_use(&error) => std::thread::sleep(pauses.next_delay()),
+                Err(error) => return Err(error),
+            }
         }
+        Ok(true)
     }
 
     /// The last entry that a subscription, which must exist, has wholly behind it, if the broker

@@ -151,7 +151,7 @@ impl Offer<'_> {
         let mut longer_streak = None;
         let echo = Echo::of(connector, &record);
         match reader {
-            Reader::Records(_) if echo == Some(Echo::Looped) => {
+            Reader::Records(_) if matches!(echo, Some(Echo::Looped(_))) => {
                 return Err(stop(source_loop(&output.targets[input.assignment.target.0].topic)));
             }
             Reader::Records(_) if echo.is_some() => {}

@@ -1,11 +1,12 @@
 //! The compacted Kafka topic in which a sink under `EFFECTIVELY_ONCE` stores its positions. Each
-//! task has a partition, and each Pulsar partition a key.
+//! task has a partition, and each pair of a Pulsar partition and a Kafka topic a key.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use tracing::info;
 
+use super::{Input, SinkTopics};
 use crate::config::SinkConnector;
 use crate::kafka::{
     self, Admin, ErrorCode, NewTopic, OffsetRange, Outgoing, Reader, StandaloneConsumer,
@@ -54,7 +55,14 @@ pub fn create(
     })
 }
 
-/// By Pulsar partition. The task's former owner must have been fenced.
+/// A position says nothing of another Kafka topic, be it of the same name.
+pub fn key(input: &Input, topics: &SinkTopics) -> String {
+    let topic = &input.route.kafka_topic;
+    let id = topics.targets.get(topic).map_or(0, |it| it.layout.info.id);
+    format!("{topic} {id:032x} {}", input.partition)
+}
+
+/// By [`key`]. The task's former owner must have been fenced.
 pub fn read(
     consumer: &StandaloneConsumer,
     at: &TopicPartition,

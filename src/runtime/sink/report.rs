@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use super::{Input, Shared};
-use crate::model::{Awaited, BadRecord, RunError, Streak};
+use crate::model::{Awaited, BadRecord, Guarantee, RunError, Streak};
 use crate::pulsar::Standing;
 use crate::pulsar::reader::Position;
 use crate::runtime::tasks::Status;
@@ -157,6 +157,10 @@ impl<'a> Reports<'a> {
         match fate {
             Fate::Skipped => warn!(topic, partition, cause, "skipped the {text}"),
             Fate::DeadLettered => warn!(topic, partition, cause, "dead-lettered the {text}"),
+            Fate::Stopped if self.shared.sink.guarantee == Guarantee::AtMostOnce => {
+                let loss = "Under ATMOST_ONCE, it and what was fetched behind it are acknowledged, and lost";
+                self.failure = Some(RunError::stop(format!("{text}. {loss}. {hint}")))
+            }
             Fate::Stopped => self.failure = Some(RunError::stop(format!("{text}. {hint}"))),
             Fate::Excessive(most) => {
                 self.failure = Some(RunError::stop(format!("{text}. {}", Streak::too_long(most))))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use parking_lot::Mutex;
+use tracing::info;
 
 use super::consumers::{Consumers, News};
 use super::letters::Letters;
@@ -73,6 +74,8 @@ struct Attempt<'a> {
     /// The task's partition of the positions topic.
     at: TopicPartition,
     stored: HashMap<String, Checkpoint>,
+    /// Of each input's position.
+    keys: Vec<String>,
     /// When the call that Kafka may keep waiting began.
     call_began: &'a Cell<Instant>,
     core: Sink,
@@ -144,6 +147,7 @@ impl<'a> Attempt<'a> {
             legacy,
             at,
             stored,
+            keys: Vec::new(),
             call_began,
             topics: None,
             ids: HashMap::new(),
@@ -230,6 +234,16 @@ impl<'a> Attempt<'a> {
                 let (of, translator) = &self.output.inputs[input];
                 self.output.translators[*translator].forget_schemas();
                 let goal = *self.legacy.goals.entry(of.partition.clone()).or_insert(standing.last);
+                if let Some(stored) = self
+                    .stored
+                    .get(&self.keys[input])
+                    .filter(|it| standing.done < Some(it.position) && proof == Some(it.proof))
+                {
+                    info!(
+                        "Kafka has {} up to entry {} already, so that is passed over. `offsets` makes a sink copy again",
+                        of.partition, stored.position
+                    );
+                }
                 self.reports.opened(input, goal);
                 self.reports.measured((input, of), standing);
                 Event::Subscribed { input, done: standing.done, proof }
@@ -287,9 +301,7 @@ impl<'a> Attempt<'a> {
 
     fn commit(&mut self, checkpoints: Vec<(InputId, Checkpoint)>) -> Result<(), Failure> {
         let Writer::Transactional(writer) = &mut self.output.writer else { return Ok(()) };
-        let name = |(id, checkpoint): (InputId, _)| {
-            (self.output.inputs[id].0.partition.to_string(), checkpoint)
-        };
+        let name = |(id, checkpoint): (InputId, _)| (self.keys[id].clone(), checkpoint);
         let named = Vec::from_iter(checkpoints.into_iter().map(name));
         self.call_began.set(Instant::now());
         positions::commit(writer, &self.at, named.iter().map(|(name, it)| (&**name, Some(*it))))?;
@@ -373,8 +385,9 @@ impl<'a> Attempt<'a> {
                     self.shared.monitor.lag_unknown(&input.at());
                     continue;
                 }
-                None => self.add(now, input, translator),
+                None => self.add(now, (input, topics), translator),
             };
+            self.keys[id] = positions::key(input, topics);
             self.ids.insert(input.partition.clone(), id);
         }
         for id in before.into_values() {
@@ -385,7 +398,15 @@ impl<'a> Attempt<'a> {
         self.status.lock().waits.set_or_clear(Operation::Leader, obstacle);
     }
 
-    fn add(&mut self, now: Instant, input: &Input, translator: usize) -> InputId {
+    fn add(
+        &mut self,
+        now: Instant,
+        (input, topics): (&Input, &SinkTopics),
+        translator: usize,
+    ) -> InputId {
+        let key = positions::key(input, topics);
+        let stored = self.stored.get(&key).copied();
+        self.keys.push(key);
         let (name, settings, next) =
             (input.partition.to_string(), &input.route.settings, self.targets.len());
         self.output.inputs.push((input.clone(), translator));
@@ -393,7 +414,7 @@ impl<'a> Attempt<'a> {
         self.core.add(
             now,
             InputSettings {
-                stored: self.stored.get(&name).copied(),
+                stored,
                 name: name.into(),
                 target: *self.targets.entry(input.route.kafka_topic.clone()).or_insert(next),
                 policy: settings.errors.clone(),

@@ -193,30 +193,37 @@ impl TopicFinder {
     }
 
     /// Those of the inputs whose subscription is new, and so starts where the file says. A topic
-    /// that has it on one partition has only grown, and so has a pattern that has it on one topic.
+    /// that has it on its first partition has only grown, and so has a pattern that has it on one
+    /// topic.
     pub fn new_inputs<'a>(&self, inputs: &'a [Input]) -> Result<Vec<&'a Input>, pulsar::Error> {
-        let scope = |input: &Input| match &self.sink.routes {
-            Routes::OfFile(routes)
-                if !routes.named.iter().any(|it| input.partition.is_within(it)) =>
-            {
-                None
-            }
-            _ => Some(input.route.input.clone()),
+        let is_of_pattern = |topic: &&[Input]| {
+            let is_named = |it| topic[0].partition.is_within(it);
+            matches!(&self.sink.routes, Routes::OfFile(routes) if !routes.named.iter().any(is_named))
         };
-        let mut subscribed = HashSet::new();
-        for input in inputs {
-            if !subscribed.contains(&scope(input))
-                && self.session.has_subscription(&input.partition, &self.sink.subscription)?
-            {
-                subscribed.insert(scope(input));
-            }
+        let lacking = |topics: &[&'a [Input]]| {
+            let has = |it: &[Input]| {
+                self.session.has_subscription(&it[0].partition, &self.sink.subscription)
+            };
+            let each = topics.iter().map(|it| has(it).map(|has| (!has).then_some(*it)));
+            each.flatten_ok().collect::<Result<Vec<_>, _>>()
+        };
+        let (matched, named): (Vec<_>, Vec<_>) =
+            inputs.chunk_by(|a, b| a.route.input == b.route.input).partition(is_of_pattern);
+        let (mut new, mut before) = (lacking(&matched)?, matched.len());
+        // Another instance may be in the middle of subscribing to them all.
+        while (1..before).contains(&new.len()) {
+            std::thread::sleep(Duration::from_secs(1));
+            (before, new) = (new.len(), lacking(&new)?);
         }
-        Ok(inputs.iter().filter(|input| !subscribed.contains(&scope(input))).collect())
+        let new = new.iter().copied().filter(|_| new.len() == matched.len());
+        Ok(new.chain(lacking(&named)?).flatten().collect())
     }
 
     fn start_at_latest(&self, inputs: &[Input]) -> Result<(), pulsar::Error> {
         let (new, subscription) = (self.new_inputs(inputs)?, &self.sink.subscription);
+        // The first partition comes last, as it tells others that the topic is done.
         new.iter()
+            .rev()
             .try_for_each(|it| self.session.subscribe_at_latest(&it.partition, subscription))?;
         if !new.is_empty() {
             let topics = some_of(new.iter().map(|it| &it.route.input).dedup());

@@ -10,7 +10,7 @@ use openssl::sign::Signer;
 use parking_lot::Mutex;
 use reqsign_core::crypto::CryptoProvider;
 use reqsign_core::{CommandExecute, CommandOutput, Context, Error, FileRead, HttpSend, OsEnv};
-use reqwest::StatusCode;
+use reqwest::{ClientBuilder, StatusCode};
 
 use crate::model::text::{error_chain, printable};
 use crate::security::secret::read_file;
@@ -29,17 +29,22 @@ pub(super) struct Host {
 
 #[derive(Clone, Debug)]
 struct Io {
-    http: reqwest::Client,
-    /// Some providers take a server's silence to mean that they do not apply.
+    https: reqwest::Client,
+    /// For the metadata of a container or an instance, which no proxy may see.
+    direct: reqwest::Client,
+    /// Why there are no credentials, if there are none. Some providers take a silence or a failure
+    /// to mean that they do not apply.
     outage: Arc<Mutex<Option<AccessError>>>,
 }
 
 impl Host {
     pub fn new() -> Result<Self, AccessError> {
-        let builder = http_builder(&Tls::default(), TIMEOUT).map_err(AccessError::Refused)?;
-        let http = builder.connect_timeout(CONNECT_TIMEOUT).build();
-        let http = http.map_err(|error| AccessError::Refused(error_chain(&error)))?;
-        let io = Io { http, outage: Arc::default() };
+        let build = |adapt: fn(ClientBuilder) -> ClientBuilder| {
+            let builder = http_builder(&Tls::default(), TIMEOUT).map_err(AccessError::Refused)?;
+            adapt(builder).build().map_err(|error| AccessError::Refused(error_chain(&error)))
+        };
+        let direct = build(|it| it.no_proxy().connect_timeout(CONNECT_TIMEOUT))?;
+        let io = Io { https: build(|it| it)?, direct, outage: Arc::default() };
         let context = Context::new().with_env(OsEnv).with_crypto(io.clone());
         let context = context.with_file_read(io.clone()).with_http_send(io.clone());
         Ok(Self { context: context.with_command_execute(io.clone()), io })
@@ -57,7 +62,7 @@ impl Host {
             (Ok(None), None) => Ok(None),
             (Err(error), None) => {
                 let text = format!("{what}: {:.300}", printable(&redact(&error_chain(&error))));
-                let class = if error.is_retryable() {
+                let class = if error.is_retryable() || text.contains("IDPCommunicationError") {
                     AccessError::Unreachable
                 } else {
                     AccessError::Refused
@@ -71,7 +76,8 @@ impl Host {
 impl Io {
     async fn send(&self, request: reqwest::Request) -> Result<hyper::Response<Bytes>, AccessError> {
         let server = format!("AWS at {}", request.url().origin().ascii_serialization());
-        let response = self.http.execute(request).await.map_err(|it| http_failure(&server, it))?;
+        let client = if request.url().scheme() == "https" { &self.https } else { &self.direct };
+        let response = client.execute(request).await.map_err(|it| http_failure(&server, it))?;
         let (status, headers) = (response.status(), response.headers().clone());
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
             return Err(AccessError::Unreachable(format!("{server} answered {status}")));
@@ -106,10 +112,16 @@ impl CommandExecute for Io {
         let mut command = tokio::process::Command::new(program);
         let running =
             command.args(arguments).stdin(std::process::Stdio::null()).kill_on_drop(true).output();
-        let late = |_| unexpected(format!("{program} gave no answer in time")).set_retryable(true);
-        let done =
-            tokio::time::timeout(6 * TIMEOUT, running).await.map_err(late)?.map_err(unexpected)?;
-        // What it says of its failure may hold a credential.
+        let outcome = tokio::time::timeout(6 * TIMEOUT, running).await;
+        // Nothing tells why it gave no credentials, and what it says may hold one.
+        let failure = match &outcome {
+            Err(_) => "gave no answer in time".into(),
+            Ok(Err(error)) => format!("cannot be run: {error}"),
+            Ok(Ok(done)) if done.status.success() => "printed no credentials".into(),
+            Ok(Ok(done)) => format!("ended with {}", done.status),
+        };
+        *self.outage.lock() = Some(AccessError::Unreachable(format!("{program} {failure}")));
+        let done = outcome.map_err(unexpected)?.map_err(unexpected)?;
         Ok(CommandOutput {
             status: done.status.code().unwrap_or(-1),
             stdout: done.stdout,

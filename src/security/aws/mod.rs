@@ -16,8 +16,10 @@ use self::host::Host;
 use super::expiring::{Expires, Expiring};
 use super::{AccessError, Secret, redact};
 
-/// For credentials that do not say when they end. Their file may be written anew.
+/// For keys that do not say when they end. Their file may be written anew.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(30 * 60);
+/// Those of a session do end, and may be replaced only just before.
+const ASSUMED_SESSION: Duration = Duration::from_secs(60);
 
 /// Clones share one set of credentials.
 #[derive(Clone, Debug)]
@@ -47,7 +49,8 @@ impl Expires for Credentials {
 impl Credentials {
     pub fn new(id: &str, secret: &str, session: Option<&str>) -> Self {
         let (secret, session) = (Secret::new(secret), session.map(Secret::new));
-        Self { id: id.into(), secret, session, expires: SystemTime::now() + ASSUMED_LIFETIME }
+        let life = if session.is_some() { ASSUMED_SESSION } else { ASSUMED_LIFETIME };
+        Self { id: id.into(), secret, session, expires: SystemTime::now() + life }
     }
 
     fn found(found: &Credential) -> Self {

@@ -25,6 +25,7 @@ use crate::model::{
     ErrorPolicy, Guarantee, HeaderForm, Retention, Start, TopicName, TopicTemplate,
 };
 use crate::pulsar::keeping;
+use crate::registry::RegistrySettings;
 
 /// The charset of string keys. The first beats the second.
 const KEY_ENCODINGS: [&str; 2] = ["key.serializer.encoding", "serializer.encoding"];
@@ -223,10 +224,16 @@ fn formats(
     keys: &mut ClientKeys,
     report: &mut ProblemReport,
 ) -> Option<Formats> {
+    let has_registry = keys.properties.contains_key(RegistrySettings::URL);
     let mut format = |path: &str, name: &str| match Format::from_serializer(name) {
         // The Java sink never loads it.
         Err(_) if name.contains('.') => {
             report.warning(path, "is not a known serializer, so the bytes are written as they are");
+            Some(Format::Bytes)
+        }
+        Ok(format) if format.needs_registry() && !has_registry && name.contains('.') => {
+            report
+                .warning(path, "has no schema.registry.url, so the bytes are written as they are");
             Some(Format::Bytes)
         }
         format => report.check(path, format),

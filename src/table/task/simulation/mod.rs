@@ -9,7 +9,7 @@ mod kafka;
 mod owner;
 mod world;
 
-use crate::model::rules::{LIFTED, Rule};
+use crate::model::rules::{self, LIFTED, Rule};
 
 const RULES: [Rule; 7] = [
     Rule::FenceBeforeReading,

@@ -113,6 +113,22 @@ def test_a_table_goes_on_to_a_new_target_only_when_told_to(bridge, new_route, pu
     assert route.numbers() == list(range(10, 15))
 
 
+def test_a_table_starts_at_another_programs_offsets_only_when_told_to(
+    bridge, new_route, pulsar, kafka, servers
+):
+    creates = {"target": pulsar.name(), "createTopic": {}}
+    route = new_route(configs={"valueDeserializationClass": "json"}, changelog={}, **creates)
+    route.connector.update(pulsar={"adminUrl": servers.admin})
+    route.feed.send(10)
+    kafka.commit(route.group, route.feed.topic, [7])
+
+    assert "`--to committed`" in route.catch_up(code=1)
+
+    assert bridge.run("offsets", route.connector, "--to", "committed").code == 0
+    route.catch_up()
+    assert route.numbers() == [7, 8, 9]
+
+
 @pytest.mark.parametrize("client_id", [None, "billing"], ids=["own client id", "same client id"])
 def test_the_bridge_stays_out_of_an_applications_group(bridge, new_route, client_id):
     properties = {"client.id": client_id} if client_id else {}

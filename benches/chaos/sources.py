@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.audit import Kind
-from harness.bridge import Bridge, merged
+from harness.bridge import Argument, Bridge, merged
 from harness.cluster import Cluster
 from harness.route import EFFECTIVELY_ONCE
 from harness.stream import Stream
-from harness.support import fetch
+from harness.support import eventually, fetch
 
 from .fleet import QUICK_GROUP, TARGET_PARTITIONS, Fleet
 
@@ -63,6 +63,8 @@ class SourceFleet(Fleet):
         self.connector = self._bridge.connector(self._stream.orders, self.target, **file)
         if any(offsets):
             self._stream.kafka.commit(self.connector.group, self._stream.orders, offsets)
+            place: list[Argument] = ["offsets", self.connector, "--to", "committed"]
+            eventually(lambda: not self._bridge.run(*place).code, f"the offsets of {name}")
         self.lives.append(Life(name, self.target, offsets))
         self.start_all()
 

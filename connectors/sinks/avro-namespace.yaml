@@ -1,5 +1,5 @@
 # Each Avro topic that matches, exactly once, to a Kafka topic of its name.
-topicsPattern: persistent://public/default/orders.*
+topicsPattern: persistent://public/shop/.*
 sourceSubscriptionPosition: Earliest
 processingGuarantees: EFFECTIVELY_ONCE
 configs:

@@ -1,8 +1,8 @@
 //! Which of a target's own messages a mirror has written to Kafka.
 
-use std::collections::HashMap;
 use std::ops::ControlFlow;
 
+use foldhash::HashMap;
 use roaring::RoaringTreemap;
 
 use super::Result;

@@ -8,7 +8,7 @@ use crate::bridge::{Checkpoint, Destination};
 use crate::config::{Connector, Source};
 use crate::kafka::Partition;
 use crate::model::{Committed, TopicPartition};
-use crate::runtime::group_check::trial_run;
+use crate::runtime::group_check::{is_ours, trial_run};
 use crate::runtime::tables::own_reader;
 
 const STOP_FIRST: &str = "Stop the connector first";
@@ -92,10 +92,10 @@ pub fn set(connector: &Connector, request: &Request) -> Result<OffsetsReport> {
         _ if request.dry_run => {}
         Place::Committed if connector.table.is_some() => {
             go_on(&bridge_source, &kafka.outbox()?, |_, _| true)?;
-            let is_a_copys = |at: &_, stored: Option<&_>| {
-                stored.is_some_and(|it| trial_run(connector, at, it).is_some())
+            let is_anothers = |at: &_, stored: Option<&_>| {
+                stored.is_some_and(|it| !is_ours(it) || trial_run(connector, at, it).is_some())
             };
-            go_on(&connector.source, &partitions, is_a_copys)?;
+            go_on(&connector.source, &partitions, is_anothers)?;
         }
         Place::Committed => go_on(&bridge_source, &partitions, |_, _| true)?,
         _ => {

@@ -1,7 +1,6 @@
 //! Which Kafka record a message came from, by its properties.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Result};
@@ -24,14 +23,19 @@ pub struct Origin<'a> {
 impl<'a> Origin<'a> {
     pub fn of(properties: &'a Properties) -> Self {
         let mut origin = Self::default();
-        for (name, value) in properties.iter() {
+        let is = |name: &[u8], wanted: &str| name == wanted.as_bytes();
+        for (name, value) in properties.iter_bytes() {
+            let text = || str::from_utf8(value).unwrap_or_default();
             match name {
-                property::TOPIC => origin.topic = Some(value),
-                property::PARTITION => origin.partition = value.parse().ok().filter(|it| *it >= 0),
-                property::OFFSET => origin.offset = value.parse().ok().filter(|it| *it >= 0),
-                property::LINE => origin.line = value.parse().ok(),
-                property::LATE => origin.is_late = true,
-                _ => {}
+                _ if is(name, property::TOPIC) => origin.topic = Some(text()),
+                _ if is(name, property::PARTITION) => {
+                    origin.partition = text().parse().ok().filter(|it| *it >= 0)
+                }
+                _ if is(name, property::OFFSET) => {
+                    origin.offset = text().parse().ok().filter(|it| *it >= 0)
+                }
+                _ if is(name, property::LINE) => origin.line = text().parse().ok(),
+                _ => origin.is_late |= is(name, property::LATE),
             }
         }
         origin
@@ -68,7 +72,7 @@ impl RecordId {
 
 /// Whether a message was published to Pulsar directly, as far as its properties tell.
 pub fn is_native(properties: &Properties) -> bool {
-    !properties.iter().any(|(name, _)| name.starts_with(property::RESERVED_PREFIX))
+    !properties.iter_bytes().any(|(name, _)| name.starts_with(property::RESERVED_PREFIX.as_bytes()))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -43,6 +43,19 @@ impl Properties {
         self.0.extend_from_slice(value.as_bytes());
     }
 
+    /// Takes a property from the front of a batch's metadata, if it is short, ASCII, and encoded as
+    /// we would. Nearly all are, and need no decoding.
+    #[inline(always)]
+    pub fn take_usual(&mut self, fields: &mut &[u8]) -> Option<()> {
+        let [PROPERTY, length, NAME, name, ..] = **fields else { return None };
+        let (whole, rest) = fields.split_at_checked(2 + usize::from(length))?;
+        let [VALUE, value, text @ ..] = whole.get(4 + usize::from(name)..)? else { return None };
+        (text.len() == usize::from(*value) && whole.is_ascii()).then(|| {
+            self.0.extend_from_slice(whole);
+            *fields = rest;
+        })
+    }
+
     /// Adds those of `other` whose names are wanted.
     pub fn extend(&mut self, other: &Self, is_wanted: impl Fn(&[u8]) -> bool) {
         for (name, value) in other.iter_bytes().filter(|(name, _)| is_wanted(name)) {
@@ -94,6 +107,7 @@ impl Properties {
     }
 
     /// As [`Self::iter`], for a caller that only copies.
+    #[inline]
     pub fn iter_bytes(&self) -> impl Iterator<Item = (&[u8], &[u8])> + Clone {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || {
@@ -103,9 +117,15 @@ impl Properties {
     }
 }
 
+#[inline(always)]
 fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    bytes.split_off_first()?;
-    let length = decode_varint(bytes).ok()?;
+    let length = match **bytes {
+        [_, length @ ..0x80, ref rest @ ..] => {
+            *bytes = rest;
+            length.into()
+        }
+        _ => bytes.split_off_first().and_then(|_| decode_varint(bytes).ok())?,
+    };
     bytes.split_off(..length as usize)
 }
 

@@ -63,6 +63,9 @@ impl Members {
         properties.clear();
         let (mut key, mut numbers) = (None, [None; 11]);
         while !fields.is_empty() {
+            if properties.take_usual(&mut fields).is_some() {
+                continue;
+            }
             match decode_key(&mut fields)? {
                 (1, WireType::LengthDelimited) => {
                     let mut pair = take_delimited(&mut fields)?;

@@ -8,9 +8,9 @@ mod order;
 mod plan;
 mod writer;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::Serialize;
 
 use self::history::History;
@@ -27,7 +27,7 @@ use super::origin::{Origin, is_native, refuse_tables, require_origin};
 use super::servers::Servers;
 use super::{Error, RecordId, Result, parse_time, time_text};
 use crate::config::{Connector, CopySettings};
-use crate::convert::message::{Carried, OwnedRecord, Restorer, is_dead_letter};
+use crate::convert::message::{Carried, OwnedRecord, Restorer, is_dead_letter, property};
 use crate::model::{Schema, SchemaIds, SchemaLookup, TopicName, Topics};
 use crate::observe::progress;
 use crate::pulsar::reader::{Session, Stored};
@@ -141,7 +141,7 @@ pub fn restore(connector: &Connector, from: &str, request: &Request) -> Result<R
         mirrored,
         restorer: restorer(as_written),
         native_restorer: restorer(Carried::Restored),
-        schemas: HashMap::new(),
+        schemas: HashMap::default(),
         closed: Closed::read(connector, &servers, from)?,
         successors: Successors::default(),
     };
@@ -255,7 +255,7 @@ impl Job<'_> {
         let Request { since, origin, native, .. } = self.request;
         let connector = self.connector;
         let is_wanted = |Stored { properties, .. }: &Stored| {
-            let topic = Origin::of(properties).topic;
+            let topic = properties.get(property::TOPIC);
             topic.is_none_or(|topic| connector.is_chosen(topic))
                 && match origin {
                     Some(origin) => topic == Some(origin),

@@ -2,7 +2,9 @@
 //!
 //! Publish times give that order roughly. A bounded buffer, sorted by offset, gives the rest.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
+
+use foldhash::HashMap;
 
 use crate::commands::origin::Origin;
 use crate::pulsar::reader::Stored;

@@ -17,6 +17,7 @@ pub struct Writer<'a> {
     producer: Producer,
     topic: &'a str,
     queued_bytes: usize,
+    sent: usize,
     pub stored: usize,
 }
 
@@ -31,13 +32,18 @@ impl<'a> Writer<'a> {
             producer: Producer::new(settings, &properties)?,
             topic,
             queued_bytes: 0,
+            sent: 0,
             stored: 0,
         })
     }
 
     /// Without a `partition`, the key decides.
     pub fn send(&mut self, record: &OwnedRecord, partition: Option<i32>) -> Result<()> {
-        self.serve(Duration::ZERO)?;
+        // A look at the receipts costs more than a record does.
+        if self.sent.is_multiple_of(256) {
+            self.serve(Duration::ZERO)?;
+        }
+        self.sent += 1;
         while self.queued_bytes > MAX_QUEUED_BYTES {
             self.serve(POLL)?;
         }

@@ -23,6 +23,7 @@ use crate::pulsar::reader::{Chunks, Position, ReadOptions};
 use crate::runtime::echo::Echo;
 
 pub const TRACES_IN_MEMORY: usize = 1 << 19;
+const PROGRESS_STEP: u64 = 256;
 /// How far the clocks of Kafka's producers may be ahead of the bridge's.
 const CLOCK_SKEW_MS: u64 = 60_000;
 
@@ -241,6 +242,7 @@ impl<'a> Gatherer<'a> {
             return Ok(());
         }
         let in_pulsar = self.servers.pulsar.max_message_bytes()?;
+        let mut seen = 0;
         let mut converters = Converters::new(self.connector, self.servers.registry.clone());
         let ranges: Vec<_> = self.partitions.iter().map(|it| (it.at.clone(), range(it))).collect();
         let mut due = Vec::new();
@@ -267,7 +269,11 @@ impl<'a> Gatherer<'a> {
                 let flagged = trace.flagged && allow_expired;
                 self.sorter.push(Trace { flagged, ..trace }).map_err(no_room)?;
             }
-            self.progress.inc(1);
+            // The bar reads the clock each time.
+            seen += 1;
+            if seen % PROGRESS_STEP == 0 {
+                self.progress.inc(PROGRESS_STEP);
+            }
             Ok(ControlFlow::Continue(()))
         })
     }

@@ -55,12 +55,11 @@ impl Digest {
         // Java's client stores properties in any order. A dead letter's cause may be reworded.
         // The first release did not mark a binary key, and the key's own hash covers that.
         use property::{BINARY_KEY, ERROR, ERROR_CAUSE, LATE};
-        let is_compared =
-            |(name, _): &(&str, &str)| ![ERROR, ERROR_CAUSE, LATE, BINARY_KEY].contains(name);
-        let properties = message.properties.iter().filter(is_compared);
-        let pair = |(name, value): (&str, &str)| {
-            xxh3_64_with_seed(value.as_bytes(), xxh3_64(name.as_bytes())) as u32
+        let is_compared = |(name, _): &(&[u8], &[u8])| {
+            [ERROR, ERROR_CAUSE, LATE, BINARY_KEY].iter().all(|it| it.as_bytes() != *name)
         };
+        let properties = message.properties.iter_bytes().filter(is_compared);
+        let pair = |(name, value)| xxh3_64_with_seed(value, xxh3_64(name)) as u32;
         let event_time = message.event_time_ms.filter(|time| *time > 0);
         Self {
             value: message.payload.map_or(0, xxh3_64),

@@ -5,11 +5,12 @@
 
 mod keys;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Bound;
 
 use fjall::Slice;
+use foldhash::HashMap;
 pub use keys::{RowId, StateKey};
 
 use super::codec::{Malformed, Reader};

@@ -1,7 +1,6 @@
 //! Properties back to headers.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 
 use crate::convert::message::property;
@@ -97,7 +96,7 @@ fn read_map(
         // In the Java connector's form, base64 here is a header of that name.
         Some((_, text)) if text.starts_with('[') => serde_json::from_str::<HashSet<String>>(text)
             .map_err(|error| HeadersError(format!("{list}: {error}"))),
-        _ => Ok(HashSet::new()),
+        _ => Ok(HashSet::default()),
     };
     let (nulls, binary) = (names_in(property::NULL_HEADERS)?, names_in(property::BASE64_HEADERS)?);
     let mut headers = Vec::new();

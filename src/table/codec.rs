@@ -63,6 +63,11 @@ impl<'a> Reader<'a> {
         varint::read_unsigned(&mut self.0).ok_or(Malformed)
     }
 
+    /// A signed number that must fit a smaller type.
+    pub fn narrow<T: TryFrom<i64>>(&mut self) -> Result<T, Malformed> {
+        T::try_from(self.signed()?).map_err(|_| Malformed)
+    }
+
     pub fn signed(&mut self) -> Result<i64, Malformed> {
         varint::read(&mut self.0).ok_or(Malformed)
     }

@@ -83,8 +83,8 @@ impl TaskCheckpoint {
             outbox_end: 0,
             feeds: reader.list(|feed| {
                 let (name, id) = (feed.text()?.to_owned(), u128::from_be_bytes(feed.array()?));
-                let topic = TopicInfo { name, id, partitions: small(feed)? };
-                let cursors = feed.list(|at| Ok((small(at)?, at.signed()?.into())))?;
+                let topic = TopicInfo { name, id, partitions: feed.narrow()? };
+                let cursors = feed.list(|at| Ok((at.narrow()?, at.signed()?.into())))?;
                 Ok(Progress { topic, cursors })
             })?,
         };
@@ -98,7 +98,7 @@ impl TaskCheckpoint {
         self.outbox_end = reader.signed()?;
         for cursor in self.feeds.iter_mut().flat_map(|feed| feed.cursors.values_mut()) {
             let offset = cursor.next_offset.checked_sub(reader.signed()?).ok_or(Malformed)?;
-            let leader_epoch = Some(small(reader)?).filter(|epoch| *epoch >= 0);
+            let leader_epoch = Some(reader.narrow()?).filter(|epoch| *epoch >= 0);
             cursor.last_record = leader_epoch.map(|_| Position { offset, leader_epoch });
         }
         Ok(())
@@ -227,8 +227,4 @@ fn outbox_truncated(plan: &Plan) -> TaskError {
          not have reached Pulsar",
         plan.names.outbox
     ))
-}
-
-fn small(reader: &mut Reader) -> Result<i32, Malformed> {
-    i32::try_from(reader.signed()?).map_err(|_| Malformed)
 }

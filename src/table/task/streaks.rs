@@ -21,8 +21,8 @@ impl Streaks {
     pub fn load(store: &Store, checkpoint: &TaskCheckpoint) -> Result<Self, StoreError> {
         let Some(entry) = store.get(&StateKey::streaks())? else { return Ok(Self::default()) };
         let stored: Vec<(Input, u32)> = entry.reader().list(|streak| {
-            let input = (narrow(streak.signed()?)?, narrow(streak.signed()?)?);
-            Ok((input, narrow(streak.signed()?)?))
+            let input = (streak.narrow()?, streak.narrow()?);
+            Ok((input, streak.narrow()?))
         })?;
         let resume = |((feed, partition), length): (Input, u32)| {
             let cursor = checkpoint.feeds.get(feed)?.cursors.get(&partition)?;
@@ -63,8 +63,4 @@ impl Streaks {
     pub fn end(&mut self, input: Input) {
         self.has_changed |= !self.by_input.is_empty() && self.by_input.remove(&input).is_some();
     }
-}
-
-fn narrow<T: TryFrom<i64>>(number: i64) -> Result<T, Malformed> {
-    T::try_from(number).map_err(|_| Malformed)
 }

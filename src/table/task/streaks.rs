@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::TaskCheckpoint;
 use crate::model::Streak;
-use crate::table::codec::{Encode, Malformed};
+use crate::table::codec::Encode;
 use crate::table::{StateKey, Store, StoreError};
 
 /// A feed and a partition.

@@ -30,9 +30,7 @@ ORDER = {
     "name": "Order",
     "fields": [{"name": "id", "type": "long"}, {"name": "note", "type": "string"}],
 }
-# Makes both programs write the same properties.
-AS_JAVA = {"configs": {"copyHeadersEnabled": True}}
-EXACTLY_ONCE = {**AS_JAVA, "processingGuarantees": EFFECTIVELY_ONCE}
+EXACTLY_ONCE = {"processingGuarantees": EFFECTIVELY_ONCE}
 GUARANTEES = {
     "at least once": {"processingGuarantees": AT_LEAST_ONCE},
     "exactly once": {"processingGuarantees": EFFECTIVELY_ONCE},
@@ -82,7 +80,7 @@ class Race:
 
     label: str
     backlog: Backlog
-    options: dict[str, Any] = field(default_factory=lambda: AS_JAVA)
+    options: dict[str, Any] = field(default_factory=dict)
     peer: bool = True
 
     def __call__(self, stand: Stand, **more: Any) -> Iterator[Figures]:
@@ -101,7 +99,7 @@ def exactly_once(stand: Stand) -> Iterator[Figures]:
 
 def latency(stand: Stand) -> Iterator[Figures]:
     for runner in stand.runners:
-        yield stand.latency("latency", runner=runner, **AS_JAVA)
+        yield stand.latency("latency", runner=runner)
     yield stand.pulsar_latency("latency")
 
 
@@ -166,7 +164,6 @@ CASES: dict[str, Callable[[Stand], Iterable[Figures]]] = {
     "distant-exactly-once": distant_exactly_once,
     "far": far,
     "unbatched": unbatched,
-    "header-list": Race("small, header-list", SMALL, {}, peer=False),
     "rate-limit": rate_limit,
     "tls": tls,
     "variant": Race("small, variant", SMALL, VARIANT, peer=False),
@@ -248,7 +245,7 @@ def main() -> None:
     results: list[Figures] = []
     with stands.started(options.scale, [OURS] if options.no_java else [OURS, JAVA]) as stand:
         # Until their code is compiled, the brokers would hold back whoever goes first.
-        for warm_up in (AS_JAVA, EXACTLY_ONCE):
+        for warm_up in ({}, EXACTLY_ONCE):
             list(Race("warm-up", SMALL, warm_up, peer=False)(stand))
         print_row("Case", "Bridge", (title for title, _ in COLUMNS.values()))
         print_row("---", "---", ["---:"] * len(COLUMNS))

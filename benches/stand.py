@@ -228,7 +228,8 @@ class Stand:
             tuned = {"max.poll.records": 20_000}
             fastest = {"autoCommitEnabled": not exactly_once, "consumerConfigProperties": tuned}
             file = java_connector.source_file(self.bridge, topic, target, configs=configs)
-            file.update(configs=fastest).update(**changes)
+            # The nearest that it has to the bridge's default metadata.
+            file.update(configs={**fastest, "copyHeadersEnabled": True}).update(**changes)
             process = java_connector.start(
                 self.bridge, [file], JAVA_OPTIONS, link.pulsar, link.authority
             )

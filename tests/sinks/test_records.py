@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import time
 
 import pytest
@@ -231,7 +232,7 @@ def test_a_class_that_does_not_fit_gives_a_warning_and_the_bytes(new_sink, serve
 )
 def test_the_examples_run(path, bridge, kafka, pulsar, servers):
     namespace, name = pulsar.namespace(), unique("orders")
-    text = path.read_text().replace("public/default", namespace).replace("orders", name)
+    text = re.sub(r"public/\w+", namespace, path.read_text()).replace("orders", name)
     file = Connector(bridge.folder / path.name, yaml.safe_load(text)).update()
     topic = f"persistent://{namespace}/{name}"
     pulsar.topic_admin("PUT", topic)

@@ -9,10 +9,11 @@ use uuid::Uuid;
 
 use super::api::{Outcome, schema_type};
 use crate::model::RegisteredSchema;
-use crate::model::text::{error_chain, printable};
+use crate::model::text::printable;
 use crate::security::aws::{Aws, Chain, checked_region};
 use crate::security::{
-    AccessError, ClearLogin, Finding, Tls, http_builder, http_failure, http_url, read_body, redact,
+    AccessError, ClearLogin, Finding, Tls, client_behind, http_builder, http_failure, http_url,
+    read_body, redact,
 };
 
 pub const NAME: &str = "AWS Glue's schema registry";
@@ -158,11 +159,6 @@ impl Glue {
     }
 
     fn client(&self) -> Result<reqwest::Client, String> {
-        let mut builder = http_builder(&Tls::default(), TIMEOUT)?;
-        if let Some(proxy) = &self.proxy {
-            builder =
-                builder.proxy(reqwest::Proxy::all(proxy.clone()).map_err(|it| error_chain(&it))?);
-        }
-        builder.build().map_err(|error| error_chain(&error))
+        client_behind(http_builder(&Tls::default(), TIMEOUT)?, self.proxy.as_ref())
     }
 }

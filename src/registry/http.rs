@@ -12,8 +12,10 @@ use serde_json::Value;
 
 use super::login::Login;
 use super::settings::{Confluent, Server, Writing};
-use crate::model::text::{error_chain, printable};
-use crate::security::{AccessError, http_builder, http_failure, read_body, redact, without_login};
+use crate::model::text::printable;
+use crate::security::{
+    AccessError, client_behind, http_builder, http_failure, read_body, redact, without_login,
+};
 
 const MAX_REPLY_MIB: usize = 16;
 const ACCEPTED: &str = "application/vnd.schemaregistry.v1+json, application/json";
@@ -201,13 +203,10 @@ impl Http {
 }
 
 fn build_client(settings: &Confluent) -> Result<Client, String> {
-    let mut builder = http_builder(&settings.tls, settings.timeout)?
+    let builder = http_builder(&settings.tls, settings.timeout)?
         .connect_timeout(settings.connect_timeout)
         .default_headers(settings.headers.clone());
-    if let Some(proxy) = &settings.proxy {
-        builder = builder.proxy(reqwest::Proxy::all(proxy.clone()).map_err(|e| error_chain(&e))?);
-    }
-    builder.build().map_err(|error| error_chain(&error))
+    client_behind(builder, settings.proxy.as_ref())
 }
 
 /// The header holds seconds or a date.

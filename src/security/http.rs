@@ -9,7 +9,7 @@ use crate::model::text::error_chain;
 
 /// The client keeps the stores as they are now. Build another when [`Tls::stamp`] changes.
 pub fn http_client(tls: &Tls, timeout: Duration) -> Result<reqwest::Client, String> {
-    http_builder(tls, timeout)?.build().map_err(|error| error_chain(&error))
+    client_behind(http_builder(tls, timeout)?, None)
 }
 
 /// Follows no redirect, which could carry a login to another server.
@@ -19,6 +19,17 @@ pub fn http_builder(tls: &Tls, timeout: Duration) -> Result<reqwest::ClientBuild
         .redirect(reqwest::redirect::Policy::none())
         .user_agent(concat!("kafka2pulsar/", env!("CARGO_PKG_VERSION")))
         .timeout(timeout))
+}
+
+/// `proxy` beats those of the environment.
+pub fn client_behind(
+    mut builder: reqwest::ClientBuilder,
+    proxy: Option<&Url>,
+) -> Result<reqwest::Client, String> {
+    if let Some(proxy) = proxy {
+        builder = builder.proxy(reqwest::Proxy::all(proxy.clone()).map_err(|it| error_chain(&it))?);
+    }
+    builder.build().map_err(|error| error_chain(&error))
 }
 
 /// A request to `server` that got no reply.

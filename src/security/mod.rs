@@ -13,7 +13,9 @@ mod store;
 mod tls;
 
 pub use clear::{ClearLogin, is_loopback};
-pub use http::{http_builder, http_client, http_failure, http_url, read_body, without_login};
+pub use http::{
+    client_behind, http_builder, http_client, http_failure, http_url, read_body, without_login,
+};
 pub use jaas::Jaas;
 pub use oauth::{ClientAuthentication, OAuthClient, OAuthSettings, Token, TokenEndpoint};
 pub use secret::{

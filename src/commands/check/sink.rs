@@ -30,11 +30,7 @@ pub fn check(sink: &SinkConnector, report: &mut Findings) -> Result<()> {
     match topics.lack(sink) {
         // Its source makes them.
         Some(_) if is_mirror => {}
-        Some(_)
-            if sink.create_topic.is_some()
-                && topics.missing_inputs.is_empty()
-                && !topics.inputs.is_empty() =>
-        {
+        Some(_) if topics.creates_what_is_missing(sink) => {
             let admin = Admin::new(&sink.kafka)?;
             for name in topics.missing_targets() {
                 admin.create(

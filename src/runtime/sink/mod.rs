@@ -174,11 +174,7 @@ impl Leader<'_> {
         self.look_at = Instant::now() + LOOK_INTERVAL;
         if let Some(lack) = topics.lack(sink) {
             // A source is about to create its target, and so is the sink under `createTopic`.
-            if matches!(sink.routes, Routes::Mirror(_))
-                || sink.create_topic.is_some()
-                    && topics.missing_inputs.is_empty()
-                    && !topics.inputs.is_empty()
-            {
+            if matches!(sink.routes, Routes::Mirror(_)) || topics.creates_what_is_missing(sink) {
                 return Ok(false);
             }
             run.fall_short(lack.text);

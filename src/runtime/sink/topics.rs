@@ -111,6 +111,11 @@ impl SinkTopics {
         named.filter(|name| !self.targets.contains_key(*name)).collect()
     }
 
+    /// Whether `createTopic` will cure any [`Self::lack`], as it can be only of Kafka topics.
+    pub fn creates_what_is_missing(&self, sink: &SinkConnector) -> bool {
+        sink.create_topic.is_some() && self.missing_inputs.is_empty() && !self.inputs.is_empty()
+    }
+
     /// What is not there, and so cannot be copied.
     pub fn lack(&self, sink: &SinkConnector) -> Option<RunError> {
         let (targets, servers) = (self.missing_targets(), sink.kafka.bootstrap_servers());

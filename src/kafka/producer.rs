@@ -57,7 +57,10 @@ pub(super) struct Deliveries {
 
 impl Producer {
     /// `properties` are librdkafka's, and beat the user's.
-    pub fn new(settings: &KafkaClientSettings, properties: &[(&str, &str)]) -> Result<Self, Error> {
+    pub(super) fn new(
+        settings: &KafkaClientSettings,
+        properties: &[(&str, &str)],
+    ) -> Result<Self, Error> {
         let defaults = [
             ("client.id", CLIENT_ID),
             ("socket.nagle.disable", "true"),
@@ -84,6 +87,14 @@ impl Producer {
         let servers = settings.bootstrap_servers().to_owned();
         let (client, renewal) = renewal::open((settings, &config), BaseProducer::client)?;
         Ok(Self { _renewal: renewal, client, servers, pushed_at: Instant::now().into() })
+    }
+
+    /// One outside transactions, which stores nothing behind a record that has failed.
+    pub fn gapless(
+        settings: &KafkaClientSettings,
+        properties: &[(&str, &str)],
+    ) -> Result<Self, Error> {
+        Self::new(settings, &[properties, &[("enable.gapless.guarantee", "true")]].concat())
     }
 
     pub fn send(&self, record: Outgoing) -> Result<(), Error> {
@@ -140,12 +151,6 @@ impl Producer {
     /// get no offset.
     pub fn take_receipts(&self) -> Vec<(usize, Option<i64>)> {
         std::mem::take(&mut self.client.context().own.receipts.lock())
-    }
-
-    /// Fails once a record has not been stored.
-    pub fn check(&self, topic: &str) -> Result<(), Error> {
-        let failure = self.client.context().own.failure.lock().map(KafkaError::MessageProduction);
-        failure.map_or(Ok(()), |it| Err(self.error(&format!("write to topic {topic}"), &it)))
     }
 
     /// Fails once it is of no more use. Otherwise gives what may explain a silence.

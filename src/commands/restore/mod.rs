@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::Serialize;
+use smallvec::SmallVec;
 
 use self::history::History;
 use self::order::{Lines, Order};
@@ -23,7 +24,7 @@ use super::kafka::Kafka;
 use super::late::{KeyId, Successors};
 use super::letters::Closed;
 use super::mirrored::Mirrored;
-use super::origin::{Origin, is_native, refuse_tables, require_origin};
+use super::origin::{is_native, refuse_tables, require_origin};
 use super::servers::Servers;
 use super::{Error, RecordId, Result, parse_time, time_text};
 use crate::config::{Connector, CopySettings};
@@ -145,14 +146,14 @@ pub fn restore(connector: &Connector, from: &str, request: &Request) -> Result<R
         closed: Closed::read(connector, &servers, from)?,
         successors: Successors::default(),
     };
-    let mut contents = job.read("checking", |_, _| Ok(()))?;
+    let mut contents = job.check()?;
     // A topic whose settings we may not read may be compacted.
     if !request.allow_stale
         && !job.successors.is_empty()
         && kafka.topic_settings(to)?.is_none_or(|it| it.is_compacted())
     {
         job.successors.read(&kafka, vec![to.clone()])?;
-        contents = job.read("checking", |_, _| Ok(()))?;
+        contents = job.check()?;
     }
     let plan = Plan::new(connector, &kafka, request, partitions, &contents)?;
     if !dry_run {
@@ -230,12 +231,16 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
+    fn check(&mut self) -> Result<Contents> {
+        self.read("checking", Order::new(REORDER_BYTES).only_joining_lines(), |_, _| Ok(()))
+    }
+
     fn write(&mut self, plan: &Plan, expected: &Contents) -> Result<Contents> {
         let (from, to) = (self.from, &self.request.to);
         let mut writer = Writer::new(&self.connector.source.client, to, plan)?;
         let send =
             |record: &OwnedRecord, source| writer.send(record, plan.partition_of(record, source));
-        let sent = self.read("restoring", send);
+        let sent = self.read("restoring", Order::new(REORDER_BYTES), send);
         let flushed = writer.flush();
         let written = sent.and_then(|written| match written.begins_as(expected) {
             true => flushed.map(|()| written),
@@ -250,6 +255,7 @@ impl Job<'_> {
     fn read(
         &mut self,
         doing: &'static str,
+        mut order: Order,
         mut take: impl FnMut(&OwnedRecord, Option<i32>) -> Result<()>,
     ) -> Result<Contents> {
         let Request { since, origin, native, .. } = self.request;
@@ -264,13 +270,13 @@ impl Job<'_> {
         };
         let mut history = History::open(self.session, &self.topics)?;
         let progress = progress::bar(doing, history.length);
-        let (mut order, mut contents) = (Order::new(REORDER_BYTES), Contents::default());
+        let (mut record, mut contents) = (OwnedRecord::default(), Contents::default());
         let mut finish = |job: &mut Self, contents: &mut Contents, lines: Lines| {
             if lines.is_partial {
                 contents.partial += 1;
                 return Ok(());
             }
-            let record = job.record_of(&lines)?;
+            job.make_record(&lines, &mut record)?;
             if job.leaves_out_letter(&lines.messages[0], &record, contents) {
                 return Ok(());
             }
@@ -282,7 +288,8 @@ impl Job<'_> {
             if since.is_some_and(|since| batch.publish_time_ms.cast_signed() < since) {
                 continue;
             }
-            let number = self.topics[batch.partition].partition_number();
+            let (number, before) =
+                (self.topics[batch.partition].partition_number(), contents.messages);
             for message in batch.messages.into_iter().filter(is_wanted) {
                 if self.mirrored.covers(
                     (message.id(batch.position), number),
@@ -291,12 +298,14 @@ impl Job<'_> {
                     continue;
                 }
                 self.learn_schema(batch.partition, &message)?;
-                contents.starts.entry(batch.partition).or_insert(batch.position);
                 contents.messages += 1;
                 order.push(batch.partition, batch.publish_time_ms, message);
+                while let Some(lines) = order.pop_due() {
+                    finish(self, &mut contents, lines)?;
+                }
             }
-            while let Some(lines) = order.pop_excess() {
-                finish(self, &mut contents, lines)?;
+            if contents.messages > before {
+                contents.starts.entry(batch.partition).or_insert(batch.position);
             }
         }
         while let Some(lines) = order.pop() {
@@ -340,33 +349,33 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn record_of(&mut self, lines: &Lines) -> Result<OwnedRecord> {
+    fn make_record(&mut self, lines: &Lines, record: &mut OwnedRecord) -> Result<()> {
         let schema = |it: &Stored| self.schemas.get(it.schema_version.as_ref()?)?.as_ref();
-        let messages: Vec<_> = lines.messages.iter().map(|it| it.message(schema(it))).collect();
+        let messages: SmallVec<[_; 1]> =
+            lines.messages.iter().map(|it| it.message(schema(it))).collect();
         let restorer = match messages.iter().all(|it| is_native(it.properties)) {
             true => &mut self.native_restorer,
             false => &mut self.restorer,
         };
-        let restored = settled(|| restorer.restore_lines(&messages));
+        let restored = settled(|| restorer.restore_lines(&messages, record));
         let restored = restored.and_then(|it| it.map_err(|bad| bad.cause.into()));
-        let mut record =
-            restored.map_err(|why| format!("cannot restore {}: {why}", describe(lines)))?;
+        restored.map_err(|why| format!("cannot restore {}: {why}", describe(lines)))?;
         record.timestamp_ms.get_or_insert(lines.publish_time_ms.cast_signed());
         if let Request { native: true, to, .. } = self.request {
             let header = restored_header(self.connector, self.from, to, lines.publish_time_ms);
             record.headers.push(header);
         }
-        Ok(record)
+        Ok(())
     }
 }
 
 fn describe(lines: &Lines) -> String {
     let message =
         format!("the message published at {}", time_text(lines.publish_time_ms.cast_signed()));
-    match lines.messages.first().map(|first| Origin::of(&first.properties)) {
-        Some(Origin { partition: Some(partition), offset: Some(offset), .. }) => {
+    match lines.kafka_partition.zip(lines.kafka_offset) {
+        Some((partition, offset)) => {
             format!("{message}, from Kafka partition {partition} offset {offset}")
         }
-        _ => message,
+        None => message,
     }
 }

@@ -1,10 +1,12 @@
 //! Puts the messages of several Pulsar partitions back into Kafka's order, and lines into records.
 //!
-//! Publish times give that order roughly. A bounded buffer, sorted by offset, gives the rest.
+//! Publish times give that order roughly. A bounded buffer, sorted by offset, gives the rest. A
+//! record leaves it at once if none can come before it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::commands::origin::Origin;
 use crate::pulsar::reader::Stored;
@@ -15,10 +17,13 @@ const OVERHEAD_BYTES: usize = 300;
 /// The messages of one record.
 pub struct Lines {
     pub messages: Vec<Stored>,
+    pub kafka_topic: Option<Rc<str>>,
     pub kafka_partition: Option<i32>,
+    pub kafka_offset: Option<i64>,
     pub publish_time_ms: u64,
     /// Its first lines were not read.
     pub is_partial: bool,
+    is_split: bool,
     bytes: usize,
 }
 
@@ -30,6 +35,8 @@ type Rank = (u64, i64, u64);
 #[derive(Default)]
 struct Source {
     round: u64,
+    /// The round and offset that follow the record which left last.
+    next: (u64, i64),
     held: BTreeMap<Rank, Lines>,
     /// The record that each Pulsar partition gave last, and its last line.
     latest: HashMap<usize, (Rank, u32)>,
@@ -62,9 +69,11 @@ impl Source {
 #[derive(Default)]
 pub struct Order {
     limit_bytes: usize,
+    only_joins_lines: bool,
     bytes: usize,
     arrivals: u64,
-    indexes: HashMap<(Option<String>, Option<i32>), usize>,
+    topics: HashSet<Rc<str>>,
+    indexes: HashMap<(Option<Rc<str>>, Option<i32>), usize>,
     sources: Vec<Source>,
     /// A turn for each held record: its source gives up the lowest that it holds.
     turns: VecDeque<usize>,
@@ -79,12 +88,19 @@ impl Order {
         Self { limit_bytes, ..Self::default() }
     }
 
+    /// For a reader that wants whole records, in any order.
+    pub fn only_joining_lines(self) -> Self {
+        Self { only_joins_lines: true, ..self }
+    }
+
     pub fn push(&mut self, pulsar_partition: usize, publish_time_ms: u64, message: Stored) {
-        let Origin { topic, partition, offset, line, .. } = Origin::of(&message.properties);
-        let (offset, line, is_split) = (offset.unwrap_or(-1), line.unwrap_or(0), line.is_some());
+        let Origin { topic, partition, offset: kafka_offset, line, .. } =
+            Origin::of(&message.properties);
+        let kafka_topic = topic.map(|name| self.shared_name(name));
+        let (offset, line, is_split) =
+            (kafka_offset.unwrap_or(-1), line.unwrap_or(0), line.is_some());
         let next_index = self.sources.len();
-        let index =
-            *self.indexes.entry((topic.map(str::to_owned), partition)).or_insert(next_index);
+        let index = *self.indexes.entry((kafka_topic.clone(), partition)).or_insert(next_index);
         self.sources.resize_with(self.indexes.len(), Source::default);
         let source = &mut self.sources[index];
         let bytes = OVERHEAD_BYTES
@@ -143,6 +159,9 @@ impl Order {
                     rank,
                     Lines {
                         messages,
+                        kafka_topic,
+                        kafka_offset,
+                        is_split,
                         kafka_partition: partition,
                         publish_time_ms,
                         is_partial,
@@ -158,15 +177,30 @@ impl Order {
         self.bytes += bytes;
     }
 
-    /// A record, while the buffer is over its limit.
-    pub fn pop_excess(&mut self) -> Option<Lines> {
-        let index = *self.turns.front().filter(|_| self.bytes > self.limit_bytes)?;
-        let (rank, _) = self.sources[index].held.first_key_value()?;
-        if self.newest == Some((index, *rank)) { None } else { self.pop() }
+    fn shared_name(&mut self, topic: &str) -> Rc<str> {
+        self.topics.get(topic).cloned().unwrap_or_else(|| {
+            let name = Rc::<str>::from(topic);
+            self.topics.insert(name.clone());
+            name
+        })
+    }
+
+    /// A record that is the very next of its Kafka partition, or any while the buffer is over its
+    /// limit. One that was split may still get lines, also from a replay.
+    pub fn pop_due(&mut self) -> Option<Lines> {
+        let index = *self.turns.front()?;
+        let source = &self.sources[index];
+        let (&rank @ (round, offset, _), lines) = source.held.first_key_value()?;
+        let is_next = !lines.is_split && (self.only_joins_lines || (round, offset) == source.next);
+        let is_excess = self.bytes > self.limit_bytes && self.newest != Some((index, rank));
+        if is_next || is_excess { self.pop() } else { None }
     }
 
     pub fn pop(&mut self) -> Option<Lines> {
-        let (_, lines) = self.sources[self.turns.pop_front()?].held.pop_first()?;
+        let source = &mut self.sources[self.turns.pop_front()?];
+        let ((round, offset, _), lines) = source.held.pop_first()?;
+        // Messages without an offset keep the order in which they came.
+        source.next = (round, if offset < 0 { offset } else { offset.saturating_add(1) });
         self.bytes -= lines.bytes;
         Some(lines)
     }
@@ -186,7 +220,7 @@ mod tests {
             message.properties.push(property::OFFSET, &offset.to_string());
             message.properties.push(property::LINE, &line.to_string());
             order.push(partition, 0, message);
-            records.extend(std::iter::from_fn(|| order.pop_excess()));
+            records.extend(std::iter::from_fn(|| order.pop_due()));
         }
         records.extend(std::iter::from_fn(|| order.pop()));
         let text = |it: &Stored| String::from_utf8(it.payload.clone().unwrap().into()).unwrap();
@@ -200,6 +234,18 @@ mod tests {
     fn partitions_merge_by_offset_and_lines_join() {
         let arrivals = [(0, 1, 0), (1, 0, 0), (0, 1, 1), (0, 3, 0), (1, 2, 0)];
         assert_eq!(ordered(1 << 20, &arrivals), ["0.0", "1.0 1.1", "2.0", "3.0"]);
+    }
+
+    #[test]
+    fn a_whole_record_waits_only_for_a_lower_offset() {
+        let mut order = Order::new(1 << 20);
+        let due = [(0, 0), (0, 2), (1, 1), (1, 4)].map(|(partition, offset)| {
+            let mut message = Stored::with_payload("");
+            message.properties.push(property::OFFSET, &offset.to_string());
+            order.push(partition, 0, message);
+            Vec::from_iter(std::iter::from_fn(|| order.pop_due()?.kafka_offset))
+        });
+        assert_eq!(due, [vec![0], vec![], vec![1, 2], vec![]]);
     }
 
     #[test]

@@ -8,7 +8,6 @@ use serde::Serialize;
 use super::Request;
 use super::order::Lines;
 use crate::commands::kafka::Kafka;
-use crate::commands::origin::Origin;
 use crate::commands::{Result, time_text};
 use crate::config::Connector;
 use crate::convert::message::OwnedRecord;
@@ -69,8 +68,7 @@ pub struct Plan {
 impl Contents {
     /// Fails at a second origin.
     pub fn note(&mut self, from: &TopicName, lines: &Lines, record: &OwnedRecord) -> Result<()> {
-        let Origin { topic, partition, offset, .. } = Origin::of(&lines.messages[0].properties);
-        if let Some(topic) = topic {
+        if let Some(topic) = lines.kafka_topic.as_deref() {
             let first = self.origin.get_or_insert_with(|| topic.to_owned());
             if first != topic {
                 return Err(format!(
@@ -81,7 +79,7 @@ impl Contents {
                 .into());
             }
         }
-        if let Some((partition, offset)) = partition.zip(offset) {
+        if let Some((partition, offset)) = lines.kafka_partition.zip(lines.kafka_offset) {
             let first = self.first_offsets.entry(partition).or_insert(offset);
             *first = offset.min(*first);
         }

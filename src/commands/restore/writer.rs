@@ -29,7 +29,7 @@ impl<'a> Writer<'a> {
             ("message.timeout.ms", "60000"),
         ];
         Ok(Self {
-            producer: Producer::new(settings, &properties)?,
+            producer: Producer::gapless(settings, &properties)?,
             topic,
             queued_bytes: 0,
             sent: 0,
@@ -43,7 +43,6 @@ impl<'a> Writer<'a> {
         if self.sent.is_multiple_of(256) {
             self.serve(Duration::ZERO)?;
         }
-        self.sent += 1;
         while self.queued_bytes > MAX_QUEUED_BYTES {
             self.serve(POLL)?;
         }
@@ -52,13 +51,19 @@ impl<'a> Writer<'a> {
         let (topic, tag) = (self.topic, record.size() + BYTES_A_RECORD);
         self.queued_bytes += tag;
         let record = Outgoing { topic, partition, key, value, timestamp_ms, headers, tag };
-        Ok(self.producer.send(record).map_err(with_hint)?)
+        self.producer.send(record).map_err(with_hint)?;
+        self.sent += 1;
+        Ok(())
     }
 
     /// Ends within the time-out of a message.
     pub fn flush(&mut self) -> Result<()> {
         while !self.producer.serve(POLL) {}
-        self.serve(Duration::ZERO)
+        self.serve(Duration::ZERO)?;
+        match self.sent - self.stored {
+            0 => Ok(()),
+            left => Err(format!("Kafka has not confirmed {left} records").into()),
+        }
     }
 
     fn serve(&mut self, wait: Duration) -> Result<()> {
@@ -66,13 +71,13 @@ impl<'a> Writer<'a> {
         for (bytes, _) in self.producer.take_receipts() {
             (self.queued_bytes, self.stored) = (self.queued_bytes - bytes, self.stored + 1);
         }
-        Ok(self.producer.check(self.topic).map_err(with_hint)?)
+        Ok(self.producer.trouble().map(drop).map_err(with_hint)?)
     }
 }
 
 fn with_hint(error: kafka::Error) -> String {
     match error.code() {
         Some(ErrorCode::MessageSizeTooLarge) => format!("{error}. Raise its max.message.bytes"),
-        _ => error.to_string(),
+        _ => error.with_hint(),
     }
 }

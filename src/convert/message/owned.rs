@@ -60,9 +60,12 @@ impl<'a> HeaderSlots<'a> {
         emptied(value)
     }
 
-    pub fn push_nullable(&mut self, KafkaHeader { name, value }: KafkaHeader) {
-        self.push(name.as_bytes());
-        self.headers[self.used - 1].1 = value;
+    #[inline]
+    pub fn push_nullable(&mut self, name: &str, value: Option<&[u8]>) {
+        self.push(name.as_bytes()).extend_from_slice(value.unwrap_or_default());
+        if value.is_none() {
+            self.headers[self.used - 1].1 = None;
+        }
     }
 }
 

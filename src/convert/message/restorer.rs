@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::key_value::{Encoding, KeyPlace, read_halves, split_pair_schema};
 use super::owned::{HeaderSlots, OwnedRecord, emptied};
-use super::{headers, property};
+use super::{HeadersError, headers, property};
 use crate::convert::format::{ConvertError, Declared, Encoder, Formats, Registries, Side, unfit};
 use crate::model::{BadRecord, Header, HeaderForm, Key, Message, Reuse, Schema, SchemaKind};
 use crate::wire::MessageId;
@@ -83,13 +83,19 @@ impl Restorer {
     }
 
     /// `lines` are all the messages of one record, in order, each with the schema of its version.
-    pub fn restore_lines(&mut self, lines: &[Message<'_>]) -> Result<OwnedRecord, ConvertError> {
+    /// Replaces all of `record`.
+    pub fn restore_lines(
+        &mut self,
+        lines: &[Message<'_>],
+        record: &mut OwnedRecord,
+    ) -> Result<(), ConvertError> {
         let (first, more) =
             lines.split_first().ok_or_else(|| "there is no message to restore".to_owned())?;
         if is_dead_letter(first) {
-            return Ok(OwnedRecord::of_letter(first)?);
+            *record = OwnedRecord::of_letter(first)?;
+            return Ok(());
         }
-        let (mut record, mut key_bytes, mut joined) = (OwnedRecord::default(), Vec::new(), None);
+        let (mut key_bytes, mut joined) = (Vec::new(), None);
         if !more.is_empty() {
             let delimiter = self.formats.delimiter_of(Side::Value).map(String::from);
             let delimiter = delimiter.ok_or_else(|| {
@@ -104,7 +110,7 @@ impl Restorer {
             let values: Vec<_> = lines.iter().map(&mut value_of).collect::<Result<_, _>>()?;
             joined = Some(values.join(delimiter.as_bytes()));
         }
-        self.write((first, joined.as_deref()), Provenance::default(), &mut record).map(|()| record)
+        self.write((first, joined.as_deref()), Provenance::default(), record)
     }
 
     /// Replaces all of `record`.
@@ -201,9 +207,13 @@ impl Restorer {
                 name.ends_with(b"_headers") || name.starts_with(property::HEADER_PREFIX.as_bytes())
             })
         };
+        let invalid = |why: HeadersError| BadRecord::new("invalid_headers", why.to_string());
         match self.carried {
             Carried::Nothing => {}
-            Carried::Written(HeaderForm::List) if !describes_headers() => {}
+            Carried::Written(HeaderForm::List) => {
+                let push = |name: &str, value: Option<&[u8]>| slots.push_nullable(name, value);
+                headers::each_listed(properties.iter_bytes(), push).map_err(invalid)?;
+            }
             Carried::Verbatim => properties
                 .iter_bytes()
                 .for_each(|(name, value)| slots.push(name).extend_from_slice(value)),
@@ -217,9 +227,9 @@ impl Restorer {
                     Carried::Written(form) => headers::read(form, &properties),
                     _ => headers::read_any(&properties),
                 };
-                let headers =
-                    headers.map_err(|it| BadRecord::new("invalid_headers", it.to_string()))?;
-                headers.into_iter().for_each(|header| slots.push_nullable(header));
+                for header in headers.map_err(invalid)? {
+                    slots.push_nullable(&header.name, header.value.as_deref());
+                }
             }
         }
         if let Some(topic) = from.topic {

@@ -437,8 +437,8 @@ fn open_writer<'a>(
     properties.extend(sink.producer.properties.iter().map(|(name, value)| (*name, &**value)));
     if sink.guarantee != Guarantee::EffectivelyOnce {
         // Otherwise it would give up on a record, and go on with those behind it.
-        properties.extend([("message.timeout.ms", "0"), ("enable.gapless.guarantee", "true")]);
-        return Producer::new(&sink.kafka, &properties).map(Writer::Plain);
+        properties.push(("message.timeout.ms", "0"));
+        return Producer::gapless(&sink.kafka, &properties).map(Writer::Plain);
     }
     let on_wait = move |error: &kafka::Error| {
         let mut status = status.lock();

@@ -6,5 +6,5 @@ mod tests;
 mod write;
 
 pub use read::{HeadersError, KafkaHeader, kafka_headers};
-pub(super) use read::{read, read_any};
+pub(super) use read::{each_listed, read, read_any};
 pub use write::HeaderWriter;

@@ -1,7 +1,10 @@
 //! Properties back to headers.
 
-use foldhash::{HashMap, HashSet};
+use std::borrow::Cow;
+
+use foldhash::HashSet;
 use serde::Deserialize;
+use smallvec::SmallVec;
 
 use crate::convert::message::property;
 use crate::model::HeaderForm;
@@ -65,27 +68,50 @@ pub(in crate::convert::message) fn read_any(
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "an entry is neither a name nor [name, base64 or null]")]
-enum ListedHeader {
-    InProperty(String),
+enum ListedHeader<'a> {
+    InProperty(#[serde(borrow)] Cow<'a, str>),
     Here(String, Option<String>),
 }
 
 fn read_list(properties: &[(&str, &str)]) -> Result<Vec<KafkaHeader>, HeadersError> {
-    let mut values: HashMap<_, _> = properties.iter().copied().collect();
-    let Some(list) = values.get(property::HEADERS) else { return Ok(Vec::new()) };
-    let entries: Vec<ListedHeader> = serde_json::from_str(list)
-        .map_err(|error| HeadersError(format!("{}: {error}", property::HEADERS)))?;
-    let header = |entry| match entry {
-        ListedHeader::InProperty(name) => match values.remove(name.as_str()) {
-            Some(text) => Ok(KafkaHeader { name, value: Some(text.into()) }),
-            None => Err(HeadersError(format!("no property holds the value of {name:?}"))),
-        },
-        ListedHeader::Here(name, value) => {
-            let value = value.map(|text| decode(&name, &text)).transpose()?;
-            Ok(KafkaHeader { name, value })
-        }
+    let mut headers = Vec::new();
+    let properties = properties.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
+    each_listed(properties, |name, value| {
+        headers.push(KafkaHeader { name: name.into(), value: value.map(Vec::from) });
+    })?;
+    Ok(headers)
+}
+
+/// Shows `visit` the headers of the form `header-list`, where they lie.
+pub(in crate::convert::message) fn each_listed<'a>(
+    properties: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+    mut visit: impl FnMut(&str, Option<&[u8]>),
+) -> Result<(), HeadersError> {
+    // Most names differ in length, which is quicker to compare.
+    let mut values: SmallVec<[_; 16]> =
+        properties.map(|(name, value)| ((name.len(), name), Some(value))).collect();
+    values.sort_by_key(|(name, _)| *name);
+    // Of a repeated name the last counts, and once.
+    let mut take = |name: &str| {
+        let wanted = (name.len(), name.as_bytes());
+        let last = values.partition_point(|(name, _)| *name <= wanted).checked_sub(1)?;
+        values.get_mut(last).filter(|(name, _)| *name == wanted)?.1.take()
     };
-    entries.into_iter().map(header).collect()
+    let Some(list) = take(property::HEADERS) else { return Ok(()) };
+    let entries: Vec<ListedHeader> = serde_json::from_slice(list)
+        .map_err(|error| HeadersError(format!("{}: {error}", property::HEADERS)))?;
+    for entry in entries {
+        match entry {
+            ListedHeader::InProperty(name) => {
+                let lacking = || HeadersError(format!("no property holds the value of {name:?}"));
+                visit(&name, Some(take(&name).ok_or_else(lacking)?));
+            }
+            ListedHeader::Here(name, text) => {
+                visit(&name, text.map(|text| decode(&name, &text)).transpose()?.as_deref());
+            }
+        }
+    }
+    Ok(())
 }
 
 fn read_map(

@@ -98,6 +98,7 @@ fn random_record(rng: &mut Rng, formats: &Formats, may_be_tombstone: bool) -> Ow
 #[test]
 fn every_record_is_restored_from_its_messages_and_from_its_dead_letter() {
     let registry = Some(registry());
+    let mut restored = OwnedRecord::default();
     for seed in 0..1500 {
         let rng = &mut Rng::with_seed(seed);
         let formats = random_formats(rng);
@@ -121,14 +122,12 @@ fn every_record_is_restored_from_its_messages_and_from_its_dead_letter() {
 
             let stored = convert(&mut converter, &record).unwrap();
             let lines: Vec<_> = stored.iter().map(Stored::message).collect();
-            assert_eq!(
-                restorer.restore_lines(&lines).as_ref(),
-                Ok(&original),
-                "seed {seed}: {formats:?}"
-            );
+            restorer.restore_lines(&lines, &mut restored).unwrap();
+            assert_eq!(restored, original, "seed {seed}: {formats:?}");
 
             let letter = converter.dead_letter(&record, &BadRecord::new("test", "a cause"));
-            assert_eq!(restorer.restore_lines(&[letter]), Ok(original), "seed {seed}");
+            restorer.restore_lines(&[letter], &mut restored).unwrap();
+            assert_eq!(restored, original, "seed {seed}");
         }
     }
 }
@@ -146,7 +145,10 @@ fn a_message_that_lacks_its_schema_id_or_is_of_another_file_is_refused() {
             &(Some(registry()), None),
             "t",
         );
-        format!("{:?}", restorer.restore_lines(&[stored.message()]).unwrap_err())
+        format!(
+            "{:?}",
+            restorer.restore_lines(&[stored.message()], &mut OwnedRecord::default()).unwrap_err()
+        )
     };
     assert!(
         restore(&Formats::new(Format::Int, Format::Avro), &stored).contains("keyValueEncoding")

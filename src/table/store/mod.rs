@@ -144,10 +144,15 @@ impl Store {
         });
         self.recent_bytes = self.recent_bytes + size(&value) - size(&entry.value);
         if !is_logged {
-            self.unlogged_bytes += key.len() + size(&value);
+            self.unlogged_bytes += size(&value);
             match entry.change.and_then(|number| number.checked_sub(self.logged)) {
-                Some(index) => self.unlogged[index as usize].1.clone_from(&value),
+                Some(index) => {
+                    let replaced = &mut self.unlogged[index as usize].1;
+                    self.unlogged_bytes -= size(replaced);
+                    replaced.clone_from(&value);
+                }
                 None => {
+                    self.unlogged_bytes += key.len();
                     entry.change = Some(self.logged + self.unlogged.len() as u64);
                     self.unlogged.push((key, value.clone()));
                 }

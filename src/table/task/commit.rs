@@ -8,6 +8,8 @@ use super::{Inputs, OwnTopic, Result, Task, TaskError, Transactions};
 use crate::model::rules::Rule;
 use crate::model::{Committed, ErrorClass, Log, Position, TopicPartition};
 
+const LOTS_A_TRANSACTION: usize = 12;
+
 impl Task<'_> {
     /// Ends the task, after a stop or an error. Commits what is done unless the error spoils it, and
     /// leaves a store that `outlasts` the task's thread ready for the next start.
@@ -88,9 +90,20 @@ impl Task<'_> {
         offsets
     }
 
-    pub(super) fn send_packs(&mut self, kafka: &mut impl Transactions) -> Result<()> {
+    /// Lets Kafka store most of a large transaction while it is still being filled. Changes wait
+    /// until there are many, so that a busy key is sent seldom.
+    pub(super) fn send_ahead(&mut self, kafka: &mut impl Transactions) -> Result<()> {
+        let changed_bytes = self.pipeline.store.unlogged_bytes();
+        if changed_bytes > self.setup.budget.transaction / LOTS_A_TRANSACTION {
+            self.open.get_or_insert_default().sent_bytes += changed_bytes;
+            self.send_changes(kafka)?;
+        }
+        self.send_packs(kafka)
+    }
+
+    fn send_packs(&mut self, kafka: &mut impl Transactions) -> Result<()> {
         for pack in self.packer.take_sealed() {
-            self.open.get_or_insert_default().outbox_bytes += pack.len();
+            self.open.get_or_insert_default().sent_bytes += pack.len();
             kafka.send(OwnTopic::Outbox, None, Some(&pack))?;
         }
         Ok(())

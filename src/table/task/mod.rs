@@ -46,7 +46,7 @@ use crate::model::{
 };
 
 /// While records keep coming, a transaction takes this long. Its commit costs a few round trips.
-const TRANSACTION_TIME: Duration = Duration::from_millis(200);
+const TRANSACTION_TIME: Duration = Duration::from_millis(500);
 /// When they do not, a transaction is still given this long to fill.
 const SHORTEST_TRANSACTION: Duration = Duration::from_millis(10);
 const STEPS_A_TURN: usize = 256;
@@ -94,7 +94,7 @@ pub struct Task<'a> {
 struct Open {
     /// Set at the end of the turn.
     since: Option<Instant>,
-    outbox_bytes: usize,
+    sent_bytes: usize,
     counts: BTreeMap<usize, Counts>,
 }
 
@@ -158,7 +158,7 @@ impl<'a> Task<'a> {
             } else {
                 step = inputs.next(|feed, record, flaw| self.take(feed, record, flaw))?;
             }
-            self.send_packs(kafka)?;
+            self.send_ahead(kafka)?;
             if !matches!(step, Step::Taken) || self.is_full() {
                 break;
             }
@@ -200,7 +200,7 @@ impl<'a> Task<'a> {
     }
 
     fn is_full(&self) -> bool {
-        let bytes = |open: &Open| open.outbox_bytes + self.pipeline.store.unlogged_bytes();
+        let bytes = |open: &Open| open.sent_bytes + self.pipeline.store.unlogged_bytes();
         self.open.as_ref().map_or(0, bytes) > self.setup.budget.transaction
     }
 

@@ -8,12 +8,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use fjall::config::{
-    BloomConstructionPolicy, CompressionPolicy, FilterPolicy, FilterPolicyEntry, PinningPolicy,
+    BloomConstructionPolicy, CompressionPolicy, FilterPolicy, FilterPolicyEntry,
+    PartitioningPolicy, PinningPolicy,
 };
 use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, Slice};
 
 use super::checksums;
 use crate::table::{Disk, Keys, StoreError};
+
+/// Holds the filters and indexes of a few of the files that we write.
+const SMALLEST_ROOMY_SHARD: usize = 2 << 20;
 
 pub struct FjallDisk {
     state: Keyspace,
@@ -43,7 +47,7 @@ impl FjallDisk {
                 .worker_threads(1)
                 .max_cached_files(Some(64))
                 .open()?;
-            let state = database.keyspace("state", options)?;
+            let state = database.keyspace("state", || options(cache_bytes))?;
             Ok(Self { state, _database: database })
         })
     }
@@ -76,12 +80,22 @@ impl Disk for FjallDisk {
     }
 }
 
-fn options() -> KeyspaceCreateOptions {
+/// A lookup needs each file's filter and index. A whole one is the quickest to search, but one that
+/// is neither pinned nor cached is read again for every row, which is ten times as slow. So they
+/// are whole only where they are sure to stay in memory, and are otherwise cut into blocks.
+fn options(cache_bytes: usize) -> KeyspaceCreateOptions {
+    // `fjall` pins nothing of a file that we write until it has merged that, and caches only what
+    // fits a shard, of which it makes four for each core.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let are_cut = cache_bytes / (4 * cores) < SMALLEST_ROOMY_SHARD;
+    let by_level = || PartitioningPolicy::new([are_cut, are_cut, are_cut, true]);
     let bloom = FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(12.0));
     KeyspaceCreateOptions::default()
         .filter_policy(FilterPolicy::all(bloom))
-        .filter_block_pinning_policy(PinningPolicy::new([true, true, true, false]))
-        .index_block_pinning_policy(PinningPolicy::new([true, true, true, false]))
+        .filter_block_partitioning_policy(by_level())
+        .index_block_partitioning_policy(by_level())
+        .filter_block_pinning_policy(PinningPolicy::all(true))
+        .index_block_pinning_policy(PinningPolicy::all(true))
         .data_block_compression_policy(CompressionPolicy::all(CompressionType::None))
 }
 

@@ -17,8 +17,7 @@ pub struct Chunk {
     pub(super) bytes: Bytes,
 }
 
-/// The unfinished messages of one partition. A producer has one at a time, and one that it never
-/// finished was not confirmed, so it is sent again whole.
+/// The unfinished messages of one partition.
 #[derive(Default)]
 pub struct Chunks {
     /// The one that grew last is last.
@@ -72,9 +71,16 @@ impl Chunks {
                 Self::MAX_OPEN
             )));
         }
-        let held = self.open.iter().position(|open| open.producer == metadata.producer_name);
+        // Apache's clients start a uuid with the producer's name, and their threads interleave
+        // messages. Ours has one at a time, and sends one that it never finished again whole.
+        let interleaves = metadata.uuid().starts_with(&metadata.producer_name);
+        let held = self.open.iter().position(|open| {
+            open.producer == metadata.producer_name
+                && (!interleaves || open.uuid == metadata.uuid())
+        });
         let mut open = match held.map(|index| self.open.remove(index)) {
-            Some(open) if open.uuid == metadata.uuid() => open,
+            // A producer that has restarted may use a uuid again, for another message.
+            Some(open) if open.uuid == metadata.uuid() && metadata.chunk_id() > 0 => open,
             _ => Open {
                 producer: metadata.producer_name.clone(),
                 uuid: metadata.uuid().to_owned(),
@@ -135,6 +141,11 @@ mod tests {
             ("p", "a", 1, "a1"),
             ("q", "b", 1, "b1"),
             ("q", "b", 1, "b1"),
+            ("java", "java-0", 0, "before a restart"),
+            ("java", "java-0", 0, "c0"),
+            ("java", "java-1", 0, "d0"),
+            ("java", "java-0", 1, "c1"),
+            ("java", "java-1", 1, "d1"),
         ];
         let mut chunks = Chunks::default();
         let mut payloads = Vec::new();
@@ -142,7 +153,7 @@ mod tests {
             let messages = chunks.messages(chunk(producer, uuid, index, bytes)).unwrap();
             payloads.extend(messages.into_iter().flat_map(|it| it.payload));
         }
-        assert_eq!(payloads, ["a0a1", "b0b1"]);
+        assert_eq!(payloads, ["a0a1", "b0b1", "c0c1", "d0d1"]);
     }
 
     #[test]

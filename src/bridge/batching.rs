@@ -59,10 +59,7 @@ impl Bridge {
     #[inline(always)]
     fn check(&mut self, id: TargetId, message: &Message<'_>) -> Result<(), Refusal> {
         let target = &self.targets[id.0];
-        if target.traits.is_compacted
-            && message.payload.is_some_and(<[u8]>::is_empty)
-            && message.key.text().is_some()
-        {
+        if target.traits.is_compacted && message.looks_like_tombstone() {
             return Err(Refusal::EmptyValue);
         }
         // The broker acknowledges a message a little over its limit, and Java consumers then skip
@@ -78,7 +75,7 @@ impl Bridge {
         let target = &self.targets[id.0];
         let single = Single::new(message, self.framer.compressor(target.compression()));
         let (limit, may_chunk) = (target.frame_room(), target.settings.chunking);
-        if single.size() <= limit || may_chunk && single.chunk_capacity(limit).is_some() {
+        if single.fits(limit, may_chunk) {
             return Ok(());
         }
         let limit = target.refused.is_none().then_some(limit);

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::kafka::Kafka;
+use super::kafka::{Kafka, retrying};
 use super::{Error, Place, Result, state};
 use crate::bridge::{Checkpoint, Destination};
 use crate::config::{Connector, Source};
@@ -130,12 +130,13 @@ fn go_on(
     applies: impl Fn(&TopicPartition, Option<&Committed>) -> bool,
 ) -> Result<()> {
     let consumer = source.consumer(0)?;
-    let stored = consumer.committed(&source.group_id)?;
+    let stored = retrying(|| consumer.committed(&source.group_id))?;
     let freed = |it: &Partition| {
         let checkpoint = stored.get(&it.at).and_then(|it| Checkpoint::parse(&it.metadata).ok()?);
         let offset = checkpoint.and(it.committed).unwrap_or(it.resume);
         (it.at.clone(), Committed { offset, metadata: Destination::Any.metadata(checkpoint) })
     };
     let partitions = partitions.iter().filter(|it| applies(&it.at, stored.get(&it.at)));
-    Ok(consumer.commit_with_metadata(&partitions.map(freed).collect::<Vec<_>>())?)
+    let commits = Vec::from_iter(partitions.map(freed));
+    retrying(|| consumer.commit_with_metadata(&commits))
 }

@@ -15,6 +15,14 @@ pub struct Message<'a> {
     pub schema: Option<&'a Arc<Schema>>,
 }
 
+impl Message<'_> {
+    /// Whether compaction would delete its key, though its value is only empty.
+    #[inline]
+    pub fn looks_like_tombstone(&self) -> bool {
+        self.payload.is_some_and(<[u8]>::is_empty) && self.key.text().is_some()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key<'a> {
     Absent,

@@ -6,9 +6,11 @@ use super::input::Delivery;
 use super::{Proof, Taken};
 use crate::model::{BadRecord, Key, Message, Properties};
 use crate::wire::frame::Malformed;
-use crate::wire::{Chunks, Members, MessageId, Position, SchemaVersion, Stored, Unpacked};
+use crate::wire::{
+    Chunks, Members, MessageId, Position, RawEntry, SchemaVersion, Stored, Unpacked,
+};
 
-pub(super) struct Head {
+pub struct Head {
     pub position: Position,
     pub proof: Proof,
     publish_time_ms: u64,
@@ -29,7 +31,7 @@ enum Rest {
 }
 
 /// What comes next in an entry.
-pub(super) struct Next<'a> {
+pub struct Next<'a> {
     /// `None` if it is acknowledged, or compaction has removed it.
     pub taken: Option<Taken<'a>>,
     /// Why it is bad, whatever the formats. Its message then holds the bytes that there are.
@@ -39,8 +41,18 @@ pub(super) struct Next<'a> {
 }
 
 impl Head {
+    /// For a command, which reads outside the subscription.
+    pub fn of(
+        entry: RawEntry,
+        chunks: &mut Chunks,
+        passes_over: impl Fn(&Properties) -> bool,
+    ) -> Self {
+        let (position, owed, body) = (entry.position, Vec::new(), Bytes::new());
+        Self::open(Delivery { position, owed, body, entry: Ok(entry) }, chunks, passes_over)
+    }
+
     /// A chunk is added to `chunks`, unless `passes_over` its message.
-    pub fn open(
+    pub(super) fn open(
         delivery: Delivery,
         chunks: &mut Chunks,
         passes_over: impl Fn(&Properties) -> bool,
@@ -144,7 +156,7 @@ impl Head {
     }
 }
 
-pub fn unreadable(Malformed(why): Malformed, is_encrypted: bool) -> BadRecord {
+fn unreadable(Malformed(why): Malformed, is_encrypted: bool) -> BadRecord {
     match is_encrypted {
         true => BadRecord::new(
             "encrypted",

@@ -23,7 +23,7 @@ use slotmap::SlotMap;
 
 pub use self::caution::Caution;
 pub use self::checkpoint::{Checkpoint, Proof};
-pub use self::head::unreadable;
+pub use self::head::{Head, Next};
 use self::input::{Input, Link};
 pub use self::protocol::*;
 use self::spans::{InFlight, Span, SpanId, Transaction};

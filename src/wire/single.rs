@@ -43,6 +43,11 @@ impl<'a> Single<'a> {
         self.overhead() + self.payload.len()
     }
 
+    /// Whether it can go in frames of `limit`.
+    pub fn fits(&self, limit: usize, may_chunk: bool) -> bool {
+        self.size() <= limit || may_chunk && self.chunk_capacity(limit).is_some()
+    }
+
     fn overhead(&self) -> usize {
         HEADER_BYTES + ENVELOPE_BYTES + self.metadata.encoded_len()
     }

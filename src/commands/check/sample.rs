@@ -14,7 +14,8 @@ use crate::convert::message::{ConvertError, Converted, Converter};
 use crate::kafka::{Partition, StandaloneConsumer};
 use crate::model::{ErrorPolicy, Messages, Record};
 use crate::registry::Registry;
-use crate::wire::Compressor;
+use crate::runtime::echo::{Echo, source_loop};
+use crate::wire::{Compressor, Single};
 
 const PARTITIONS_A_TOPIC: usize = 8;
 
@@ -66,6 +67,7 @@ fn newest_of(partition: &Partition) -> Option<i64> {
 }
 
 struct Sampler<'a> {
+    connector: &'a Connector,
     converter: Converter,
     compressor: Compressor,
     settings: &'a CopySettings,
@@ -88,7 +90,7 @@ impl<'a> Sampler<'a> {
         let evidence = [Side::Key, Side::Value].into_iter().filter(is_text);
         let evidence =
             evidence.map(|it| (it, Evidence::new(it, registry.as_ref(), &source.topic))).collect();
-        Self { converter, compressor, settings, source, evidence, has_failed: false }
+        Self { connector, converter, compressor, settings, source, evidence, has_failed: false }
     }
 
     fn report_framing(&self, report: &mut Findings) {
@@ -113,6 +115,18 @@ impl<'a> Sampler<'a> {
         let Self { converter, compressor, source, evidence, has_failed: false, .. } = self else {
             return;
         };
+        match Echo::of(self.connector, record) {
+            Some(Echo::Looped(_)) if is_ahead => {
+                let why = self
+                    .connector
+                    .target_of(record.topic)
+                    .map_or_else(|why| why, |it| source_loop(&it));
+                self.has_failed = true;
+                return report.error(format!("{} would stop the connector: {why}", record.place()));
+            }
+            Some(_) => return,
+            None => {}
+        }
         if let Err(error) = evidence.iter_mut().try_for_each(|(_, it)| it.see(record)) {
             evidence.clear();
             report.error(error);
@@ -122,12 +136,11 @@ impl<'a> Sampler<'a> {
             source.schemas.extend(schema.flatten().filter(|it| !source.schemas.contains(it)));
             for index in (0..messages.len()).filter(|_| is_ahead) {
                 let message = messages.get(index);
-                let Some(payload) = message.payload else { continue };
-                let size = compressor.compress(payload).1.len();
+                let size = Single::new(&message, compressor).size();
                 if source.largest.as_ref().is_none_or(|it| it.0 < size) {
                     source.largest = Some((size, record.place()));
                 }
-                if payload.is_empty() && message.key.text().is_some() {
+                if message.looks_like_tombstone() {
                     source.empty_value = Some(record.place());
                 }
             }

@@ -207,6 +207,8 @@ impl Search<'_> {
                                 if is_to_come { &mut natives.to_come } else { &mut natives.sought };
                             if entry.content.ends_its_messages() {
                                 set.insert((head.id(entry.position), number), None);
+                                *natives.sought_at.entry(entry.publish_time_ms).or_default() +=
+                                    u64::from(!is_to_come);
                             }
                         }
                         Traced::NoOrigin => {
@@ -276,7 +278,10 @@ impl Search<'_> {
                 Some(Echo::Restored { publish_time_ms })
                     if Some(publish_time_ms) >= natives.first_ms =>
                 {
-                    restored += 1;
+                    // Another may be of a message that has been acknowledged.
+                    if let Some(left @ 1..) = natives.sought_at.get_mut(&publish_time_ms) {
+                        (*left, restored) = (*left - 1, restored + 1);
+                    }
                     true
                 }
                 Some(Echo::Mirrored(Some(original))) => {
@@ -301,4 +306,6 @@ struct Natives {
     /// Those that Kafka must hold by now, and those that a mirror has yet to acknowledge.
     sought: MessageSet,
     to_come: MessageSet,
+    /// How many of the sought have each publish time, which is all that a restored record tells.
+    sought_at: HashMap<u64, u64>,
 }

@@ -74,17 +74,15 @@ impl<'a> Shaper<'a> {
 impl Limits {
     /// Late copies are few, so one is compressed only to make it fit.
     fn codec_for(self, message: &Message, settings: &CopySettings) -> UnlessBad<Compression> {
-        if self.is_compacted && message.key.text().is_some() && message.payload == Some(&[]) {
+        if self.is_compacted && message.looks_like_tombstone() {
             let cause = "its value is empty, and compaction would take it for a tombstone";
             return Err(BadRecord::new("empty_value", cause));
         }
         let producer = &settings.producer;
         let may_compress = !self.is_compacted || producer.is_compression_chosen;
         let fits = |codec: &Compression| {
-            let mut compressor = Compressor::new(*codec);
-            let single = Single::new(message, &mut compressor);
-            single.size() <= self.frame_bytes
-                || producer.chunking && single.chunk_capacity(self.frame_bytes).is_some()
+            Single::new(message, &mut Compressor::new(*codec))
+                .fits(self.frame_bytes, producer.chunking)
         };
         let mut codecs =
             [Compression::None].into_iter().chain(may_compress.then_some(producer.compression));

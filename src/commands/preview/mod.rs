@@ -13,7 +13,7 @@ use super::kafka::Kafka;
 use super::servers::Servers;
 use super::{Place, Result};
 use crate::config::Connector;
-use crate::model::{BadRecord, ErrorPolicy, Message, Messages, Record};
+use crate::model::{BadRecord, ErrorPolicy, Message, Messages, Record, TopicName};
 use crate::runtime::echo::{Echo, source_loop};
 use crate::table::{OperatorSettings, Preview};
 
@@ -74,15 +74,13 @@ pub fn preview(connector: &Connector, from: Place, count: usize) -> Result<Vec<P
     let mut preview = |record: &Record| {
         let (topic, partition, offset) = (record.topic.to_owned(), record.partition, record.offset);
         let blank = Previewed { topic, partition, offset, ..Previewed::default() };
+        let stop = |cause| Some(Bad::new(cause, &ErrorPolicy::Stop, None, "connector"));
         match Echo::of(connector, record) {
             Some(Echo::Restored { .. }) => return Ok(Previewed { restored: true, ..blank }),
             Some(Echo::Mirrored(_)) => return Ok(Previewed { mirrored: true, ..blank }),
             Some(Echo::Looped(_)) => {
                 let cause = source_loop(&connector.target_of(record.topic)?);
-                return Ok(Previewed {
-                    bad: Some(Bad { cause, fate: "stops the connector".into() }),
-                    ..blank
-                });
+                return Ok(Previewed { bad: stop(cause), ..blank });
             }
             None => {}
         }
@@ -92,9 +90,13 @@ pub fn preview(connector: &Connector, from: Place, count: usize) -> Result<Vec<P
         let is_unsendable_result = made.is_ok() && is_join(connector);
         Ok(match made.and_then(|()| shown.into_iter().collect()) {
             Ok(messages) => Previewed { messages, ..blank },
+            Err(bad) if is_unsendable_result => Previewed { bad: stop(bad.cause), ..blank },
             Err(BadRecord { cause, .. }) => {
-                let fate = fate(connector, record, is_unsendable_result)?;
-                Previewed { bad: Some(Bad { cause, fate }), ..blank }
+                let (policy, letters) = (
+                    &connector.settings_of(record.topic).errors,
+                    connector.dead_letter_topic_of(record.topic)?,
+                );
+                Previewed { bad: Some(Bad::new(cause, policy, letters, "connector")), ..blank }
             }
         })
     };
@@ -151,11 +153,20 @@ fn is_join(connector: &Connector) -> bool {
         .is_some_and(|it| matches!(it.settings.operator, OperatorSettings::Join(_)))
 }
 
-fn fate(connector: &Connector, record: &Record, stops_regardless: bool) -> Result<String> {
-    let dead_letters = connector.dead_letter_topic_of(record.topic)?;
-    Ok(match (dead_letters, &connector.settings_of(record.topic).errors) {
-        (Some(topic), _) if !stops_regardless => format!("goes to {topic}"),
-        (None, ErrorPolicy::Skip) if !stops_regardless => "is skipped".into(),
-        _ => "stops the connector".into(),
-    })
+impl Bad {
+    /// `whole` is what would stop.
+    pub fn new(
+        cause: String,
+        policy: &ErrorPolicy,
+        letters: Option<TopicName>,
+        whole: &str,
+    ) -> Self {
+        let fate = match (policy, letters) {
+            (ErrorPolicy::DeadLetter(_), Some(topic)) => format!("goes to {topic}"),
+            (ErrorPolicy::Skip, _) => "is skipped".into(),
+            (ErrorPolicy::Pause, _) => "pauses its partition".into(),
+            _ => format!("stops the {whole}"),
+        };
+        Self { cause, fate }
+    }
 }

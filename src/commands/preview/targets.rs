@@ -35,13 +35,18 @@ impl<'a> Targets<'a> {
 
     pub fn check_size(&self, record: &Record, message: &Message) -> UnlessBad<()> {
         let producer = &self.connector.settings_of(record.topic).producer;
-        let Some(limit) = self.size_limit.filter(|_| !producer.chunking) else { return Ok(()) };
-        let size = Single::new(message, &mut Compressor::new(producer.compression)).size();
-        if size <= limit {
+        let mut compressor = Compressor::new(producer.compression);
+        let single = Single::new(message, &mut compressor);
+        let Some(limit) = self.size_limit.filter(|it| !single.fits(*it, producer.chunking)) else {
             return Ok(());
-        }
-        let cause = format!("it takes {size} bytes, and Pulsar's limit is {limit}");
-        Err(BadRecord::new("too_large", format!("{cause}. Set producerConfig.chunkingEnabled")))
+        };
+        let cause = format!("it takes {} bytes, and Pulsar's limit is {limit}", single.size());
+        let hint = if producer.chunking {
+            "Raise Pulsar's maxMessageSize"
+        } else {
+            "Set producerConfig.chunkingEnabled"
+        };
+        Err(BadRecord::new("too_large", format!("{cause}. {hint}")))
     }
 
     /// The topic, and its partition if it has any and their number is known.

@@ -6,17 +6,17 @@ pub mod status;
 
 use std::ops::ControlFlow;
 
+use super::Result;
 use super::convert::{UnlessBad, settled};
 use super::servers::Servers;
-use super::{Error, Result};
 use crate::config::SinkConnector;
 use crate::convert::message::OwnedRecord;
-use crate::model::ErrorClass;
+use crate::model::Properties;
 use crate::pulsar::Standing;
 use crate::pulsar::reader::{Chunks, Position, ReadOptions, Session};
 use crate::registry::Registrar;
 use crate::runtime::sink::{Input, SinkTopics, TopicFinder, Translator};
-use crate::sink::{Taken, unreadable};
+use crate::sink::{Head, Next};
 use crate::wire::MessageId;
 
 pub struct SinkServers {
@@ -40,10 +40,7 @@ impl SinkServers {
     pub fn of(sink: &SinkConnector) -> Result<Self> {
         let servers = Servers::new(&sink.pulsar, sink.registry.as_ref())?;
         let mut finder = TopicFinder::new(&sink.clone().into(), servers.pulsar.clone())?;
-        let topics = finder.find().map_err(|error| match error.class {
-            ErrorClass::Retry => Error::Unreachable(error.text),
-            _ => error.into(),
-        })?;
+        let topics = finder.find()?;
         Ok(Self { finder, topics, servers })
     }
 
@@ -86,37 +83,30 @@ impl SinkServers {
         let mut reader =
             session.read(&input.partition, ReadOptions { from, ..ReadOptions::default() })?;
         let (mut chunks, mut record) = (Chunks::default(), OwnedRecord::default());
+        let mut properties = Properties::default();
         while let Some(entry) = reader.next_raw()?.filter(|it| it.position <= last) {
-            let (position, publish_time_ms) = (entry.position, entry.metadata.publish_time);
-            let is_encrypted = !entry.metadata.encryption_keys.is_empty();
-            let messages = match entry.content().and_then(|content| chunks.messages(content)) {
-                Ok(messages) => messages,
-                Err(why) => match visit(
-                    MessageId { position, index: None },
-                    Err(unreadable(why, is_encrypted)),
-                )? {
-                    ControlFlow::Break(()) => break,
-                    ControlFlow::Continue(()) => continue,
-                },
-            };
-            for stored in &messages {
-                if translator.passes_over(&stored.properties) {
-                    continue;
+            let mut head = Head::of(entry, &mut chunks, |it| translator.passes_over(it));
+            while !head.is_empty() {
+                let Next { taken, fault, size } = head.next(&mut properties);
+                if let Some(taken) =
+                    taken.filter(|it| !translator.passes_over(it.message.properties))
+                {
+                    let translate =
+                        || settled(|| translator.translate(&taken, input.number, &mut record));
+                    let partition =
+                        fault.map(|bad| Ok(Err(bad))).unwrap_or_else(translate).map_err(|why| {
+                            format!(
+                                "message {} of {}: {why}",
+                                taken.id.text(input.number),
+                                route.input
+                            )
+                        })?;
+                    if visit(taken.id, partition.map(|partition| (&record, partition)))?.is_break()
+                    {
+                        return Ok(());
+                    }
                 }
-                let (id, message) = (stored.id(position), stored.message(None));
-                let taken = Taken {
-                    id,
-                    message,
-                    schema_version: stored.schema_version.as_ref(),
-                    publish_time_ms,
-                };
-                let partition = settled(|| translator.translate(&taken, input.number, &mut record));
-                let partition = partition.map_err(|why| {
-                    format!("message {} of {}: {why}", id.text(input.number), route.input)
-                })?;
-                if visit(id, partition.map(|partition| (&record, partition)))?.is_break() {
-                    return Ok(());
-                }
+                head.pass(size);
             }
         }
         Ok(())

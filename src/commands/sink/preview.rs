@@ -11,7 +11,6 @@ use crate::commands::{Error, Place, Result, time_text};
 use crate::config::SinkConnector;
 use crate::convert::format::payload_as_json;
 use crate::convert::message::OwnedRecord;
-use crate::model::ErrorPolicy;
 use crate::pulsar::reader::Position;
 use crate::runtime::sink::Input;
 
@@ -65,10 +64,14 @@ pub fn preview(sink: &SinkConnector, from: Place, count: usize) -> Result<Vec<Pr
         let mut found = Vec::new();
         servers.each_record(sink, input, (first, Position::LATEST), |id, record| {
             let (topic, message_id) = (input.route.input.to_string(), id.text(input.number));
-            let bad = record
-                .as_ref()
-                .err()
-                .map(|bad| Bad { cause: bad.cause.clone(), fate: fate(input) });
+            let bad = record.as_ref().err().map(|bad| {
+                Bad::new(
+                    bad.cause.clone(),
+                    &input.route.settings.errors,
+                    input.route.dead_letter_topic(),
+                    "sink",
+                )
+            });
             let record = record.ok().map(|(record, partition)| show(input, record, partition));
             found.push(PreviewedMessage { topic, message_id, record, bad });
             Ok(if found.len() < count { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
@@ -95,14 +98,5 @@ fn show(input: &Input, record: &OwnedRecord, target_partition: Option<i32>) -> S
         value: json(&record.value),
         timestamp: record.timestamp_ms.map(time_text),
         headers: record.headers.iter().map(header).collect(),
-    }
-}
-
-fn fate(input: &Input) -> String {
-    match (input.route.dead_letter_topic(), &input.route.settings.errors) {
-        (Some(topic), _) => format!("goes to {topic}"),
-        (None, ErrorPolicy::Skip) => "is skipped".into(),
-        (None, ErrorPolicy::Pause) => "pauses its partition".into(),
-        (None, _) => "stops the sink".into(),
     }
 }

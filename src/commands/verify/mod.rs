@@ -184,6 +184,11 @@ impl Job<'_> {
         let standings = ends.await_connector(connector, kafka, standings)?;
         let problems: Vec<_> = standings.iter().filter_map(|it| it.problem.clone()).collect();
         let mut partitions: Vec<_> = standings.into_iter().filter_map(|it| it.partition).collect();
+        // A start at `latest` that is yet to come excuses nothing either.
+        for partition in partitions.iter_mut().filter(|it| request.strict && it.committed.is_none())
+        {
+            partition.resume = partition.start;
+        }
         let uncopied = ends.count_uncopied(connector, kafka, &partitions)?;
         if let Some(unix_ms) = request.scope.since {
             let starts = kafka.locate(&partitions, Place::Time { unix_ms })?;

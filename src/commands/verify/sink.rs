@@ -134,8 +134,7 @@ pub fn verify_sink(sink: &SinkConnector, request: Request) -> Result<VerifyRepor
     let is_vacuous = total.compared == 0
         && total.gone_from_pulsar > 0
         && matches!(sink.routes, Routes::OfFile(_));
-    let is_unproven = total.compared == 0
-        && total.not_due > 0
+    let is_unproven = partitions.iter().any(|it| it.tally.compared == 0 && it.tally.not_due > 0)
         && (request.strict || request.scope.since.is_some());
     let problems = [
         (
@@ -145,8 +144,8 @@ pub fn verify_sink(sink: &SinkConnector, request: Request) -> Result<VerifyRepor
         ),
         (
             is_unproven,
-            "Kafka has none of these messages. That is right only if they all came before \
-                       the subscription",
+            "Kafka has none of the messages of some partition. That is right only if they all came \
+             before the subscription",
         ),
     ];
     let problems = Vec::from_iter(problems.iter().filter(|it| it.0).map(|it| it.1.into()));

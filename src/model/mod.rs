@@ -4,6 +4,7 @@ mod backoff;
 mod cursor;
 mod error;
 mod message;
+mod policy;
 mod position;
 mod properties;
 mod record;
@@ -21,6 +22,7 @@ pub use backoff::Backoff;
 pub use cursor::{Continuity, Cursor};
 pub use error::{Awaited, BadPlace, ErrorClass, RunError};
 pub use message::{HeaderForm, Key, Message, Messages, Metadata};
+pub use policy::{ErrorPolicy, Excess, Handling};
 pub use position::{Committed, Log, Position, TopicInfo, TopicPartition, is_recreated};
 pub use properties::Properties;
 pub use record::{BadRecord, Header, Record, Timestamp, TimestampKind};
@@ -32,7 +34,7 @@ pub use reuse::Reuse;
 pub use schema::{Schema, SchemaKind};
 pub use schema_registry_converter::schema_registry_common::SchemaType;
 pub use settings::{
-    Batching, ErrorPolicy, Guarantee, Pattern, RateLimit, Retention, Start, TopicTemplate, Topics,
+    Batching, Guarantee, Pattern, RateLimit, Retention, Start, TopicTemplate, Topics,
 };
 pub use streak::Streak;
 pub use topic_name::TopicName;

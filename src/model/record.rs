@@ -62,7 +62,7 @@ impl BadRecord {
         Self { kind, cause: cause.into() }
     }
 
-    /// A registry that has lost its schemas makes good records look so. They must not be passed.
+    /// A registry that has lost its schemas makes good records look so.
     pub fn may_be_good(&self) -> bool {
         self.kind == "unknown_schema"
     }

@@ -118,12 +118,3 @@ pub enum RateLimit {
     Records(u64),
     Bytes(u64),
 }
-
-#[derive(Clone, Debug)]
-pub enum ErrorPolicy {
-    Stop,
-    /// Holds the partition at the record, and tries it again.
-    Pause,
-    Skip,
-    DeadLetter(TopicTemplate),
-}

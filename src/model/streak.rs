@@ -33,18 +33,6 @@ impl Streak {
         let before = u32::try_from((offset - self.first).max(0)).unwrap_or(u32::MAX);
         if is_broken { 0 } else { self.length.min(before) }
     }
-
-    /// Why the connector stops, if it is longer than `most`.
-    pub fn excess(self, most: Option<u32>) -> Option<String> {
-        most.filter(|most| self.length > *most).map(Self::too_long)
-    }
-
-    pub fn too_long(most: u32) -> String {
-        format!(
-            "It follows {most} bad ones in a row, which is errors.maxConsecutive. Mend their cause, \
-             or raise that"
-        )
-    }
 }
 
 #[cfg(test)]
@@ -57,6 +45,6 @@ mod tests {
         assert_eq!([5, 6, 10, 12].map(|offset| two.length_at(offset, 10)), [0, 1, 2, 2]);
         assert_eq!((two.length_at(11, 11), two.with(11, 11).length), (0, 1));
         let resumed = Streak::before(10, 2).with(10, 0);
-        assert!(resumed.excess(Some(2)).is_some() && resumed.excess(Some(3)).is_none());
+        assert_eq!(resumed.length(), 3);
     }
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::caution::Doubt;
 use super::flow::Flow;
 use super::head::Head;
-use super::{Checkpoint, InputSettings, Progress, SpanId};
+use super::{BadRun, Checkpoint, InputSettings, Progress, SpanId};
 use crate::model::rules::Rule;
 use crate::model::{Backoff, ErrorPolicy};
 use crate::wire::frame::{Malformed, decode_body};
@@ -91,14 +91,13 @@ pub(super) struct Input {
     pub skip: Option<Checkpoint>,
     pub acknowledgements: Acknowledgements,
     pub doubt: Doubt,
-    /// Bad messages in a row.
-    pub streak: u32,
+    pub bad_run: BadRun,
     pub progress: Progress,
 }
 
 impl Input {
     pub fn new(now: Instant, settings: InputSettings, doubt: Doubt) -> Self {
-        let InputSettings { name, target, policy, max_consecutive, stored } = settings;
+        let InputSettings { name, target, policy, max_consecutive, bad_run, stored } = settings;
         Self {
             name,
             target,
@@ -123,7 +122,7 @@ impl Input {
             skip: None,
             acknowledgements: Acknowledgements::default(),
             doubt,
-            streak: 0,
+            bad_run,
             progress: Progress::default(),
         }
     }

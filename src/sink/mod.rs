@@ -17,6 +17,7 @@ mod spans;
 mod taking;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use slotmap::SlotMap;
@@ -267,6 +268,11 @@ impl Sink {
             (!is_connected || state.done >= state.due) && (self.has_failed || !owes)
         };
         self.is_ending && self.spans.is_empty() && self.inputs.iter().all(is_settled)
+    }
+
+    /// For the next start, by [`InputSettings::name`].
+    pub fn bad_runs(&self) -> impl Iterator<Item = (Arc<str>, BadRun)> {
+        self.inputs.iter().map(|it| (it.name.clone(), it.bad_run))
     }
 
     pub fn take_progress(&mut self, id: InputId) -> Progress {

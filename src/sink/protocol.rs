@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::{Checkpoint, Proof};
 use crate::convert::message::ConvertError;
-use crate::model::{BadRecord, ErrorPolicy, Message, Properties};
+use crate::model::{BadRecord, ErrorPolicy, Handling, Message, Properties};
 use crate::wire::{MessageId, Position, SchemaVersion};
 
 /// One Pulsar partition, numbered in the order in which they were added.
@@ -28,6 +28,7 @@ pub struct InputSettings {
     pub target: usize,
     pub policy: ErrorPolicy,
     pub max_consecutive: Option<u32>,
+    pub bad_run: BadRun,
     pub stored: Option<Checkpoint>,
 }
 
@@ -85,7 +86,7 @@ pub enum Command {
 
 #[derive(Debug)]
 pub enum SinkNotice {
-    Bad(MessageId, BadRecord, Fate),
+    Bad(MessageId, BadRecord, Handling),
     /// The sink is ending, for a fault that is not the message's.
     Failed(MessageId, String),
     Waiting(String),
@@ -94,14 +95,12 @@ pub enum SinkNotice {
     Unproven(Position),
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Fate {
-    Skipped,
-    DeadLettered,
-    Paused,
-    Stopped,
-    /// It stops the sink, as the last of more than `errors.maxConsecutive`.
-    Excessive(u32),
+/// An input's bad messages in a row, which were passed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BadRun {
+    pub(super) length: u32,
+    /// One up to this comes again, and has been counted.
+    pub(super) last: Option<MessageId>,
 }
 
 /// One message on its way to Kafka. It has no schema yet.

@@ -6,10 +6,10 @@ use slotmap::Key as _;
 
 use super::head::{Head, Next};
 use super::input::{Hold, Input, Link};
-use super::{Checkpoint, Command, Fate, InputId, Output, Sink, SinkNotice, Span, SpanId, Taken};
+use super::{BadRun, Checkpoint, Command, InputId, Output, Sink, SinkNotice, Span, SpanId, Taken};
 use crate::convert::message::ConvertError;
 use crate::model::rules::Rule;
-use crate::model::{Backoff, BadRecord, ErrorPolicy, Guarantee};
+use crate::model::{Backoff, BadRecord, Guarantee, Handling};
 use crate::wire::MessageId;
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(5));
@@ -19,7 +19,7 @@ const REFUSAL_LIFETIME: Duration = Duration::from_secs(60);
 /// Why a message was not passed.
 enum Obstacle {
     Wait(Option<String>),
-    Bad(MessageId, BadRecord, Fate),
+    Bad(MessageId, BadRecord, Handling),
     Fatal(MessageId, String),
 }
 
@@ -168,15 +168,15 @@ impl Sink {
         let notice = match obstacle {
             Obstacle::Wait(None) => return,
             Obstacle::Wait(Some(cause)) => SinkNotice::Waiting(cause),
-            Obstacle::Bad(message, bad, Fate::Paused) => {
+            Obstacle::Bad(message, bad, Handling::Paused) => {
                 if now - hold.since > REFUSAL_LIFETIME {
                     input.doubt.refused.retain(|(refused, _)| *refused != message);
                 }
-                SinkNotice::Bad(message, bad, Fate::Paused)
+                SinkNotice::Bad(message, bad, Handling::Paused)
             }
-            Obstacle::Bad(message, bad, fate) => {
+            Obstacle::Bad(message, bad, handling) => {
                 (self.has_failed, self.is_ending) = (true, true);
-                SinkNotice::Bad(message, bad, fate)
+                SinkNotice::Bad(message, bad, handling)
             }
             Obstacle::Fatal(message, cause) => {
                 (self.has_failed, self.is_ending) = (true, true);
@@ -204,29 +204,32 @@ impl Input {
         let bad = match fault.map_or_else(|| output.write(id, taken, tag), |bad| Err(bad.into())) {
             Ok(bytes) => {
                 span.add(taken.id, bytes);
-                self.streak = 0;
+                self.bad_run = BadRun::default();
                 return Ok(None);
             }
             Err(error) => bad_in(error, taken)?,
         };
-        let fate = match (&self.policy, self.max_consecutive) {
-            (ErrorPolicy::Stop, _) => return Err(Obstacle::Bad(taken.id, bad, Fate::Stopped)),
-            (ErrorPolicy::Pause, _) => return Err(Obstacle::Bad(taken.id, bad, Fate::Paused)),
-            (_, Some(most)) if self.streak >= most => {
-                return Err(Obstacle::Bad(taken.id, bad, Fate::Excessive(most)));
+        let BadRun { length, last } = self.bad_run;
+        let longer = BadRun {
+            length: length.saturating_add((Some(taken.id) > last).into()),
+            last: last.max(Some(taken.id)),
+        };
+        let handling = self.policy.handling(longer.length, self.max_consecutive);
+        match handling {
+            Handling::Stopped | Handling::Paused | Handling::Excessive(_) => {
+                return Err(Obstacle::Bad(taken.id, bad, handling));
             }
-            (ErrorPolicy::Skip, _) => Fate::Skipped,
-            (ErrorPolicy::DeadLetter(_), _) => {
+            Handling::Skipped => {}
+            Handling::DeadLettered => {
                 if let Err(error) = output.write_letter(id, taken, &bad) {
                     let why = bad_in(error, taken)?;
                     let cause = format!("it is bad ({bad}), and cannot be a dead letter: {why}");
                     return Err(Obstacle::Fatal(taken.id, cause));
                 }
-                Fate::DeadLettered
             }
-        };
-        self.streak += 1;
-        Ok(Some(SinkNotice::Bad(taken.id, bad, fate)))
+        }
+        self.bad_run = longer;
+        Ok(Some(SinkNotice::Bad(taken.id, bad, handling)))
     }
 }
 

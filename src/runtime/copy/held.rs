@@ -8,7 +8,7 @@ use crate::bridge::{Offered, PartitionId, TargetId};
 use crate::config::Connector;
 use crate::convert::message::ConvertError;
 use crate::model::text::flag_word;
-use crate::model::{Awaited, Backoff, BadPlace, BadRecord, ErrorClass, RunError, Schema};
+use crate::model::{Awaited, Backoff, BadPlace, BadRecord, ErrorClass, Excess, RunError, Schema};
 use crate::runtime::waits::Operation;
 
 const PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
@@ -20,8 +20,7 @@ pub enum Hold {
     UnknownSchema(TargetId, Arc<Schema>),
     Unreadable(RunError),
     Error(ConvertError),
-    /// One bad record too many, and the words for that.
-    Streak(BadRecord, String),
+    Streak(BadRecord, Excess),
 }
 
 /// A partition's wait at a record, where the operator is told of it.
@@ -52,7 +51,7 @@ impl Worker<'_> {
             Hold::Error(bad @ ConvertError::Bad(_)) => (bad, true),
             Hold::Error(error) => (error, false),
             Hold::Streak(bad, words) => {
-                excess = Some(words);
+                excess = Some(words.to_string());
                 (bad.into(), false)
             }
         };

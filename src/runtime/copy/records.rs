@@ -16,7 +16,7 @@ use crate::bridge::{
 use crate::config::Connector;
 use crate::convert::message::{ConvertError, Converter, property};
 use crate::kafka::{Fetched, Item, ItemKind};
-use crate::model::{BadRecord, Continuity, ErrorPolicy, Messages, Record, TopicName};
+use crate::model::{BadRecord, Continuity, Handling, Messages, Record, TopicName};
 use crate::observe::WorkerMonitor;
 use crate::runtime::echo::{Echo, source_loop};
 use crate::runtime::throttle::Allowance;
@@ -161,14 +161,10 @@ impl Offer<'_> {
                     let is_new = offset >= input.counted_until && !is_peek;
                     let streak = input.streak.with(offset, input.counted_until);
                     let is_limited = is_new && settings.max_consecutive.is_some();
-                    let excess = streak.excess(settings.max_consecutive).filter(|_| is_new);
-                    output.bad_record(
-                        &record,
-                        (bad, excess),
-                        converter,
-                        &settings.errors,
-                        monitor,
-                    )?;
+                    let handling = settings
+                        .errors
+                        .handling(streak.length(), settings.max_consecutive.filter(|_| is_new));
+                    output.bad_record(&record, (bad, handling), converter, monitor)?;
                     longer_streak = is_limited.then_some(streak);
                 }
                 sent => sent?,
@@ -229,17 +225,16 @@ impl RecordOutput<'_> {
     fn bad_record(
         &mut self,
         record: &Record<'_>,
-        (bad, excess): (BadRecord, Option<String>),
+        (bad, handling): (BadRecord, Handling),
         converter: &mut Converter,
-        policy: &ErrorPolicy,
         monitor: &WorkerMonitor,
     ) -> Result<(), Hold> {
-        let fate = match policy {
-            ErrorPolicy::Stop | ErrorPolicy::Pause => return Err(Hold::Error(bad.into())),
-            _ if excess.is_some() => return Err(Hold::Streak(bad, excess.unwrap_or_default())),
+        let fate = match handling {
+            Handling::Stopped | Handling::Paused => return Err(Hold::Error(bad.into())),
+            Handling::Excessive(excess) => return Err(Hold::Streak(bad, excess)),
             _ if self.is_peek => return Ok(()),
-            ErrorPolicy::Skip => "skipped",
-            ErrorPolicy::DeadLetter(_) => {
+            Handling::Skipped => "skipped",
+            Handling::DeadLettered => {
                 let mut letter = converter.dead_letter(record, &bad);
                 self.send(Output::DeadLetters, &mut letter).map_err(|hold| match hold {
                     Hold::Error(ConvertError::Bad(why)) => {
@@ -253,7 +248,7 @@ impl RecordOutput<'_> {
         if record.offset >= self.input.counted_until {
             let (Record { topic, partition, offset, .. }, cause) = (*record, bad.kind);
             monitor.bad(&bad.place(record));
-            monitor.count(topic, |it| it.skipped += u64::from(matches!(policy, ErrorPolicy::Skip)));
+            monitor.count(topic, |it| it.skipped += u64::from(handling == Handling::Skipped));
             warn!(
                 topic,
                 partition,

@@ -6,12 +6,12 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use super::{Input, Shared};
-use crate::model::{Awaited, BadRecord, Guarantee, RunError, Streak};
+use crate::model::{Awaited, BadRecord, Guarantee, Handling, RunError};
 use crate::pulsar::Standing;
 use crate::pulsar::reader::Position;
 use crate::runtime::tasks::Status;
 use crate::runtime::waits::Operation;
-use crate::sink::{Fate, InputId, Sink, SinkNotice};
+use crate::sink::{InputId, Sink, SinkNotice};
 use crate::wire::MessageId;
 
 /// Kafka may take this long over a record before that counts as a wait.
@@ -116,8 +116,8 @@ impl<'a> Reports<'a> {
             format!("message {} of {}", message.text(input.number), input.route.input)
         };
         match notice {
-            SinkNotice::Bad(message, bad, fate) => {
-                self.bad((id, input), (message, &place(message)), &bad, fate)
+            SinkNotice::Bad(message, bad, handling) => {
+                self.bad((id, input), (message, &place(message)), &bad, handling)
             }
             SinkNotice::Failed(message, cause) => {
                 self.failure =
@@ -143,29 +143,29 @@ impl<'a> Reports<'a> {
         (id, input): Which,
         (message, place): (MessageId, &str),
         bad: &BadRecord,
-        fate: Fate,
+        handling: Handling,
     ) {
         let (at, cause) = (input.at(), bad.kind);
         if self.inputs[id].paused_at != Some(message) {
             self.shared.monitor.count(&at.topic, |it| {
                 *it.bad.entry(cause).or_default() += 1;
-                it.skipped += u64::from(fate == Fate::Skipped);
+                it.skipped += u64::from(handling == Handling::Skipped);
             });
         }
         let (text, hint) = (format!("bad {place}: {bad}"), bad.hint());
         let (topic, partition) = (at.topic, at.partition);
-        match fate {
-            Fate::Skipped => warn!(topic, partition, cause, "skipped the {text}"),
-            Fate::DeadLettered => warn!(topic, partition, cause, "dead-lettered the {text}"),
-            Fate::Stopped if self.shared.sink.guarantee == Guarantee::AtMostOnce => {
+        match handling {
+            Handling::Skipped => warn!(topic, partition, cause, "skipped the {text}"),
+            Handling::DeadLettered => warn!(topic, partition, cause, "dead-lettered the {text}"),
+            Handling::Stopped if self.shared.sink.guarantee == Guarantee::AtMostOnce => {
                 let loss = "Under ATMOST_ONCE, it and what was fetched behind it are acknowledged, and lost";
                 self.failure = Some(RunError::stop(format!("{text}. {loss}. {hint}")))
             }
-            Fate::Stopped => self.failure = Some(RunError::stop(format!("{text}. {hint}"))),
-            Fate::Excessive(most) => {
-                self.failure = Some(RunError::stop(format!("{text}. {}", Streak::too_long(most))))
+            Handling::Stopped => self.failure = Some(RunError::stop(format!("{text}. {hint}"))),
+            Handling::Excessive(excess) => {
+                self.failure = Some(RunError::stop(format!("{text}. {excess}")))
             }
-            Fate::Paused => {
+            Handling::Paused => {
                 self.inputs[id].paused_at = Some(message);
                 let wait =
                     RunError::retry(format!("paused at the {text}")).awaiting(Awaited::Record);

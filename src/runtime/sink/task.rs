@@ -212,6 +212,7 @@ impl<'a> Attempt<'a> {
                 .resting
                 .extend(stalled.into_iter().map(|topic| (topic, Instant::now() + REST)));
         }
+        self.shared.run.bad_runs.lock().extend(self.core.bad_runs());
         self.legacy.caution = self.core.into_caution(refusal);
         self.status.lock().waits.retain(|it| it == Operation::Restart);
         self.reports.failure.or(outcome.err().map(RunError::from)).map_or(Ok(()), Err)
@@ -415,6 +416,7 @@ impl<'a> Attempt<'a> {
             now,
             InputSettings {
                 stored,
+                bad_run: self.shared.run.bad_runs.lock().get(&*name).copied().unwrap_or_default(),
                 name: name.into(),
                 target: *self.targets.entry(input.route.kafka_topic.clone()).or_insert(next),
                 policy: settings.errors.clone(),

@@ -1,5 +1,6 @@
 //! One run of a source or a sink: what its threads and the supervisor tell each other.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -17,9 +18,13 @@ use crate::observe::ConnectorMonitor;
 use crate::registry::{Registry, RegistrySettings};
 use crate::runtime::sink;
 use crate::runtime::throttle::Throttle;
+use crate::sink::BadRun;
 
 /// All sources that the process runs. A reload changes them.
 pub type Connectors = Arc<Mutex<Vec<Arc<Connector>>>>;
+
+/// By a sink's input. They outlast a run, so that a restart passes no more bad messages.
+pub type BadRuns = Arc<Mutex<HashMap<Arc<str>, BadRun>>>;
 
 /// What the process gives every connector.
 #[derive(Clone)]
@@ -38,6 +43,7 @@ pub struct Run {
     pub process: ProcessOptions,
     pub monitor: ConnectorMonitor,
     pub throttle: Option<Arc<Throttle>>,
+    pub bad_runs: BadRuns,
     stop: AtomicBool,
     workers_behind: AtomicUsize,
     progress: Mutex<(u64, u64)>,
@@ -46,8 +52,14 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(definition: Definition, process: ProcessOptions, monitor: ConnectorMonitor) -> Self {
+    pub fn new(
+        definition: Definition,
+        process: ProcessOptions,
+        monitor: ConnectorMonitor,
+        bad_runs: BadRuns,
+    ) -> Self {
         Self {
+            bad_runs,
             process,
             monitor,
             throttle: definition.rate_limit().map(|it| Throttle::new(it, Instant::now()).into()),

@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 use tracing::{Instrument, info, info_span, warn};
 
 use super::dating::date_backlog;
+use super::run::BadRuns;
 use super::{ProcessOptions, Run};
 use crate::config::{Connector, Definition};
 use crate::model::{Backoff, RunError};
@@ -27,6 +28,7 @@ pub struct Supervised {
     dating: JoinSet<()>,
     /// How many bad records the log has told of.
     bad_told: u64,
+    bad_runs: BadRuns,
 }
 
 enum State {
@@ -62,7 +64,15 @@ impl Supervised {
             info!(parent: &info_span!("connector", connector = connector.name()), "paused");
         }
         let (dating, bad_told) = (JoinSet::new(), monitor.bad_records().values().sum());
-        Self { connector, monitor, state, failures: 0, dating, bad_told }
+        Self {
+            connector,
+            monitor,
+            state,
+            failures: 0,
+            dating,
+            bad_told,
+            bad_runs: BadRuns::default(),
+        }
     }
 
     pub fn is_restart(&self) -> bool {
@@ -71,7 +81,11 @@ impl Supervised {
 
     /// Takes what its file says now, for a restart that is due.
     pub fn renew(&mut self, connector: Definition) {
-        *self = Self { failures: self.failures, ..Self::new(connector, self.monitor.clone()) };
+        *self = Self {
+            failures: self.failures,
+            bad_runs: self.bad_runs.clone(),
+            ..Self::new(connector, self.monitor.clone())
+        };
     }
 
     /// The log shows only the first of a flood of bad records.
@@ -111,7 +125,12 @@ impl Supervised {
             self.dating.spawn_on(dating.instrument(span.clone()), &process.tokio);
         }
         self.monitor.started();
-        let run = Arc::new(Run::new(self.connector.clone(), process.clone(), self.monitor.clone()));
+        let run = Arc::new(Run::new(
+            self.connector.clone(),
+            process.clone(),
+            self.monitor.clone(),
+            self.bad_runs.clone(),
+        ));
         self.state = State::Running { run: run.clone(), since: Instant::now() };
         process.tokio.spawn(async move {
             let outcome = run.clone().execute(span).await;

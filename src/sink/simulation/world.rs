@@ -105,7 +105,14 @@ impl World {
             let policy = ErrorPolicy::DeadLetter(TopicTemplate::new("letters", None));
             sink.add(
                 self.now,
-                InputSettings { name, target: input % 2, policy, max_consecutive: None, stored },
+                InputSettings {
+                    name,
+                    target: input % 2,
+                    policy,
+                    max_consecutive: None,
+                    bad_run: Default::default(),
+                    stored,
+                },
             );
         }
         self.instances[slot] = Some(Instance {

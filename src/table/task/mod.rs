@@ -42,7 +42,7 @@ use crate::convert::message::{ConvertError, Converter};
 use crate::model::rules::Rule;
 use crate::model::text::printable;
 use crate::model::{
-    Awaited, BadPlace, BadRecord, ErrorPolicy, Log, Record, RunError, SchemaLookup, TopicInfo,
+    Awaited, BadPlace, BadRecord, Handling, Log, Record, RunError, SchemaLookup, TopicInfo,
 };
 
 /// While records keep coming, a transaction takes this long. Its commit costs a few round trips.
@@ -259,26 +259,24 @@ impl<'a> Task<'a> {
             self.counts(feed).bad.extend(is_ours.then(|| place.clone()));
         }
         let Record { topic, partition, offset, .. } = *record;
-        let is_passed = matches!(plan.errors, ErrorPolicy::Skip | ErrorPolicy::DeadLetter(_));
-        let most = plan.max_consecutive.filter(|_| is_passed);
-        match (&plan.errors, self.streaks.pass((feed, partition), offset, most).err()) {
-            (ErrorPolicy::Pause, _) => {
+        match self.streaks.meet((feed, partition), offset, plan) {
+            Handling::Paused => {
                 let pause =
                     RunError::retry(format!("paused at a {what}")).awaiting(Awaited::Record);
                 return Ok(Some(pause.at(Some(place))));
             }
-            (ErrorPolicy::Stop, _) => {
+            Handling::Stopped => {
                 return Err(TaskError::BadRecord(format!("{what}. {}", bad.hint()), place));
             }
-            (_, Some(excess)) => {
+            Handling::Excessive(excess) => {
                 return Err(TaskError::BadRecord(format!("{what}. {excess}"), place));
             }
             _ if !is_ours => {}
-            (ErrorPolicy::Skip, _) => {
+            Handling::Skipped => {
                 self.counts(feed).skipped += 1;
                 warn!(topic, partition, offset, cause, "skipping a {what}");
             }
-            (ErrorPolicy::DeadLetter(_), _) => {
+            Handling::DeadLettered => {
                 warn!(topic, partition, offset, cause, "dead-lettering a {what}");
                 self.packer.push(self.dead_letters.dead_letter(record, bad), true);
             }

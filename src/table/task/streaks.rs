@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::TaskCheckpoint;
-use crate::model::Streak;
+use crate::model::{Handling, Streak};
 use crate::table::codec::Encode;
-use crate::table::{StateKey, Store, StoreError};
+use crate::table::{Plan, StateKey, Store, StoreError};
 
 /// A feed and a partition.
 type Input = (usize, i32);
@@ -45,18 +45,17 @@ impl Streaks {
         });
     }
 
-    /// Passes the bad record at `offset`, or says why it is one more than `most`.
-    pub fn pass(&mut self, input: Input, offset: i64, most: Option<u32>) -> Result<(), String> {
-        if most.is_none() {
-            return Ok(());
-        }
+    /// What becomes of the bad record at `offset`. It is counted if it is passed.
+    pub fn meet(&mut self, input: Input, offset: i64, plan: &Plan) -> Handling {
         let longer = self.by_input.get(&input).copied().unwrap_or_default().with(offset, 0);
-        if let Some(excess) = longer.excess(most) {
-            return Err(excess);
+        let handling = plan.errors.handling(longer.length(), plan.max_consecutive);
+        if plan.max_consecutive.is_some()
+            && matches!(handling, Handling::Skipped | Handling::DeadLettered)
+        {
+            self.by_input.insert(input, longer);
+            self.has_changed = true;
         }
-        self.by_input.insert(input, longer);
-        self.has_changed = true;
-        Ok(())
+        handling
     }
 
     /// At a good record.

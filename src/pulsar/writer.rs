@@ -97,6 +97,12 @@ impl Writer {
         let (opened, mut compressor) = (producer.opened(), Compressor::new(codec));
         let single = Single::new(message, &mut compressor);
         let room = opened.max_frame_bytes.saturating_sub(opened.name.len());
+        if !single.fits(room, true) {
+            let topic = &self.topics[0];
+            return Err(Error::Refused(format!(
+                "a message's key and properties are too large for {topic}. Raise Pulsar's maxMessageSize"
+            )));
+        }
         let envelope = Envelope {
             producer_id: opened.id,
             producer_name: &opened.name,
@@ -132,6 +138,9 @@ impl Writer {
             Ok(Reply::Stored(_)) => {
                 self.in_flight.pop_front();
                 return Ok(());
+            }
+            Ok(Reply::Refused(error)) if error.is_about_size() => {
+                Error::Refused(format!("{error}. Raise the limit on a message's size of {topic}"))
             }
             Ok(Reply::Refused(error) | Reply::Closed(error)) => error,
             Ok(Reply::Duplicate(_)) => {

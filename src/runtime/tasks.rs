@@ -180,6 +180,11 @@ impl<'scope, 'a> Tasks<'scope, 'a> {
             && self.running.values().all(|task| task.status.lock().is_caught_up)
     }
 
+    /// There is more to do, which a task that is busy has yet to see.
+    pub fn fall_behind(&self) {
+        self.running.values().for_each(|task| task.status.lock().is_caught_up = false);
+    }
+
     /// See [`publish`].
     pub fn publish(&self, to: (&Run, &WorkerMonitor)) -> Result<(), RunError> {
         self.status.lock().beat();

@@ -133,8 +133,8 @@ impl Leader<'_> {
         while !run.is_stopping() {
             member.iter_mut().try_for_each(|member| tasks.follow(member, &group))?;
             tasks.check()?;
-            if let Some(Refreshed { topics, tasks }) = self.refresher.poll(self.status)? {
-                if tasks != self.shared.tasks {
+            if let Some(Refreshed { topics, tasks: count }) = self.refresher.poll(self.status)? {
+                if count != self.shared.tasks {
                     return Err(RunError::stop(format!(
                         "topic {} has another number of partitions now, and that decides which \
                          task fences which. Stop all instances, and then start them again",
@@ -152,6 +152,7 @@ impl Leader<'_> {
                     != (now.inputs.len(), now.targets.len())
                 {
                     self.look_at = Instant::now() + LOOK_INTERVAL;
+                    tasks.fall_behind();
                 }
             }
             if run.process.until_caught_up

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use parking_lot::Mutex;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::consumers::{Consumers, News};
 use super::letters::Letters;
@@ -214,7 +214,9 @@ impl<'a> Attempt<'a> {
         }
         self.shared.run.bad_runs.lock().extend(self.core.bad_runs());
         self.legacy.caution = self.core.into_caution(refusal);
-        self.status.lock().waits.retain(|it| it == Operation::Restart);
+        let mut status = self.status.lock();
+        status.waits.retain(|it| it == Operation::Restart);
+        status.is_caught_up = false;
         self.reports.failure.or(outcome.err().map(RunError::from)).map_or(Ok(()), Err)
     }
 
@@ -388,7 +390,13 @@ impl<'a> Attempt<'a> {
                 }
                 None => self.add(now, (input, topics), translator),
             };
-            self.keys[id] = positions::key(input, topics);
+            let key = positions::key(input, topics);
+            if self.keys[id] != key {
+                let loss = format!("Kafka topic {topic} was deleted, and with it what was copied");
+                warn!("{loss}");
+                self.shared.run.fall_short(loss);
+                self.keys[id] = key;
+            }
             self.ids.insert(input.partition.clone(), id);
         }
         for id in before.into_values() {

@@ -77,6 +77,14 @@ impl Error {
         self.classify().1.map_or_else(|| self.to_string(), |hint| format!("{self}. {hint}"))
     }
 
+    /// For a producer's owner, which starts again with a new one if this is spent.
+    pub fn of_write(self) -> RunError {
+        match self.code() {
+            Some(ErrorCode::Fatal) => RunError::retry(self.to_string()),
+            _ => self.into(),
+        }
+    }
+
     /// A code lasts only if no outage gives it. These three look as if they would, and do not:
     ///
     /// - `InvalidReplicationFactor` is also the answer while too few brokers are up.

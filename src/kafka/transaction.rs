@@ -10,6 +10,7 @@ use rdkafka::producer::{Producer as _, PurgeConfig};
 use super::member::{Commit, commit_list};
 use super::settings::KafkaClientSettings;
 use super::{Error, ErrorCode, Outgoing, Producer, StandaloneConsumer};
+use crate::model::Backoff;
 
 /// How long one attempt blocks.
 const ATTEMPT: Duration = Duration::from_secs(2);
@@ -114,12 +115,13 @@ impl<'a> Transactional<'a> {
     }
 
     fn retried(&self, action: &str, attempt: impl Fn() -> KafkaResult<()>) -> Result<(), Error> {
+        let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
         loop {
             self.producer.serve(Duration::ZERO);
             match attempt() {
                 Err(KafkaError::Transaction(error)) if error.is_retriable() => {
                     self.report_wait(action, error.string())?;
-                    std::thread::sleep(Duration::from_millis(10));
+                    std::thread::sleep(backoff.next_delay());
                 }
                 outcome => return outcome.map_err(|error| self.producer.error(action, &error)),
             }

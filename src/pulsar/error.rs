@@ -91,7 +91,7 @@ impl Error {
         let lasts = match self.code() {
             None => !matches!(self, Self::Unreachable(_)),
             Some(AuthorizationError) => self.is_denial(),
-            Some(NotAllowedError) => !self.is_about_size(),
+            Some(NotAllowedError) => !self.is_about_size() && !self.says("subscribe rate limit"),
             Some(MetadataError) => self.says("encryption is required"),
             Some(
                 AuthenticationError

@@ -211,10 +211,9 @@ async fn subscribe(
     partition: &TopicName,
     request: proto::CommandSubscribe,
 ) -> Result<Consumer, Error> {
-    // The first is the reader of an `is_held`, which has the name for a moment.
-    let passing = ["nondurable subscription with the same name", "subscribe rate limit"];
     match Consumer::subscribe(client.ask_owner_of(partition).await?, partition, request).await {
-        Err(error) if passing.iter().any(|sign| error.says(sign)) => {
+        // The reader of an `is_held` has the name for a moment.
+        Err(error) if error.says("nondurable subscription with the same name") => {
             Err(Error::Unreachable(error.to_string()))
         }
         outcome => outcome,

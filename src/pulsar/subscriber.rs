@@ -43,10 +43,7 @@ impl Subscriber {
                  grant-permission --actions consume --role ROLE {}",
                 shell_word(partition.split_partition().0)
             )),
-            _ if error.is_retriable()
-                || error.says("same name already exists")
-                || error.says("rate limit") =>
-            {
+            _ if error.is_retriable() || error.says("same name already exists") => {
                 Error::Unreachable(format!("cannot read {partition}: {error}"))
             }
             _ => Error::Refused(format!(

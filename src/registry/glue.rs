@@ -13,7 +13,7 @@ use crate::model::text::printable;
 use crate::security::aws::{Aws, Chain, checked_region};
 use crate::security::{
     AccessError, ClearLogin, Finding, Tls, client_behind, http_builder, http_failure, http_url,
-    read_body, redact,
+    is_outage, read_body, redact,
 };
 
 pub const NAME: &str = "AWS Glue's schema registry";
@@ -147,7 +147,7 @@ impl Glue {
         }
         Ok(Err((
             code.into(),
-            match status.is_server_error()
+            match is_outage(status)
                 || is_passing.contains(&code) && !matches!(status.as_u16(), 401 | 403 | 407)
             {
                 true => AccessError::Unreachable(answer),

@@ -14,7 +14,8 @@ use super::login::Login;
 use super::settings::{Confluent, Server, Writing};
 use crate::model::text::printable;
 use crate::security::{
-    AccessError, client_behind, http_builder, http_failure, read_body, redact, without_login,
+    AccessError, client_behind, http_builder, http_failure, is_outage, read_body, redact,
+    without_login,
 };
 
 const MAX_REPLY_MIB: usize = 16;
@@ -181,7 +182,7 @@ impl Http {
             (404, Some(_)) => return Ok(Reply::NoSuchPath),
             // Not the registry's own 404: a proxy says this while nothing is behind it.
             (404, None) => AccessError::Unreachable(format!("{answer}. Check schema.registry.url")),
-            (408 | 429 | 500.., _) => AccessError::Unreachable(answer),
+            _ if is_outage(status) => AccessError::Unreachable(answer),
             (400.., _) if is_post => AccessError::Refused(answer),
             (401 | 403, _) => AccessError::Refused(format!(
                 "{answer}. Check the basic.auth.* or bearer.auth.* properties, and the login's \

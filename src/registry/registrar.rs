@@ -17,7 +17,6 @@ use crate::model::{
     Answer, Awaited, Query, Reference, RegisteredSchema, Registration, RunError, SchemaId,
     SchemaIds, SchemaLookup, SchemaType,
 };
-use crate::security::AccessError;
 
 #[derive(Debug)]
 pub struct Registrar {
@@ -154,10 +153,7 @@ impl Registrar {
         match reply.map_err(|failure| failure.error) {
             Ok(Reply::Found(version)) => Ok(Some(version)),
             Ok(Reply::Missing | Reply::NoSuchPath) => Ok(None),
-            Err(AccessError::Unreachable(why)) => {
-                Err(RunError::retry(why).awaiting(Awaited::Registry))
-            }
-            Err(AccessError::Refused(why)) => Err(RunError::stop(why)),
+            Err(error) => Err(RunError::from(error).awaiting(Awaited::Registry)),
         }
     }
 }

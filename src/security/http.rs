@@ -82,6 +82,11 @@ pub fn without_login(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
 }
 
+/// Whether the same request may do better later.
+pub fn is_outage(status: reqwest::StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 429 | 500..)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,7 +14,8 @@ mod tls;
 
 pub use clear::{ClearLogin, is_loopback};
 pub use http::{
-    client_behind, http_builder, http_client, http_failure, http_url, read_body, without_login,
+    client_behind, http_builder, http_client, http_failure, http_url, is_outage, read_body,
+    without_login,
 };
 pub use jaas::Jaas;
 pub use oauth::{ClientAuthentication, OAuthClient, OAuthSettings, Token, TokenEndpoint};
@@ -23,6 +24,8 @@ pub use secret::{
 };
 pub use store::Store;
 pub use tls::{Identity, Tls, is_tls_refusal, tls_reason};
+
+use crate::model::{ErrorClass, RunError};
 
 /// Something wrong with one property, found without asking any server.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,4 +54,19 @@ pub enum AccessError {
     /// Somebody has to change a login, a certificate or a right.
     #[error("{0}")]
     Refused(String),
+}
+
+impl AccessError {
+    pub fn class(&self) -> ErrorClass {
+        match self {
+            Self::Unreachable(_) => ErrorClass::Retry,
+            Self::Refused(_) => ErrorClass::Stop,
+        }
+    }
+}
+
+impl From<AccessError> for RunError {
+    fn from(error: AccessError) -> Self {
+        Self::new(error.class(), error.to_string())
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use reqwest::{RequestBuilder, StatusCode};
+use reqwest::RequestBuilder;
 use serde_json::Value;
 use url::Url;
 
@@ -161,13 +161,18 @@ async fn ask(server: &str, request: RequestBuilder) -> Result<Value, AccessError
     let body = read_body(server, response, MAX_REPLY_MIB).await?;
     let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
     if status.is_success() {
-        return Ok(reply);
+        // A page from a proxy, or about maintenance.
+        let other = || {
+            AccessError::Unreachable(format!(
+                "{server} sent a reply that is not JSON. Check the URL"
+            ))
+        };
+        return reply.is_object().then_some(reply).ok_or_else(other);
     }
     // Only the standard's code is shown: descriptions have been known to repeat the secret.
     let code = reply["error"].as_str().map(|code| format!(" ({:.60})", redact(code)));
     let answer = format!("{server} answered {status}{}", code.unwrap_or_default());
-    let is_passing = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
-    Err(if status.is_server_error() || is_passing {
+    Err(if super::is_outage(status) {
         AccessError::Unreachable(answer)
     } else {
         AccessError::Refused(format!("{answer}. Check the URL, the client's id and its secret"))

@@ -14,6 +14,7 @@ use self::plan::Planned;
 use super::Result;
 use super::servers::Servers;
 use crate::config::Connector;
+use crate::model::Backoff;
 use crate::observe::progress;
 use crate::pulsar::Client;
 use crate::pulsar::admin::{Admin, Difference};
@@ -22,7 +23,6 @@ use crate::security::{AccessError, redact};
 
 /// How long Pulsar may go without finishing anything.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
-const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Request {
@@ -144,12 +144,13 @@ impl Job<'_> {
     }
 
     async fn insist(&self, planned: &Planned) -> Result<Resource, AccessError> {
+        let mut backoff = Backoff::default();
         loop {
             match self.topic(planned).await {
                 Err(AccessError::Unreachable(_))
                     if self.progressed_at.get().elapsed() < STALL_TIMEOUT =>
                 {
-                    tokio::time::sleep(RETRY_INTERVAL).await;
+                    tokio::time::sleep(backoff.next_delay()).await;
                 }
                 outcome => {
                     let (outcome, differences) = outcome?;

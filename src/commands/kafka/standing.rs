@@ -11,7 +11,7 @@ use crate::commands::Result;
 use crate::config::Source;
 use crate::kafka::{self, OffsetRange, Partition, Reader};
 use crate::model::{
-    Committed, Log, Position, TopicInfo, TopicName, TopicPartition, Topics, is_recreated,
+    Backoff, Committed, Log, Position, TopicInfo, TopicName, TopicPartition, Topics, is_recreated,
 };
 
 /// Long enough for an election.
@@ -111,14 +111,14 @@ impl Kafka<'_> {
     }
 
     fn logs(&self, all: &[TopicPartition]) -> Result<Vec<Result<Log, kafka::Error>>> {
-        let started = Instant::now();
+        let (started, mut backoff) = (Instant::now(), Backoff::default());
         loop {
             let logs = retrying(|| self.consumer.logs(all))?;
             let may_pass = logs.iter().any(|log| log.as_ref().is_err_and(|it| it.is_retriable()));
             if !may_pass || started.elapsed() >= LEADER_TIMEOUT {
                 return Ok(logs);
             }
-            std::thread::sleep(Duration::from_millis(500));
+            std::thread::sleep(backoff.next_delay());
         }
     }
 

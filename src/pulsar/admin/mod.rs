@@ -23,7 +23,9 @@ pub use self::policies::Policy;
 pub use self::wanted::{Difference, Wanted};
 use super::settings::{Credentials, PulsarSettings};
 use crate::model::TopicName;
-use crate::security::{AccessError, http_client, http_failure, read_body, redact, without_login};
+use crate::security::{
+    AccessError, http_client, http_failure, is_outage, read_body, redact, without_login,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 10;
@@ -180,7 +182,7 @@ impl Reply {
         Err(match status.as_u16() {
             412 if is_moving => AccessError::Unreachable(line),
             401 | 403 => AccessError::Refused(format!("{line}. Check the login and its rights")),
-            408 | 409 | 429 | 500.. => AccessError::Unreachable(line),
+            code if code == 409 || is_outage(status) => AccessError::Unreachable(line),
             _ => AccessError::Refused(line),
         })
     }

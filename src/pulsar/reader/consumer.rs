@@ -8,8 +8,8 @@ use pulsar::proto::{self, BaseCommand, CommandSubscribe};
 use tokio::runtime::Handle;
 
 use super::{Position, ReadOptions, Session, refusal, retrying};
-use crate::model::TopicName;
 use crate::model::text::shell_word;
+use crate::model::{Backoff, TopicName};
 use crate::pulsar::Error;
 use crate::pulsar::consumer::{Consumer, Standing, passing, reader_name, rolled_back};
 use crate::wire::frame::Incoming;
@@ -70,7 +70,7 @@ impl Session {
             Consumer::subscribe(self.client.owner_of(topic).await?, topic, request.clone()).await
         };
         // A reader that has just left counts against the topic's limit for a moment longer.
-        let mut pauses = [50, 250, 1000].map(Duration::from_millis).into_iter();
+        let mut pauses = (1..=5).map(|failures| Backoff::default().delay_after(failures));
         loop {
             let error = match self.runtime.block_on(attempt()) {
                 Err(error) if refusal::is_subscription_limit(&error) => error,

@@ -87,7 +87,7 @@ pub(super) fn retrying<T>(mut attempt: impl FnMut() -> Result<T, Error>) -> Resu
     let (mut first_failure, mut backoff) = (None, Backoff::new(TIMEOUT / 300, TIMEOUT / 10));
     loop {
         let error = match attempt() {
-            Err(error) if error.is_retriable() || refusal::is_subscribe_rate_limit(&error) => error,
+            Err(error) if error.is_retriable() => error,
             outcome => return outcome,
         };
         let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();

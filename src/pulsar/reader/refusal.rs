@@ -18,10 +18,6 @@ pub(super) fn is_subscription_limit(error: &Error) -> bool {
     is_not_allowed(error, "maximum number of subscriptions")
 }
 
-pub(super) fn is_subscribe_rate_limit(error: &Error) -> bool {
-    is_not_allowed(error, "subscribe rate limit")
-}
-
 /// Whether the name belongs to a subscription of the other kind: durable, or a reader's.
 pub(super) fn is_name_taken(error: &Error) -> bool {
     is_not_allowed(error, "same name already exists")

@@ -38,7 +38,7 @@ fn is_refusal(error: &pulsar::Error) -> bool {
         || matches!(
             error.code(),
             Some(ServerError::AuthorizationError | ServerError::NotAllowedError)
-        )
+        ) && !error.is_retriable()
 }
 
 /// The frames that `partition` holds of the producer `name`, with ids above `above`. Where Pulsar

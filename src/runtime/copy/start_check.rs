@@ -23,7 +23,6 @@ use crate::runtime::creation::TOPICS_AT_ONCE;
 use crate::runtime::pulsar_hints::needs_deduplication;
 use crate::runtime::supervisor::ConnectorRun;
 use crate::runtime::waits::Operation;
-use crate::security::AccessError;
 
 const RETRY: Duration = Duration::from_secs(2);
 
@@ -92,11 +91,7 @@ impl Worker<'_> {
 
 async fn check_registry(registry: Option<Registry>) -> Result<(), RunError> {
     let Some(registry) = registry else { return Ok(()) };
-    let classify = |error| match error {
-        AccessError::Refused(why) => RunError::stop(why),
-        AccessError::Unreachable(why) => RunError::retry(why),
-    };
-    registry.answers().await.map_err(|error| classify(error).awaiting(Awaited::Registry))
+    registry.answers().await.map_err(|error| RunError::from(error).awaiting(Awaited::Registry))
 }
 
 async fn check_pulsar(

@@ -41,15 +41,13 @@ impl From<Failure> for RunError {
                 Self::retry(format!("{error}. Looking for the record at fault"))
             }
             Failure::Kafka(error) => match error.code() {
-                // Only this producer is spent.
-                Some(ErrorCode::Fatal) => Self::retry(error.to_string()),
                 Some(ErrorCode::Fenced | ErrorCode::ProducerFenced) => Self::retry(format!(
                     "{error}. If this goes on, another sink has the same name: rename one"
                 )),
                 Some(
                     ErrorCode::UnsupportedCompressionType | ErrorCode::UnsupportedForMessageFormat,
                 ) => Self::stop(format!("{error}. Set compression.type to gzip or none")),
-                _ => error.into(),
+                _ => error.of_write(),
             },
             Failure::Other(error) => error,
         }

@@ -14,7 +14,6 @@ use crate::pulsar::admin::is_known_compacted;
 use crate::runtime::creation::{self, SourceRetention};
 use crate::runtime::group_check::{GroupCheck, Objection, first_takeover, trial_run};
 use crate::runtime::supervisor::ConnectorRun;
-use crate::security::AccessError;
 use crate::table::{OperatorSettings, OwnTopics, Plan};
 
 /// The topic of each feed, and their layouts. One that is missing is waited for.
@@ -106,9 +105,6 @@ fn is_target_compacted(
             "cannot learn whether {target} is compacted: {error}. To do without, set \
              `tombstone-on-delete`"
         );
-        match error {
-            AccessError::Unreachable(_) => RunError::retry(cause).awaiting(Awaited::Pulsar),
-            AccessError::Refused(_) => RunError::stop(cause),
-        }
+        RunError::new(error.class(), cause).awaiting(Awaited::Pulsar)
     })
 }

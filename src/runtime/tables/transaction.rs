@@ -143,9 +143,7 @@ fn write_error(error: kafka::Error) -> TaskError {
         Some(ErrorCode::UnsupportedForMessageFormat | ErrorCode::UnsupportedCompressionType) => {
             TaskError::CompressionRefused(error.to_string())
         }
-        // Only this producer is spent, as after being fenced. The task starts again with another.
-        Some(ErrorCode::Fatal) => RunError::retry(error.to_string()).into(),
-        _ => error.into(),
+        _ => error.of_write().into(),
     }
 }
 

@@ -10,11 +10,11 @@ use openssl::sign::Signer;
 use parking_lot::Mutex;
 use reqsign_core::crypto::CryptoProvider;
 use reqsign_core::{CommandExecute, CommandOutput, Context, Error, FileRead, HttpSend, OsEnv};
-use reqwest::{ClientBuilder, StatusCode};
+use reqwest::ClientBuilder;
 
 use crate::model::text::{error_chain, printable};
 use crate::security::secret::read_file;
-use crate::security::{AccessError, Tls, http_builder, http_failure, read_body, redact};
+use crate::security::{AccessError, Tls, http_builder, http_failure, is_outage, read_body, redact};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -45,7 +45,7 @@ impl Host {
         };
         let direct = build(|it| it.no_proxy().connect_timeout(CONNECT_TIMEOUT))?;
         let io = Io { https: build(|it| it)?, direct, outage: Arc::default() };
-        let context = Context::new().with_env(OsEnv).with_crypto(io.clone());
+        let context = Context::new().with_env(OsEnv).with_crypto(Crypto);
         let context = context.with_file_read(io.clone()).with_http_send(io.clone());
         Ok(Self { context: context.with_command_execute(io.clone()), io })
     }
@@ -79,7 +79,7 @@ impl Io {
         let client = if request.url().scheme() == "https" { &self.https } else { &self.direct };
         let response = client.execute(request).await.map_err(|it| http_failure(&server, it))?;
         let (status, headers) = (response.status(), response.headers().clone());
-        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+        if is_outage(status) {
             return Err(AccessError::Unreachable(format!("{server} answered {status}")));
         }
         let mut reply = hyper::Response::new(read_body(&server, response, 1).await?.into());
@@ -130,7 +130,10 @@ impl CommandExecute for Io {
     }
 }
 
-impl CryptoProvider for Io {
+#[derive(Debug)]
+pub(super) struct Crypto;
+
+impl CryptoProvider for Crypto {
     fn sha1(&self, input: &[u8]) -> Result<[u8; 20]> {
         Ok(openssl::sha::sha1(input))
     }

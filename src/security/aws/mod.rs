@@ -124,8 +124,9 @@ impl Aws {
             (request.into_parts(), self.credentials().await?.exposed());
         let digest = hex::encode(openssl::sha::sha256(body.as_bytes()));
         head.headers.extend(digest.parse().map(|it| (CONTENT_DIGEST, it)));
-        let (signer, host) = (RequestSigner::new(service, self.region().await?), Host::new()?);
-        let signed = signer.sign_request(&host.context, &mut head, Some(&credential), None).await;
+        let signer = RequestSigner::new(service, self.region().await?);
+        let context = reqsign_core::Context::new().with_crypto(host::Crypto);
+        let signed = signer.sign_request(&context, &mut head, Some(&credential), None).await;
         signed.map_err(|error| failed(error.to_string()))?;
         reqwest::Request::try_from(hyper::Request::from_parts(head, body))
             .map_err(|error| failed(error.to_string()))

@@ -14,7 +14,7 @@ use super::keeper::{Keeper, Subscription};
 use crate::bridge::{Output, TargetTraits};
 use crate::config::{Connector, CopySettings, OrKafka};
 use crate::kafka;
-use crate::model::{Guarantee, TopicName};
+use crate::model::{Backoff, Guarantee, TopicName};
 use crate::pulsar::admin::TopicFacts;
 use crate::pulsar::keeping::{self, SUBSCRIPTION};
 use crate::pulsar::{Client, Error, ServerError};
@@ -26,7 +26,6 @@ const OPTIONAL_TIMEOUT: Duration = Duration::from_secs(10);
 const DELETION_TIME: Duration = Duration::from_secs(30);
 /// A topic that takes longer to prepare lets the next one start beside it.
 const LONGEST_TURN: Duration = Duration::from_secs(5);
-const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_MOVE_INTERVAL: Duration = Duration::from_secs(600);
 
 pub struct Setup {
@@ -388,13 +387,13 @@ async fn insist<E, F: Future<Output = Result<(), E>>>(
     ask: impl Fn() -> F,
     is_retriable: impl Fn(&E) -> bool,
 ) -> Result<(), E> {
-    let started = Instant::now();
+    let (started, mut backoff) = (Instant::now(), Backoff::default());
     loop {
         match ask().await {
             Err(error) if is_retriable(&error) && started.elapsed() < OPTIONAL_TIMEOUT => {}
             outcome => return outcome,
         }
-        sleep(RETRY_INTERVAL).await;
+        sleep(backoff.next_delay()).await;
     }
 }
 

@@ -8,8 +8,13 @@ use super::store::{RowId, StateKey, Store, StoreError};
 use super::{connect, note};
 use crate::convert::format::json::check;
 
-/// The key that `change`'s row first came under, if that is another.
-pub fn first_spelling(change: &Change, store: &mut Store) -> Result<Option<Vec<u8>>, StoreError> {
+/// The key that `change`'s row first came under, if that is another. It is forgotten at a tombstone
+/// that `deletes` the row.
+pub fn first_spelling(
+    change: &Change,
+    deletes: bool,
+    store: &mut Store,
+) -> Result<Option<Vec<u8>>, StoreError> {
     let Some((key, payload)) = change.key.and_then(|it| Some((it.bytes, payload_of(it.bytes)?)))
     else {
         return Ok(None);
@@ -19,7 +24,7 @@ pub fn first_spelling(change: &Change, store: &mut Store) -> Result<Option<Vec<u
     let first = store.get(&place)?.map(|entry| entry.reader().0.to_vec());
     match (&first, change.value) {
         (None, Some(_)) => store.put(&place, |out| out.extend(key)),
-        (Some(_), None) => store.delete(&place),
+        (Some(_), None) if deletes => store.delete(&place),
         _ => {}
     }
     Ok(first.filter(|first| first != key))

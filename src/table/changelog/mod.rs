@@ -98,7 +98,11 @@ impl Operator for Changelog {
         let envelope = self.settings.envelope;
         let stores_by_kafka_key =
             self.primary_key.is_none() && self.settings.producer == ChangelogProducer::Lookup;
-        let first_key = if stores_by_kafka_key { first_spelling(change, store)? } else { None };
+        let first_key = if stores_by_kafka_key {
+            first_spelling(change, !self.ignores(RowKind::Delete), store)?
+        } else {
+            None
+        };
         let change = &with_key(change, first_key.as_deref());
         let (action, context) =
             self.events.read(change.value, self.value_format, envelope, &mut self.shapes)?;

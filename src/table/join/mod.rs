@@ -80,7 +80,8 @@ impl Operator for Join {
 
     fn apply(&mut self, change: &Change, store: &mut Store, emit: Emit) -> TableResult<Applied> {
         let Change { table, headers, origin, .. } = *change;
-        let first_key = if self.is_foreign(table) { None } else { first_spelling(change, store)? };
+        let first_key =
+            if self.is_foreign(table) { None } else { first_spelling(change, true, store)? };
         let change = &with_key(change, first_key.as_deref());
         let JoinTable { key_format, envelope, .. } = self.tables[table];
         let (action, context) = self.read(change)?;

@@ -220,3 +220,14 @@ fn writes_a_json_row_and_the_mark_of_differing_keys_in_format_1() {
     let expected: [(&[u8], &[u8]); 2] = [(b"r\0\x011", b"\x01\0\0{\"id\": 1}"), (b"zk", b"\x01")];
     assert_eq!(rig.log.0, expected.map(|(key, value)| (key.to_vec(), value.to_vec())).into());
 }
+
+#[test]
+fn a_row_keeps_its_wrapped_key_through_a_delete_that_is_ignored() {
+    let key =
+        |kind: &str| json!({"schema": {"type": kind, "optional": false}, "payload": 7}).to_string();
+    let mut rig = rig(Format::Json, |it| it.ignore_delete = true);
+    rig.lines(&row(&key("int32"), r#"{"v":1}"#));
+    assert_eq!(rig.lines(&tombstone(&key("int32"))), NOTHING);
+    let update = rig.lines(&row(&key("int64"), r#"{"v":2}"#));
+    assert!(update[0].ends_with(r#"-U {"v":1}"#), "{update:?}");
+}

@@ -7,8 +7,8 @@ use super::{
     Bridge, Checkpoint, Command, Notice, Output, PartitionId, ProducerId, ReadBack, Settings,
     TargetId, TargetTraits,
 };
-use crate::model::Guarantee;
 use crate::model::rules::Rule;
+use crate::model::{Guarantee, is_recreated};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Assignment {
@@ -548,9 +548,7 @@ fn resume(
     if known.offset != fresh.offset && Rule::RenewOnOtherOffset.holds() {
         return (fresh, None);
     }
-    // Brokers without topic ids give zero, and an upgrade gives the same topic an id.
-    let has_both_ids = known.topic_id != 0 && fresh.topic_id != 0;
-    if has_both_ids && known.topic_id != fresh.topic_id && Rule::RenewOnOtherTopic.holds() {
+    if is_recreated(known.topic_id, fresh.topic_id) && Rule::RenewOnOtherTopic.holds() {
         return (Checkpoint { offset: stored.log_start, ..fresh }, Some(Notice::TopicRecreated));
     }
     if known.fingerprint != fresh.fingerprint && Rule::RenewOnOtherFingerprint.holds() {

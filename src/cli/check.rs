@@ -110,7 +110,7 @@ impl Summary<'_> {
         let Self { file, source, target, .. } = self;
         let result = if self.is_ok() { "ok" } else { "failed" };
         output::text(format!("{file}: {result}: {source} -> {target}"))?;
-        // Among many, what is fine is only counted, and one cure is given for a few topics.
+        // Among many, what is fine is only counted, and one hint is given for a few topics.
         let (is_short, mut shown, mut left_out) =
             (self.servers.len() <= ROWS_ON_A_SCREEN / 2, HashMap::new(), Vec::new());
         for Outcome { level, subject, message, hint } in &self.servers {

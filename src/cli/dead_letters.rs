@@ -32,7 +32,7 @@ enum Action {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct LettersReport {
     ok: bool,
     dry_run: bool,
     /// Of those that were chosen.
@@ -59,7 +59,7 @@ impl DeadLetters {
                 Some(Fate::Bad | Fate::HeldBack | Fate::Overtaken | Fate::Uncommitted)
             )
         };
-        let report = Report {
+        let report = LettersReport {
             ok: !letters.iter().any(is_unsettled),
             dry_run: self.request.dry_run,
             open: letters.iter().filter(|it| !it.is_closed()).count() as u64,
@@ -70,7 +70,7 @@ impl DeadLetters {
     }
 }
 
-impl Report {
+impl LettersReport {
     fn print(&self, action: Action) -> Result<(), Failure> {
         let is_shown =
             |it: &&Letter| !it.is_closed() || self.dry_run || it.fate == Some(Fate::Overtaken);

@@ -11,7 +11,6 @@ use tokio::runtime::{Builder, Runtime};
 use super::client::{code_of, list_of};
 use super::renewal::{self, Renewal};
 use super::settings::{Context, KafkaClientSettings};
-use super::strangers::CLIENT_ID;
 use super::{Error, ErrorCode, TopicLayout, most_replicas};
 use crate::model::TopicPartition;
 
@@ -34,8 +33,7 @@ pub struct NewTopic<'a> {
 
 impl Admin {
     pub fn new(settings: &KafkaClientSettings) -> Result<Self, Error> {
-        let mut config =
-            settings.client_config(&[("client.id", CLIENT_ID)]).map_err(Error::Refused)?;
+        let mut config = settings.client_config(&[]).map_err(Error::Refused)?;
         config.set("allow.auto.create.topics", "false");
         let (client, renewal) = renewal::open((settings, &config), AdminClient::<Context>::inner)?;
         client.inner().context().take_refusal().map_or(Ok(()), |why| Err(Error::Refused(why)))?;

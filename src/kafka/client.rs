@@ -15,7 +15,6 @@ use super::buffers::{self, Buffers, FetchSize, SMALLEST_FETCH};
 use super::ffi::{self, Fetched, Handle, WakingQueue};
 use super::renewal::{self, Renewal};
 use super::settings::{self, KafkaClientSettings, OnError};
-use super::strangers::CLIENT_ID;
 use super::{Error, ErrorCode};
 use crate::model::{Position, TopicPartition};
 
@@ -69,7 +68,6 @@ impl Client {
         let buffers = Buffers::within(memory);
         let fetch_bytes = buffers.largest_fetch.to_string();
         let defaults = [
-            ("client.id", CLIENT_ID),
             ("isolation.level", "read_committed"),
             ("check.crcs", "true"),
             ("queued.max.messages.kbytes", &(buffers.queued_bytes / 1024).to_string()),

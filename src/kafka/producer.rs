@@ -13,7 +13,6 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _,
 use super::client::code_of;
 use super::renewal::{self, Renewal};
 use super::settings::{self, KafkaClientSettings};
-use super::strangers::CLIENT_ID;
 use super::{Error, ErrorCode, ffi};
 
 /// librdkafka sends a partition nothing while it awaits an answer for it, and spins all that time
@@ -62,7 +61,6 @@ impl Producer {
         properties: &[(&str, &str)],
     ) -> Result<Self, Error> {
         let defaults = [
-            ("client.id", CLIENT_ID),
             ("socket.nagle.disable", "true"),
             ("reconnect.backoff.max.ms", "2000"),
             // Azure's gateways drop a link that is idle for four minutes, and do not say so.

@@ -13,7 +13,7 @@ use crate::observe::WorkerMonitor;
 use crate::runtime::supervisor::{PANICKED, Run, supervised};
 use crate::runtime::waits::{Operation, STALL_TIMEOUT, Waits, gave_up};
 
-/// A task that has come no nearer its goal for this long has done what it can.
+/// A task that has come no nearer to being caught up for this long has done what it can.
 const LULL: Duration = Duration::from_secs(10);
 /// A thread that is silent for longer is stuck.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);

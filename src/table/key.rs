@@ -12,6 +12,7 @@ use super::value::Value;
 use super::{event, spelling};
 use crate::convert::format::Format;
 use crate::convert::format::avro::datum::write_float;
+use crate::convert::format::json::check;
 use crate::model::{BadRecord, SchemaKind};
 
 pub struct Key<'a> {
@@ -91,7 +92,7 @@ impl<'a> Key<'a> {
         let is_object = || {
             self.format == Format::String
                 && self.bytes.starts_with(b"{")
-                && serde_json::from_slice::<serde::de::IgnoredAny>(self.bytes).is_ok()
+                && check(self.bytes).is_ok()
         };
         let value = self.value()?.or_else(|| is_object().then(|| Value::json(self.bytes)));
         let payload = |value| match value {
@@ -152,7 +153,7 @@ fn is_text(key: &[u8]) -> bool {
     str::from_utf8(key).is_ok_and(|text| !text.contains('\0'))
 }
 
-/// Whether the first table's rows were stored under binary `string` keys, as version 0.1 allowed.
+/// Whether the first table's rows were stored under binary `string` keys, as the first release allowed.
 /// Such a state goes on taking them, since another format would mean starting afresh.
 pub fn holds_binary_keys(format: Format, store: &Store) -> Result<bool, StoreError> {
     const SAMPLE: usize = 100;

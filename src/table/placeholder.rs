@@ -20,12 +20,11 @@ impl Placeholder {
         let text = String::from_utf8_lossy(marker).into_owned();
         let hstore = json!({ &text: &text });
         // Binary columns have one spelling for each `binary.handling.mode`.
-        let hex = marker.iter().map(|byte| format!("{byte:02x}")).collect();
         let mut strings = vec![
             text,
             base64_simd::STANDARD.encode_to_string(marker),
             base64_simd::URL_SAFE.encode_to_string(marker),
-            hex,
+            hex::encode(marker),
         ];
         strings.extend(name_based_uuid(marker));
         strings.push(hstore.to_string());

@@ -166,7 +166,7 @@ impl Plan {
 
     /// Keeps a connector from delivering the outputs of another that has the same group. It is
     /// stored in each pack.
-    pub fn owner_mark(&self) -> u64 {
+    pub fn owner_id(&self) -> u64 {
         let values: Vec<_> = self.fingerprint().into_iter().map(|(_, value)| value).collect();
         xxhash_rust::xxh3::xxh3_64(values.join("\n").as_bytes())
     }

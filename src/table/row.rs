@@ -59,7 +59,7 @@ impl<'a> Row<'a> {
         Ok(Self { bytes, shape })
     }
 
-    /// For a stored row, which version 0.1 kept in Connect's wrapper.
+    /// For a stored row, which the first release kept in Connect's wrapper.
     pub fn unwrapped(&self) -> Row<'_> {
         let wrapped = self.shape.is_none().then(|| event::unwrap(&self.bytes, Envelope::None));
         let bytes = wrapped.flatten().map_or(&*self.bytes, |(_, payload)| payload);

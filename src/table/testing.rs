@@ -106,7 +106,7 @@ impl Log {
         Self(records.map(|(key, value)| (decode(key), decode(value))).collect())
     }
 
-    /// The rest is in the format of version 0.1, which passes over notes.
+    /// The rest is in the format of the first release, which passes over notes.
     pub fn without_notes(&self) -> Self {
         let note = StateKey::note(0, &[]);
         let mut rest = self.clone();

@@ -114,7 +114,7 @@ impl<'a> Findings<'a> {
         self.add(Level::Warning, message.as_ref(), Some(hint.into()));
     }
 
-    /// An error whose cure is not part of its message.
+    /// An error whose hint is not part of its message.
     fn fail(&mut self, message: impl AsRef<str>, hint: impl Into<String>) {
         self.add(Level::Error, message.as_ref(), Some(hint.into()));
     }

@@ -17,7 +17,7 @@ const HEADING: &str = "\
 
 /// What some topics need that the file's top level does not give them, and why.
 #[derive(Default, PartialEq)]
-struct Entry {
+struct OverrideEntry {
     keys: Value,
     comments: Vec<String>,
 }
@@ -39,27 +39,27 @@ pub fn compose(Draft { mut document, connector }: Draft, discovery: &Discovery) 
 
     let targets = discovery.topics.iter().filter_map(|it| connector.target_of(&it.topic).ok());
     let mut taken = BTreeSet::from_iter(targets);
-    let mut entries = Vec::<(Entry, Vec<&str>)>::new();
+    let mut entries = Vec::<(OverrideEntry, Vec<&str>)>::new();
     let given = Vec::from_iter(given.iter().filter_map(Value::as_array).flatten());
     for topic in &discovery.topics {
-        let (mut entry, settings) = (Entry::default(), connector.settings_of(&topic.topic));
+        let (mut entry, settings) = (OverrideEntry::default(), connector.settings_of(&topic.topic));
         entry.choose_formats(topic, settings);
         entry.choose_policies(topic, settings, discovery.pulsar_size_limit);
         entry.choose_names(topic, &connector, &mut taken);
         let own = connector.overrides.iter().position(|(topics, _)| topics.includes(&topic.topic));
-        if let Some(own) = own.filter(|_| entry != Entry::default()) {
+        if let Some(own) = own.filter(|_| entry != OverrideEntry::default()) {
             entry.take_in(given[own], &topic.topic, &connector);
         }
         match entries.iter_mut().find(|(other, _)| *other == entry) {
             Some((_, topics)) => topics.push(&topic.topic),
-            None if entry == Entry::default() => {}
+            None if entry == OverrideEntry::default() => {}
             None => entries.push((entry, vec![&topic.topic])),
         }
     }
     if !given.is_empty() || !entries.is_empty() {
         text += "overrides:\n";
     }
-    for (Entry { keys, comments }, topics) in &entries {
+    for (OverrideEntry { keys, comments }, topics) in &entries {
         text.extend(comments.iter().map(|comment| yaml::comment(comment, 2)));
         let mut entry = Map::from_iter([("topics".into(), json!(topics))]);
         entry.extend(keys.as_object().cloned().unwrap_or_default());
@@ -99,7 +99,7 @@ fn exclude(document: &mut Map<String, Value>, connector: &Connector, discovery: 
     *excluded = [given, added].concat().into();
 }
 
-impl Entry {
+impl OverrideEntry {
     /// Only one entry applies to a topic, so this must also say all that the `given` one does.
     fn take_in(&mut self, given: &Value, topic: &str, connector: &Connector) {
         self.keys = overlaid(&self.keys, given);

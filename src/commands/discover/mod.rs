@@ -77,7 +77,7 @@ pub struct Policies {
 }
 
 /// A topic while it is sampled.
-struct Survey {
+struct Sampling {
     topic: Topic,
     evidence: [Evidence; 2],
     /// The samples' count and bytes.
@@ -108,25 +108,25 @@ pub fn discover(connector: &Connector) -> Result<Discovery> {
     };
     let unchosen = names.iter().filter(|name| !chosen.includes(name));
     let mut left_out = Vec::from_iter(unchosen.filter_map(|name| owner_of(name, None)));
-    let (mut surveys, mut partitions) = (Vec::new(), Vec::new());
+    let (mut samplings, mut partitions) = (Vec::new(), Vec::new());
     for (topic, settings) in found.iter().zip(&settings) {
         if let Some(internal) = owner_of(&topic.name, settings.as_ref()) {
             left_out.push(internal);
             continue;
         }
-        partitions.extend(topic.each_partition().map(|at| (surveys.len(), at)));
+        partitions.extend(topic.each_partition().map(|at| (samplings.len(), at)));
         let groups = readers.remove(&topic.name).unwrap_or_default();
-        surveys.push(Survey::new((topic, settings.as_ref()), groups, registry.as_ref()));
+        samplings.push(Sampling::new((topic, settings.as_ref()), groups, registry.as_ref()));
     }
     left_out.sort_by(|a, b| a.topic.cmp(&b.topic));
-    let problems = sample_all(&kafka, partitions, &mut surveys)?;
+    let problems = sample_all(&kafka, partitions, &mut samplings)?;
 
     let pulsar = Client::new(&connector.pulsar);
     let broker = runtime.block_on(pulsar.any_broker());
     let broker = broker.inspect_err(|error| warn!("{error}; taking its size limit to be 5 MiB"));
     let pulsar_size_limit = broker.map_or(USUAL_SIZE_LIMIT, |it| it.0.max_message_bytes());
     runtime.shutdown_background();
-    let topics = surveys.into_iter().map(Survey::conclude).collect();
+    let topics = samplings.into_iter().map(Sampling::conclude).collect();
     Ok(Discovery { topics, left_out, problems, pulsar_size_limit })
 }
 
@@ -163,38 +163,38 @@ fn groups(kafka: &Kafka) -> Result<(Vec<String>, Readers)> {
     Ok((groups, readers))
 }
 
-/// Each partition comes with the index of its survey. Returns a problem for each topic that has any.
+/// Each partition comes with the index of its sampling. Returns a problem for each topic that has any.
 fn sample_all(
     kafka: &Kafka,
     partitions: Vec<(usize, TopicPartition)>,
-    surveys: &mut [Survey],
+    samplings: &mut [Sampling],
 ) -> Result<Vec<String>> {
     let places = Vec::from_iter(partitions.iter().map(|(_, at)| at.clone()));
     let logs = retrying(|| kafka.consumer.logs(&places))?;
     let (mut owners, mut spans, mut failures) = (Vec::new(), Vec::new(), Vec::new());
-    for ((survey, at), log) in partitions.into_iter().zip(logs) {
+    for ((sampling, at), log) in partitions.into_iter().zip(logs) {
         match log {
             Ok(log) => {
-                surveys[survey].topic.records += log.end.abs_diff(log.start);
-                owners.push(survey);
+                samplings[sampling].topic.records += log.end.abs_diff(log.start);
+                owners.push(sampling);
                 spans.push((at, log.start..log.stable_end.max(log.start)));
             }
-            Err(error) => failures.push((survey, error)),
+            Err(error) => failures.push((sampling, error)),
         }
     }
     let unread = sample::spread(&kafka.consumer, &spans, |span, record| {
-        let Survey { topic, evidence, sampled, .. } = &mut surveys[owners[span]];
+        let Sampling { topic, evidence, sampled, .. } = &mut samplings[owners[span]];
         *sampled = (sampled.0 + 1, sampled.1 + record.size() as u64);
         topic.largest_record = topic.largest_record.max(record.size());
         topic.has_empty_value |= record.key.is_some() && record.value == Some(&[]);
         evidence.iter_mut().try_for_each(|side| side.see(record))
     })?;
     failures.extend(unread.into_iter().map(|(span, error)| (owners[span], error)));
-    failures.retain(|(survey, _)| std::mem::take(&mut surveys[*survey].is_whole));
+    failures.retain(|(sampling, _)| std::mem::take(&mut samplings[*sampling].is_whole));
     Ok(failures.iter().map(|(_, error)| error.with_hint()).collect())
 }
 
-impl Survey {
+impl Sampling {
     fn new(
         (info, settings): (&TopicInfo, Option<&TopicSettings>),
         groups: BTreeSet<String>,

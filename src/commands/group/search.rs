@@ -57,7 +57,7 @@ impl Search {
         let (placement, seen) = Default::default();
         let mut search = Self { topic, placement, seen };
         while let Some(entry) = reader.next()? {
-            let is_read = search.judge(&entry, tracer, unread);
+            let is_read = search.which_are_read(&entry, tracer, unread);
             let is_done = !is_read.contains(&false);
             search.placement.push(entry.position, is_done);
             if !is_done && is_read.contains(&true) {
@@ -69,7 +69,7 @@ impl Search {
     }
 
     /// Whether the group has read each message of the entry. Only its origin can show that.
-    fn judge(&mut self, entry: &Entry, tracer: &Tracer, unread: &mut Unread) -> Vec<bool> {
+    fn which_are_read(&mut self, entry: &Entry, tracer: &Tracer, unread: &mut Unread) -> Vec<bool> {
         let (heads, begins) = (entry.content.heads(), entry.content.begins_its_messages());
         let number = self.topic.partition_number();
         let (mut read, mut is_read) = (Vec::new(), vec![false; heads.len()]);

@@ -84,7 +84,7 @@ impl LateCopy<'_> {
         let Self { connector, servers, target, .. } = *self;
         let topics = servers.partitions(target)?;
         let mut shaper = Shaper::new((connector, servers), target, self.command)?;
-        let (mut candidates, opening_schema) = survey(records, &mut shaper)?;
+        let (mut candidates, opening_schema) = find_candidates(records, &mut shaper)?;
         let mut writer = None;
         if let Some(schema) = opening_schema.filter(|_| !self.dry_run) {
             let opened =
@@ -184,7 +184,7 @@ impl Candidate {
 }
 
 /// Also returns the schema of the first message, if there is a message.
-fn survey(
+fn find_candidates(
     records: Records,
     shaper: &mut Shaper,
 ) -> Result<(Candidates, Option<Option<Arc<Schema>>>)> {

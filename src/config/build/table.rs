@@ -106,9 +106,7 @@ fn changelog(keys: &keys::Changelog, report: &mut ProblemReport) -> ChangelogSet
 fn rows(section: &str, keys: &keys::Table, report: &mut ProblemReport) -> RowSettings {
     let placeholder = if keys.placeholder == "none" { "" } else { &keys.placeholder };
     let bytes = placeholder.strip_prefix("hex:").map_or(Ok(placeholder.into()), |digits| {
-        let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
-        let bytes: Option<Vec<_>> = (0..digits.len()).step_by(2).map(byte).collect();
-        bytes.ok_or("pairs of hexadecimal digits must follow `hex:`".to_owned())
+        hex::decode(digits).map_err(|_| "pairs of hexadecimal digits must follow `hex:`".to_owned())
     });
     let path = format!("{section}/unavailable.value.placeholder");
     let placeholder = report.check(&path, bytes).unwrap_or_default();

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::avro::name::qualify;
 use super::{Declared, Format, Side, protobuf};
 use crate::model::{Registration, Schema, SchemaFile, SchemaKind, SchemaType};
 
@@ -64,10 +65,5 @@ fn of_json(schema: Option<&Schema>) -> Registration {
 }
 
 fn full_name(root: &Value) -> Option<String> {
-    root["name"].as_str().map(|name| match root["namespace"].as_str() {
-        Some(namespace) if !namespace.is_empty() && !name.contains('.') => {
-            format!("{namespace}.{name}")
-        }
-        _ => name.into(),
-    })
+    Some(qualify(root["name"].as_str()?, root["namespace"].as_str().unwrap_or_default()))
 }

@@ -4,6 +4,7 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
 use super::{Properties, login, transport};
+use crate::kafka::strangers::CLIENT_ID;
 use crate::model::text::near_miss;
 use crate::security::Finding;
 
@@ -165,19 +166,14 @@ impl Tuning {
     }
 
     pub fn over(&self, defaults: &[(&str, &str)]) -> Properties {
-        let mut merged = Properties::from([("client.id".into(), "kafka2pulsar".into())]);
-        for (name, value) in defaults {
-            let is_alias = *name == "fetch.message.max.bytes";
-            let name = if is_alias { "max.partition.fetch.bytes" } else { name };
-            merged.insert(name.into(), (*value).into());
-        }
+        let defaults = [("client.id", CLIENT_ID)].into_iter().chain(defaults.iter().copied());
+        let mut merged =
+            Properties::from_iter(defaults.map(|(name, value)| (name.into(), value.into())));
         let number = |map: &Properties, name: &str| map.get(name)?.parse::<u64>().ok();
         for (name, value) in &self.0 {
             let is_too_large = BUFFERS.contains(&name.as_str())
                 && number(&merged, name).is_some_and(|most| number(&self.0, name) > Some(most));
-            // It must not outlast the transaction's own time-out.
-            let is_bound = name == "socket.timeout.ms" && merged.contains_key("transactional.id");
-            if !is_too_large && !is_bound {
+            if !is_too_large {
                 merged.insert(name.clone(), value.clone());
             }
         }

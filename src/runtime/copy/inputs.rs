@@ -81,7 +81,7 @@ impl Inputs {
     pub fn insert(&mut self, id: PartitionId, at: TopicPartition, assignment: Assignment) {
         let reader = *self.reader_of.entry(at.topic.clone()).or_insert_with(|| {
             self.readers.push(match &self.connector.table {
-                Some(plan) => Reader::Outbox(Outbox::new(plan.owner_mark())),
+                Some(plan) => Reader::Outbox(Outbox::new(plan.owner_id())),
                 None => Reader::Records(
                     self.connector.converter(self.registry.as_ref(), &at.topic).into(),
                 ),

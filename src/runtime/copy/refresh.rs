@@ -145,7 +145,10 @@ impl Worker<'_> {
     fn follow(&mut self, refresh: &mut MetadataRefresh) -> Result<(), Error> {
         self.see_topics(&refresh.topics);
         self.setups.see_topics(&refresh.topics);
-        self.check_start(&refresh.topics);
+        // It registers a schema, which one that must stay out of its group has no business doing.
+        if !matches!(refresh.objection, Some(Some(_))) {
+            self.check_start(&refresh.topics);
+        }
         let Some(objection) = refresh.objection.take().filter(|_| self.ending_since.is_none())
         else {
             return Ok(());

@@ -83,7 +83,7 @@ pub fn run(run: &Run, sink: &Arc<SinkConnector>) -> Result<(), RunError> {
         shared: &shared,
         status,
         refresher,
-        goals: HashMap::new(),
+        catch_up_ends: HashMap::new(),
         look_at: Instant::now(),
     };
     let goes_on = |cause: &RunError| {
@@ -99,7 +99,7 @@ struct Leader<'a> {
     status: &'a Mutex<Status>,
     refresher: Refresher,
     /// Where the partitions of other instances' tasks ended when they were first looked at.
-    goals: HashMap<TopicName, Position>,
+    catch_up_ends: HashMap<TopicName, Position>,
     look_at: Instant,
 }
 
@@ -185,7 +185,7 @@ impl Leader<'_> {
             let standing =
                 session.standing(&input.partition, &sink.subscription).map_err(of_pulsar)?;
             let has_passed = standing.is_some_and(|(it, _)| {
-                it.has_passed(*self.goals.entry(input.partition.clone()).or_insert(it.last))
+                it.has_passed(*self.catch_up_ends.entry(input.partition.clone()).or_insert(it.last))
             });
             left += usize::from(!has_passed);
         }

@@ -20,7 +20,7 @@ const SLOW: Duration = Duration::from_secs(3);
 #[derive(smart_default::SmartDefault)]
 struct Watched {
     /// Where the partition ended at the start, once it has been subscribed.
-    goal: Option<Position>,
+    catch_up_end: Option<Position>,
     done: Option<Position>,
     #[default(true)]
     is_active: bool,
@@ -33,8 +33,9 @@ struct Watched {
 
 impl Watched {
     fn is_caught_up(&self) -> bool {
-        let has_passed = |goal: Position| goal.entry < 0 || self.done >= Some(goal);
-        self.is_removed || self.paused_at.is_some() || self.goal.is_some_and(has_passed)
+        let has_passed =
+            |catch_up_end: Position| catch_up_end.entry < 0 || self.done >= Some(catch_up_end);
+        self.is_removed || self.paused_at.is_some() || self.catch_up_end.is_some_and(has_passed)
     }
 }
 
@@ -74,8 +75,8 @@ impl<'a> Reports<'a> {
             .retain(|it| ![Operation::Consumer(id), Operation::Message(id)].contains(&it));
     }
 
-    pub fn opened(&mut self, id: InputId, goal: Position) {
-        (self.inputs[id].goal, self.inputs[id].paused_at) = (Some(goal), None);
+    pub fn opened(&mut self, id: InputId, catch_up_end: Position) {
+        (self.inputs[id].catch_up_end, self.inputs[id].paused_at) = (Some(catch_up_end), None);
         self.status
             .lock()
             .waits
@@ -216,7 +217,7 @@ impl<'a> Reports<'a> {
             format!("Kafka at {servers} confirms no record of topic {topic}: {why}")
         });
         status.waits.set_or_clear(Operation::Confirmation, cause);
-        if self.inputs.iter().all(|it| it.goal.is_some() || it.is_removed) {
+        if self.inputs.iter().all(|it| it.catch_up_end.is_some() || it.is_removed) {
             status.starting = None;
         }
         let is_caught_up = self.inputs.iter().all(Watched::is_caught_up) && !core.is_busy();

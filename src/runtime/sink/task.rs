@@ -37,19 +37,19 @@ const BATCH_BYTES: usize = 1_000_000;
 
 /// What one start of a task leaves for the next.
 #[derive(Default)]
-struct Legacy {
+struct Carryover {
     caution: Caution,
     /// Kafka topics that are left out until then.
     resting: HashMap<String, Instant>,
     /// Where each partition ended when it was first seen.
-    goals: HashMap<TopicName, Position>,
+    catch_up_ends: HashMap<TopicName, Position>,
 }
 
 pub fn run(shared: &Shared, number: i32, status: &Mutex<Status>) -> Result<(), RunError> {
     status.lock().starting = Some("its partitions to start".into());
-    let (mut legacy, began) = (Legacy::default(), Cell::new(Instant::now()));
+    let (mut carryover, began) = (Carryover::default(), Cell::new(Instant::now()));
     let attempt = |_| {
-        let mut attempt = Attempt::new(shared, (number, status), (&mut legacy, &began))?;
+        let mut attempt = Attempt::new(shared, (number, status), (&mut carryover, &began))?;
         let outcome = attempt.run();
         attempt.close(outcome)
     };
@@ -70,7 +70,7 @@ pub fn run(shared: &Shared, number: i32, status: &Mutex<Status>) -> Result<(), R
 struct Attempt<'a> {
     shared: &'a Shared<'a>,
     status: &'a Mutex<Status>,
-    legacy: &'a mut Legacy,
+    carryover: &'a mut Carryover,
     /// The task's partition of the positions topic.
     at: TopicPartition,
     stored: HashMap<String, Checkpoint>,
@@ -96,7 +96,7 @@ impl<'a> Attempt<'a> {
     fn new(
         shared: &'a Shared<'a>,
         (number, status): (i32, &'a Mutex<Status>),
-        (legacy, call_began): (&'a mut Legacy, &'a Cell<Instant>),
+        (carryover, call_began): (&'a mut Carryover, &'a Cell<Instant>),
     ) -> Result<Self, RunError> {
         let (Shared { run, sink, session, .. }, now) = (shared, Instant::now());
         let (at, files_stamp) = (
@@ -125,7 +125,7 @@ impl<'a> Attempt<'a> {
         };
         let name = format!("kafka2pulsar-{}-{number}", shared.instance).into();
         Ok(Self {
-            core: Sink::new(now, sink.guarantee, limits, std::mem::take(&mut legacy.caution)),
+            core: Sink::new(now, sink.guarantee, limits, std::mem::take(&mut carryover.caution)),
             consumers: Consumers::new(
                 sink,
                 (name, priority),
@@ -144,7 +144,7 @@ impl<'a> Attempt<'a> {
             reports: Reports::new(shared, status),
             shared,
             status,
-            legacy,
+            carryover,
             at,
             stored,
             keys: Vec::new(),
@@ -208,12 +208,12 @@ impl<'a> Attempt<'a> {
         if self.call_began.get().elapsed() > TRANSACTION_TIMEOUT
             && self.targets.keys().any(|it| !stalled.contains(it))
         {
-            self.legacy
+            self.carryover
                 .resting
                 .extend(stalled.into_iter().map(|topic| (topic, Instant::now() + REST)));
         }
         self.shared.run.bad_runs.lock().extend(self.core.bad_runs());
-        self.legacy.caution = self.core.into_caution(refusal);
+        self.carryover.caution = self.core.into_caution(refusal);
         let mut status = self.status.lock();
         status.waits.retain(|it| it == Operation::Restart);
         status.is_caught_up = false;
@@ -236,7 +236,11 @@ impl<'a> Attempt<'a> {
             News::Opened(_, standing, proof) => {
                 let (of, translator) = &self.output.inputs[input];
                 self.output.translators[*translator].forget_schemas();
-                let goal = *self.legacy.goals.entry(of.partition.clone()).or_insert(standing.last);
+                let catch_up_end = *self
+                    .carryover
+                    .catch_up_ends
+                    .entry(of.partition.clone())
+                    .or_insert(standing.last);
                 if let Some(stored) = self
                     .stored
                     .get(&self.keys[input])
@@ -247,7 +251,7 @@ impl<'a> Attempt<'a> {
                         of.partition, stored.position
                     );
                 }
-                self.reports.opened(input, goal);
+                self.reports.opened(input, catch_up_end);
                 self.reports.measured((input, of), standing);
                 Event::Subscribed { input, done: standing.done, proof }
             }
@@ -358,7 +362,7 @@ impl<'a> Attempt<'a> {
                 .get_or_insert(RunError::retry("new connections, because a key store has changed"));
             self.core.end();
         }
-        self.legacy.resting.retain(|_, until| *until > now);
+        self.carryover.resting.retain(|_, until| *until > now);
         let (mut before, mut obstacle) = (std::mem::take(&mut self.ids), None);
         let (tasks, number) = (self.shared.tasks, self.at.partition);
         for input in topics.inputs.iter().filter(|it| it.task(tasks) == number) {
@@ -381,7 +385,7 @@ impl<'a> Attempt<'a> {
                 && !target.has_leaders();
             let id = match before.remove(&input.partition) {
                 Some(id) => id,
-                None if would_stall || self.legacy.resting.contains_key(topic) => {
+                None if would_stall || self.carryover.resting.contains_key(topic) => {
                     obstacle = Some(format!(
                         "Kafka topic {topic} takes no records, so the others go on without it"
                     ));

@@ -1,6 +1,6 @@
 //! Brings up to date a state whose keys and rows were stored as they were spelled.
 //!
-//! Version 0.1 kept `{"id":7}` apart from `7`, a row in Connect's wrapper, and `null` as a row. The
+//! The first release kept `{"id":7}` apart from `7`, a row in Connect's wrapper, and `null` as a row. The
 //! rows are gone through a page at a time, like a fan-out, so the work can be committed and resumed.
 
 use std::collections::VecDeque;

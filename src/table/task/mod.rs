@@ -126,7 +126,7 @@ impl<'a> Task<'a> {
             streaks: Streaks::load(&store, &checkpoint)?,
             pipeline: Pipeline::new(plan, setup.registry.clone(), store)?,
             dead_letters: Converter::new(&plan.formats, plan.metadata, None, ""),
-            packer: Packer::new(plan.owner_mark()),
+            packer: Packer::new(plan.owner_id()),
             setup,
             checkpoint,
             is_new,

@@ -1,7 +1,7 @@
 //! The records of the outbox topic. Each is a pack of finished Pulsar messages, because a Kafka
 //! record costs the producer, the broker and the bridge far more than a message does.
 //!
-//! A pack is a version, a byte that marks dead letters, its owner's mark, and entries. An entry is
+//! A pack is a version, a byte that marks dead letters, its owner's id, and entries. An entry is
 //! a message or a schema. Messages name the schemas of their own pack by number, so each pack
 //! stands alone.
 
@@ -144,7 +144,7 @@ struct PackedMessage<'a> {
 }
 
 impl Outbox {
-    /// `owner` is [`Plan::owner_mark`](crate::table::Plan::owner_mark).
+    /// `owner` is [`Plan::owner_id`](crate::table::Plan::owner_id).
     pub fn new(owner: u64) -> Self {
         Self { owner, ..Self::default() }
     }

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::defaults::{Field, Shape};
 use super::definitions::{Definitions, Object};
 use super::name::{mend_namespace, qualify, split};
+use crate::model::text::some_of;
 
 /// Types inside types, through references. It keeps the walk within a thread's stack.
 const MAX_DEPTH: usize = 200;
@@ -194,10 +195,5 @@ impl Mends {
 }
 
 fn first_few(names: &BTreeSet<String>) -> String {
-    const SHOWN: usize = 5;
-    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("{name:?}")).collect();
-    match names.len().saturating_sub(SHOWN) {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
+    some_of(names.iter().map(|name| format!("{name:?}")))
 }

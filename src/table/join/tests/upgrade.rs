@@ -1,4 +1,4 @@
-//! States as version 0.1 left them, with keys and rows as they were spelled.
+//! States as the first release left them, with keys and rows as they were spelled.
 
 use super::{rig, row, settings};
 use crate::convert::format::Format;

@@ -49,7 +49,7 @@ pub struct Delivered {
 
 impl Delivered {
     pub fn new(plan: &Plan) -> Self {
-        let outbox = Outbox::new(plan.owner_mark());
+        let outbox = Outbox::new(plan.owner_id());
         Self { outbox, next_offset: 0, results: Outputs::new(), dead_letters: Vec::new() }
     }
 

@@ -110,7 +110,7 @@ fn the_settings_that_own_an_outbox_keep_their_words_and_their_hash() {
     ] {
         let plan = plan(section);
         let values: Vec<_> = plan.fingerprint().into_iter().map(|(_, value)| value).collect();
-        assert_eq!((&*values.join("\n"), plan.owner_mark()), (words, mark));
+        assert_eq!((&*values.join("\n"), plan.owner_id()), (words, mark));
     }
 }
 

@@ -156,6 +156,15 @@ def test_the_oldest_records_are_missing_unless_they_are_excused(bridge, kafka, p
     assert range_and_counts(earliest, "--strict") == (15, 30, 0, 0)
 
 
+def test_strict_does_not_pass_a_start_at_latest_that_is_yet_to_come(bridge, kafka, pulsar):
+    kafka.produce(topic := kafka.topic(), numbered(10))
+    latest = bridge.connector(topic, pulsar.topic(), configs={"autoOffsetReset": "latest"})
+
+    [report] = verified(bridge, latest, "--strict", code=1)
+
+    assert counts(report, "compared", "uncopied") == (0, 10)
+
+
 def test_records_that_are_not_yet_copied_fail_with_their_number(bridge, kafka, pulsar):
     topic, target = kafka.topic(), pulsar.topic()
     kafka.produce(topic, numbered(10))

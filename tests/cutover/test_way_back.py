@@ -244,3 +244,16 @@ def test_no_offset_moves_forward_where_a_partition_lacks_the_subscription(moved,
     reverse(moved)
 
     assert kafka.committed(moved.topic, moved.topic)[1] == 1
+
+
+def test_what_was_restored_and_acknowledged_stands_for_no_later_message(new_copy, kafka, pulsar):
+    copy = new_copy([b"copied"]).catch_up()
+    kafka.commit(copy.topic, copy.topic, [0])
+    copy.run("migrate-group", "--group", copy.topic)
+    for value in (b"unread", b"read", b"read"):
+        publish(pulsar.url, copy.target, [[{"content": value}]])
+    go_back(copy)
+    publish(pulsar.url, copy.target, [[{"content": b"later"}]])
+    acknowledge(copy, copy.topic, 5, lambda value: value in (b"copied", b"read"))
+
+    assert "Kafka lacks 1 messages" in reverse(copy.catch_up(), code=1).stderr

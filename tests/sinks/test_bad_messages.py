@@ -9,6 +9,7 @@ from formats.encoding import record
 from harness.frames import publish_entries
 from harness.plant import publish, send_from_java
 from harness.route import EFFECTIVELY_ONCE
+from harness.support import eventually
 
 JSON = {"valueSerializerClass": "json"}
 LETTERS = {"policy": "dead-letter"}
@@ -54,6 +55,28 @@ def test_skip_counts_and_max_consecutive_stops(new_sink):
     sink.publish([{"content": b"{"}] * 3)
 
     assert "errors.maxConsecutive" in sink.catch_up(code=1)
+
+
+def test_a_restart_skips_no_more_than_max_consecutive(new_sink, bridge, kafka, pulsar):
+    sink = new_sink(configs=JSON, errors={"policy": "skip", "maxConsecutive": 2})
+    sink.publish(*[[{"content": b"{"}]] * 9)
+    # A connector is restarted only while another is sound.
+    process = bridge.start(sink.file, bridge.connector(kafka.topic(), pulsar.topic()))
+
+    process.wait_for_log("restarting after failure 2")
+
+    assert sink.backlog() == 7
+
+
+def test_a_letter_that_pulsar_will_never_take_stops_the_sink(new_sink, pulsar):
+    letters = pulsar.topic()
+    pulsar.topic_admin("POST", letters, "/maxMessageSize", 1000)
+    eventually(lambda: pulsar.topic_admin("GET", letters, "/maxMessageSize") == 1000)
+    sink = new_sink(configs=JSON, deadLetterTopic=letters, maxMessageRetries=1)
+    sink.publish([{"content": b"{" * 2000}])
+
+    assert "Raise the limit on a message's size" in sink.catch_up(code=1)
+    assert sink.backlog() == 1
 
 
 def test_pause_holds_only_its_partition(new_sink):

@@ -121,11 +121,13 @@ def test_one_file_of_defaults_serves_a_source_and_a_sink(bridge):
 
 
 def test_strict_verify_is_not_content_with_nothing(new_sink):
-    sink = new_sink(sourceSubscriptionPosition="Latest")
+    routed = {"sourceSubscriptionPosition": "Latest", "configs": {"routing": "partition"}}
+    sink = new_sink(inputs=2, outputs=2, **routed)
     sink.catch_up()
     sink.send(10)
     sink.catch_up()
-    sink.kafka.delete_before(sink.topic, 10)
+    assert all(ends := sink.kafka.ends(sink.topic))
+    sink.kafka.delete_before(sink.topic, ends[0])
 
     assert "Kafka has none" in sink.run("verify", "--strict", code=1).stderr
 

@@ -217,3 +217,16 @@ def test_a_stored_position_is_of_one_kafka_topic(new_sink, kafka, pulsar):
     sink.catch_up()
 
     assert sink.audit() == Audit()
+
+
+def test_a_kafka_topic_that_is_made_anew_meanwhile_fails_the_catch_up(new_sink, kafka):
+    sink = new_sink(rateLimit="100/s")
+    sink.send(1500)
+    process = sink.start("--until-caught-up")
+    process.until(lambda: kafka.ends(sink.topic)[0] > 0, "a first record")
+
+    kafka.delete(sink.topic)
+    kafka.topic(name=sink.topic)
+
+    assert process.wait() == 1
+    assert "was deleted" in process.log

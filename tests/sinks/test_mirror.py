@@ -139,6 +139,7 @@ def test_a_source_and_a_sink_stop_at_each_others_records(new_mirror, bridge):
     to_pulsar(copy, b"native")
     bridge.catch_up(sink)
 
+    assert "go round for ever" in copy.run("check", "--connect", code=1).stdout
     log = bridge.catch_up(copy.file, code=1).stderr
     assert "`mirror: true`" in log and "`allowLoop: true`" in log
     copy.file.update(allowLoop=True)

@@ -17,6 +17,7 @@ from formats.samples import FORMATS, samples
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from harness.bridge import Bridge, Connector
 from harness.frames import publish_entries
+from harness.frames import publish_entries
 from harness.plant import publish, send_from_java
 from harness.registry import framed
 from harness.sink import headers, sink_file
@@ -135,6 +136,17 @@ def test_a_message_in_chunks_is_one_record(new_sink):
 
     assert sink.values() == [value]
     assert sink.backlog() == 0
+
+
+def test_chunks_of_one_producers_threads_may_interleave(new_sink, servers):
+    sink = new_sink()
+    parts = [(uuid, index) for index in (0, 1) for uuid in (0, 1)]
+    chunks = [({26: f"by-hand-{u}", 27: 2, 28: 4, 29: i}, b"%d%d" % (u, i)) for u, i in parts]
+    publish_entries(servers.pulsar, sink.input, chunks)
+
+    sink.catch_up()
+
+    assert sink.values() == [b"0001", b"1011"]
 
 
 def decoded(sink, deserializer):

@@ -7,8 +7,8 @@ use super::checkpoint::TABLE_METADATA;
 use super::*;
 use crate::convert::format::{Format, Formats};
 use crate::model::{
-    Committed, Key, Message, Messages, Metadata, Properties, Schema, SchemaKind, TopicPartition,
-    TopicTemplate,
+    Committed, ErrorPolicy, Key, Message, Messages, Metadata, Properties, Schema, SchemaKind,
+    TopicPartition, TopicTemplate,
 };
 use crate::table::{
     ChangelogProducer, ChangelogSettings, Envelope, JoinKind, JoinSettings, JoinTable, Names,

@@ -3,6 +3,7 @@
 //! Changes arrive as whole sorted files, and there is no journal to replay. Every file is checked on
 //! opening, so a damaged directory gives an error, and never a state with a hole in it.
 
+use std::cell::RefCell;
 use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -12,6 +13,7 @@ use fjall::config::{
     PartitioningPolicy, PinningPolicy,
 };
 use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, Slice};
+use quick_cache::unsync::{Cache, DefaultLifecycle};
 
 use super::checksums;
 use crate::table::{Disk, Keys, StoreError};
@@ -21,7 +23,23 @@ const SMALLEST_ROOMY_SHARD: usize = 2 << 20;
 
 pub struct FjallDisk {
     state: Keyspace,
+    /// Rows that were read since the last write. Even from a cached block, `fjall` finds one only
+    /// after a look at the filter of every newer file.
+    rows: RefCell<Cache<Slice, Slice, RowBytes, foldhash::fast::RandomState>>,
     _database: Database,
+}
+
+#[derive(Clone)]
+struct RowBytes;
+
+impl RowBytes {
+    const OVERHEAD: usize = 100;
+}
+
+impl quick_cache::Weighter<Slice, Slice> for RowBytes {
+    fn weight(&self, key: &Slice, value: &Slice) -> u64 {
+        (key.len() + value.len() + Self::OVERHEAD) as u64
+    }
 }
 
 impl From<fjall::Error> for StoreError {
@@ -41,21 +59,31 @@ impl From<fjall::Error> for StoreError {
 impl FjallDisk {
     pub fn open(directory: &Path, cache_bytes: usize) -> Result<Self, StoreError> {
         checksums::verify(directory)?;
+        let (row_bytes, block_bytes) = (cache_bytes / 4, cache_bytes / 4 * 3);
+        let (count, hasher) = (row_bytes / (2 * RowBytes::OVERHEAD), Default::default());
+        let rows =
+            Cache::with(count, row_bytes as u64, RowBytes, hasher, DefaultLifecycle::default());
         guarded(|| {
             let database = Database::builder(directory)
-                .cache_size(cache_bytes as u64)
+                .cache_size(block_bytes as u64)
                 .worker_threads(1)
                 .max_cached_files(Some(64))
                 .open()?;
-            let state = database.keyspace("state", || options(cache_bytes))?;
-            Ok(Self { state, _database: database })
+            let state = database.keyspace("state", || options(block_bytes))?;
+            Ok(Self { state, rows: rows.into(), _database: database })
         })
     }
 }
 
 impl Disk for FjallDisk {
     fn get(&self, key: &[u8]) -> Result<Option<Slice>, StoreError> {
-        guarded(|| self.state.get(key))
+        let mut rows = self.rows.borrow_mut();
+        if let Some(value) = rows.get(key) {
+            return Ok(Some(value.clone()));
+        }
+        // A copy, as the value would keep its whole block.
+        let value = guarded(|| self.state.get(key))?.map(|value| Slice::new(&value));
+        Ok(value.inspect(|value| rows.insert(Slice::new(key), value.clone())))
     }
 
     fn keys(&self, prefix: &[u8], after: &[u8]) -> Keys<'_> {
@@ -67,6 +95,7 @@ impl Disk for FjallDisk {
     }
 
     fn write(&self, changes: Vec<(Slice, Option<Slice>)>) -> Result<(), StoreError> {
+        self.rows.borrow_mut().clear();
         guarded(|| {
             let mut file = self.state.start_ingestion()?;
             for (key, value) in changes {

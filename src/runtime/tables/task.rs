@@ -123,7 +123,7 @@ impl TaskThread<'_> {
             }
         }
         let (registry, budget) = (registry.as_ref().map(Registry::lookups), self.budget());
-        let store = Store::on(FjallDisk::open(&directory.store(), budget.block_cache)?);
+        let store = Store::on(FjallDisk::open(&directory.store(), budget.read_cache)?);
         let setup = TaskSetup { plan, number, topics, registry, budget };
         let now = (Instant::now(), UNIX_EPOCH.elapsed().unwrap_or_default());
         let task = Task::start(setup, input_topics, store, &mut kafka, now)?;

@@ -3,14 +3,15 @@
 //! The store is a cache of a log that the caller keeps. Changes are handed out for that log
 //! first, and reach the disk only when the caller can say how far into the log they go.
 
+mod index;
 mod keys;
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
 use std::io;
-use std::ops::Bound;
 
 use fjall::Slice;
 use foldhash::HashMap;
+use index::RecentIndex;
 pub use keys::{RowId, StateKey};
 
 use super::codec::{Malformed, Reader};
@@ -82,8 +83,7 @@ struct Change {
 pub struct Store {
     disk: Option<Box<dyn Disk>>,
     recent: HashMap<Slice, Change>,
-    /// The live index keys of `recent`, in order.
-    recent_index: BTreeSet<Slice>,
+    recent_index: RefCell<RecentIndex>,
     recent_bytes: usize,
     /// The newest value of each key that the log lacks. Their numbers follow `logged`.
     unlogged: Vec<(Slice, Option<Slice>)>,
@@ -133,10 +133,7 @@ impl Store {
         let key = Slice::new(key);
         let size = |value: &Option<Slice>| value.as_ref().map_or(0, |value| value.len());
         if keys::is_index(&key) {
-            match value {
-                Some(_) => self.recent_index.insert(key.clone()),
-                None => self.recent_index.remove(&key),
-            };
+            self.recent_index.get_mut().set(key.clone(), value.is_some(), self.recent.len());
         }
         let entry = self.recent.entry(key.clone()).or_insert_with(|| {
             self.recent_bytes += key.len() + ENTRY_OVERHEAD;
@@ -189,8 +186,8 @@ impl Store {
     /// Only index keys are kept in order. Any other prefix costs a walk over all that is recent.
     fn scan_recent(&self, prefix: &[u8], after: &[u8], limit: usize) -> Vec<Slice> {
         if keys::is_index(prefix) {
-            let keys =
-                self.recent_index.range::<[u8], _>((Bound::Excluded(after), Bound::Unbounded));
+            let mut index = self.recent_index.borrow_mut();
+            let keys = index.after(after);
             return keys.take_while(|key| key.starts_with(prefix)).take(limit).cloned().collect();
         }
         let live = self.recent.iter().filter(|(_, entry)| entry.value.is_some());
@@ -234,7 +231,7 @@ impl Store {
         let Some(disk) = &self.disk else { return Ok(()) };
         let mut changes: Vec<_> = self.recent.drain().map(|(key, new)| (key, new.value)).collect();
         changes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        self.recent_index.clear();
+        self.recent_index.take();
         self.recent_bytes = 0;
         disk.write(changes)
     }

@@ -88,7 +88,7 @@ pub struct Budget {
     pub kafka: usize,
     pub transaction: usize,
     pub recent: usize,
-    pub block_cache: usize,
+    pub read_cache: usize,
 }
 
 impl Budget {
@@ -98,7 +98,7 @@ impl Budget {
             kafka: share(memory_limit),
             transaction: (share(memory_limit) / 4).clamp(256 << 10, 16 << 20),
             recent: share(64 << 20).max(2 << 20),
-            block_cache: share(32 << 20).max(1 << 20),
+            read_cache: share(32 << 20).max(1 << 20),
         }
     }
 }

@@ -41,7 +41,7 @@ pub fn play(seed: u64) -> Result<Ending, String> {
     let (state, outbox) = (topic(&plan.names.state), topic(&plan.names.outbox));
     let topics = &OwnTopics { state, outbox, delete_retention: DELETE_RETENTION };
     let (transaction, recent) = (1 << rng.u32(4..12), 1 << rng.u32(6..13));
-    let budget = Budget { kafka: 0, transaction, recent, block_cache: 0 };
+    let budget = Budget { kafka: 0, transaction, recent, read_cache: 0 };
     let cuts = [None, None, Some(OwnTopic::State), Some(OwnTopic::Outbox)];
     let world = World {
         setup: TaskSetup { plan, number: 0, topics, registry: None, budget },

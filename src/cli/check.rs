@@ -93,7 +93,7 @@ impl Check {
             group: &connector.source.group_id,
             source: match &connector.source.topics {
                 Topics::Named(names) => names.join(", "),
-                Topics::Pattern(pattern) => pattern.included.to_string(),
+                Topics::Pattern(pattern) => pattern.to_string(),
             },
             target: connector.settings.target.text.clone(),
             servers: if self.connect { check::check(connector) } else { Vec::new() },

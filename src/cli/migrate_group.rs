@@ -190,16 +190,31 @@ fn print_all(outcomes: &[Outcome], dry_run: bool) -> Result<(), Failure> {
     let reports = Vec::from_iter(placed);
     let row = |it: &&GroupReport| {
         let topics = some_of(it.offsets.iter().map(|it| &it.topic).dedup());
-        let [others, unread, again] =
-            [it.unsubscribed_topics.len() as u64, it.unread, it.seen_again]
-                .map(|it| it.to_string());
-        [it.group.clone(), topics, others, unread, again]
+        [
+            it.group.clone(),
+            topics,
+            some_of(&it.unsubscribed_topics),
+            it.unread.to_string(),
+            it.seen_again.to_string(),
+        ]
     };
     output::short_table(
         ["GROUP", "TOPICS", "NOT SUBSCRIBED", "UNREAD", "SEEN AGAIN"],
-        2,
+        3,
         reports.iter().map(row),
     )?;
+    let repeating = reports.iter().filter(|it| it.seen_again > 0);
+    let offsets = repeating.flat_map(|report| {
+        report.offsets.iter().map(|it| {
+            [
+                report.group.clone(),
+                it.topic.clone(),
+                it.partition.to_string(),
+                it.offset.to_string(),
+            ]
+        })
+    });
+    output::short_table(["GROUP", "KAFKA TOPIC", "PARTITION", "FIRST UNREAD"], 2, offsets)?;
     print_notes(&reports)?;
     if reports.iter().any(|it| !it.unsubscribed_topics.is_empty()) {
         output::line(

@@ -32,6 +32,15 @@ pub struct Pattern {
     pub excluded: RegexSet,
 }
 
+/// What it includes, as the file has it.
+impl std::fmt::Display for Pattern {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let anchored = self.included.as_str();
+        let bare = anchored.strip_prefix("^(?:").and_then(|it| it.strip_suffix(")$"));
+        formatter.write_str(bare.unwrap_or(anchored))
+    }
+}
+
 impl Topics {
     /// None for a pattern.
     pub fn names(&self) -> &[String] {

@@ -74,6 +74,16 @@ def test_all_groups_move_over_two_files_and_again_after_an_interruption(new_copy
     assert (received(second, one), received(first, running)) == ([9], [*range(5, 10)])
 
 
+def test_all_groups_names_the_topics_left_out_and_the_offsets(new_copy, bridge, kafka):
+    read, unread = (new_copy(values(50)).catch_up() for _ in range(2))
+    kafka.commit(group := unique("group"), read.topic, [49])
+
+    text = bridge.run("migrate-group", read.file, unread.file, "--all-groups").stdout
+
+    rows = [line.split()[1:] for line in text.splitlines() if group in line]
+    assert [row[:3] for row in rows] == [[read.topic, unread.topic, "1"], [read.topic, "0", "49"]]
+
+
 def test_a_topic_without_an_offset_is_named_and_can_be_subscribed(new_copy, bridge, kafka):
     read, unread = (new_copy(values(5)).catch_up() for _ in range(2))
     kafka.commit(group := unique("group"), read.topic, [5])

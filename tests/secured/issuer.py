@@ -36,7 +36,7 @@ class Issuer(ThreadingHTTPServer):
         super().__init__((LOOPBACK, 0), _Handler)
         self.url = f"http://{LOOPBACK}:{self.server_port}"
         self.lifetime = 3600
-        self.is_down = False
+        self.is_down, self.refusals = False, 0
         self.issued: list[str] = []
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -55,7 +55,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
         if self.server.is_down:
-            self._reply(503, {})
+            # An error, and a page about maintenance, by turns.
+            self.server.refusals += 1
+            self._reply(*((503, {}) if self.server.refusals % 2 else (200, "Back soon")))
             return
         header = self.headers.get("Authorization", "").removeprefix("Basic ")
         login = base64.b64decode(header).decode() or f"{form['client_id']}:{form['client_secret']}"
@@ -68,7 +70,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.issued.append(issued)
         self._reply(200, {"access_token": issued, "expires_in": self.server.lifetime})
 
-    def _reply(self, status: int, body: dict[str, Any]) -> None:
+    def _reply(self, status: int, body: object) -> None:
         self.send_response(status)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())

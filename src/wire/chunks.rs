@@ -1,6 +1,6 @@
 //! Putting chunked messages together again.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 
 use bytes::Bytes;
 use pulsar::proto::MessageMetadata;
@@ -24,6 +24,16 @@ pub struct Chunks {
     open: Vec<Open>,
     /// The uuids of those that were let go for want of room.
     dropped: HashSet<String>,
+    /// The latest that were completed.
+    finished: VecDeque<Finished>,
+}
+
+/// A client that has lost its receipts sends the chunks again, and deduplication drops only the last.
+struct Finished {
+    uuid: String,
+    /// Tells it from the message of a restarted producer that has the same uuid.
+    publish_time: u64,
+    end: Position,
 }
 
 struct Open {
@@ -40,6 +50,8 @@ struct Open {
 impl Chunks {
     /// Producers that died in mid-message must not pile up.
     const MAX_OPEN: usize = 256;
+    /// Java's default for a producer's messages that await a receipt.
+    const MAX_FINISHED: usize = 1000;
 
     /// The messages that `content` holds or completes.
     pub fn messages(&mut self, content: Content) -> Result<Vec<Stored>, Malformed> {
@@ -74,6 +86,14 @@ impl Chunks {
         // Apache's clients start a uuid with the producer's name, and their threads interleave
         // messages. Ours has one at a time, and sends one that it never finished again whole.
         let interleaves = metadata.uuid().starts_with(&metadata.producer_name);
+        let is_resent = |it: &Finished| {
+            it.publish_time == metadata.publish_time
+                && it.uuid == metadata.uuid()
+                && it.end < position
+        };
+        if self.finished.iter().any(is_resent) {
+            return Ok(None);
+        }
         let held = self.open.iter().position(|open| {
             open.producer == metadata.producer_name
                 && (!interleaves || open.uuid == metadata.uuid())
@@ -100,6 +120,11 @@ impl Chunks {
             return Err(Malformed(format!("its chunks exceed {MAX_PAYLOAD_BYTES} bytes")));
         }
         if open.next_chunk == metadata.num_chunks_from_msg() {
+            if interleaves {
+                let (uuid, publish_time) = (open.uuid, metadata.publish_time);
+                self.finished.truncate(Self::MAX_FINISHED - 1);
+                self.finished.push_front(Finished { uuid, publish_time, end: position });
+            }
             return Ok(Some(open.head.with_bytes(unpack(&metadata, open.bytes.into())?)));
         }
         self.open.push(open);
@@ -115,9 +140,10 @@ impl Chunks {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::wire::RawEntry;
 
     /// One of a message's two chunks.
-    fn chunk(producer: &str, uuid: &str, index: i32, bytes: &'static str) -> Content {
+    fn entry(producer: &str, uuid: &str, index: i32, bytes: &'static str) -> RawEntry {
         let metadata = MessageMetadata {
             producer_name: producer.into(),
             uuid: Some(uuid.into()),
@@ -125,9 +151,26 @@ mod tests {
             num_chunks_from_msg: Some(2),
             ..Default::default()
         };
-        crate::wire::RawEntry { position: Position::EARLIEST, metadata, payload: bytes.into() }
-            .content()
-            .unwrap()
+        RawEntry { position: Position::EARLIEST, metadata, payload: bytes.into() }
+    }
+
+    fn chunk(producer: &str, uuid: &str, index: i32, bytes: &'static str) -> Content {
+        entry(producer, uuid, index, bytes).content().unwrap()
+    }
+
+    #[test]
+    fn chunks_that_are_sent_again_leave_nothing_open() {
+        let mut chunks = Chunks::default();
+        let mut add = |entry_id, publish_time, index| {
+            let mut it = entry("java", "java-0", index, "a");
+            (it.position.entry, it.metadata.publish_time) = (entry_id, publish_time);
+            (chunks.messages(it.content().unwrap()).unwrap().len(), chunks.oldest_open().is_some())
+        };
+        let whole = [(0, true), (1, false)];
+        assert_eq!([add(0, 1, 0), add(1, 1, 1)], whole);
+        assert_eq!(add(2, 1, 0), (0, false));
+        assert_eq!([add(0, 1, 0), add(1, 1, 1)], whole, "the same entries, read again");
+        assert_eq!([add(3, 2, 0), add(4, 2, 1)], whole, "a restarted producer's");
     }
 
     #[test]

@@ -17,7 +17,6 @@ from formats.samples import FORMATS, samples
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from harness.bridge import Bridge, Connector
 from harness.frames import publish_entries
-from harness.frames import publish_entries
 from harness.plant import publish, send_from_java
 from harness.registry import framed
 from harness.sink import headers, sink_file
@@ -147,6 +146,17 @@ def test_chunks_of_one_producers_threads_may_interleave(new_sink, servers):
     sink.catch_up()
 
     assert sink.values() == [b"0001", b"1011"]
+
+
+def test_chunks_that_a_producer_sends_again_hold_nothing_back(new_sink, servers):
+    sink = new_sink()
+    message = {3: int(time.time() * 1000), 26: "by-hand-0", 27: 2, 28: 2}
+    chunks = [({**message, 29: i}, b"%d" % i) for i in (0, 1, 0)]
+    publish_entries(servers.pulsar, sink.input, chunks)
+
+    sink.catch_up()
+
+    assert (sink.values(), sink.backlog()) == ([b"01"], 0)
 
 
 def decoded(sink, deserializer):

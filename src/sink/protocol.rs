@@ -99,8 +99,21 @@ pub enum SinkNotice {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BadRun {
     pub(super) length: u32,
-    /// One up to this comes again, and has been counted.
-    pub(super) last: Option<MessageId>,
+    /// Its first and its last. One of those may come again, and has been counted.
+    ends: Option<(MessageId, MessageId)>,
+}
+
+impl BadRun {
+    pub(super) fn with(self, bad: MessageId) -> Self {
+        match self.ends {
+            Some((first, last)) if bad > last => {
+                Self { length: self.length.saturating_add(1), ends: Some((first, bad)) }
+            }
+            Some((first, _)) if bad >= first => self,
+            // One from before its first follows a rewind of the subscription.
+            _ => Self { length: 1, ends: Some((bad, bad)) },
+        }
+    }
 }
 
 /// One message on its way to Kafka. It has no schema yet.
@@ -143,4 +156,19 @@ pub struct Progress {
     pub replayed: u64,
     /// The longest that a written one waited for Kafka.
     pub latency: Duration,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_run_counts_no_replay_and_starts_anew_after_a_rewind() {
+        let mut run = BadRun::default();
+        let lengths = [5, 6, 5, 6, 7, 1, 2].map(|entry| {
+            run = run.with(MessageId { position: Position { ledger: 1, entry }, index: None });
+            run.length
+        });
+        assert_eq!(lengths, [1, 2, 2, 2, 3, 1, 2]);
+    }
 }

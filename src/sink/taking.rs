@@ -209,11 +209,7 @@ impl Input {
             }
             Err(error) => bad_in(error, taken)?,
         };
-        let BadRun { length, last } = self.bad_run;
-        let longer = BadRun {
-            length: length.saturating_add((Some(taken.id) > last).into()),
-            last: last.max(Some(taken.id)),
-        };
+        let longer = self.bad_run.with(taken.id);
         let handling = self.policy.handling(longer.length, self.max_consecutive);
         match handling {
             Handling::Stopped | Handling::Paused | Handling::Excessive(_) => {

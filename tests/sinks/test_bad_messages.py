@@ -9,6 +9,7 @@ from formats.encoding import record
 from harness.frames import publish_entries
 from harness.plant import publish, send_from_java
 from harness.route import EFFECTIVELY_ONCE
+from harness.sink import sink_file
 from harness.support import eventually
 
 JSON = {"valueSerializerClass": "json"}
@@ -87,6 +88,23 @@ def test_pause_holds_only_its_partition(new_sink):
     assert "paused at the bad message" in sink.catch_up(code=1)
 
     assert sorted(sink.values()) == [b"1", b"3"]
+
+
+def test_a_paused_input_that_is_deleted_fails_the_catch_up(bridge, kafka, pulsar):
+    namespace = pulsar.namespace()
+    paused, slow = (f"persistent://{namespace}/t-{name}" for name in ("paused", "slow"))
+    publish(pulsar.url, paused, [MIXED])
+    publish(pulsar.url, slow, [[{"content": b"1"}] * 10] * 30)
+    pattern = {"inputs": None, "topicsPattern": f"persistent://{namespace}/t-.*"}
+    settings = {"configs": JSON, "errors": {"policy": "pause"}, "rateLimit": "20/s"}
+    file = sink_file(bridge, "", kafka.topic(), **pattern, **settings)
+    process = bridge.start(file, "--until-caught-up")
+    process.wait_for_log("paused at the bad message")
+
+    pulsar.topic_admin("DELETE", paused, "?force=true")
+
+    assert process.wait() == 1
+    assert f"{paused} was deleted" in process.log
 
 
 def test_javas_two_keys_mean_dead_letters(new_sink, guarantee):

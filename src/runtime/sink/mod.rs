@@ -6,6 +6,7 @@
 
 mod consumers;
 mod letters;
+mod losses;
 mod output;
 pub mod positions;
 mod refresher;
@@ -19,7 +20,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tracing::warn;
 
+use self::losses::Losses;
 use self::refresher::{Refreshed, Refresher};
 pub use self::topics::{Input, SinkTopics, Target, TopicFinder, of_pulsar};
 pub use self::translator::Translator;
@@ -68,6 +71,7 @@ pub fn run(run: &Run, sink: &Arc<SinkConnector>) -> Result<(), RunError> {
         status.lock().beat();
         publish((run, monitor), [status].into_iter())?;
     };
+    let losses = Losses::since(&topics);
     let instance = format!("{:08x}", fastrand::u32(..));
     let shared = Shared {
         run,
@@ -83,6 +87,7 @@ pub fn run(run: &Run, sink: &Arc<SinkConnector>) -> Result<(), RunError> {
         shared: &shared,
         status,
         refresher,
+        losses,
         catch_up_ends: HashMap::new(),
         look_at: Instant::now(),
     };
@@ -98,6 +103,7 @@ struct Leader<'a> {
     shared: &'a Shared<'a>,
     status: &'a Mutex<Status>,
     refresher: Refresher,
+    losses: Losses,
     /// Where the partitions of other instances' tasks ended when they were first looked at.
     catch_up_ends: HashMap<TopicName, Position>,
     look_at: Instant,
@@ -144,6 +150,10 @@ impl Leader<'_> {
                     return Err(RunError::retry(
                         "new connections, because a key store has changed",
                     ));
+                }
+                for loss in self.losses.find(&topics) {
+                    warn!("{loss}");
+                    run.fall_short(loss);
                 }
                 // Its tasks have yet to see any input that is new.
                 let before = std::mem::replace(&mut *self.shared.topics.lock(), topics.into());

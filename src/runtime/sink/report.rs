@@ -62,11 +62,6 @@ impl<'a> Reports<'a> {
     }
 
     pub fn removed(&mut self, (id, input): Which) {
-        if !self.inputs[id].is_caught_up() {
-            let loss =
-                format!("{} or its Kafka topic was deleted before all was copied", input.partition);
-            self.shared.run.fall_short(loss);
-        }
         self.inputs[id].is_removed = true;
         self.shared.monitor.release(&input.at());
         self.status

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use parking_lot::Mutex;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::consumers::{Consumers, News};
 use super::letters::Letters;
@@ -394,13 +394,7 @@ impl<'a> Attempt<'a> {
                 }
                 None => self.add(now, (input, topics), translator),
             };
-            let key = positions::key(input, topics);
-            if self.keys[id] != key {
-                let loss = format!("Kafka topic {topic} was deleted, and with it what was copied");
-                warn!("{loss}");
-                self.shared.run.fall_short(loss);
-                self.keys[id] = key;
-            }
+            self.keys[id] = positions::key(input, topics);
             self.ids.insert(input.partition.clone(), id);
         }
         for id in before.into_values() {

@@ -129,7 +129,8 @@ def test_strict_verify_is_not_content_with_nothing(new_sink):
     assert all(ends := sink.kafka.ends(sink.topic))
     sink.kafka.delete_before(sink.topic, ends[0])
 
-    assert "Kafka has none" in sink.run("verify", "--strict", code=1).stderr
+    said = sink.run("verify", "--strict", code=1).stderr
+    assert "Kafka has none" in said and f"{sink.input}-partition-0." in said
 
 
 def test_javas_ignored_serializer_needs_no_registry(new_sink):

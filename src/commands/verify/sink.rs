@@ -19,6 +19,7 @@ use crate::commands::{Error, Result};
 use crate::config::{Routes, SinkConnector};
 use crate::convert::message::{OwnedRecord, property};
 use crate::kafka::{OffsetRange, Reader};
+use crate::model::text::some_of;
 use crate::model::{ErrorPolicy, Header, Start};
 use crate::pulsar::reader::Position;
 use crate::runtime::echo::provenance;
@@ -134,21 +135,27 @@ pub fn verify_sink(sink: &SinkConnector, request: Request) -> Result<VerifyRepor
     let is_vacuous = total.compared == 0
         && total.gone_from_pulsar > 0
         && matches!(sink.routes, Routes::OfFile(_));
-    let is_unproven = partitions.iter().any(|it| it.tally.compared == 0 && it.tally.not_due > 0)
-        && (request.strict || request.scope.since.is_some());
-    let problems = [
-        (
-            is_vacuous,
-            "Pulsar no longer holds any message that the sink has written. To verify later \
-                      ones, give its inputs a retention",
-        ),
-        (
-            is_unproven,
-            "Kafka has none of the messages of some partition. That is right only if they all came \
-             before the subscription",
-        ),
-    ];
-    let problems = Vec::from_iter(problems.iter().filter(|it| it.0).map(|it| it.1.into()));
+    let must_prove = request.strict || request.scope.since.is_some();
+    let unproven =
+        inputs.iter().zip(&partitions).filter_map(|(compared, PartitionReport { tally, .. })| {
+            (must_prove && tally.compared == 0 && tally.not_due > 0)
+                .then_some(&compared.input.partition)
+        });
+    let (unproven, mut problems) = (Vec::from_iter(unproven), Vec::new());
+    if is_vacuous {
+        problems.push(
+            "Pulsar no longer holds any message that the sink has written. To verify later ones, \
+             give its inputs a retention"
+                .into(),
+        );
+    }
+    if !unproven.is_empty() {
+        problems.push(format!(
+            "Kafka has none of the messages of {}. That is right only if they all came before the \
+             subscription. A --since after them leaves them out",
+            some_of(unproven)
+        ));
+    }
     Ok(VerifyReport {
         name: sink.name.clone(),
         ok: total.is_ok(request.strict) && problems.is_empty(),

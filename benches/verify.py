@@ -1,4 +1,4 @@
-"""Measures the time and peak memory of `verify` and `restore` on a large topic."""
+"""Measures the time and peak memory of a large copy, and of `verify` and `restore` on it."""
 
 import argparse
 import json
@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from typing import Any
 
 import stand as stands
 from harness.bridge import Argument, binary
@@ -19,11 +18,11 @@ VALUE_BYTES = 100
 RSS_UNITS_A_MIB = 2**20 if sys.platform == "darwin" else 2**10
 
 
-def measured(command: str, *arguments: Argument) -> Any:
-    """Prints a row for the command, and returns its report."""
+def measured(command: str, *arguments: Argument) -> str:
+    """Prints a row for the command, and returns its output."""
     with tempfile.TemporaryFile() as output:
         start = time.monotonic()
-        child = subprocess.Popen([binary(), command, *arguments, "--json"], stdout=output)
+        child = subprocess.Popen([binary(), command, *arguments], stdout=output)
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.monotonic() - start
         output.seek(0)
@@ -33,7 +32,7 @@ def measured(command: str, *arguments: Argument) -> Any:
         raise RuntimeError(f"{command} exited with {child.returncode}:\n{report[:3000]}")
     cpu_seconds, peak_mib = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / RSS_UNITS_A_MIB
     print(f"| {command} | {seconds:.1f} | {cpu_seconds:.1f} | {peak_mib:.0f} |", flush=True)
-    return json.loads(report)
+    return report
 
 
 def main() -> None:
@@ -43,10 +42,9 @@ def main() -> None:
     with stands.started(1, [OURS]) as stand:
         topic, target = stand.fill(PARTITIONS, records, VALUE_BYTES), stand.pulsar.topic(PARTITIONS)
         connector = stand.bridge.connector(topic, target)
-        subprocess.run([binary(), "run", connector, "--until-caught-up"], check=True)
-
         print("| Command | Seconds | CPU seconds | Peak MiB |\n|---|---:|---:|---:|")
-        [verified] = measured("verify", connector, "--strict")
+        measured("run", connector, "--until-caught-up")
+        [verified] = json.loads(measured("verify", connector, "--strict", "--json"))
         back = stand.kafka.topic(PARTITIONS)
         measured("restore", connector, "--from", target, "--to", back)
         counts = (verified["compared"], sum(stand.kafka.ends(back)))

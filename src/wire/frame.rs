@@ -176,14 +176,17 @@ pub fn take_sized(bytes: &mut Bytes) -> Result<Bytes, Malformed> {
     }
 }
 
-/// Runs every decoder here over arbitrary bytes.
+/// Runs every decoder of frames and entries over arbitrary bytes.
 #[cfg(any(test, feature = "internals"))]
 pub fn fuzz(bytes: &[u8]) {
     let mut buffer = BytesMut::from(bytes);
     while let Ok(Some(incoming)) = decode(&mut buffer, 1 << 20) {
         let _ = decode_body(incoming.body);
     }
-    let _ = decode_body(Bytes::copy_from_slice(bytes));
+    if let Ok((metadata, payload)) = decode_body(Bytes::copy_from_slice(bytes)) {
+        let entry = super::RawEntry { position: super::Position::EARLIEST, metadata, payload };
+        let _ = entry.content().and_then(|it| super::Chunks::default().messages(it));
+    }
 }
 
 #[cfg(test)]

@@ -31,6 +31,12 @@ def check(bridge):
     return run
 
 
+def test_a_pattern_is_printed_as_the_file_has_it(check):
+    result = check({"configs": {"topic": None, "topicPattern": "shop-.*"}})
+
+    assert " shop-.* " in result.stdout
+
+
 def properties(names, **configs):
     return {"configs": {"consumerConfigProperties": names, **configs}}
 

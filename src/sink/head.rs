@@ -135,7 +135,7 @@ impl Head {
                 part,
                 Some(BadRecord::new(
                     "incomplete_chunks",
-                    "it is in chunks, and the rest of them has not come. Its producer probably stopped while it sent them, and so never had it confirmed",
+                    "it is in chunks, and the rest of them has not come. Its producer probably stopped while it sent them, and so never had it confirmed. Or it sent the first of them twice, and the message was copied before this start",
                 )),
             ),
             Rest::Nothing => Next { taken: None, fault: None, size: None },

@@ -130,7 +130,8 @@ impl Input {
     /// For a new consumer, which starts at the first entry that is not acknowledged.
     pub fn start_over(&mut self) {
         (self.link, self.is_active, self.hold) = (Link::Opening, true, None);
-        (self.flow, self.chunks, self.acknowledgements) = Default::default();
+        (self.flow, self.acknowledgements) = Default::default();
+        self.chunks.start_over();
         (self.received, self.passed, self.taken, self.unfinished) = (None, None, None, None);
     }
 

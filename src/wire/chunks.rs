@@ -61,6 +61,11 @@ impl Chunks {
         }
     }
 
+    /// For reading again from before the open ones. What was finished may still be sent again.
+    pub fn start_over(&mut self) {
+        *self = Self { finished: std::mem::take(&mut self.finished), ..Self::default() };
+    }
+
     /// The first and the latest chunk of the oldest message that has begun and not ended.
     pub fn oldest_open(&self) -> Option<(Position, Position)> {
         self.open.iter().filter(|it| it.next_chunk > 0).map(|it| (it.first, it.latest)).min()

@@ -148,15 +148,20 @@ def test_chunks_of_one_producers_threads_may_interleave(new_sink, servers):
     assert sink.values() == [b"0001", b"1011"]
 
 
-def test_chunks_that_a_producer_sends_again_hold_nothing_back(new_sink, servers):
+def test_chunks_that_a_producer_sends_again_hold_nothing_back(new_sink, servers, pulsar):
     sink = new_sink()
+    process = sink.start()
     message = {3: int(time.time() * 1000), 26: "by-hand-0", 27: 2, 28: 2}
     chunks = [({**message, 29: i}, b"%d" % i) for i in (0, 1, 0)]
     publish_entries(servers.pulsar, sink.input, chunks)
+    process.until(lambda: sink.values() and sink.backlog() == 0, "the message")
 
-    sink.catch_up()
+    pulsar.unload(sink.input)
+    pulsar.stats(sink.input)  # loads it again
+    publish_entries(servers.pulsar, sink.input, chunks[:1])
 
-    assert (sink.values(), sink.backlog()) == ([b"01"], 0)
+    process.until(lambda: sink.backlog() == 0, "the chunk's acknowledgement")
+    assert sink.values() == [b"01"]
 
 
 def decoded(sink, deserializer):

@@ -104,7 +104,7 @@ def test_a_paused_input_that_is_deleted_fails_the_catch_up(bridge, kafka, pulsar
     pulsar.topic_admin("DELETE", paused, "?force=true")
 
     assert process.wait() == 1
-    assert f"{paused} was deleted" in process.log
+    assert f"{paused} or its subscription was deleted" in process.log
 
 
 def test_javas_two_keys_mean_dead_letters(new_sink, guarantee):

@@ -230,3 +230,46 @@ def test_a_kafka_topic_that_is_made_anew_meanwhile_fails_the_catch_up(new_sink, 
 
     assert process.wait() == 1
     assert "was deleted" in process.log
+
+
+def test_an_input_that_is_made_anew_meanwhile_fails_the_catch_up(new_sink, kafka, pulsar):
+    sink = new_sink(rateLimit="100/s")
+    sink.send(1500)
+    process = sink.start("--until-caught-up")
+    process.until(lambda: kafka.ends(sink.topic)[0] > 0, "a first record")
+
+    pulsar.topic_admin("DELETE", sink.input, "?force=true")
+    pulsar.topic_admin("PUT", sink.input)
+
+    assert process.wait() == 1
+    assert "or its subscription was deleted" in process.log
+
+
+def test_an_input_that_is_unloaded_meanwhile_is_no_loss(new_sink, kafka, pulsar):
+    sink = new_sink(rateLimit="100/s")
+    sink.send(300)
+    process = sink.start("--until-caught-up")
+    process.until(lambda: kafka.ends(sink.topic)[0] > 0, "a first record")
+
+    pulsar.unload(sink.input)
+
+    assert process.wait() == 0
+    sink.assert_promise_kept()
+
+
+def test_a_kafka_topic_that_is_deleted_just_before_the_end_fails_the_catch_up(
+    bridge, kafka, pulsar
+):
+    namespace, long, short = pulsar.namespace(), unique("t-long"), unique("t-short")
+    for name, count in ((long, 100), (short, 1)):
+        publish(pulsar.url, f"persistent://{namespace}/{name}", [[{"content": b"1"}]] * count)
+        kafka.topic(name=name)
+    pattern = {"inputs": None, "topicsPattern": f"persistent://{namespace}/t-.*"}
+    file = sink_file(bridge, "", "{topic}", **pattern, rateLimit="20/s")
+    process = bridge.start(file, "--until-caught-up")
+    process.until(lambda: kafka.ends(short)[0] and kafka.ends(long)[0] >= 60, "most records")
+
+    kafka.delete(short)
+
+    assert process.wait() == 1
+    assert short in process.log

@@ -11,13 +11,15 @@ use super::Input;
 use crate::config::SinkConnector;
 use crate::model::TopicName;
 use crate::pulsar::reader::{Position, ReadOptions, Session};
-use crate::pulsar::{Client, Error, Heard, Standing, Subscriber};
+use crate::pulsar::{Client, Error, Heard, ServerError, Standing, Subscriber};
 use crate::runtime::events::{EventSender, Panicked, Task};
 use crate::sink::{InputId, Proof};
 
 pub enum News {
     Opened(Arc<Subscriber>, Standing, Option<Proof>),
     Heard(Heard),
+    /// The subscription is no longer there, and opening will make a new one.
+    Vanished,
     Overflowed,
     Acknowledged(Position),
     Measured(Standing),
@@ -114,8 +116,9 @@ impl Consumers {
         self.slots[id] = Slot { opening: self.slots[id].opening + 1, ..Slot::default() };
     }
 
-    /// `prove` is an entry whose proof is wanted, unless it is acknowledged.
-    pub fn open(&mut self, id: InputId, input: &Input, prove: Option<Position>) {
+    /// `prove` is an entry whose proof is wanted, unless it is acknowledged. With `must_exist`, it
+    /// first looks whether the subscription has vanished.
+    pub fn open(&mut self, id: InputId, input: &Input, prove: Option<Position>, must_exist: bool) {
         self.close(id);
         let (opening, sender, held, most_held) =
             (self.slots[id].opening, self.sender.clone(), self.held.clone(), self.most_held);
@@ -138,16 +141,18 @@ impl Consumers {
         let (client, session, partition) =
             (self.client.clone(), self.session.clone(), input.partition.clone());
         let (subscription, (name, priority)) = (self.subscription.clone(), self.name.clone());
+        let sender = self.sender.clone();
         self.slots[id].request = Some(self.spawn(id, async move {
+            let asked = (session.clone(), partition.clone(), subscription.clone());
+            if must_exist && blocking(move || has_vanished(&asked.0, &asked.1, &asked.2)).await? {
+                sender.send(Event(id, opening, News::Vanished));
+            }
             let subscriber =
                 Subscriber::open(&client, (&partition, &subscription), (&name, priority), listener)
                     .await?;
             let standing = subscriber.standing().await?;
             let proof = match prove.filter(|it| standing.done < Some(*it)) {
-                Some(at) => {
-                    let reading = spawn_blocking(move || proof_at(&session, &partition, at)).await;
-                    reading.map_err(|error| Error::Refused(error.to_string()))??
-                }
+                Some(at) => blocking(move || proof_at(&session, &partition, at)).await?,
                 None => None,
             };
             Ok(News::Opened(subscriber.into(), standing, proof))
@@ -194,6 +199,19 @@ impl Consumers {
 /// Subscribing again will show whether it lasts.
 fn passing(error: Error) -> Error {
     Error::Unreachable(error.to_string())
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    spawn_blocking(work).await.map_err(|error| Error::Refused(error.to_string()))?
+}
+
+fn has_vanished(session: &Session, partition: &TopicName, name: &str) -> Result<bool, Error> {
+    match session.has_subscription(partition, name) {
+        Err(error) if error.code() == Some(ServerError::TopicNotFound) => Ok(true),
+        exists => exists.map(|exists| !exists),
+    }
 }
 
 fn proof_at(

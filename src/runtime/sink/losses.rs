@@ -7,6 +7,10 @@ use itertools::Itertools;
 use super::SinkTopics;
 use crate::model::{TopicName, is_recreated};
 
+pub fn of_input(input: &TopicName) -> String {
+    format!("{input} or its subscription was deleted, and with it whatever was not yet copied")
+}
+
 #[derive(Default)]
 pub struct Losses {
     /// Each partition's topic.
@@ -28,11 +32,7 @@ impl Losses {
             topics.inputs.iter().map(|it| (it.partition.clone(), it.route.input.clone())).collect();
         let before = std::mem::replace(&mut self.inputs, inputs);
         let gone = before.iter().filter(|(it, _)| !self.inputs.contains_key(it));
-        let gone = gone.map(|(_, input)| input).unique();
-        let mut losses =
-            Vec::from_iter(gone.map(|input| {
-                format!("{input} was deleted, and with it whatever was not yet copied")
-            }));
+        let mut losses = Vec::from_iter(gone.map(|(_, input)| input).unique().map(of_input));
         let mut lose = |name| {
             losses.push(format!("Kafka topic {name} was deleted, and with it what was copied"))
         };

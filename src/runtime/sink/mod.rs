@@ -54,6 +54,13 @@ struct Shared<'a> {
     topics: Mutex<Arc<SinkTopics>>,
 }
 
+impl Shared<'_> {
+    fn lose(&self, loss: String) {
+        warn!("{loss}");
+        self.run.fall_short(loss);
+    }
+}
+
 /// Returns once the run stops or, under `--until-caught-up`, once all that the inputs held at the
 /// start is acknowledged.
 pub fn run(run: &Run, sink: &Arc<SinkConnector>) -> Result<(), RunError> {
@@ -89,6 +96,7 @@ pub fn run(run: &Run, sink: &Arc<SinkConnector>) -> Result<(), RunError> {
         refresher,
         losses,
         catch_up_ends: HashMap::new(),
+        caught_up_at: None,
         look_at: Instant::now(),
     };
     let goes_on = |cause: &RunError| {
@@ -106,6 +114,8 @@ struct Leader<'a> {
     losses: Losses,
     /// Where the partitions of other instances' tasks ended when they were first looked at.
     catch_up_ends: HashMap<TopicName, Position>,
+    /// When the tasks that run here first caught up. Later messages make them busy again.
+    caught_up_at: Option<Instant>,
     look_at: Instant,
 }
 
@@ -151,10 +161,7 @@ impl Leader<'_> {
                         "new connections, because a key store has changed",
                     ));
                 }
-                for loss in self.losses.find(&topics) {
-                    warn!("{loss}");
-                    run.fall_short(loss);
-                }
+                self.losses.find(&topics).into_iter().for_each(|loss| self.shared.lose(loss));
                 // Its tasks have yet to see any input that is new.
                 let before = std::mem::replace(&mut *self.shared.topics.lock(), topics.into());
                 let now = self.shared.topics.lock().clone();
@@ -162,14 +169,11 @@ impl Leader<'_> {
                     != (now.inputs.len(), now.targets.len())
                 {
                     self.look_at = Instant::now() + LOOK_INTERVAL;
+                    self.caught_up_at = None;
                     tasks.fall_behind();
                 }
             }
-            if run.process.until_caught_up
-                && self.look_at <= Instant::now()
-                && tasks.are_caught_up()
-                && self.is_done(tasks)?
-            {
+            if run.process.until_caught_up && self.is_done(tasks)? {
                 run.caught_up();
             }
             tasks.publish((run, monitor))?;
@@ -178,8 +182,19 @@ impl Leader<'_> {
         Ok(())
     }
 
-    /// Whether the rest of the job is done too, once the tasks that run here have caught up.
+    /// That takes a last look at the topics, as one may have been deleted since the look before.
     fn is_done(&mut self, tasks: &Tasks) -> Result<bool, RunError> {
+        if !tasks.are_caught_up() {
+            return Ok(false);
+        }
+        let since = *self.caught_up_at.get_or_insert_with(Instant::now);
+        Ok(self.refresher.has_looked_since(since)
+            && self.look_at <= Instant::now()
+            && self.is_rest_done(tasks)?)
+    }
+
+    /// Whether the rest of the job is done too, once the tasks that run here have caught up.
+    fn is_rest_done(&mut self, tasks: &Tasks) -> Result<bool, RunError> {
         let (Shared { run, sink, session, .. }, topics) =
             (self.shared, self.shared.topics.lock().clone());
         self.look_at = Instant::now() + LOOK_INTERVAL;

@@ -38,6 +38,8 @@ pub struct Refresher {
     finder: Option<TopicFinder>,
     /// When the next look is due, or the one under way began.
     time: Instant,
+    /// When the last look that succeeded began.
+    looked_at: Option<Instant>,
     sender: EventSender<Look>,
     looks: Receiver<Look>,
 }
@@ -46,11 +48,28 @@ impl Refresher {
     pub fn new(run: &Run, sink: &Arc<SinkConnector>, session: &Session) -> Result<Self, RunError> {
         let (finder, (sender, looks)) =
             (TopicFinder::new(sink, session.clone())?, EventSender::new(run.process.tokio.clone()));
-        Ok(Self { sink: sink.clone(), finder: Some(finder), time: Instant::now(), sender, looks })
+        Ok(Self {
+            sink: sink.clone(),
+            finder: Some(finder),
+            time: Instant::now(),
+            looked_at: None,
+            sender,
+            looks,
+        })
+    }
+
+    /// If not, the next look comes as soon as it may.
+    pub fn has_looked_since(&mut self, since: Instant) -> bool {
+        let has_looked = self.looked_at >= Some(since);
+        if !has_looked && self.finder.is_some() && self.time > Instant::now() + REFRESH_RETRY {
+            self.time = Instant::now();
+        }
+        has_looked
     }
 
     pub fn poll(&mut self, status: &Mutex<Status>) -> Result<Option<Refreshed>, RunError> {
         if let Some(mut finder) = self.finder.take_if(|_| self.time <= Instant::now()) {
+            self.time = Instant::now();
             let (sink, span) = (self.sink.clone(), tracing::Span::current());
             self.sender.spawn_blocking(move || {
                 let refreshed = span.in_scope(|| refresh(&sink, &mut finder));
@@ -59,7 +78,7 @@ impl Refresher {
         }
         let Ok(Look(look)) = self.looks.try_recv() else { return Ok(None) };
         let (finder, refreshed) = look.ok_or_else(|| RunError::stop(PANICKED))?;
-        let (waits, took) = (&mut status.lock().waits, self.time.elapsed());
+        let (waits, began) = (&mut status.lock().waits, self.time);
         (self.finder, self.time) = (Some(finder), Instant::now() + REFRESH_RETRY);
         let refreshed = match refreshed {
             Err(error) if error.class == ErrorClass::Retry => {
@@ -69,12 +88,13 @@ impl Refresher {
             refreshed => refreshed?,
         };
         waits.clear(Operation::MetadataRefresh);
+        self.looked_at = Some(began);
         match refreshed.topics.lack(&self.sink) {
             Some(lack) => waits.set_error(Operation::MissingTopics, lack),
             None => {
                 waits.clear(Operation::MissingTopics);
-                self.time =
-                    Instant::now() + (10 * took).clamp(REFRESH_INTERVAL, 10 * REFRESH_INTERVAL);
+                self.time = Instant::now()
+                    + (10 * began.elapsed()).clamp(REFRESH_INTERVAL, 10 * REFRESH_INTERVAL);
             }
         }
         Ok(Some(refreshed))

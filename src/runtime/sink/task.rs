@@ -12,7 +12,7 @@ use super::consumers::{Consumers, News};
 use super::letters::Letters;
 use super::output::{Failure, TaskOutput, Writer};
 use super::report::Reports;
-use super::{Input, Shared, SinkTopics, Translator, of_pulsar, positions};
+use super::{Input, Shared, SinkTopics, Translator, losses, of_pulsar, positions};
 use crate::kafka::{self, Producer, StandaloneConsumer, Transactional};
 use crate::model::{ErrorClass, Guarantee, RunError, TopicName, TopicPartition};
 use crate::pulsar::Heard;
@@ -271,6 +271,10 @@ impl<'a> Attempt<'a> {
                 self.core.end();
                 Event::Broken(input)
             }
+            News::Vanished => {
+                self.shared.lose(losses::of_input(&self.output.inputs[input].0.route.input));
+                return Ok(());
+            }
             News::Overflowed => Event::Overflowed(input),
             News::Acknowledged(position) => {
                 self.reports.acknowledged(input, position);
@@ -293,7 +297,11 @@ impl<'a> Attempt<'a> {
             let inputs = &self.output.inputs;
             match command {
                 Command::Subscribe { input, prove } => {
-                    self.consumers.open(input, &inputs[input].0, prove)
+                    // A producer makes a deleted topic anew sooner than the leader looks.
+                    let of = &inputs[input].0;
+                    let must_exist = self.shared.run.process.until_caught_up
+                        && self.carryover.catch_up_ends.contains_key(&of.partition);
+                    self.consumers.open(input, of, prove, must_exist)
                 }
                 Command::Permit(input, permits) => self.consumers.permit(input, permits),
                 Command::Acknowledge(input, through) => self.consumers.acknowledge(input, through),

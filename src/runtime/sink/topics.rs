@@ -122,6 +122,8 @@ impl SinkTopics {
         let of_pulsar = |cause: String| Some(RunError::retry(cause).awaiting(Awaited::Pulsar));
         if !self.missing_inputs.is_empty() {
             of_pulsar(format!("Pulsar has no topic {}", some_of(&self.missing_inputs)))
+        } else if !targets.is_empty() && sink.create_topic.is_some() {
+            Some(RunError::retry(format!("Kafka does not show topic {} yet", some_of(&targets))))
         } else if let Some(first) = targets.first() {
             Some(RunError::retry(format!(
                 "Kafka at {servers} has no topic {}. Set createTopic, or run: kafka-topics \

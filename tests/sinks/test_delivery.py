@@ -219,11 +219,16 @@ def test_a_stored_position_is_of_one_kafka_topic(new_sink, kafka, pulsar):
     assert sink.audit() == Audit()
 
 
-def test_a_kafka_topic_that_is_made_anew_meanwhile_fails_the_catch_up(new_sink, kafka):
+def begin_slow_catch_up(new_sink, messages):
     sink = new_sink(rateLimit="100/s")
-    sink.send(1500)
+    sink.send(messages)
     process = sink.start("--until-caught-up")
-    process.until(lambda: kafka.ends(sink.topic)[0] > 0, "a first record")
+    process.until(lambda: sink.kafka.ends(sink.topic)[0] > 0, "a first record")
+    return sink, process
+
+
+def test_a_kafka_topic_that_is_made_anew_meanwhile_fails_the_catch_up(new_sink, kafka):
+    sink, process = begin_slow_catch_up(new_sink, 1500)
 
     kafka.delete(sink.topic)
     kafka.topic(name=sink.topic)
@@ -232,11 +237,8 @@ def test_a_kafka_topic_that_is_made_anew_meanwhile_fails_the_catch_up(new_sink, 
     assert "was deleted" in process.log
 
 
-def test_an_input_that_is_made_anew_meanwhile_fails_the_catch_up(new_sink, kafka, pulsar):
-    sink = new_sink(rateLimit="100/s")
-    sink.send(1500)
-    process = sink.start("--until-caught-up")
-    process.until(lambda: kafka.ends(sink.topic)[0] > 0, "a first record")
+def test_an_input_that_is_made_anew_meanwhile_fails_the_catch_up(new_sink, pulsar):
+    sink, process = begin_slow_catch_up(new_sink, 1500)
 
     pulsar.topic_admin("DELETE", sink.input, "?force=true")
     pulsar.topic_admin("PUT", sink.input)
@@ -245,11 +247,8 @@ def test_an_input_that_is_made_anew_meanwhile_fails_the_catch_up(new_sink, kafka
     assert "or its subscription was deleted" in process.log
 
 
-def test_an_input_that_is_unloaded_meanwhile_is_no_loss(new_sink, kafka, pulsar):
-    sink = new_sink(rateLimit="100/s")
-    sink.send(300)
-    process = sink.start("--until-caught-up")
-    process.until(lambda: kafka.ends(sink.topic)[0] > 0, "a first record")
+def test_an_input_that_is_unloaded_meanwhile_is_no_loss(new_sink, pulsar):
+    sink, process = begin_slow_catch_up(new_sink, 300)
 
     pulsar.unload(sink.input)
 

@@ -1,6 +1,6 @@
 //! The topics that are deleted while a sink runs. Its leader looks, as that outlives every task.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
@@ -13,32 +13,24 @@ pub fn of_input(input: &TopicName) -> String {
 
 #[derive(Default)]
 pub struct Losses {
-    /// Each partition's topic.
-    inputs: HashMap<TopicName, TopicName>,
     /// Also of those that are missing now: a broker may only be late to know of a new topic.
     target_ids: HashMap<String, u128>,
 }
 
 impl Losses {
-    pub fn since(first: &SinkTopics) -> Self {
-        let mut losses = Self::default();
-        losses.find(first);
-        losses
-    }
-
-    /// Describes each loss since the last call.
-    pub fn find(&mut self, topics: &SinkTopics) -> Vec<String> {
-        let inputs =
-            topics.inputs.iter().map(|it| (it.partition.clone(), it.route.input.clone())).collect();
-        let before = std::mem::replace(&mut self.inputs, inputs);
-        let gone = before.iter().filter(|(it, _)| !self.inputs.contains_key(it));
-        let mut losses = Vec::from_iter(gone.map(|(_, input)| input).unique().map(of_input));
+    /// Describes each loss from one look at the topics to the next.
+    pub fn find(&mut self, before: &SinkTopics, topics: &SinkTopics) -> Vec<String> {
+        let left = HashSet::<_>::from_iter(topics.inputs.iter().map(|it| &it.partition));
+        let gone = before.inputs.iter().filter(|it| !left.contains(&it.partition));
+        let mut losses = Vec::from_iter(gone.map(|it| &it.route.input).unique().map(of_input));
+        let ids = before.targets.iter().map(|(name, it)| (name.clone(), it.layout.info.id));
+        self.target_ids.extend(ids);
         let mut lose = |name| {
             losses.push(format!("Kafka topic {name} was deleted, and with it what was copied"))
         };
         for (name, target) in &topics.targets {
             let id = target.layout.info.id;
-            if self.target_ids.insert(name.clone(), id).is_some_and(|old| is_recreated(old, id)) {
+            if self.target_ids.get(name).is_some_and(|old| is_recreated(*old, id)) {
                 lose(name);
             }
         }

@@ -78,7 +78,6 @@ pub fn run(run: &Run, sink: &Arc<SinkConnector>) -> Result<(), RunError> {
         status.lock().beat();
         publish((run, monitor), [status].into_iter())?;
     };
-    let losses = Losses::since(&topics);
     let instance = format!("{:08x}", fastrand::u32(..));
     let shared = Shared {
         run,
@@ -94,7 +93,7 @@ pub fn run(run: &Run, sink: &Arc<SinkConnector>) -> Result<(), RunError> {
         shared: &shared,
         status,
         refresher,
-        losses,
+        losses: Losses::default(),
         catch_up_ends: HashMap::new(),
         caught_up_at: None,
         look_at: Instant::now(),
@@ -161,10 +160,10 @@ impl Leader<'_> {
                         "new connections, because a key store has changed",
                     ));
                 }
-                self.losses.find(&topics).into_iter().for_each(|loss| self.shared.lose(loss));
-                // Its tasks have yet to see any input that is new.
                 let before = std::mem::replace(&mut *self.shared.topics.lock(), topics.into());
                 let now = self.shared.topics.lock().clone();
+                self.losses.find(&before, &now).into_iter().for_each(|loss| self.shared.lose(loss));
+                // Its tasks have yet to see any input that is new.
                 if (before.inputs.len(), before.targets.len())
                     != (now.inputs.len(), now.targets.len())
                 {
